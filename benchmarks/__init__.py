@@ -1,0 +1,1 @@
+"""Benchmarks of fastops beside eager PyTorch, torch.compile and the memory limit."""

@@ -1,0 +1,132 @@
+"""The benchmark's cases. Each is source text, so that its label is exactly what runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import fastops
+
+DTYPES = {
+    "f64": torch.float64,
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f8": torch.float8_e4m3fn,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`setup` defines the input `x` and any other operands. A `train` case runs backward too."""
+
+    group: str
+    setup: str
+    eager: str
+    ours: str
+    quick: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.setup}; {self.ours}"
+
+    def make_operands(self, device: str) -> dict[str, torch.Tensor]:
+        def random(dtype: torch.dtype, *shape: int, cl: bool = False) -> torch.Tensor:
+            layout = torch.channels_last if cl else torch.contiguous_format
+            x = torch.empty(shape, dtype=dtype, device=device, memory_format=layout)
+            if dtype.is_floating_point:
+                return x.normal_(std=4)
+            return x.random_(-100 if dtype.is_signed else 0, 100)
+
+        operands: dict[str, torch.Tensor] = {}
+        exec(self.setup, {"R": random, **DTYPES}, operands)
+        return operands
+
+
+def as_function(expression: str, operands: list[str]) -> Any:
+    names = {name: getattr(fastops, name) for name in fastops.__all__}
+    names |= {"torch": torch, "F": F, "CL": torch.channels_last, **DTYPES}
+    return eval(f"lambda {', '.join(operands)}: {expression}", names)
+
+
+# fmt: off
+CASES = [
+    Case("clamp", "x=R(f32,4096,65536)", "F.hardtanh(x)", "hardtanh(x)"),
+    Case("clamp", "x=R(bf16,4096,16384)", "F.hardtanh(x)", "hardtanh(x)", quick=True),
+    Case("clamp", "x=R(f32,16,16384)", "F.hardtanh(x)", "hardtanh(x)"),
+    Case("clamp", "x=R(f16,64,96,28,28)", "F.relu6(x)", "relu6(x)"),
+    Case("clamp", "x=R(bf16,128,96,56,56,cl=1)", "F.hardswish(x)", "hardswish(x)"),
+    Case("clamp", "x=R(f16,2**26+1)[1:]", "F.hardtanh(x)", "hardtanh(x)"),
+    Case("clamp", "x=R(f32,2**25+3)[3:]", "F.hardtanh(x)", "hardtanh(x)"),
+    Case("clamp", "x=R(bf16,16384,6144)[:,:4096]", "x.clamp(-8,8)", "clamp(x,-8,8)", quick=True),
+    Case("clamp", "x=R(bf16,8192,8192); b=R(bf16,8192).abs(); a=-b",
+         "x.clamp(a,b)", "clamp(x,a,b)"),
+    Case("clamp", "x=R(i8,2**27)", "x.clamp(-7,7)", "clamp(x,-7,7)"),
+
+    Case("train", "x=R(f32,4096,16384)", "F.hardtanh(x)", "hardtanh(x)"),
+    Case("train", "x=R(bf16,128,96,56,56,cl=1)", "F.relu6(x)", "relu6(x)", quick=True),
+    Case("train", "x=R(bf16,8192,8192)", "torch.clamp(x,-1,1)", "clamp(x,-1,1)", quick=True),
+    Case("train", "x=R(f32,4096,8192)", "torch.clamp(x,min=0)", "clamp(x,min=0)"),
+    Case("train", "x=R(bf16,256,1280,7,7)", "x.mean((2, 3))", "mean(x, (2, 3))"),
+    Case("train", "x=R(f32,64,512,1024)", "x.mean(1)", "mean(x, 1)"),
+
+    Case("copy", "x=R(f32,4096)", "x.clone()", "copy(x)"),
+    Case("copy", "x=R(f32,2**26); y=R(f32,2**26)", "y.copy_(x)", "copy_(y, x)"),
+    Case("copy", "x=R(f32,2**26)", "x.to(bf16)", "copy(x, dtype=bf16)"),
+    Case("copy", "x=R(bf16,2**26)", "x.to(f32)", "copy(x, dtype=f32)", quick=True),
+    Case("copy", "x=R(bf16,2**26)", "x.to(f8)", "copy(x, dtype=f8)"),
+    Case("copy", "x=R(u8,256,3,224,224)", "x.to(f16)", "copy(x, dtype=f16)"),
+    Case("copy", "x=R(f32,8192,8192).t()", "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(bf16,8192,8192).t()", "x.contiguous()", "contiguous(x)", quick=True),
+    Case("copy", "x=R(f16,4099,8191).t()", "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(bf16,64,256,56,56)",
+         "x.contiguous(memory_format=CL)", "contiguous(x, memory_format=CL)"),
+    Case("copy", "x=R(f32,64,256,56,56,cl=1)", "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(f32,256,3,224,224)",
+         "x.contiguous(memory_format=CL)", "contiguous(x, memory_format=CL)"),
+    Case("copy", "x=R(u8,64,720,1280,3).permute(0,3,1,2)",
+         "x.contiguous()", "contiguous(x)", quick=True),
+    Case("copy", "x=R(bf16,8,32,2048,128).transpose(1,2)", "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(bf16,8,8,1,2048,128).expand(8,8,4,2048,128)",
+         "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(bf16,16384,6144)[:,:4096]", "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(bf16,64,8,7,8,7,192).permute(0,1,3,2,4,5)",
+         "x.contiguous()", "contiguous(x)"),
+
+    Case("mean", "x=R(f32,4,16,48)", "x.mean(0)", "mean(x, 0)", quick=True),
+    Case("mean", "x=R(f32,16,256,256)", "x.mean(1)", "mean(x, 1)"),
+    Case("mean", "x=R(f32,16,4096,4095)", "x.mean(1)", "mean(x, 1)"),
+    Case("mean", "x=R(f32,4,4096,4096)", "x.mean(0)", "mean(x, 0)"),
+    Case("mean", "x=R(f32,2**26)", "x.mean(None)", "mean(x, None)"),
+    Case("mean", "x=R(bf16,16384,4096)", "x.mean(-1)", "mean(x, -1)", quick=True),
+    Case("mean", "x=R(bf16,65536,768)", "x.mean(-1)", "mean(x, -1)"),
+    Case("mean", "x=R(f16,2**20,64)", "x.mean(-1)", "mean(x, -1)"),
+    Case("mean", "x=R(f32,2**23,3)", "x.mean(-1)", "mean(x, -1)"),
+    Case("mean", "x=R(f32,2**23,3)", "x.mean(0)", "mean(x, 0)"),
+    Case("mean", "x=R(bf16,16384,4096)", "x.mean(0)", "mean(x, 0)"),
+    Case("mean", "x=R(bf16,32,2**21+1)", "x.mean(-1)", "mean(x, -1)"),
+    Case("mean", "x=R(f16,256,512,384)", "x.mean(1)", "mean(x, 1)"),
+    Case("mean", "x=R(bf16,256,2048,7,7)", "x.mean((2, 3))", "mean(x, (2, 3))", quick=True),
+    Case("mean", "x=R(bf16,256,2048,7,7,cl=1)", "x.mean((2, 3))", "mean(x, (2, 3))"),
+    Case("mean", "x=R(bf16,128,96,56,56,cl=1)", "x.mean((2, 3))", "mean(x, (2, 3))"),
+    Case("mean", "x=R(f32,64,256,56,56)", "x.mean((0, 2, 3))", "mean(x, (0, 2, 3))"),
+    Case("mean", "x=R(f32,64,3,512,512)", "x.mean(1)", "mean(x, 1)"),
+]
+
+# Timed on the host. The second group measures what asking first adds to a call that PyTorch runs.
+HOST_CASES = [
+    Case("host", "x=R(f32,4096)", "F.hardtanh(x)", "hardtanh(x)", quick=True),
+    Case("host", "x=R(f32,4096).requires_grad_()", "F.hardtanh(x)", "hardtanh(x)", quick=True),
+    Case("host", "x=R(f32,4096)", "torch.clamp(x,-1,1)", "clamp(x,-1,1)", quick=True),
+    Case("host", "x=R(f32,4,16,48)", "torch.mean(x,0)", "mean(x,0)", quick=True),
+    Case("host", "x=R(f32,4096); y=R(f32,4096)", "y.copy_(x)", "copy_(y,x)", quick=True),
+
+    Case("fallback", "x=R(f32,16).cpu()", "F.hardtanh(x)", "hardtanh(x)"),
+    Case("fallback", "x=R(f32,16).cpu()", "torch.mean(x,0)", "mean(x,0)"),
+    Case("fallback", "x=R(f32,16).cpu(); y=x+1", "y.copy_(x)", "copy_(y,x)"),
+    Case("fallback", "x=R(i8,4096)", "torch.clamp(x,-0.5,0.5)", "clamp(x,-0.5,0.5)"),
+    Case("fallback", "x=R(i8,4096).long()", "torch.sum(x,0)", "sum(x,0)"),
+]
+# fmt: on

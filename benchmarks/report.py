@@ -1,0 +1,87 @@
+"""Results as Markdown tables and as JSON."""
+
+import json
+import platform
+import statistics
+from collections.abc import Iterable, Iterator
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import fastops
+
+Result = dict[str, Any]
+
+# A smaller difference than both of these is noise.
+LOSS_RATIO = 1.03
+LOSS_US = 0.3
+
+
+def loses(times: dict[str, float]) -> bool:
+    peer = min(times[name] for name in ("eager", "compile") if name in times)
+    return times["fastops"] > max(peer * LOSS_RATIO, peer + LOSS_US)
+
+
+def over_stream(result: Result) -> float:
+    return float(result["us"]["fastops"] / result["us"]["stream"])
+
+
+def _rows(results: Iterable[Result]) -> Iterator[tuple[str, dict[str, float]]]:
+    for result in results:
+        yield f"`{result['case']}`", result["us"]
+        if "us_after_torch_kernel" in result:
+            yield "the same, after a torch kernel", result["us_after_torch_kernel"]
+
+
+def table(results: list[Result]) -> str:
+    """One group's results, aligned so that they read in a terminal too."""
+    names = list(results[0]["us"])
+    baseline = "stream" if "stream" in names else "eager"
+    rows = [["Case (times in µs)", *names, f"fastops / {baseline}"]]
+    for label, times in _rows(results):
+        ratio = f"{times['fastops'] / times[baseline]:.2f}"
+        verdict = "loses, " if baseline == "stream" and loses(times) else ""
+        rows.append([label, *(f"{times[name]:.1f}" for name in names), verdict + ratio])
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])
+    lines = [
+        "| " + " | ".join([label.ljust(first), *map(str.rjust, cells, others)]) + " |"
+        for label, *cells in rows
+    ]
+    if baseline == "stream":
+        lines += ["", summary(results)]
+    return "\n".join(lines)
+
+
+def summary(results: list[Result]) -> str:
+    ratios = [over_stream(result) for result in results]
+    losses = sum(loses(result["us"]) for result in results)
+    return (
+        f"Over the stream time: geometric mean {statistics.geometric_mean(ratios):.2f}, "
+        f"worst {max(ratios):.2f}. Losses: {losses} of {len(results)}."
+    )
+
+
+def by_group(results: list[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(result["group"], []).append(result)
+    return groups
+
+
+def write_json(path: Path, results: list[Result]) -> None:
+    environment = {
+        "date": date.today().isoformat(),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "fastops": fastops.__version__,
+        "torch": str(torch.__version__),
+        "cuda": torch.version.cuda,
+        "python": platform.python_version(),
+    }
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2))
+    lines = ",\n".join(json.dumps(result) for result in rounded)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'{{"environment": {json.dumps(environment)}, "results": [\n{lines}\n]}}\n')
+    print(f"Wrote {path}")

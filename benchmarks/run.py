@@ -1,0 +1,98 @@
+"""Times fastops beside eager PyTorch, torch.compile and the memory limit, checking each result."""
+
+import argparse
+import multiprocessing
+import os
+import re
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+# Last, so that an installed fastops wins over an unbuilt checkout.
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from benchmarks import measure, report
+from benchmarks.cases import CASES, HOST_CASES, Case
+
+MAX_CPU_BYTES = 8e6
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a few cases, without torch.compile")
+    parser.add_argument(
+        "--filter",
+        default="",
+        metavar="REGEX",
+        type=pattern,
+        help="only cases whose 'group: text' matches",
+    )
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=1,
+        help="processes that run torch.compile beforehand; each may take 5 GB of GPU memory",
+    )
+    parser.add_argument(
+        "--json", type=Path, default=Path("build/benchmark.json"), help="default: %(default)s"
+    )
+    return parser.parse_args()
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
+
+
+def keep_autotuning_private() -> None:
+    # Tuning on a contended GPU picks badly, so the timed process must do its own.
+    os.environ["TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE"] = "0"
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    import torch._inductor.config as inductor
+
+    inductor.autotune_local_cache = False
+
+
+def precompile(cases: list[Case], jobs: int) -> None:
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        list(tqdm(pool.map(measure.precompile, cases), "compiling", len(cases)))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    on_gpu = torch.cuda.is_available()
+    if on_gpu:
+        print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+        cases = [case for case in HOST_CASES + CASES if case.quick or not arguments.quick]
+    else:
+        print("There is no GPU. These small cases run on the CPU through the PyTorch fallback,")
+        print("so they say nothing about the speed of fastops's kernels.")
+        cases = [case for case in CASES if measure.bytes_moved(case) < MAX_CPU_BYTES]
+    cases = [case for case in cases if arguments.filter.search(f"{case.group}: {case}")]
+    if not cases:
+        sys.exit(f"No case matches {arguments.filter.pattern!r}.")
+
+    compiled = on_gpu and not (arguments.quick or arguments.no_compile)
+    if compiled and arguments.jobs > 1:
+        keep_autotuning_private()
+        precompile([case for case in cases if case in CASES], arguments.jobs)
+    results = []
+    for case in tqdm(cases, "measuring"):
+        if on_gpu and case in CASES:
+            results.append(measure.measure_on_gpu(case, compiled))
+        else:
+            results.append(measure.measure_on_host(case, "cuda" if on_gpu else "cpu"))
+
+    for group, members in report.by_group(results).items():
+        print(f"\n{group}{'' if on_gpu else ' (CPU fallback)'}\n\n{report.table(members)}\n")
+    report.write_json(arguments.json, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Looks for cliffs: times fastops and eager over many shapes that no case lists."""
+
+import argparse
+import math
+import random
+import sys
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from benchmarks import measure, report
+from benchmarks.cases import DTYPES, Case
+
+LAYOUT_COUNT = 200
+LAYOUT_BYTES = 64 * 2**20
+REDUCTION_BYTES = 128 * 2**20
+
+
+def random_shape(rng: random.Random, elements: int) -> list[int]:
+    """Sizes that are spread evenly on a log scale, half of them round numbers."""
+    rank = rng.randint(2, 5)
+    shares = [rng.expovariate(1) + 0.1 for _ in range(rank)]
+    shape: list[int] = []
+    for share in sorted(shares)[:-1]:
+        size = max(2, round(elements ** (share / sum(shares))))
+        shape.append(-(-size // 8) * 8 if size > 4 and rng.random() < 0.5 else size)
+    shape.append(max(2, elements // math.prod(shape)))
+    rng.shuffle(shape)
+    return shape
+
+
+def random_layout(rng: random.Random) -> Case:
+    """A permuted tensor, often sliced, stepped or expanded too, that is copied or clamped."""
+    dtype = rng.choice(["u8", "bf16", "bf16", "f16", "f32", "f32", "f64"])
+    shape = random_shape(rng, LAYOUT_BYTES // DTYPES[dtype].itemsize)
+    stored, index = list(shape), [":"] * len(shape)
+    dim = rng.randrange(len(shape))
+    kind = rng.choice(["dense", "dense", "sliced", "sliced", "stepped", "expanded"])
+    if kind == "sliced":
+        start = rng.choice([1, 3, 8])
+        stored[dim], index[dim] = shape[dim] + start, f"{start}:"
+    elif kind == "stepped":
+        stored[dim], index[dim] = 2 * shape[dim], "::2"
+    elif kind == "expanded":
+        stored[dim] = 1
+    order = list(range(len(shape)))
+    while kind == "dense" and order == sorted(order):
+        rng.shuffle(order)
+    if kind != "dense" and rng.random() < 0.5:
+        rng.shuffle(order)
+
+    def listed(items: list[int] | list[str]) -> str:
+        return ",".join(map(str, items))
+
+    setup = f"x=R({dtype},{listed(stored)})"
+    if kind != "dense":
+        setup += f".expand({listed(shape)})" if kind == "expanded" else f"[{listed(index)}]"
+    setup += f".permute({listed(order)})"
+    if kind != "dense" and rng.random() < 0.3:
+        return Case(kind, setup, "x.clamp(1,5)", "clamp(x,1,5)")
+    return Case(kind, setup, "x.contiguous()", "contiguous(x)")
+
+
+def layout_cases(seed: int) -> list[Case]:
+    rng = random.Random(seed)
+    return [random_layout(rng) for _ in range(LAYOUT_COUNT)]
+
+
+def reduction_cases() -> list[Case]:
+    widths = sorted({2**bits + step for bits in range(1, 21) for step in (-1, 0, 1)} - {1})
+    return [
+        Case(
+            f"{kind} {dtype}",
+            f"x=R({dtype},{REDUCTION_BYTES // DTYPES[dtype].itemsize // width},{width})",
+            f"x.mean({dim})",
+            f"mean(x,{dim})",
+        )
+        for kind, dim in (("rows", 1), ("columns", 0))
+        for dtype in ("f32", "bf16")
+        for width in widths
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweep", choices=["layouts", "reductions"])
+    parser.add_argument("--seed", type=int, default=0, help="of the random layouts")
+    parser.add_argument("--json", type=Path, help="default: build/SWEEP.json")
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("There is no GPU to measure.")
+
+    cases = layout_cases(arguments.seed) if arguments.sweep == "layouts" else reduction_cases()
+    results = [measure.measure_on_gpu(case, compiled=False) for case in tqdm(cases)]
+    for group, members in report.by_group(results).items():
+        print(f"{group}: {report.summary(members)}")
+    worst = sorted(results, key=lambda r: (report.loses(r["us"]), report.over_stream(r)))[:-11:-1]
+    print(f"\nThe worst ten\n\n{report.table(worst)}\n")
+    report.write_json(arguments.json or Path(f"build/{arguments.sweep}.json"), results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""A PEP 517 backend that lets setuptools build against the torch the user already has.
+
+Listing torch as a build requirement would compile against the newest release, and the extension
+would then not load beside any other. So an isolated build borrows the target environment's torch,
+and asks for one only where there is none.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from setuptools import build_meta
+
+from buildlib import toolkit
+
+SUPPORTED_TORCH = SpecifierSet(">=2.11", prereleases=True)
+
+
+def _has_torch(path: list[str]) -> bool:
+    found = next(iter(metadata.distributions(name="torch", path=path)), None)
+    return found is not None and found.version in SUPPORTED_TORCH
+
+
+def _search_path_of(python: str) -> list[str]:
+    """What that interpreter imports from once pip's isolation is lifted."""
+    isolation = ("PYTHONPATH", "PYTHONNOUSERSITE")
+    environment = {name: value for name, value in os.environ.items() if name not in isolation}
+    script = "import json, sys; print(json.dumps([entry for entry in sys.path if entry]))"
+    try:
+        output = subprocess.check_output([python, "-c", script], env=environment, text=True)
+    except (OSError, subprocess.CalledProcessError):
+        return []
+    return list(json.loads(output.splitlines()[-1]))
+
+
+def _borrow_torch() -> bool:
+    """Makes the target environment's torch importable, if it has one."""
+    if _has_torch(sys.path):
+        return True
+    # pip builds with the target's interpreter. uv does not, so there the activated one must do.
+    activated = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    pythons = [sys.executable]
+    if activated and "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
+        pythons.append(str(Path(activated, "bin", "python")))
+    for python in pythons:
+        path = _search_path_of(python)
+        if _has_torch(path):
+            sys.path.extend(entry for entry in path if entry not in sys.path)
+            return True
+    return False
+
+
+def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
+    if not _borrow_torch():
+        return [f"torch{SUPPORTED_TORCH}", *toolkit.requirements_beside_new_torch()]
+    return toolkit.requirements()
+
+
+def get_requires_for_build_sdist(config_settings: object = None) -> list[str]:
+    return []
+
+
+get_requires_for_build_editable = get_requires_for_build_wheel
+
+
+def __getattr__(hook: str) -> object:
+    """Every other hook is setuptools' own, with torch in reach."""
+    function = getattr(build_meta, hook)
+    _borrow_torch()
+    return function

@@ -1,0 +1,48 @@
+// The sizes and strides of a call's operands, sorted and merged into as few dimensions as possible.
+#pragma once
+
+#include <cstdint>
+
+namespace fastops {
+
+constexpr int kMaxRank = 12;  // After merging. Each dimension adds to every launch's parameters.
+constexpr int kMaxOperands = 5;
+
+// Kernels count along a dimension in 31 bits, and may run one tile past its end.
+constexpr int64_t kMaxCount = (int64_t{1} << 31) - (1 << 20);
+
+struct Dim {
+  int64_t size;
+  int64_t stride[kMaxOperands];  // In elements; zero for the operands that a call does not have.
+};
+
+// Dimensions run from the fastest to the slowest.
+class Layout {
+ public:
+  // Adds a dimension, merging it with the previous one if possible. False if there is no room.
+  bool append(const Dim& dim);
+
+  // Orders by the strides of operand 0, with stride 0 last, and merges again. Leaves one dimension
+  // or more.
+  void simplify();
+
+  int rank() const { return rank_; }
+  const Dim& operator[](int d) const { return dims_[d]; }
+  Dim& operator[](int d) { return dims_[d]; }
+  const Dim* begin() const { return dims_; }
+  const Dim* end() const { return dims_ + rank_; }
+
+  int64_t numel() const;
+
+  // Elements from an operand's first to its last, both included.
+  int64_t extent(int operand) const;
+
+  // The dimensions whose bit in `selection` is set.
+  Layout select(unsigned selection) const;
+
+ private:
+  int rank_ = 0;
+  Dim dims_[kMaxRank];
+};
+
+}  // namespace fastops

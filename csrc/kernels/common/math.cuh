@@ -1,0 +1,55 @@
+// Moving between an element type and the type that its arithmetic happens in.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/common/platform.cuh"
+
+namespace fastops {
+
+template <typename T>
+constexpr bool kIs16BitFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+
+template <typename T>
+using Math = std::conditional_t<kIs16BitFloat<T>, float, T>;
+
+template <typename T>
+FASTOPS_DEVICE Math<T> widen(T x) {
+  if constexpr (kIs16BitFloat<T>) {
+    return to_float(x);
+  } else {
+    return x;
+  }
+}
+
+template <typename T>
+FASTOPS_DEVICE T narrow(Math<T> x) {
+  if constexpr (std::is_same_v<T, Half>) {
+    return to_half(x);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return to_bfloat16(x);
+  } else {
+    return x;
+  }
+}
+
+// A NaN in `x` stays, which fminf and fmaxf would lose.
+template <typename T>
+FASTOPS_DEVICE T at_least(T x, T low) {
+  return x < low ? low : x;
+}
+
+template <typename T>
+FASTOPS_DEVICE T at_most(T x, T high) {
+  return x > high ? high : x;
+}
+
+template <typename To, typename From>
+FASTOPS_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+}  // namespace fastops

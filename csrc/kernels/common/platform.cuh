@@ -1,0 +1,172 @@
+// The launch and every intrinsic that the kernels use. Nothing else in kernels/ includes a CUDA
+// header, so the tests can swap this file for one that runs the same kernels on a CPU.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <cuda_pipeline_primitives.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+
+#include "kernels/common/dtype.h"
+#include "kernels/common/launch.h"
+
+#define FASTOPS_DEVICE __device__ __forceinline__
+
+namespace fastops {
+
+// Memory. Addresses are aligned to the size of the access.
+
+template <int kBytes>
+FASTOPS_DEVICE Bits<kBytes> load_bits(const void* from) {
+  if constexpr (kBytes == 16) {
+    // As a struct of four words, the compiler is free to split the access.
+    const uint4 v = *static_cast<const uint4*>(from);
+    return {{v.x, v.y, v.z, v.w}};
+  } else {
+    return *static_cast<const Bits<kBytes>*>(from);
+  }
+}
+
+template <int kBytes>
+FASTOPS_DEVICE void store_bits(void* to, const Bits<kBytes>& bits) {
+  if constexpr (kBytes == 16) {
+    *static_cast<uint4*>(to) = {bits.words[0], bits.words[1], bits.words[2], bits.words[3]};
+  } else {
+    *static_cast<Bits<kBytes>*>(to) = bits;
+  }
+}
+
+FASTOPS_DEVICE void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
+
+template <typename T>
+FASTOPS_DEVICE T* shared_memory() {
+  extern __shared__ uint4 storage[];
+  return reinterpret_cast<T*>(storage);
+}
+
+// Copies 16 bytes from global to shared memory without holding registers while they are in flight.
+FASTOPS_DEVICE void start_staging(void* to, const void* from) {
+  __pipeline_memcpy_async(to, from, kVectorBytes);
+}
+
+// Returns once the copies that any thread of the block started have landed.
+FASTOPS_DEVICE void finish_staging() {
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+}
+
+// Cooperation. Every thread of the block, or lane of the warp, takes part.
+
+FASTOPS_DEVICE void sync_block() { __syncthreads(); }
+
+template <typename T>
+FASTOPS_DEVICE T shuffle_xor(T value, int lane_mask) {
+  return __shfl_xor_sync(0xffffffff, value, lane_mask);
+}
+
+FASTOPS_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+FASTOPS_DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Arithmetic.
+
+FASTOPS_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+
+// NaN if either is, and -0 counts as less than +0.
+FASTOPS_DEVICE double maximum(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
+FASTOPS_DEVICE double minimum(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
+#if __CUDA_ARCH__ >= 800
+FASTOPS_DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+FASTOPS_DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+FASTOPS_DEVICE float maximum(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
+FASTOPS_DEVICE float minimum(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
+#endif
+
+// The low word of (high:low) >> (bits % 32).
+FASTOPS_DEVICE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
+  return __funnelshift_r(low, high, bits);
+}
+
+// Conversions. Those to a float type round to nearest even; those to an integer truncate and
+// saturate.
+
+FASTOPS_DEVICE float to_float(Half x) { return __half2float(__ushort_as_half(x.bits)); }
+FASTOPS_DEVICE float to_float(BFloat16 x) { return __uint_as_float(uint32_t{x.bits} << 16); }
+FASTOPS_DEVICE Half to_half(float x) { return {__half_as_ushort(__float2half_rn(x))}; }
+FASTOPS_DEVICE BFloat16 to_bfloat16(float x) {
+  return {__bfloat16_as_ushort(__float2bfloat16_rn(x))};
+}
+
+FASTOPS_DEVICE float e4m3_to_float(uint8_t bits) {
+  return to_float(Half{__nv_cvt_fp8_to_halfraw(bits, __NV_E4M3).x});
+}
+FASTOPS_DEVICE uint8_t to_e4m3_saturating(float x) {
+  return __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E4M3);
+}
+FASTOPS_DEVICE uint8_t to_e5m2_saturating(float x) {
+  return __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E5M2);
+}
+
+FASTOPS_DEVICE int32_t to_int32(float x) { return __float2int_rz(x); }
+FASTOPS_DEVICE int32_t to_int32(double x) { return __double2int_rz(x); }
+FASTOPS_DEVICE int64_t to_int64(float x) { return __float2ll_rz(x); }
+FASTOPS_DEVICE int64_t to_int64(double x) { return __double2ll_rz(x); }
+
+// Launching.
+
+inline bool has_code_for_current_device(const void* kernel) {
+  cudaFuncAttributes attributes;
+  if (cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess) return true;
+  cudaGetLastError();  // Or torch's next launch would report it.
+  return false;
+}
+
+// Older PTX, compiled by the driver for a newer GPU, has no wait in it and would race.
+inline bool can_wait_for_previous(const void* kernel) {
+  cudaFuncAttributes attributes;
+  return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess && attributes.ptxVersion >= 90;
+}
+
+template <typename Params>
+Status launch(void (*kernel)(Params), const Grid& grid, const Queue& queue, const Params& params) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = static_cast<unsigned>(std::min<int64_t>(grid.tiles, queue.max_blocks));
+  config.blockDim = grid.threads;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(queue.stream);
+
+  const void* entry = reinterpret_cast<const void*>(kernel);
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  if (grid.overlaps_previous && can_wait_for_previous(entry)) {
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = 1;
+  }
+  void* arguments[] = {const_cast<Params*>(&params)};
+  return cudaLaunchKernelExC(&config, entry, arguments);
+}
+
+inline Status clear_bytes(void* data, size_t bytes, const Queue& queue) {
+  return cudaMemsetAsync(data, 0, bytes, static_cast<cudaStream_t>(queue.stream));
+}
+
+}  // namespace fastops

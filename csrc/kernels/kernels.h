@@ -1,0 +1,57 @@
+// Every op's kernel entry point. Operands are listed after the output, in the problem's order.
+#pragma once
+
+#include "kernels/common/dtype.h"
+#include "kernels/map/plan.h"
+#include "kernels/reduce/plan.h"
+
+namespace fastops::kernels {
+
+// Every value is exact in the dtype's arithmetic type. PyTorch's rules for ties and signed zeros
+// differ by op and by version, and all come down to the choice of these numbers.
+struct FloatBounds {
+  double low, high;
+  double below, above;         // x < below gives low; then x > above gives high.
+  double pass_low, pass_high;  // The gradient passes in this closed interval,
+  bool nan_passes;             // and perhaps at NaN.
+};
+
+struct TensorBounds {
+  bool has_low, has_high;
+  bool orders_zeros;  // Whether -0 counts as less than +0, or a tie keeps x.
+};
+
+// Whether this build has code for the current device.
+bool runs_on_current_device();
+
+// (x)
+Status clamp_float(DType dtype, const FloatBounds& bounds, const map::Call& call);
+Status clamp_integer(DType dtype, int64_t low, int64_t high, const map::Call& call);
+Status hardsigmoid(DType dtype, const map::Call& call);
+Status hardswish(DType dtype, const map::Call& call);
+
+// (x, low, high). An absent bound still needs an operand, which is ignored.
+Status clamp_float_between(DType dtype, const TensorBounds& bounds, const map::Call& call);
+Status clamp_integer_between(DType dtype, const TensorBounds& bounds, const map::Call& call);
+
+// PyTorch uses the float nearest to 1/6 for doubles too.
+constexpr float kOneSixth = 1.0f / 6.0f;
+
+// (grad): grad * slope where the mask is set, else 0.
+Status masked_gradient(DType dtype, double slope, const map::Call& call);
+// (grad, x)
+Status hardswish_gradient(DType dtype, const map::Call& call);
+// (grad): grad / terms, where `from` is `to` or its arithmetic type.
+Status mean_gradient(DType to, DType from, int64_t terms, const map::Call& call);
+
+// (source)
+Status copy(const map::Call& call);
+Status cast(DType to, DType from, bool e4m3_saturates, const map::Call& call);
+
+constexpr bool can_cast(DType to, DType from) {
+  return is_float(to) || (is_float(from) && width_of(to) == 1);
+}
+
+Status sum(const reduce::Call& call);
+
+}  // namespace fastops::kernels

@@ -1,0 +1,327 @@
+#include "kernels/reduce/plan.h"
+
+#include <algorithm>
+#include <numeric>
+#include <sstream>
+
+namespace fastops::reduce {
+namespace {
+
+// Up to here only latency counts, and one thread per output has the least.
+constexpr int kDirectMaxElements = 16 * 1024;
+constexpr int kDirectMaxTerms = 8;
+constexpr int kDirectThreads = 128;
+
+// Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
+constexpr int kSlabTileBytes = 16 * 1024;
+
+// Below this, the partial vectors at the ends of a misaligned row cost more than staging it.
+constexpr int kStagedRowBytes = 256;
+
+// An inner dimension shorter than this is no run for DRAM by itself.
+constexpr int kNarrowBytes = 512;
+
+// A first pass that leaves some dimensions to the second must shrink the data at least this much.
+constexpr int kMinShrink = 16;
+
+// Rows: with so little work per thread, the last wave of blocks is too short to matter.
+constexpr int kRowBatches = 2;
+
+// A second pass costs about as much as this many batches in turn.
+constexpr int kSecondPassBatches = 4;
+
+// Bounds the rounding error of a running sum.
+constexpr int kMaxBatches = 64;
+
+// Partial sums of one output that a single block adds up in negligible time.
+constexpr int kMaxRowSplits = 4096;
+
+// Columns: threads across the rows, unless rows are few or blocks would be.
+constexpr int kColumnDepth = 8;
+constexpr int kMinColumnVectors = 8;  // One 128-byte line per row.
+
+// Between one wave of long blocks and this many, the last wave runs on a mostly idle GPU.
+constexpr int kSmoothWaves = 8;
+
+struct Input {
+  const Layout& layout;
+  const void* data;
+  int width;
+  int sm_count;
+  bool may_split;
+};
+
+unsigned reduced_dims(const Layout& layout) {
+  unsigned dims = 0;
+  for (int d = 0; d < layout.rank(); ++d) dims |= unsigned{layout[d].stride[kOut] == 0} << d;
+  return dims;
+}
+
+int lanes_of(const Layout& layout, int width) {
+  return layout[0].stride[kIn] == 1 ? kVectorBytes / width : 1;
+}
+
+// Whether every run of the `inner_rank` fastest dimensions starts on a vector boundary.
+bool starts_aligned(const Input& input, int lanes, int inner_rank) {
+  return reinterpret_cast<uintptr_t>(input.data) / input.width % lanes == 0 &&
+         std::all_of(input.layout.begin() + inner_rank, input.layout.end(),
+                     [&](const Dim& dim) { return dim.stride[kIn] % lanes == 0; });
+}
+
+// Whether the input has no gaps, whatever the order of the output.
+bool is_dense(const Layout& layout) {
+  int64_t expected = 1;
+  for (const Dim& dim : layout) {
+    if (dim.stride[kIn] != expected) return false;
+    expected *= dim.size;
+  }
+  return true;
+}
+
+Pass start_pass(Kernel kernel, const Input& input) {
+  const Layout& layout = input.layout;
+  const unsigned reduced = reduced_dims(layout);
+  const unsigned outer = kernel == Kernel::kDirect ? ~0u : ~1u;
+  Pass pass{kernel,
+            {0, kThreads},
+            layout[0],
+            layout.select(~reduced & outer),
+            layout.select(reduced & outer),
+            layout.extent(kIn)};
+  if (kernel != Kernel::kDirect) pass.lanes = lanes_of(layout, input.width);
+  return pass;
+}
+
+// Divides `steps` among at most `splits` blocks, in multiples of what one takes at a time.
+void split(Pass& pass, int64_t steps, int64_t splits, int64_t multiple) {
+  pass.share = round_up(ceil_div(steps, std::max<int64_t>(splits, 1)), multiple);
+  pass.splits = ceil_div(steps, pass.share);
+}
+
+Pass plan_direct(const Input& input) {
+  Pass pass = start_pass(Kernel::kDirect, input);
+  pass.grid = {ceil_div<int64_t>(pass.kept.numel(), kDirectThreads), kDirectThreads};
+  return pass;
+}
+
+// For dense (outer, reduced, inner) whose slabs (reduced, inner) are small but not whole vectors.
+std::optional<Pass> plan_slabs(const Input& input) {
+  const Layout& layout = input.layout;
+  const unsigned reduced = reduced_dims(layout);
+  if ((reduced != 1 && reduced != 2) || !is_dense(layout)) return std::nullopt;
+  const int lanes = kVectorBytes / input.width;
+  const bool is_rows = reduced == 1;
+  const int64_t terms = layout[!is_rows].size;
+  const int64_t width = is_rows ? 1 : layout[0].size;
+  const int64_t slab_bytes = terms * width * input.width;
+  const bool whole_vectors = layout[0].size % lanes == 0 && starts_aligned(input, lanes, 1);
+  if (whole_vectors || slab_bytes > (is_rows ? kStagedRowBytes : kSlabTileBytes))
+    return std::nullopt;
+
+  Pass pass = start_pass(Kernel::kSlabs, input);
+  pass.reduced = layout.select(reduced);
+  if (is_rows) pass.inner = {1, {}};
+  const int64_t slabs = pass.kept.numel();
+  if (slabs > kMaxCount) return std::nullopt;
+  int64_t per_tile =
+      std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
+  // A tile's outputs should keep all threads busy for a whole number of rounds.
+  const int64_t outputs = per_tile * width;
+  const int64_t even =
+      outputs >= kThreads ? outputs / kThreads * kThreads : floor_power_of_two(outputs);
+  if (is_rows && 4 * even >= 3 * outputs) per_tile = even;
+  pass.slabs_per_tile = per_tile;
+  pass.across = floor_power_of_two(
+      std::clamp<int64_t>(std::min(kThreads / (per_tile * width), terms), 1, kWarpSize));
+  pass.grid.tiles = ceil_div(slabs, per_tile);
+  pass.grid.shared_bytes = round_up<int64_t>(per_tile * slab_bytes, kVectorBytes) + kVectorBytes;
+  return pass;
+}
+
+Pass plan_rows(const Input& input) {
+  Pass pass = start_pass(Kernel::kRows, input);
+  pass.aligned = starts_aligned(input, pass.lanes, 1);
+  pass.vectors =
+      ceil_div<int64_t>(pass.inner.size + (pass.aligned ? 0 : pass.lanes - 1), pass.lanes);
+  const int64_t outputs = pass.kept.numel();
+  const int64_t segments = pass.reduced.numel();
+
+  // A small problem gives each thread less, to use more of the GPU.
+  const int64_t busy_threads = int64_t{input.sm_count} * kThreads;
+  const int64_t per_thread = std::clamp<int64_t>(outputs * segments * pass.vectors / busy_threads,
+                                                 1, kBatch * kRowBatches);
+  const int64_t group =
+      std::min<int64_t>(ceil_power_of_two(ceil_div(segments * pass.vectors, per_thread)), kThreads);
+  // Two threads cover a 32-byte sector.
+  const int64_t for_segment = std::max(ceil_power_of_two(ceil_div<int64_t>(pass.vectors, kBatch)),
+                                       std::min<int64_t>(pass.vectors, 2));
+  pass.along = segments == 1 ? std::max(group, std::min<int64_t>(pass.vectors, 2))
+                             : std::min(for_segment, std::max<int64_t>(group, 2));
+  pass.across = std::max<int64_t>(group / pass.along, 1);
+
+  const int64_t steps = segments * ceil_div<int64_t>(pass.vectors, pass.along * kBatch);
+  const int64_t batches = ceil_div<int64_t>(steps, pass.across);
+  const bool fills_gpu = outputs >= kSmoothWaves * kBlocksPerSm * input.sm_count;
+  int64_t splits = 1;
+  if (input.may_split && batches > (fills_gpu ? kMaxBatches : kSecondPassBatches)) {
+    splits = std::max(std::min<int64_t>(batches / kRowBatches, kMaxRowSplits),
+                      ceil_div<int64_t>(batches, kMaxBatches));
+  }
+  split(pass, steps, splits, pass.across);
+  pass.grid.tiles = ceil_div<int64_t>(outputs * pass.splits, kThreads / (pass.along * pass.across));
+  pass.grid.shared_bytes = kThreads / kWarpSize * sizeof(double);
+  return pass;
+}
+
+// Narrow rows that follow each other are read `fold` at a time, which makes them whole vectors.
+int fold_for(const Pass& pass) {
+  const int64_t width = pass.inner.size;
+  if (pass.lanes == 1 || pass.reduced.rank() != 1 || pass.reduced[0].stride[kIn] != width) return 1;
+  const int fold = pass.lanes / std::gcd<int64_t>(width, pass.lanes);
+  const bool fills_block = pass.reduced[0].size * width >= kThreads * pass.lanes;
+  return fold * width <= kThreads * pass.lanes / 2 && fills_block ? fold : 1;
+}
+
+Pass plan_columns(const Input& input) {
+  Pass pass = start_pass(Kernel::kColumns, input);
+  pass.fold = fold_for(pass);
+  pass.aligned = pass.fold > 1
+                     ? starts_aligned(input, pass.lanes, 2)
+                     : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
+  pass.vectors = ceil_div<int64_t>(pass.inner.size * pass.fold, pass.lanes);
+  const int64_t rows = pass.reduced.numel() / pass.fold;
+  const int64_t items = pass.kept.numel() * pass.vectors;
+  const int64_t wave = int64_t{kBlocksPerSm} * input.sm_count;
+
+  const auto blocks = [&] { return ceil_div<int64_t>(items, pass.along); };
+  const auto batches = [&] { return ceil_div<int64_t>(rows, kThreads / pass.along * kBatch); };
+  const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / kBatch, 1, kThreads));
+  if (pass.fold > 1 ||
+      (pass.vectors < kThreads / kColumnDepth && pass.vectors * deepest >= kThreads)) {
+    pass.along = pass.vectors;  // The block reads whole rows.
+  } else {
+    pass.along = kThreads / std::clamp<int64_t>(deepest / 2, 1, kColumnDepth);
+    const auto can_narrow = [&] {
+      return pass.along > kMinColumnVectors && kThreads / pass.along < deepest;
+    };
+    // Narrower blocks are a way to fill the GPU with no second pass, if that is all it takes.
+    const bool short_work =
+        !input.may_split || items * rows <= wave * kThreads * kBatch * kSecondPassBatches;
+    while (can_narrow() && 2 * blocks() <= wave && (short_work || 4 * blocks() > wave))
+      pass.along /= 2;
+    if (blocks() > wave && batches() > kSecondPassBatches && items <= wave * kThreads) {
+      while (blocks() > wave) pass.along *= 2;
+    }
+  }
+  pass.across = kThreads / pass.along;
+
+  int64_t splits = 1;
+  if (input.may_split && batches() > kSecondPassBatches) {
+    if (2 * blocks() <= wave) splits = std::min(wave / blocks(), batches());
+    if (blocks() > wave || ceil_div(batches(), splits) > kMaxBatches) {
+      splits = std::max(
+          std::min(ceil_div(kSmoothWaves * wave, blocks()), batches() / (2 * kSecondPassBatches)),
+          ceil_div<int64_t>(batches(), kMaxBatches));
+    }
+  }
+  split(pass, rows, splits, pass.across);
+  pass.grid.tiles = blocks() * pass.splits;
+  if (pass.across > 1) pass.grid.shared_bytes = kThreads * pass.lanes * std::max(input.width, 4);
+  return pass;
+}
+
+Pass plan_pass(const Input& input) {
+  const Layout& layout = input.layout;
+  const int64_t terms = layout.select(reduced_dims(layout)).numel();
+  if (terms == 0 || (layout.numel() <= kDirectMaxElements && terms <= kDirectMaxTerms))
+    return plan_direct(input);
+  if (const auto pass = plan_slabs(input)) return *pass;
+  return layout[0].stride[kOut] == 0 ? plan_rows(input) : plan_columns(input);
+}
+
+// With a narrow inner dimension, the kernels are fast only for a single reduced one. So the first
+// pass takes the largest and leaves the others, whose bit set this returns, to the second.
+unsigned deferred_dims(const Layout& layout, int width) {
+  const unsigned reduced = reduced_dims(layout);
+  if (layout[0].size * width >= kNarrowBytes || layout.numel() <= kDirectMaxElements) return 0;
+  int largest = -1;
+  for (int d = 0; d < layout.rank(); ++d) {
+    if (reduced >> d & 1 && (largest < 0 || layout[d].size > layout[largest].size)) largest = d;
+  }
+  if (largest < 0 || layout[largest].size < kMinShrink) return 0;
+  const unsigned deferred = reduced & ~(1u << largest);
+  // The second pass cannot split, so it must not be left with long sums.
+  const bool fits = layout.select(deferred).numel() <= kMaxRowSplits &&
+                    layout.numel() / layout[largest].size <= kMaxCount;
+  return fits ? deferred : 0;
+}
+
+const char* kernel_name(Kernel kernel) {
+  switch (kernel) {
+    case Kernel::kDirect: return "direct";
+    case Kernel::kRows: return "rows";
+    case Kernel::kColumns: return "columns";
+    default: return "slabs";
+  }
+}
+
+}  // namespace
+
+bool can_plan(const Problem& problem) {
+  const Layout& layout = problem.layout;
+  const unsigned reduced = reduced_dims(layout);
+  const int64_t vectors = layout[0].size / lanes_of(layout, width_of(problem.in_dtype)) + 2;
+  const int64_t outer_terms = layout.select(reduced & ~1u).numel();
+  const int64_t outer_outputs = layout.select(~reduced & ~1u).numel();
+  return layout.rank() < kMaxRank && outer_terms * (reduced & 1 ? vectors : 1) <= kMaxCount &&
+         outer_outputs * (reduced & 1 ? 1 : vectors) <= kMaxCount &&
+         layout.numel() / kThreads <= kMaxCount;
+}
+
+Plan make_plan(const Problem& problem, int sm_count) {
+  const Layout& layout = problem.layout;
+  const int width = width_of(problem.in_dtype);
+  const unsigned deferred = deferred_dims(layout, width);
+  if (!deferred) {
+    const Pass only = plan_pass({layout, problem.in, width, sm_count, true});
+    if (only.splits == 1) return {only};
+  }
+
+  // Partial sums are dense, in the input's order, with the splits as their slowest dimension.
+  Layout to_partials, from_partials;
+  int64_t sums = 1;
+  for (int d = 0; d < layout.rank(); ++d) {
+    Dim dim = layout[d];
+    if (dim.stride[kOut] != 0 || deferred >> d & 1) {
+      from_partials.append({dim.size, {sums, dim.stride[kOut]}});
+      dim.stride[kOut] = sums;
+      sums *= dim.size;
+    }
+    to_partials.append(dim);
+  }
+  Plan plan{plan_pass({to_partials, problem.in, width, sm_count, true})};
+  plan.first.split_stride = sums;
+  plan.partials = sums * plan.first.splits;
+  from_partials.append({plan.first.splits, {sums, 0}});
+  from_partials.simplify();
+  plan.second = plan_pass(
+      {from_partials, nullptr, width_of(accumulator_of(problem.in_dtype)), sm_count, false});
+  plan.second->grid.overlaps_previous = true;
+  return plan;
+}
+
+const char* kernel_name(const Plan& plan) { return kernel_name(plan.first.kernel); }
+
+std::string describe(const Plan& plan) {
+  const Pass& pass = plan.first;
+  std::ostringstream text;
+  text << "lanes=" << pass.lanes << " aligned=" << pass.aligned << " group=" << pass.along << "x"
+       << pass.across << " splits=" << pass.splits;
+  if (pass.fold > 1) text << " fold=" << pass.fold;
+  if (pass.slabs_per_tile) text << " slabs_per_tile=" << pass.slabs_per_tile;
+  if (plan.second)
+    text << " partials=" << plan.partials << " then=" << kernel_name(plan.second->kernel);
+  return text.str();
+}
+
+}  // namespace fastops::reduce

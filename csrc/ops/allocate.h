@@ -1,0 +1,36 @@
+// New tensors with the strides that PyTorch would give them. Its two rules agree on the order of
+// the dimensions, and differ in the strides of those with size 1 or 0.
+#pragma once
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/core/Tensor.h>
+
+#include "ops/device.h"
+
+namespace fastops {
+
+// The strides of a dense tensor in the same order as `tensor`.
+inline at::DimVector dense_strides(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return at::DimVector(tensor.strides());
+  return at::DimVector(at::infer_dense_strides(tensor.sizes(), tensor.strides()));
+}
+
+// The rule of empty_like, which hardtanh, clone and `to` follow.
+inline at::Tensor allocate_like(const at::Tensor& input, at::ScalarType dtype) {
+  return device::allocate(input.sizes(), dense_strides(input), dtype, input.device());
+}
+
+// The rule of TensorIterator, which relu, clamp, hardsigmoid and hardswish follow.
+inline at::Tensor allocate_elementwise(const at::Tensor& input) {
+  for (const auto format : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
+    if (input.is_contiguous(format))
+      return device::allocate(input.sizes(), format, input.scalar_type(), input.device());
+  }
+  return allocate_like(input, input.scalar_type());
+}
+
+inline at::Tensor allocate_flat(int64_t numel, at::ScalarType dtype, c10::Device where) {
+  return device::allocate({numel}, at::MemoryFormat::Contiguous, dtype, where);
+}
+
+}  // namespace fastops

@@ -1,0 +1,71 @@
+// The common part of the ops' autograd functions.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+#include <c10/util/strides.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "ops/allocate.h"
+#include "ops/observe.h"
+
+namespace fastops {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+// `Derived` supplies `static variable_list gradients(ctx, step, grad)`, one per input. The forward
+// is a callable, so that an op runs the same code whether or not autograd records it.
+template <typename Derived>
+struct Differentiable : torch::autograd::Function<Derived> {
+  using Body = c10::function_ref<at::Tensor(AutogradContext*)>;
+
+  // `body` gets a null context if autograd does not record the call.
+  template <typename... Inputs>
+  static at::Tensor run(Op op, bool records_grad, Body body, const Inputs&... inputs) {
+    return records_grad ? Derived::apply(op, body, inputs...) : body(nullptr);
+  }
+
+  template <typename... Inputs>
+  static at::Tensor forward(AutogradContext* ctx, Op op, Body body, const Inputs&...) {
+    ctx->set_materialize_grads(false);
+    ctx->saved_data["op"] = static_cast<int64_t>(op);
+    return body(ctx);
+  }
+
+  static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
+    constexpr int kOtherArguments = 2;
+    variable_list result(kOtherArguments + Derived::kInputs);
+    if (grads[0].defined()) {
+      const Step step(static_cast<Op>(ctx->saved_data["op"].toInt()), /*backward=*/true);
+      const variable_list own = Derived::gradients(ctx, step, grads[0]);
+      std::copy(own.begin(), own.end(), result.begin() + kOtherArguments);
+    }
+    return result;
+  }
+};
+
+// Bumps the version of a tensor that the op wrote into, and rewrites its history if there is any.
+inline void mark_written(AutogradContext* ctx, const at::Tensor& tensor) {
+  ctx ? ctx->mark_dirty({tensor}) : torch::autograd::impl::bump_version(tensor);
+}
+
+// Backward cannot hand a call back to Python, so it falls back here.
+template <typename InTorch>
+at::Tensor or_in_torch(Step step, const Outcome& outcome, InTorch&& in_torch) {
+  if (!outcome.declined) return outcome.result;
+  report_fallback(step, outcome.declined);
+  return in_torch();
+}
+
+// The memory order of `tensor`, for backward to give its result. A contiguous one needs no entry.
+inline void save_order(AutogradContext* ctx, const at::Tensor& tensor) {
+  if (!tensor.is_contiguous()) ctx->saved_data["strides"] = c10::IntArrayRef(dense_strides(tensor));
+}
+
+inline at::DimVector saved_order(AutogradContext* ctx, c10::IntArrayRef sizes) {
+  const auto entry = ctx->saved_data.find("strides");
+  return entry == ctx->saved_data.end() ? c10::contiguous_strides(sizes)
+                                        : entry->second.toDimVector();
+}
+
+}  // namespace fastops

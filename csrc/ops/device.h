@@ -1,0 +1,44 @@
+// All that ops/ knows about CUDA. The tests swap this file for one that names the CPU.
+#pragma once
+
+#include <ATen/cuda/EmptyTensor.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include "kernels/common/launch.h"
+
+namespace fastops::device {
+
+constexpr c10::DispatchKeySet kPlainKeys{c10::DispatchKey::CUDA, c10::DispatchKey::AutogradCUDA,
+                                         c10::DispatchKey::AutocastCUDA,
+                                         c10::DispatchKey::ADInplaceOrView};
+constexpr c10::DeviceType kType = c10::kCUDA;
+
+using Guard = c10::cuda::CUDAGuard;
+
+inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                               at::ScalarType dtype, c10::Device where) {
+  return at::detail::empty_strided_cuda(sizes, strides, dtype, where);
+}
+
+inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::MemoryFormat format,
+                               at::ScalarType dtype, c10::Device where) {
+  return at::detail::empty_cuda(sizes, dtype, where, format);
+}
+
+inline void* current_stream(c10::Device where) {
+  return c10::cuda::getCurrentCUDAStream(where.index()).stream();
+}
+
+inline int query_sm_count(c10::Device where) {
+  int count = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, where.index()));
+  return count;
+}
+
+inline void check(Status status) {
+  if (status != kSuccess) C10_CUDA_CHECK(static_cast<cudaError_t>(status));
+}
+
+}  // namespace fastops::device

@@ -1,0 +1,91 @@
+#include "ops/map_call.h"
+
+#include <algorithm>
+
+#include "ops/allocate.h"
+#include "ops/observe.h"
+
+namespace fastops {
+
+MapCall::MapCall(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs)
+    : device_(out.device()), numel_(out.numel()), declined_(build(out, inputs)) {}
+
+Reason MapCall::build(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs) {
+  const auto sizes = out.sizes();
+  for (const at::Tensor* input : inputs) {
+    if (input->device() != device_) return kDifferentDevices;
+    if (!at::is_expandable_to(input->sizes(), sizes)) return kNoBroadcast;
+  }
+  if (numel_ == 0) return nullptr;
+
+  // The output comes first: asking to write may move a copy-on-write tensor that is also an input.
+  problem_.operands = 0;
+  const auto add = [&](const void* data, const at::Tensor& tensor) {
+    problem_.data[problem_.operands] = const_cast<void*>(data);
+    problem_.width[problem_.operands++] = tensor.element_size();
+  };
+  add(out.mutable_data_ptr(), out);
+  for (const at::Tensor* input : inputs) add(input->const_data_ptr(), *input);
+
+  for (int64_t from_end = 1; from_end <= out.dim(); ++from_end) {
+    Dim dim{*(sizes.end() - from_end), {*(out.strides().end() - from_end)}};
+    int k = 1;
+    for (const at::Tensor* input : inputs) {
+      const int64_t d = input->dim() - from_end;
+      dim.stride[k++] = d >= 0 && input->sizes()[d] != 1 ? input->strides()[d] : 0;
+    }
+    if (!problem_.layout.append(dim)) return kTooManyDimensions;
+  }
+  problem_.layout.simplify();
+  if (!map::can_plan(problem_)) return kTooLong;
+  return check_overlap();
+}
+
+Reason MapCall::check_overlap() const {
+  const Layout& layout = problem_.layout;
+  int64_t covered = 1;
+  for (const Dim& dim : layout) {
+    if (dim.size > 1 && dim.stride[0] < covered) return "the output may overlap itself";
+    covered += (dim.size - 1) * dim.stride[0];
+  }
+  const auto begin = [&](int k) { return reinterpret_cast<uintptr_t>(problem_.data[k]); };
+  const auto end = [&](int k) { return begin(k) + layout.extent(k) * problem_.width[k]; };
+  for (int k = 0; k < problem_.operands; ++k) {
+    if (begin(k) & (problem_.width[k] - 1)) return kMisaligned;
+    if (k == 0 || end(k) <= begin(0) || end(0) <= begin(k)) continue;
+    const bool is_alias = begin(k) == begin(0) && problem_.width[k] == problem_.width[0] &&
+                          std::all_of(layout.begin(), layout.end(), [&](const Dim& dim) {
+                            return dim.stride[k] == dim.stride[0];
+                          });
+    if (!is_alias) return "the output may overlap an input";
+  }
+  return nullptr;
+}
+
+void MapCall::widen_elements() {
+  if (numel_ > 0) map::widen_elements(problem_);
+}
+
+at::Tensor MapCall::write_mask() {
+  at::Tensor mask = allocate_flat(map::mask_bytes(numel_), at::kByte, device_);
+  problem_.mask = static_cast<uint8_t*>(mask.mutable_data_ptr());
+  problem_.mask_use = map::MaskUse::kWrite;
+  return mask;
+}
+
+void MapCall::read_mask(const at::Tensor& mask) {
+  problem_.mask = static_cast<uint8_t*>(const_cast<void*>(mask.const_data_ptr()));
+  problem_.mask_use = map::MaskUse::kRead;
+}
+
+void MapCall::run(Step step, Kernel kernel) const {
+  if (numel_ == 0) return report_no_work(step);
+  const map::Plan plan = map::make_plan(problem_, flat_threads);
+  const device::Guard guard(device_);
+  device::check(kernel({problem_, plan, {device::current_stream(device_), block_limit}}));
+  report_kernel(step, map::kernel_name(plan), [&] {
+    return map::describe(problem_, plan) + " " + describe(plan.grid, block_limit);
+  });
+}
+
+}  // namespace fastops

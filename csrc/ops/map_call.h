@@ -1,0 +1,41 @@
+// One call of the elementwise engine, from tensors to a checked launch.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <initializer_list>
+
+#include "kernels/map/plan.h"
+#include "ops/op.h"
+
+namespace fastops {
+
+class MapCall {
+ public:
+  using Kernel = c10::function_ref<Status(const map::Call&)>;
+
+  // The inputs broadcast to `out`.
+  MapCall(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs);
+
+  // Set if the shapes do not broadcast, the tensors overlap, or the engine cannot walk them.
+  Reason declined() const { return declined_; }
+
+  void widen_elements();
+
+  // Allocates a mask for the kernel to fill.
+  at::Tensor write_mask();
+  void read_mask(const at::Tensor& mask);
+
+  void run(Step step, Kernel kernel) const;
+
+ private:
+  Reason build(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs);
+  Reason check_overlap() const;
+
+  map::Problem problem_;
+  c10::Device device_;
+  int64_t numel_;
+  Reason declined_;
+};
+
+}  // namespace fastops

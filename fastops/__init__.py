@@ -1,0 +1,41 @@
+"""Memory-bound CUDA ops that drop in for PyTorch's: the clamp family, copies, mean and sum."""
+
+from fastops import nn
+from fastops._activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
+from fastops._clamp import clamp, clamp_, clamp_max, clamp_min, clip
+from fastops._copy import clone, contiguous, copy, copy_
+from fastops._observe import Call, FallbackError, launch_limits, record, strict
+from fastops._reduce import mean, sum
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Call",
+    "FallbackError",
+    "clamp",
+    "clamp_",
+    "clamp_max",
+    "clamp_min",
+    "clip",
+    "clone",
+    "contiguous",
+    "copy",
+    "copy_",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "hardtanh_",
+    "launch_limits",
+    "mean",
+    "nn",
+    "record",
+    "relu",
+    "relu6",
+    "relu_",
+    "strict",
+    "sum",
+]
+
+# Pickles name a function by its module, and must keep loading when the private files move.
+for _name in set(__all__) - {"nn"}:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,74 @@
+"""Loads the compiled extension as `native`, or a stand-in that leaves every call to PyTorch."""
+
+import importlib
+import json
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ."
+
+
+class Unavailable:
+    """Has the extension's functions. Every op declines, and the first CUDA tensor warns."""
+
+    def __init__(self, problem: str) -> None:
+        self.advice = f"{problem}, then run `{REBUILD}` in the fastops source folder."
+        self._warned = False
+        self._listening = False
+
+    def set_listening(self, listening: bool) -> None:
+        self._listening = listening
+
+    def set_limits(self, blocks: int, threads: int) -> None:
+        """There are no launches to limit."""
+
+    def __getattr__(self, op: str) -> Callable[..., None]:
+        if op.startswith("_"):
+            raise AttributeError(op)
+
+        def decline(tensor: object, *_: object) -> None:
+            if not self._warned and isinstance(tensor, torch.Tensor) and tensor.is_cuda:
+                self._warned = True
+                message = f"fastops has no kernels and is using PyTorch's: {self.advice}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            if self._listening:
+                from fastops._observe import notify
+
+                notify(op, None, "", "the extension is not loaded")
+
+        setattr(self, op, decline)
+        return decline
+
+
+def read_build_info() -> dict[str, str]:
+    try:
+        return dict(json.loads(Path(__file__).with_name("_build_info.json").read_text()))
+    except FileNotFoundError:
+        folder = Path(__file__).parent
+        cause = f"{folder} was never built. If it hides an installed fastops, work elsewhere"
+        return {"not_built": f"{cause}; if not, install torch"}
+
+
+def load(build_info: dict[str, str]) -> Any:
+    if "not_built" in build_info:
+        return Unavailable(build_info["not_built"])
+    # Checked first, since an extension for another torch may load and then misbehave.
+    if build_info["torch"] != str(torch.__version__):
+        return Unavailable(
+            f"fastops was built for torch {build_info['torch']}, but this is {torch.__version__}. "
+            "Keep the torch that you want"
+        )
+    try:
+        return importlib.import_module("fastops._C")
+    except ImportError as error:
+        return Unavailable(f"the extension did not load ({error}). Mend what that names")
+
+
+if TYPE_CHECKING:
+    from fastops import _C as native
+else:
+    native = load(read_build_info())

@@ -1,0 +1,128 @@
+// Stands in for csrc/kernels/common/platform.cuh, so that g++ compiles the kernels for a CPU.
+#pragma once
+
+#include <c10/util/BFloat16.h>
+#include <c10/util/Float8_e4m3fn.h>
+#include <c10/util/Float8_e5m2.h>
+#include <c10/util/Half.h>
+#include <math.h>
+#include <string.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "fibers.h"
+#include "kernels/common/dtype.h"
+#include "kernels/common/launch.h"
+
+#define FASTOPS_DEVICE inline
+#define __global__
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+namespace fastops {
+
+using emulator::blockDim;
+using emulator::blockIdx;
+using emulator::gridDim;
+using emulator::threadIdx;
+
+inline void check_alignment(const void* address, int bytes) {
+  if (reinterpret_cast<uintptr_t>(address) % bytes != 0) emulator::fail("misaligned access");
+}
+
+template <int kBytes>
+Bits<kBytes> load_bits(const void* from) {
+  check_alignment(from, kBytes);
+  return *static_cast<const Bits<kBytes>*>(from);
+}
+
+template <int kBytes>
+void store_bits(void* to, const Bits<kBytes>& bits) {
+  check_alignment(to, kBytes);
+  *static_cast<Bits<kBytes>*>(to) = bits;
+}
+
+inline void atomic_or(uint32_t* word, uint32_t bits) { *word |= bits; }
+
+template <typename T>
+T* shared_memory() {
+  return static_cast<T*>(emulator::shared_memory());
+}
+
+inline void start_staging(void* to, const void* from) {
+  store_bits<kVectorBytes>(to, load_bits<kVectorBytes>(from));
+}
+inline void finish_staging() { emulator::sync_block(); }
+inline void sync_block() { emulator::sync_block(); }
+
+template <typename T>
+T shuffle_xor(T value, int lane_mask) {
+  uint64_t bits = 0;
+  memcpy(&bits, &value, sizeof(T));
+  bits = emulator::exchange_in_warp(bits, lane_mask);
+  memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+inline void let_next_kernel_start() {}
+inline void wait_for_previous_kernel() {}
+
+inline uint32_t multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
+
+template <typename T>
+T maximum(T a, T b) {
+  if (a != a || b != b) return a + b;
+  return a > b || (a == b && signbit(b)) ? a : b;
+}
+
+template <typename T>
+T minimum(T a, T b) {
+  return -maximum(-a, -b);
+}
+
+inline uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
+  return (uint64_t{high} << 32 | low) >> bits % 32;
+}
+
+inline float to_float(Half x) { return c10::Half(x.bits, c10::Half::from_bits()); }
+inline float to_float(BFloat16 x) { return c10::BFloat16(x.bits, c10::BFloat16::from_bits()); }
+inline Half to_half(float x) { return {c10::Half(x).x}; }
+inline BFloat16 to_bfloat16(float x) { return {c10::BFloat16(x).x}; }
+
+inline float e4m3_to_float(uint8_t bits) {
+  return c10::Float8_e4m3fn(bits, c10::Float8_e4m3fn::from_bits());
+}
+inline uint8_t to_e4m3_saturating(float x) {
+  return c10::Float8_e4m3fn(std::clamp(x, -448.0f, 448.0f)).x;
+}
+inline uint8_t to_e5m2_saturating(float x) {
+  return c10::Float8_e5m2(std::clamp(x, -57344.0f, 57344.0f)).x;
+}
+
+template <typename Integer>
+Integer saturate(double x, Integer for_nan) {
+  using Limits = std::numeric_limits<Integer>;
+  if (x != x) return for_nan;
+  if (x <= Limits::min()) return Limits::min();
+  return x >= static_cast<double>(Limits::max()) ? Limits::max() : static_cast<Integer>(x);
+}
+inline int32_t to_int32(double x) { return saturate<int32_t>(x, 0); }
+inline int64_t to_int64(double x) { return saturate<int64_t>(x, INT64_MIN); }
+
+inline bool has_code_for_current_device(const void*) { return true; }
+
+template <typename Params>
+Status launch(void (*kernel)(Params), const Grid& grid, const Queue& queue, const Params& params) {
+  const int blocks = std::min<int64_t>(grid.tiles, queue.max_blocks);
+  if (blocks < 1 || grid.threads > 1024 || grid.shared_bytes > 48 * 1024) return 1;
+  emulator::run_grid(blocks, grid.threads, grid.shared_bytes, [&] { kernel(params); });
+  return kSuccess;
+}
+
+inline Status clear_bytes(void* data, size_t bytes, const Queue&) {
+  memset(data, 0, bytes);
+  return kSuccess;
+}
+
+}  // namespace fastops

@@ -1,0 +1,135 @@
+"""Inputs and comparisons. On the emulator, CPU tensors play the part of CUDA tensors."""
+
+import math
+import re
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+import fastops
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+FLOAT8S = [torch.float8_e4m3fn, torch.float8_e5m2]
+ONE_PER_WIDTH = [torch.uint8, torch.float16, torch.float32, torch.float64]
+BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+NAN, INF = math.nan, math.inf
+
+
+def tensor(values, dtype=torch.float32, grad=False):
+    return torch.tensor(values, dtype=dtype, device=DEVICE, requires_grad=grad)
+
+
+def rand(*shape, dtype=torch.float32, grad=False):
+    """Values on both sides of every activation's bounds."""
+    if dtype.is_floating_point or dtype.is_complex:
+        wide = dtype if dtype in (torch.float64, torch.complex64, torch.complex128) else None
+        return (torch.randn(shape, dtype=wide, device=DEVICE) * 4).to(dtype).requires_grad_(grad)
+    low, high = (0, 2) if dtype == torch.bool else (-100, 100)
+    return torch.randint(low, high, shape, device=DEVICE).to(dtype)
+
+
+def whole_numbers(*shape, dtype=torch.float32):
+    """Small enough that float32 sums them exactly, in any order."""
+    return torch.randint(-8, 9, shape, device=DEVICE).to(dtype)
+
+
+def every_bit_pattern(dtype):
+    patterns = torch.arange(256**dtype.itemsize, device=DEVICE)
+    return patterns.to(BITS[dtype.itemsize]).view(dtype)
+
+
+def misaligned(x, offset):
+    """A copy of `x` that starts `offset` elements into its storage."""
+    return torch.cat([x.new_zeros(offset), x.flatten()])[offset:].view(x.shape)
+
+
+def channels_last(x):
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+# Views of a (4, 6, 10, 24) tensor.
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "channels_last": channels_last,
+    "transposed": lambda x: x.transpose(1, 3),
+    "sliced": lambda x: x[:, 1:, :, 3:22],
+    "stepped": lambda x: x[..., ::2],
+    "misaligned": lambda x: x.flatten()[3:],
+    "short_rows": lambda x: x[..., :3],
+    "sliced_channels_last": lambda x: channels_last(x)[:, 1:, ::2],
+    "scalar": lambda x: x[1, 2, 3, 4],
+    "empty": lambda x: x[:, :0],
+}
+LAYOUT_SHAPE = (4, 6, 10, 24)
+
+
+def assert_same(actual, expected, strides=True):
+    """Bit for bit, except that any NaN equals any other."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if strides:
+        assert actual.stride() == expected.stride()
+    actual, expected = actual.detach(), expected.detach()
+    if actual.is_complex():
+        actual, expected = torch.view_as_real(actual), torch.view_as_real(expected)
+    bits = BITS[actual.element_size()]
+    differs = actual.view(bits) != expected.view(bits)
+    if actual.is_floating_point():
+        differs &= ~(actual.float().isnan() & expected.float().isnan())
+    if differs.any():
+        index = tuple(differs.nonzero()[0].tolist())
+        pytest.fail(
+            f"{int(differs.sum())} of {differs.numel()} differ, first at {index}: "
+            f"{actual[index].item()} != {expected[index].item()}"
+        )
+
+
+def assert_values(actual, values):
+    assert_same(actual, tensor(values, actual.dtype), strides=False)
+
+
+def gradient(op, x, incoming=None):
+    x = x.detach().requires_grad_()
+    y = op(x)
+    return torch.autograd.grad(y, x, torch.ones_like(y) if incoming is None else incoming)[0]
+
+
+def assert_copies_into(storage, view, source, write=fastops.copy_, expected=torch.Tensor.copy_):
+    """Writes into `view(storage)`, and checks all of the storage, so the guard elements too."""
+    reference = storage.clone()
+    expected(view(reference), source)
+    write(view(storage), source)
+    assert_same(storage, reference)
+
+
+@contextmanager
+def uses(*kernels):
+    with fastops.record() as calls:
+        yield calls
+    assert [call.kernel for call in calls] == list(kernels), [str(call) for call in calls]
+
+
+@contextmanager
+def falls_back(reason):
+    with fastops.record() as calls:
+        yield
+    assert any(re.search(reason, call.fallback or "") for call in calls), calls
+
+
+def assert_same_outcome(ours, theirs):
+    """Both calls give the same tensor, or raise the same error."""
+    try:
+        expected = theirs()
+    except Exception as error:
+        with pytest.raises(type(error)) as raised:
+            ours()
+        assert not isinstance(raised.value, fastops.FallbackError)
+        if not isinstance(error, TypeError):  # Those quote the call, keywords and all.
+            assert str(raised.value) == str(error)
+    else:
+        assert_same(ours(), expected)

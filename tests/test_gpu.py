@@ -1,0 +1,109 @@
+"""What only a GPU can show: streams, graphs, devices and tensors past 2^31 elements."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import fastops
+from tests.helpers import assert_same, gradient, tensor, whole_numbers
+
+pytestmark = pytest.mark.gpu
+
+
+def one_of_each(x):
+    return [
+        fastops.relu6(x),
+        fastops.contiguous(x.t()),
+        fastops.clamp(x, x[0, 0], x[1]),
+        fastops.sum(x),
+        fastops.sum(x, 0),
+        gradient(lambda t: fastops.relu6(t.clone()[:, 1:], inplace=True), x),
+    ]
+
+
+def assert_one_of_each(results, x):
+    relu6 = torch.nn.functional.relu6
+    expected = [
+        relu6(x),
+        x.t().contiguous(),
+        x.clamp(x[0, 0], x[1]),
+        x.sum(),
+        x.sum(0),
+        gradient(lambda t: relu6(t[:, 1:]), x),
+    ]
+    for pair in zip(results, expected, strict=True):
+        assert_same(*pair)
+
+
+def test_cuda_graphs():
+    x = whole_numbers(4000, 200)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = one_of_each(x)
+    for _ in range(3):
+        x.copy_(whole_numbers(*x.shape))
+        graph.replay()
+        assert_one_of_each(results, x)
+
+
+def test_threads_on_their_own_streams():
+    def work(_):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(10):
+                x = whole_numbers(4000, 200)
+                assert_one_of_each(one_of_each(x), x)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_nothing_synchronises():
+    x = whole_numbers(4000, 200)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        results = one_of_each(x)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_one_of_each(results, x)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_device_that_is_not_current():
+    result = fastops.relu6(torch.tensor([7.0], device="cuda:1"))
+    assert (result.item(), result.device.index, torch.cuda.current_device()) == (6, 1, 0)
+
+
+@pytest.fixture
+def huge():
+    """Past 2^31 elements, in a pattern whose period divides no power of two."""
+    if torch.cuda.mem_get_info()[0] < 40 * 2**30:
+        pytest.skip("needs 40 GiB of GPU memory")
+    period = tensor([8, -1, 3, 0, 5, -7, 2], torch.float16)
+    yield period.repeat(46_400 * 46_403 // 7)
+    torch.cuda.empty_cache()
+
+
+def test_elementwise_past_2_to_the_31(huge):
+    matrix = huge.view(46_400, 46_403)
+    assert huge.numel() > 2**31
+    for x in (huge, huge[1:], matrix[:, 1:]):
+        assert torch.equal(fastops.relu6(x), x.clamp(0, 6))
+        assert torch.equal(gradient(fastops.relu6, x) != 0, (x > 0) & (x < 6))
+    for x in (matrix.t(), huge.view(-1, 7).t(), huge.view(7, -1).t()):
+        assert torch.equal(fastops.contiguous(x), x)
+    spaced = huge.new_empty(46_400, 46_403, 2)[..., 0][:, 1:]
+    assert torch.equal(fastops.copy_(spaced, matrix[:, 1:]), matrix[:, 1:])
+
+
+def test_reductions_past_2_to_the_31(huge):
+    matrix = huge.view(46_400, 46_403)
+    for x, dim in [(matrix, 0), (matrix, 1), (huge.view(-1, 7), 1), (huge.view(7, -1), 0)]:
+        assert torch.equal(
+            fastops.sum(x, dim, dtype=torch.float32), x.sum(dim, dtype=torch.float32)
+        )
+    close = {"rtol": 2 * torch.finfo(torch.float32).eps, "atol": 0}
+    torch.testing.assert_close(fastops.mean(huge, dtype=torch.float32), tensor(10 / 7), **close)
+    torch.testing.assert_close(
+        fastops.mean(huge.view(-1, 7), 0, dtype=torch.float32), huge[:7].float(), **close
+    )

@@ -1,0 +1,145 @@
+"""The elementwise engine's kernels and routing, bit for bit and with guards around the output."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fastops
+from tests.helpers import (
+    FLOATS,
+    ONE_PER_WIDTH,
+    assert_copies_into,
+    assert_same,
+    gradient,
+    misaligned,
+    rand,
+    uses,
+)
+from tests.strategies import strided_views
+
+GUARD = 32
+
+
+def check_copy(source, dtype=None, offset=0):
+    """Copies into a contiguous tensor in the middle of a larger one."""
+    start = GUARD + offset
+    storage = rand(source.numel() + 2 * GUARD + offset, dtype=dtype or source.dtype)
+    assert_copies_into(
+        storage, lambda s: s[start : start + source.numel()].view(source.shape), source
+    )
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
+def test_every_pair_of_misalignments(dtype):
+    lanes = 16 // dtype.itemsize
+    for source_offset, offset in itertools.product(range(lanes), repeat=2):
+        for length in (5, 800 * lanes + 3):
+            with uses("flat"):
+                check_copy(misaligned(rand(length, dtype=dtype), source_offset), offset=offset)
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
+def test_rows_of_every_length(dtype):
+    for length in [*range(1, 20), 31, 32, 33, 63, 64, 65, 130]:
+        for start, gap in [(0, 16), (1, 2), (3, 4)]:
+
+            def view(x, start=start, length=length):
+                return x[:, start : start + length]
+
+            check_copy(view(rand(37, length + gap, dtype=dtype)))
+            assert_copies_into(
+                rand(37, length + gap, dtype=dtype), view, rand(37, length, dtype=dtype)
+            )
+
+
+@pytest.mark.parametrize("dtype", [*ONE_PER_WIDTH, torch.complex128])
+def test_transposes_around_each_threshold(dtype):
+    sizes = [2, 3, 4, 7, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257]
+    for rows, columns in itertools.product(sizes, repeat=2):
+        check_copy(rand(rows, columns, dtype=dtype).t())
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
+@pytest.mark.parametrize("channels", [2, 3, 4, 5, 12, 24, 49])
+def test_few_channels(channels, dtype):
+    for pixels, offset in [(6400, 0), (6401, 0), (6400, 1)]:
+        pixels = pixels * 3 // channels if channels > 5 else pixels
+        x = misaligned(rand(2, pixels, channels, dtype=dtype), offset)
+        check_copy(x.transpose(1, 2), offset=offset)
+        check_copy(x[..., 1:].transpose(1, 2))
+        check_copy(
+            misaligned(rand(2, channels, pixels, dtype=dtype), offset).transpose(1, 2),
+            offset=offset,
+        )
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
+@pytest.mark.parametrize(
+    "shape",
+    [(33, 5, 70), (16, 8, 32), (3, 17, 2, 40), (8, 4, 16, 16), (2, 3, 5, 7, 9), (4, 2, 8, 2, 16)],
+    ids=str,
+)
+def test_every_permutation(shape, dtype):
+    x = rand(*shape, dtype=dtype)
+    for order in itertools.permutations(range(x.dim())):
+        check_copy(x.permute(order))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "make"),
+    [
+        ("flat", lambda: rand(7, 5, 3)),
+        ("flat", lambda: rand(1).expand(30, 40)),
+        ("rows", lambda: rand(50, 96)[:, :64]),
+        ("rows", lambda: rand(50, 97)[:, 1:]),
+        ("rows", lambda: rand(2, 4, 30, 32).transpose(1, 2)),
+        ("rows", lambda: rand(30, 1).expand(30, 49)),
+        ("tile", lambda: rand(200, 300).t()),
+        ("tile", lambda: rand(201, 602)[:, ::2].t()),
+        ("tile", lambda: rand(16, 16, 16, 16).permute(3, 2, 1, 0)),
+        ("narrow_tile", lambda: rand(2, 40, 40, 3).permute(0, 3, 1, 2)),
+        ("narrow_tile", lambda: rand(2, 3, 40, 40).permute(0, 2, 3, 1)),
+        ("strided", lambda: rand(500, 4)[:, :3]),
+    ],
+)
+def test_routing(kernel, make):
+    for limits in ({}, {"blocks": 1}, {"blocks": 3, "threads": 32}):
+        with fastops.launch_limits(**limits), uses(kernel):
+            check_copy(make())
+
+
+def test_many_dimensions():
+    check_copy(rand(*[2] * 14))
+    check_copy(rand(*[2] * 12).permute(*range(11, -1, -1)))
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_random_copies(data):
+    source_dtype = data.draw(st.sampled_from(ONE_PER_WIDTH))
+    dtype = data.draw(st.sampled_from([source_dtype, source_dtype, torch.bfloat16, torch.float32]))
+    source = data.draw(strided_views(may_expand=True))
+    destination = data.draw(strided_views(shape=source.shape))
+    x = source(rand(source.storage_size, dtype=source_dtype))
+    assert_copies_into(rand(destination.storage_size, dtype=dtype), destination, x)
+    check_copy(x, dtype)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_random_gradients(data):
+    dtype = data.draw(st.sampled_from(FLOATS))
+    view = data.draw(strided_views())
+    incoming_view = data.draw(strided_views(shape=view.shape, may_expand=True))
+    storage = rand(view.storage_size, dtype=dtype)
+    incoming = incoming_view(rand(incoming_view.storage_size, dtype=dtype))
+    expected = gradient(lambda s: F.relu6(view(s)), storage, incoming)
+    for inplace in (False, True):
+        actual = gradient(
+            lambda s, flag=inplace: fastops.relu6(view(s.clone()), flag), storage, incoming
+        )
+        assert_same(actual, expected)

@@ -1,0 +1,72 @@
+"""Loading the extension, living without it, and `python -m fastops`."""
+
+import warnings
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import fastops
+from fastops import __main__ as report
+from fastops import _extension
+from tests.helpers import rand
+from tests.test_compilers import EveryOp
+
+pytestmark = pytest.mark.falls_back
+
+
+@pytest.fixture
+def without_extension(monkeypatch):
+    monkeypatch.setattr(_extension, "native", _extension.load({"not_built": "no nvcc. Get one"}))
+
+
+@pytest.mark.filterwarnings("ignore:fastops has no kernels")
+def test_every_op_works_without_the_extension(request):
+    x = rand(3, 4)
+    expected = EveryOp()(x)
+    request.getfixturevalue("without_extension")
+    with fastops.record() as calls, fastops.launch_limits(blocks=1):
+        torch.testing.assert_close(EveryOp()(x).float(), expected.float())
+    assert {call.fallback for call in calls} == {"the extension is not loaded"}
+    with pytest.raises(fastops.FallbackError), fastops.strict():
+        fastops.relu(x)
+
+
+def test_the_first_cuda_tensor_warns_once(without_extension):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fastops.relu(torch.ones(1))
+        assert not caught
+        with FakeTensorMode():
+            x = torch.empty(1, device="cuda")
+            fastops.relu(x)
+            fastops.mean(x)
+    (message,) = (str(w.message) for w in caught if "fastops" in str(w.message))
+    assert "no nvcc" in message
+    assert "pip install" in message
+
+
+def test_an_extension_for_another_torch_is_not_imported():
+    native = _extension.load({"torch": "2.0.0"})
+    assert f"built for torch 2.0.0, but this is {torch.__version__}" in native.advice
+
+
+def test_an_extension_that_does_not_load_is_reported(monkeypatch):
+    def fail(name):
+        raise ImportError("libcudart.so.13: cannot open")
+
+    monkeypatch.setattr(_extension.importlib, "import_module", fail)
+    assert "libcudart.so.13" in _extension.load({"torch": str(torch.__version__)}).advice
+
+
+def test_self_check(capsys):
+    assert report.main() == 0
+    output = capsys.readouterr().out
+    assert torch.__version__ in output
+    assert "self-check passed" in output
+
+
+def test_self_check_can_fail(monkeypatch, capsys):
+    monkeypatch.setitem(report.CHECKS, "hardtanh", (fastops.relu, torch.nn.functional.hardtanh))
+    assert report.main() == 1
+    assert "FAILED" in capsys.readouterr().out

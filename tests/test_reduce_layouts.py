@@ -1,0 +1,107 @@
+"""The reduction engine's kernels and routing, on whole numbers so that every sum is exact."""
+
+import itertools
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fastops
+from tests.helpers import DEVICE, FLOATS, NAN, assert_same, uses, whole_numbers
+from tests.strategies import strided_views
+
+WIDTHS = [torch.bfloat16, torch.float32, torch.float64]
+
+
+def check_sum(x, dims):
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    assert_same(fastops.sum(x, dims, dtype=dtype), x.to(dtype).sum(dims))
+
+
+def among_nans(x, offset):
+    """A copy of `x` with NaN on both sides, which spoils any sum that reads past it."""
+    padding = x.new_full((32,), NAN)
+    storage = torch.cat([padding, padding[:offset], x.flatten(), padding])
+    return storage[32 + offset : -32].view(x.shape)
+
+
+def around_powers_of_two(largest):
+    return sorted({2**bits + step for bits in range(1, largest + 1) for step in (-1, 0, 1)})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    "shape", [(70, 300), (3, 41, 150), (8, 16, 160), (3, 5, 7, 9), (17, 4, 9, 32)], ids=str
+)
+def test_every_axis_subset_of_every_permutation(shape, dtype):
+    x = whole_numbers(*shape, dtype=dtype)
+    axes = range(x.dim())
+    for order in itertools.permutations(axes):
+        for count in axes:
+            for dims in itertools.combinations(axes, count + 1):
+                check_sum(x.permute(order), dims)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("dim", [0, 1], ids=["columns", "rows"])
+def test_every_width(dim, offset, dtype):
+    for width in [*around_powers_of_two(16), 6, 12, 49, 96, 768]:
+        for elements in (3000, 40_000):
+            x = whole_numbers(elements // width + 2, width, dtype=dtype)
+            check_sum(among_nans(x, offset), dim)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+def test_middle_dimension(dtype):
+    for terms, width in itertools.product([2, 3, 9, 49, 700, 3001], [2, 3, 8, 33, 96, 260]):
+        check_sum(
+            among_nans(whole_numbers(20_000 // (terms * width) + 2, terms, width, dtype=dtype), 0),
+            1,
+        )
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+def test_gaps_never_reach_the_sum(dtype):
+    for width, start in itertools.product([3, 8, 13, 64, 301], [0, 1, 8]):
+        x = torch.full((5, 90, width + 16), NAN, dtype=dtype, device=DEVICE)[
+            :, 1:, start : start + width
+        ]
+        x.copy_(whole_numbers(*x.shape))
+        for dims in (0, 1, 2, (0, 1), (1, 2), (0, 2), None):
+            check_sum(x, dims)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "detail", "shape", "dims"),
+    [
+        ("direct", "", (8, 2048), 0),
+        ("columns", "", (8, 2052), 0),
+        ("columns", "", (9, 64), 0),
+        ("columns", "aligned=0", (40, 1023), 0),
+        ("columns", "fold=4", (50_001, 3), 0),
+        ("columns", "then=", (20_000, 16), 0),
+        ("columns", "then=", (64, 20, 49), (0, 2)),
+        ("slabs", "", (1000, 49), 1),
+        ("slabs", "", (1000, 7, 3), 1),
+        ("rows", "aligned=1", (1000, 48), 1),
+        ("rows", "aligned=0", (100, 1001), 1),
+        ("rows", "then=", (2, 100_000), 1),
+        ("rows", "", (6, 5, 1000), (0, 2)),
+    ],
+)
+def test_routing(kernel, detail, shape, dims):
+    for limits in ({}, {"blocks": 1}, {"blocks": 3}):
+        with fastops.launch_limits(**limits), uses(kernel) as calls:
+            check_sum(whole_numbers(*shape), dims)
+        assert detail in calls[0].plan
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_random_layouts(data):
+    view = data.draw(strided_views(may_expand=True))
+    dims = data.draw(st.sets(st.integers(0, len(view.shape) - 1), min_size=1))
+    storage = whole_numbers(view.storage_size, dtype=data.draw(st.sampled_from(FLOATS)))
+    check_sum(view(storage), tuple(dims))
