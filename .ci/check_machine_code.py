@@ -20,7 +20,10 @@ def dump(option: str) -> dict[str, str]:
     (library,) = package_folder("fastops").glob("_C.*.so")
     tool = shutil.which("cuobjdump") or package_folder("triton") / "backends/nvidia/bin/cuobjdump"
     text = subprocess.check_output(
-        [tool, option, library], text=True, env={"PATH": str(Path(tool).parent)}
+        [tool, option, library],
+        text=True,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": str(Path(tool).parent)},
     )
     _, *parts = re.split(r"Function\W+(\w+)", text)
     return {

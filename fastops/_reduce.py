@@ -64,10 +64,10 @@ def _reduce(
     if dim is _NO_DIM:
         if keepdim is not _NO_KEEPDIM:
             keywords["keepdim"] = keepdim
-        return in_torch(input, **keywords)
-    if keepdim is _NO_KEEPDIM:
-        return in_torch(input, dim, **keywords)
-    return in_torch(input, dim, keepdim, **keywords)
+        return in_torch(input, **keywords) if keywords else in_torch(input)
+    arguments = (input, dim) if keepdim is _NO_KEEPDIM else (input, dim, keepdim)
+    # Even an empty dict of keywords sends PyTorch's parser down a slow path.
+    return in_torch(*arguments, **keywords) if keywords else in_torch(*arguments)
 
 
 def mean(

@@ -78,7 +78,7 @@ def test_gaps_never_reach_the_sum(dtype):
     [
         ("direct", "", (8, 2048), 0),
         ("columns", "", (8, 2052), 0),
-        ("columns", "", (9, 64), 0),
+        ("columns", "", (17, 64), 0),
         ("columns", "aligned=0", (40, 1023), 0),
         ("columns", "fold=4", (50_001, 3), 0),
         ("columns", "then=", (20_000, 16), 0),

@@ -58,8 +58,10 @@ struct Cast : map::TakesVectors {
       if (e4m3_saturates) return each([](Via v) { return to_e4m3_saturating(v); });
       return each([](Via v) { return to_e4m3(v); });
     } else if constexpr (sizeof(To) == 2) {
-      if (to == DType::kBFloat16) return each([](Via v) { return to_bfloat16(v).bits; });
-      return each([](Via v) { return to_half(v).bits; });
+      const auto as = [&](auto t) {
+        return bit_cast<Vec<To, N>>(transform<decltype(t)>([](Via v) { return v; }, x));
+      };
+      return to == DType::kBFloat16 ? as(BFloat16{}) : as(Half{});
     } else {
       return each([](Via v) { return bit_cast<To>(v); });
     }

@@ -1,4 +1,5 @@
 // Clamping to tensors, whose elements may be NaN.
+#include "kernels/common/pack.cuh"
 #include "kernels/kernels.h"
 #include "kernels/map/map.cuh"
 
@@ -11,29 +12,28 @@ struct ClampFloatBetween : map::WritesMask, map::TakesVectors {
   TensorBounds bounds;
 
   template <int N>
-  FASTOPS_DEVICE Vec<T, N> operator()(const Vec<T, N>& x, const Vec<T, N>& low,
+  FASTOPS_DEVICE Vec<T, N> operator()(Vec<T, N> x, const Vec<T, N>& low,
                                       const Vec<T, N>& high) const {
-    const auto clamp_with = [&](auto raise, auto lower) {
-      return transform<T>(
-          [&](T input, T lo, T hi) {
-            Math<T> value = widen(input);
-            if (bounds.has_low) value = raise(value, widen(lo));
-            if (bounds.has_high) value = lower(value, widen(hi));
-            return narrow<T>(value);
-          },
-          x, low, high);
+    const auto raise = [](Pack<T> v, Pack<T> bound) {
+      return select(less(v, bound) | is_nan(bound), bound, v);
     };
-    if (bounds.orders_zeros) {
-      return clamp_with([](auto v, auto lo) { return maximum(v, lo); },
-                        [](auto v, auto hi) { return minimum(v, hi); });
-    }
-    return clamp_with([](auto v, auto lo) { return lo != lo ? lo : at_least(v, lo); },
-                      [](auto v, auto hi) { return hi != hi ? hi : at_most(v, hi); });
+    const auto lower = [](Pack<T> v, Pack<T> bound) {
+      return select(less(bound, v) | is_nan(bound), bound, v);
+    };
+    if (!bounds.orders_zeros) return transform_packs(lower, transform_packs(raise, x, low), high);
+    if (bounds.has_low)
+      x = transform_packs([](Pack<T> v, Pack<T> bound) { return maximum(v, bound); }, x, low);
+    if (bounds.has_high)
+      x = transform_packs([](Pack<T> v, Pack<T> bound) { return minimum(v, bound); }, x, high);
+    return x;
   }
 
-  FASTOPS_DEVICE bool passes(T x, T low, T high) const {
-    return (!bounds.has_low | (widen(x) >= widen(low))) &
-           (!bounds.has_high | (widen(x) <= widen(high)));
+  template <int N>
+  FASTOPS_DEVICE uint32_t passes(const Vec<T, N>& x, const Vec<T, N>& low,
+                                 const Vec<T, N>& high) const {
+    const auto in_order = [](Pack<T> a, Pack<T> b) { return less_equal(a, b); };
+    return (bounds.has_low ? test_packs(in_order, low, x) : ~0u) &
+           (bounds.has_high ? test_packs(in_order, x, high) : ~0u);
   }
 };
 

@@ -6,7 +6,7 @@ namespace fastops::kernels {
 
 template <typename M>
 FASTOPS_DEVICE M gate_times_six(M x) {
-  return at_most<M>(at_least<M>(x + 3, 0), 6);
+  return minimum(maximum(x + 3, M{0}), M{6});
 }
 
 template <typename T>
@@ -14,8 +14,15 @@ struct Hardsigmoid : map::WritesMask {
   using Out = T;
   using Inputs = std::tuple<T>;
 
-  FASTOPS_DEVICE T operator()(T x) const { return narrow<T>(gate_times_six(widen(x)) * kOneSixth); }
-  FASTOPS_DEVICE bool passes(T x) const { return (widen(x) > -3) & (widen(x) < 3); }
+  FASTOPS_DEVICE Math<T> operator()(T x) const { return gate_times_six(widen(x)) * kOneSixth; }
+
+  template <int N>
+  FASTOPS_DEVICE uint32_t passes(const Vec<T, N>& x) const {
+    uint32_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) bits |= fabs(widen(x[i])) < 3 ? 1 << i : 0;
+    return bits;
+  }
 };
 
 template <typename T>
@@ -23,8 +30,8 @@ struct Hardswish {
   using Out = T;
   using Inputs = std::tuple<T>;
 
-  FASTOPS_DEVICE T operator()(T x) const {
-    return narrow<T>(widen(x) * gate_times_six(widen(x)) * kOneSixth);
+  FASTOPS_DEVICE Math<T> operator()(T x) const {
+    return widen(x) * gate_times_six(widen(x)) * kOneSixth;
   }
 };
 
@@ -33,10 +40,10 @@ struct HardswishGradient {
   using Out = T;
   using Inputs = std::tuple<T, T>;
 
-  FASTOPS_DEVICE T operator()(T grad, T input) const {
+  FASTOPS_DEVICE Math<T> operator()(T grad, T input) const {
     const Math<T> x = widen(input);
     const Math<T> slope = x < 3 ? third_of(x) + 0.5f : 1;
-    return narrow<T>(x <= -3 ? 0 : widen(grad) * slope);
+    return x <= -3 ? 0 : widen(grad) * slope;
   }
 
   // The correctly rounded x / 3 (Markstein's correction), without a division's slow path.

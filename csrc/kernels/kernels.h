@@ -7,18 +7,18 @@
 
 namespace fastops::kernels {
 
-// Every value is exact in the dtype's arithmetic type. PyTorch's rules for ties and signed zeros
-// differ by op and by version, and all come down to the choice of these numbers.
+// Bit patterns in the tensor's dtype. PyTorch's rules for ties, signed zeros and bounds that the
+// dtype cannot hold differ by op and by version, and all come down to the choice of these values.
 struct FloatBounds {
-  double low, high;
-  double below, above;         // x < below gives low; then x > above gives high.
-  double pass_low, pass_high;  // The gradient passes in this closed interval,
-  bool nan_passes;             // and perhaps at NaN.
+  uint64_t low, high;
+  uint64_t below, above;         // x < below gives low; then x > above gives high.
+  uint64_t pass_low, pass_high;  // The gradient passes in this closed interval,
+  bool nan_passes;               // and perhaps at NaN.
 };
 
 struct TensorBounds {
   bool has_low, has_high;
-  bool orders_zeros;  // Whether -0 counts as less than +0, or a tie keeps x.
+  bool orders_zeros;  // Whether -0 counts as less than +0. If not, both bounds are present.
 };
 
 // Whether this build has code for the current device.

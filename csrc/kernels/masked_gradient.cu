@@ -11,8 +11,14 @@ struct MaskedGradient : map::ReadsMask {
   Math<T> slope;
 
   // A select and not a product, so that an infinite gradient gives 0 where it is masked.
-  FASTOPS_DEVICE T operator()(bool passes, T grad) const {
-    return narrow<T>(passes ? widen(grad) * slope : 0);
+  template <int N>
+  FASTOPS_DEVICE Vec<T, N> operator()(uint32_t passes, Vec<T, N> grad) const {
+    if (slope != 1) grad = transform<T>([&](T g) { return widen(g) * slope; }, grad);
+#pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+      if (!(passes >> lane & 1)) grad.clear(lane);
+    }
+    return grad;
   }
 };
 

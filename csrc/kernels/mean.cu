@@ -11,7 +11,7 @@ struct Scale {
   using Inputs = std::tuple<From>;
   Math<To> factor;
 
-  FASTOPS_DEVICE To operator()(From x) const { return narrow<To>(widen(x) * factor); }
+  FASTOPS_DEVICE Math<To> operator()(From x) const { return widen(x) * factor; }
 };
 
 Status sum(const reduce::Call& call) {

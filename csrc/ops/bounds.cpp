@@ -1,5 +1,8 @@
 #include "ops/bounds.h"
 
+#include <ATen/OpMathType.h>
+#include <c10/util/bit_cast.h>
+
 #include <cmath>
 #include <limits>
 
@@ -21,48 +24,58 @@ std::optional<M> to_math(const Bound& bound, M absent) {
   return static_cast<M>(value);
 }
 
-template <typename M>
-M rounded_to(DType dtype, M value) {
-  if (dtype == DType::kFloat16) return static_cast<float>(at::Half(value));
-  if (dtype == DType::kBFloat16) return static_cast<float>(at::BFloat16(value));
-  return value;
+template <typename T>
+uint64_t bits_of(T value) {
+  return c10::bit_cast<Bits<sizeof(T)>>(value);
 }
 
-// The first value past `edge` in `direction`. NaN, which nothing compares to, if there is none.
-template <typename M>
-M just_past(M edge, M direction) {
-  return edge == direction ? std::numeric_limits<M>::quiet_NaN() : std::nextafter(edge, direction);
+// The least T that is not below `value`, or with `strictly`, that is above it. None above infinity.
+template <typename T, typename M>
+std::optional<T> least_from(M value, bool strictly) {
+  const T nearest = value;
+  const M rounded = nearest;
+  if (rounded > value || (rounded == value && !strictly)) return nearest;
+  if (rounded == kInfinity<M>) return std::nullopt;
+  const Bits<sizeof(T)> next = rounded == 0 ? 1 : bits_of(nearest) + (rounded > 0 ? 1 : -1);
+  return c10::bit_cast<T>(next);
 }
 
-template <typename M>
-std::optional<kernels::FloatBounds> bounds_in(Op op, DType dtype, const Bound& low_bound,
+template <typename T, typename M>
+std::optional<T> greatest_up_to(M value, bool strictly) {
+  const std::optional<T> mirrored = least_from<T>(-value, strictly);
+  return mirrored ? std::optional<T>(-static_cast<M>(*mirrored)) : std::nullopt;
+}
+
+template <typename T>
+std::optional<kernels::FloatBounds> bounds_in(Op op, const Bound& low_bound,
                                               const Bound& high_bound) {
-  const auto low = to_math<M>(low_bound, -kInfinity<M>),
-             high = to_math<M>(high_bound, kInfinity<M>);
-  if (!low || !high) return std::nullopt;
-
-  // clamp's backward compares in the tensor's dtype and stops NaN. The activations' compares in the
-  // arithmetic type and lets NaN through.
-  const bool is_activation = !is_clamp(op);
-  const bool ties_pass = !is_activation && torch_rules::kClampPassesTies;
-  const auto pass_edge = [&](const Bound& bound, M value, M inward) {
-    const M edge = is_activation ? value : rounded_to(dtype, value);
-    return bound && !ties_pass ? just_past(edge, inward) : edge;
-  };
+  using M = at::opmath_type<T>;
+  const auto lowest = to_math<M>(low_bound, -kInfinity<M>),
+             highest = to_math<M>(high_bound, kInfinity<M>);
+  if (!lowest || !highest) return std::nullopt;
+  const M low = *lowest, high = *highest;
 
   // Where zeros are ordered, a bound of zero also replaces the zero of the other sign.
-  const auto threshold = [](M value, M inward) {
-    const bool catches_other_zero =
-        torch_rules::kClampOrdersZeros && value == 0 && std::signbit(value) == std::signbit(inward);
-    return catches_other_zero ? just_past(value, inward) : value;
+  const auto is_zero = [](M bound, bool negative) {
+    return torch_rules::kClampOrdersZeros && bound == 0 && std::signbit(bound) == negative;
   };
+  const T below = low > high ? T(kInfinity<M>) : *least_from<T>(low, is_zero(low, false));
+  const T above = *greatest_up_to<T>(high, is_zero(high, true));
 
-  return kernels::FloatBounds{*low,
-                              *high,
-                              threshold(*low, kInfinity<M>),
-                              threshold(*high, -kInfinity<M>),
-                              pass_edge(low_bound, *low, kInfinity<M>),
-                              pass_edge(high_bound, *high, -kInfinity<M>),
+  // clamp's backward rounds the bounds to the dtype and stops NaN. The activations' does neither.
+  const bool is_activation = !is_clamp(op);
+  const bool ties_stop = is_activation || !torch_rules::kClampPassesTies;
+  const auto edge = [&](M bound) { return is_activation ? bound : static_cast<M>(T(bound)); };
+  auto pass_low = least_from<T>(edge(low), low_bound && ties_stop);
+  auto pass_high = greatest_up_to<T>(edge(high), high_bound && ties_stop);
+  if (!pass_low || !pass_high) pass_low = kInfinity<M>, pass_high = -kInfinity<M>;
+
+  return kernels::FloatBounds{bits_of<T>(std::min(low, high)),
+                              bits_of<T>(high),
+                              bits_of(below),
+                              bits_of(above),
+                              bits_of(*pass_low),
+                              bits_of(*pass_high),
                               is_activation};
 }
 
@@ -82,8 +95,12 @@ std::optional<int64_t> to_integer(Op op, const Bound& bound, T absent) {
 
 std::optional<kernels::FloatBounds> float_bounds(Op op, DType dtype, const Bound& low,
                                                  const Bound& high) {
-  return dtype == DType::kFloat64 ? bounds_in<double>(op, dtype, low, high)
-                                  : bounds_in<float>(op, dtype, low, high);
+  switch (dtype) {
+    case DType::kFloat16: return bounds_in<at::Half>(op, low, high);
+    case DType::kBFloat16: return bounds_in<at::BFloat16>(op, low, high);
+    case DType::kFloat32: return bounds_in<float>(op, low, high);
+    default: return bounds_in<double>(op, low, high);
+  }
 }
 
 std::optional<std::pair<int64_t, int64_t>> integer_bounds(Op op, DType dtype,

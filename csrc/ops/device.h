@@ -6,7 +6,7 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include "kernels/common/launch.h"
+#include "kernels/map/problem.h"
 
 namespace fastops::device {
 
@@ -14,6 +14,8 @@ constexpr c10::DispatchKeySet kPlainKeys{c10::DispatchKey::CUDA, c10::DispatchKe
                                          c10::DispatchKey::AutocastCUDA,
                                          c10::DispatchKey::ADInplaceOrView};
 constexpr c10::DeviceType kType = c10::kCUDA;
+
+constexpr int64_t kMaxMapExtent = map::kMaxExtent;
 
 using Guard = c10::cuda::CUDAGuard;
 

@@ -51,7 +51,7 @@ Outcome hardswish(const at::Tensor& x, bool inplace) {
     if (const Reason reason = check_writable(x, records_grad)) return reason;
   }
   const at::Tensor out = inplace ? x : allocate_elementwise(x);
-  const MapCall call(out, {&x});
+  MapCall call(out, {&x});
   if (call.declined()) return call.declined();
 
   // The clone keeps its history, which double backward follows.

@@ -21,7 +21,7 @@ Reason MapCall::build(const at::Tensor& out, std::initializer_list<const at::Ten
   // The output comes first: asking to write may move a copy-on-write tensor that is also an input.
   problem_.operands = 0;
   const auto add = [&](const void* data, const at::Tensor& tensor) {
-    problem_.data[problem_.operands] = const_cast<void*>(data);
+    problem_.data[problem_.operands] = static_cast<char*>(const_cast<void*>(data));
     problem_.width[problem_.operands++] = tensor.element_size();
   };
   add(out.mutable_data_ptr(), out);
@@ -37,7 +37,6 @@ Reason MapCall::build(const at::Tensor& out, std::initializer_list<const at::Ten
     if (!problem_.layout.append(dim)) return kTooManyDimensions;
   }
   problem_.layout.simplify();
-  if (!map::can_plan(problem_)) return kTooLong;
   return check_overlap();
 }
 
@@ -63,29 +62,41 @@ Reason MapCall::check_overlap() const {
 }
 
 void MapCall::widen_elements() {
-  if (numel_ > 0) map::widen_elements(problem_);
+  if (numel_ > 0) problem_.widen_elements();
 }
 
 at::Tensor MapCall::write_mask() {
   at::Tensor mask = allocate_flat(map::mask_bytes(numel_), at::kByte, device_);
-  problem_.mask = static_cast<uint8_t*>(mask.mutable_data_ptr());
-  problem_.mask_use = map::MaskUse::kWrite;
+  if (numel_ > 0)
+    problem_.attach_mask(static_cast<uint8_t*>(mask.mutable_data_ptr()), /*is_written=*/true);
   return mask;
 }
 
 void MapCall::read_mask(const at::Tensor& mask) {
-  problem_.mask = static_cast<uint8_t*>(const_cast<void*>(mask.const_data_ptr()));
-  problem_.mask_use = map::MaskUse::kRead;
+  if (numel_ > 0)
+    problem_.attach_mask(static_cast<uint8_t*>(const_cast<void*>(mask.const_data_ptr())),
+                         /*is_written=*/false);
 }
 
-void MapCall::run(Step step, Kernel kernel) const {
+void MapCall::run(Step step, Kernel kernel) {
   if (numel_ == 0) return report_no_work(step);
-  const map::Plan plan = map::make_plan(problem_, flat_threads);
   const device::Guard guard(device_);
-  device::check(kernel({problem_, plan, {device::current_stream(device_), block_limit}}));
-  report_kernel(step, map::kernel_name(plan), [&] {
-    return map::describe(problem_, plan) + " " + describe(plan.grid, block_limit);
-  });
+  const Queue queue{device::current_stream(device_), block_limit};
+  std::vector<map::Problem> waiting;
+  for (bool is_first = true;; is_first = false) {
+    while (const auto rest = problem_.split_off(device::kMaxMapExtent)) waiting.push_back(*rest);
+    const map::Plan plan = map::make_plan(problem_, flat_threads);
+    device::check(kernel({problem_, plan, queue}));
+    if (is_first) {
+      report_kernel(step, map::kernel_name(plan), [&] {
+        return c10::str(map::describe(problem_, plan), " ", describe(plan.grid, queue.max_blocks),
+                        waiting.empty() ? "" : " (first of several pieces)");
+      });
+    }
+    if (waiting.empty()) return;
+    problem_ = waiting.back();
+    waiting.pop_back();
+  }
 }
 
 }  // namespace fastops

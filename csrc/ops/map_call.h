@@ -17,7 +17,7 @@ class MapCall {
   // The inputs broadcast to `out`.
   MapCall(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs);
 
-  // Set if the shapes do not broadcast, the tensors overlap, or the engine cannot walk them.
+  // Set if the shapes do not broadcast, the tensors overlap, or they have too many dimensions.
   Reason declined() const { return declined_; }
 
   void widen_elements();
@@ -26,7 +26,8 @@ class MapCall {
   at::Tensor write_mask();
   void read_mask(const at::Tensor& mask);
 
-  void run(Step step, Kernel kernel) const;
+  // Uses the call up.
+  void run(Step step, Kernel kernel);
 
  private:
   Reason build(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs);

@@ -54,7 +54,7 @@ Outcome mean_gradient(Step step, const at::Tensor& grad, c10::IntArrayRef sizes,
                       c10::IntArrayRef strides, at::ScalarType dtype, int64_t terms) {
   if (const Reason reason = check_backward(grad)) return reason;
   const at::Tensor out = device::allocate(sizes, strides, dtype, grad.device());
-  const MapCall call(out, {&grad});
+  MapCall call(out, {&grad});
   if (call.declined()) return call.declined();
   call.run(step, [&](const map::Call& launch) {
     return kernels::mean_gradient(*dtype_of(dtype), *float_dtype_of(grad), terms, launch);
@@ -83,8 +83,12 @@ Reason describe_problem(reduce::Problem& problem, const at::Tensor& x, const at:
                         DimSet dims, bool keepdim) {
   problem.out = out.mutable_data_ptr();
   problem.in = x.const_data_ptr();
+  if (x.numel() == 0) {
+    problem.layout.append({out.numel(), {0, 1}});
+    problem.layout.append({0, {}});
+  }
   int64_t out_dim = out.dim();
-  for (int64_t d = x.dim() - 1; d >= 0; --d) {
+  for (int64_t d = x.dim() - 1; d >= 0 && x.numel() > 0; --d) {
     if (!dims[d] || keepdim) --out_dim;
     const int64_t out_stride = dims[d] ? 0 : out.strides()[out_dim];
     if (!problem.layout.append({x.sizes()[d], {x.strides()[d], out_stride}}))

@@ -29,6 +29,12 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+// Two 16-bit elements in one register, the first in the low half.
+template <typename T>
+struct Pair {
+  uint32_t bits;
+};
+
 // The type that moves `kBytes` without looking at them.
 template <int kBytes>
 struct BitsOfWidth;

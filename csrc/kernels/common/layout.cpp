@@ -12,9 +12,6 @@ bool continues(const Dim& inner, const Dim& outer) {
   return true;
 }
 
-// Stride 0 wraps around to the largest key.
-uint64_t sort_key(const Dim& dim) { return static_cast<uint64_t>(dim.stride[0]) - 1; }
-
 }  // namespace
 
 bool Layout::append(const Dim& dim) {
@@ -28,7 +25,11 @@ bool Layout::append(const Dim& dim) {
   return true;
 }
 
-void Layout::simplify() {
+void Layout::simplify(int operand) {
+  // Stride 0 wraps around to the largest key.
+  const auto sort_key = [&](const Dim& dim) {
+    return static_cast<uint64_t>(dim.stride[operand]) - 1;
+  };
   // An insertion sort is stable without allocating, as std::stable_sort would.
   for (int i = 1; i < rank_; ++i) {
     for (int j = i; j > 0 && sort_key(dims_[j]) < sort_key(dims_[j - 1]); --j) {

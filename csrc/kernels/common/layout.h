@@ -8,9 +8,6 @@ namespace fastops {
 constexpr int kMaxRank = 12;  // After merging. Each dimension adds to every launch's parameters.
 constexpr int kMaxOperands = 5;
 
-// Kernels count along a dimension in 31 bits, and may run one tile past its end.
-constexpr int64_t kMaxCount = (int64_t{1} << 31) - (1 << 20);
-
 struct Dim {
   int64_t size;
   int64_t stride[kMaxOperands];  // In elements; zero for the operands that a call does not have.
@@ -22,9 +19,9 @@ class Layout {
   // Adds a dimension, merging it with the previous one if possible. False if there is no room.
   bool append(const Dim& dim);
 
-  // Orders by the strides of operand 0, with stride 0 last, and merges again. Leaves one dimension
-  // or more.
-  void simplify();
+  // Orders by one operand's strides, with stride 0 last, and merges again. Leaves one dimension or
+  // more.
+  void simplify(int operand = 0);
 
   int rank() const { return rank_; }
   const Dim& operator[](int d) const { return dims_[d]; }

@@ -1,4 +1,4 @@
-// Moving between an element type and the type that its arithmetic happens in.
+// The type that an element's arithmetic happens in, and small helpers.
 #pragma once
 
 #include <type_traits>
@@ -22,18 +22,6 @@ FASTOPS_DEVICE Math<T> widen(T x) {
   }
 }
 
-template <typename T>
-FASTOPS_DEVICE T narrow(Math<T> x) {
-  if constexpr (std::is_same_v<T, Half>) {
-    return to_half(x);
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return to_bfloat16(x);
-  } else {
-    return x;
-  }
-}
-
-// A NaN in `x` stays, which fminf and fmaxf would lose.
 template <typename T>
 FASTOPS_DEVICE T at_least(T x, T low) {
   return x < low ? low : x;

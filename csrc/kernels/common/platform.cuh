@@ -9,6 +9,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/common/dtype.h"
 #include "kernels/common/launch.h"
@@ -30,13 +31,21 @@ FASTOPS_DEVICE Bits<kBytes> load_bits(const void* from) {
   }
 }
 
+// To global memory.
 template <int kBytes>
 FASTOPS_DEVICE void store_bits(void* to, const Bits<kBytes>& bits) {
   if constexpr (kBytes == 16) {
-    *static_cast<uint4*>(to) = {bits.words[0], bits.words[1], bits.words[2], bits.words[3]};
+    // In C++, nvcc splits this store in four wherever a partial one follows.
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+                 "r"(bits.words[0]), "r"(bits.words[1]), "r"(bits.words[2]), "r"(bits.words[3])
+                 : "memory");
   } else {
     *static_cast<Bits<kBytes>*>(to) = bits;
   }
+}
+
+FASTOPS_DEVICE void store_shared_bits(void* to, const Bits<kVectorBytes>& bits) {
+  *static_cast<uint4*>(to) = {bits.words[0], bits.words[1], bits.words[2], bits.words[3]};
 }
 
 FASTOPS_DEVICE void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
@@ -101,6 +110,44 @@ FASTOPS_DEVICE float maximum(float a, float b) { return a != a || b != b ? a + b
 FASTOPS_DEVICE float minimum(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
 #endif
 
+FASTOPS_DEVICE __half2 to_native(Pair<Half> x) { return reinterpret_cast<__half2&>(x); }
+FASTOPS_DEVICE __nv_bfloat162 to_native(Pair<BFloat16> x) {
+  return reinterpret_cast<__nv_bfloat162&>(x);
+}
+template <typename Native>
+FASTOPS_DEVICE uint32_t bits_of(Native x) {
+  return reinterpret_cast<uint32_t&>(x);
+}
+
+template <typename T>
+FASTOPS_DEVICE Pair<T> maximum(Pair<T> a, Pair<T> b) {
+  return {bits_of(__hmax2_nan(to_native(a), to_native(b)))};
+}
+template <typename T>
+FASTOPS_DEVICE Pair<T> minimum(Pair<T> a, Pair<T> b) {
+  return {bits_of(__hmin2_nan(to_native(a), to_native(b)))};
+}
+
+// Comparisons of pairs give 0xffff in each half where they hold.
+template <typename T>
+FASTOPS_DEVICE uint32_t less(Pair<T> a, Pair<T> b) {
+  return __hlt2_mask(to_native(a), to_native(b));
+}
+template <typename T>
+FASTOPS_DEVICE uint32_t less_equal(Pair<T> a, Pair<T> b) {
+  return __hle2_mask(to_native(a), to_native(b));
+}
+template <typename T>
+FASTOPS_DEVICE uint32_t is_nan(Pair<T> a) {
+  return __hneu2_mask(to_native(a), to_native(a));
+}
+
+// Clamps each half as a 16-bit integer.
+template <bool kSigned>
+FASTOPS_DEVICE uint32_t clamp_halves(uint32_t x, uint32_t low, uint32_t high) {
+  return kSigned ? __vmins2(__vmaxs2(x, low), high) : __vminu2(__vmaxu2(x, low), high);
+}
+
 // The low word of (high:low) >> (bits % 32).
 FASTOPS_DEVICE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
   return __funnelshift_r(low, high, bits);
@@ -111,9 +158,14 @@ FASTOPS_DEVICE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits)
 
 FASTOPS_DEVICE float to_float(Half x) { return __half2float(__ushort_as_half(x.bits)); }
 FASTOPS_DEVICE float to_float(BFloat16 x) { return __uint_as_float(uint32_t{x.bits} << 16); }
-FASTOPS_DEVICE Half to_half(float x) { return {__half_as_ushort(__float2half_rn(x))}; }
-FASTOPS_DEVICE BFloat16 to_bfloat16(float x) {
-  return {__bfloat16_as_ushort(__float2bfloat16_rn(x))};
+
+template <typename T>
+FASTOPS_DEVICE Pair<T> to_pair(float first, float second) {
+  if constexpr (std::is_same_v<T, Half>) {
+    return {bits_of(__floats2half2_rn(first, second))};
+  } else {
+    return {bits_of(__floats2bfloat162_rn(first, second))};
+  }
 }
 
 FASTOPS_DEVICE float e4m3_to_float(uint8_t bits) {

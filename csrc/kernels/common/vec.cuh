@@ -1,4 +1,4 @@
-// N elements that move in one access, and how to read them from an address that is not aligned.
+// N elements that move in one access.
 #pragma once
 
 #include "kernels/common/math.cuh"
@@ -23,11 +23,25 @@ struct Vec {
     return vec;
   }
 
-  static FASTOPS_DEVICE Vec repeat(T value) {
+  // `element(i)` is called for each lane in turn. Floats are rounded to a 16-bit T two at a time.
+  template <typename F>
+  static FASTOPS_DEVICE Vec generate(F&& element) {
     Vec vec;
+    if constexpr (kIs16BitFloat<T> && std::is_same_v<decltype(element(0)), float>) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) vec.fill(i, value);
+      for (int i = 0; i < N; i += 2) {
+        const float first = element(i);
+        vec.words[i / 2] = to_pair<T>(first, N > 1 ? element(i + 1) : 0).bits;
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) vec.fill(i, element(i));
+    }
     return vec;
+  }
+
+  static FASTOPS_DEVICE Vec repeat(T value) {
+    return generate([&](int) { return value; });
   }
 
   FASTOPS_DEVICE void store(T* to) const {
@@ -36,6 +50,10 @@ struct Vec {
     } else {
       store_bits<kBytes>(to, bit_cast<Bits<kBytes>>(words));
     }
+  }
+
+  FASTOPS_DEVICE void store_shared(T* to) const {
+    store_shared_bits(to, bit_cast<Bits<kBytes>>(words));
   }
 
   FASTOPS_DEVICE T operator[](int i) const {
@@ -49,11 +67,21 @@ struct Vec {
     }
   }
 
+  FASTOPS_DEVICE void clear(int i) {
+    if constexpr (sizeof(T) < 4) {
+      const int byte = i * sizeof(T);
+      words[byte / 4] &= ~(((1u << 8 * sizeof(T)) - 1) << byte % 4 * 8);
+    } else {
+      fill(i, T{});
+    }
+  }
+
+ private:
   // Sets an element that is still zero.
   FASTOPS_DEVICE void fill(int i, T value) {
     if constexpr (sizeof(T) < 4) {
       const int byte = i * sizeof(T);
-      words[byte / 4] |= uint32_t{bit_cast<Bits<sizeof(T)>>(value)} << byte % 4 * 8;
+      words[byte / 4] += uint32_t{bit_cast<Bits<sizeof(T)>>(value)} << byte % 4 * 8;
     } else {
       memcpy(&words[i * sizeof(T) / 4], &value, sizeof(T));
     }
@@ -63,10 +91,7 @@ struct Vec {
 // Applies `f` lane by lane.
 template <typename Out, typename F, int N, typename... T>
 FASTOPS_DEVICE Vec<Out, N> transform(F&& f, const Vec<T, N>&... in) {
-  Vec<Out, N> result;
-#pragma unroll
-  for (int lane = 0; lane < N; ++lane) result.fill(lane, f(in[lane]...));
-  return result;
+  return Vec<Out, N>::generate([&](int lane) { return f(in[lane]...); });
 }
 
 template <typename T>
@@ -77,101 +102,5 @@ template <int N, typename T>
 FASTOPS_DEVICE int misalignment(const T* p) {
   return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(p)) / sizeof(T) % N;
 }
-
-// A tensor from its first element to its last. A vector load may cover elements that the thread
-// has no use for, but never one outside this span.
-template <typename T>
-struct Span {
-  const T* begin;
-  const T* end;
-
-  FASTOPS_DEVICE bool holds(const T* from, int count) const {
-    return from >= begin && from + count <= end;
-  }
-
-  // The aligned vector at `from`, with zeros where it overhangs the span.
-  template <int N>
-  FASTOPS_DEVICE Vec<T, N> load_clipped(const T* from) const {
-    Vec<T, N> vec;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (holds(from + i, 1)) vec.fill(i, from[i]);
-    }
-    return vec;
-  }
-
-  // Starts copying the aligned vector at `from` to shared memory.
-  FASTOPS_DEVICE void stage(T* to, const T* from) const {
-    if (holds(from, kLanesOf<T>)) {
-      start_staging(to, from);
-    } else {
-#pragma unroll 1
-      for (int i = 0; i < kLanesOf<T>; ++i) {
-        if (holds(from + i, 1)) to[i] = from[i];
-      }
-    }
-  }
-};
-
-// The one or two aligned vectors that cover N elements at any address. Loading and extracting are
-// separate steps, so that a thread can have several windows in flight.
-struct Window {
-  uint32_t words[8] = {};
-  int shift_bytes = 0;
-
-  template <int N, typename T>
-  static FASTOPS_DEVICE bool fits(const Span<T>& span, const T* from) {
-    const int shift = misalignment<N>(from);
-    return span.holds(from - shift, shift ? 2 * N : N);
-  }
-
-  template <int N, typename T>
-  FASTOPS_DEVICE void load(const T* from) {
-    const int shift = misalignment<N>(from);
-    put(Vec<T, N>::load(from - shift));
-    if (shift) put(Vec<T, N>::load(from - shift + N), 1);
-    shift_bytes = shift * sizeof(T);
-  }
-
-  // Takes half the registers, but waits for the loads if they need shifting.
-  template <int N, typename T>
-  FASTOPS_DEVICE void load_compact(const T* from) {
-    if (misalignment<N>(from) == 0) return put(Vec<T, N>::load(from));
-    Window wide;
-    wide.load<N>(from);
-    put(wide.extract<T, N>());
-  }
-
-  template <typename T, int N>
-  FASTOPS_DEVICE void put(const Vec<T, N>& vec, int half = 0) {
-#pragma unroll
-    for (int i = 0; i < vec.kWords; ++i) words[half * vec.kWords + i] = vec.words[i];
-  }
-
-  template <typename T, int N>
-  FASTOPS_DEVICE Vec<T, N> extract() const {
-    Vec<T, N> vec;
-    constexpr int kWords = Vec<T, N>::kWords;
-    uint32_t w[2 * kWords];
-#pragma unroll
-    for (int i = 0; i < 2 * kWords; ++i) w[i] = words[i];
-    if (N > 1 && shift_bytes) {
-      if constexpr (Vec<T, N>::kBytes == 2) w[0] |= w[1] << 16;
-      // Selects, since indexing registers by a run-time value would put them in local memory.
-#pragma unroll
-      for (int step = kWords / 2; step > 0; step /= 2) {
-#pragma unroll
-        for (int i = 0; i < kWords + step; ++i) w[i] = shift_bytes & 4 * step ? w[i + step] : w[i];
-      }
-      if constexpr (sizeof(T) < 4) {
-#pragma unroll
-        for (int i = 0; i < kWords; ++i) w[i] = funnel_shift(w[i], w[i + 1], shift_bytes * 8);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) vec.words[i] = w[i];
-    return vec;
-  }
-};
 
 }  // namespace fastops

@@ -3,7 +3,7 @@
 // A functor names its types and maps elements:
 //
 //   using Out = T;  using Inputs = std::tuple<A, B>;
-//   Out operator()(A, B) const;
+//   Out operator()(A, B) const;  // Or a float, which is then rounded to a 16-bit Out.
 //
 // It may also derive from one of the tags below.
 #pragma once
@@ -12,14 +12,17 @@
 #include <utility>
 
 #include "kernels/common/indexer.cuh"
-#include "kernels/common/vec.cuh"
+#include "kernels/common/window.cuh"
 #include "kernels/map/plan.h"
 
 namespace fastops::map {
 
-struct WritesMask {};    // Has `bool passes(A, B)`, stored whenever the call has a mask.
-struct ReadsMask {};     // Takes its element's bit as a first argument.
-struct TakesVectors {};  // Maps Vecs, to hoist a run-time choice out of the loop over elements.
+// Maps whole Vecs, to work on packed elements or to make a run-time choice only once.
+struct TakesVectors {};
+// Also has `uint32_t passes(Vec<A>, Vec<B>)`, a bit per lane, stored if the call has a mask.
+struct WritesMask {};
+// Takes those bits as a first argument.
+struct ReadsMask : TakesVectors {};
 
 template <typename Op, typename Tag>
 constexpr bool kIs = std::is_base_of_v<Tag, Op>;
@@ -47,63 +50,75 @@ FASTOPS_DEVICE void for_each_input(F&& f) {
   }
 }
 
+// Offsets are computed for the output, then the inputs, then the mask if the functor uses one.
+template <typename Op>
+constexpr int kOperands = 1 + kInputs<Op> + (kIs<Op, WritesMask> || kIs<Op, ReadsMask>);
+
+template <typename Op>
+using OperandOffsets = Offsets<int, kOperands<Op>>;
+
 template <typename Op>
 struct Operands {
-  Op op;
   typename Op::Out* out;
-  Span<void> inputs[kInputs<Op>];
+  Span<void, int> inputs[kInputs<Op>];
   uint8_t* mask;
+  int first_bit;
   bool shares_mask_words;
+  Op op;
 
   Operands(const Op& functor, const Call& call)
-      : op(functor),
-        out(static_cast<typename Op::Out*>(call.problem.data[0])),
-        mask(call.problem.mask),
-        shares_mask_words(call.plan.shares_mask_words) {
+      : out(reinterpret_cast<typename Op::Out*>(call.problem.data[0])),
+        mask(call.problem.mask.data + call.problem.mask.first_bit / 32 * 4),
+        first_bit(call.problem.mask.first_bit % 32),
+        shares_mask_words(call.plan.shares_mask_words),
+        op(functor) {
     for (int k = 1; k <= kInputs<Op>; ++k) {
-      const char* begin = static_cast<const char*>(call.problem.data[k]);
-      inputs[k - 1] = {begin, begin + call.problem.layout.extent(k) * call.problem.width[k]};
+      inputs[k - 1] = {call.problem.data[k], static_cast<int>(call.problem.layout.extent(k))};
     }
   }
 
   template <int I>
-  FASTOPS_DEVICE Span<Input<Op, I>> input() const {
-    using T = Input<Op, I>;
-    return {static_cast<const T*>(inputs[I].begin), static_cast<const T*>(inputs[I].end)};
+  FASTOPS_DEVICE Span<Input<Op, I>, int> input() const {
+    return {static_cast<const Input<Op, I>*>(inputs[I].data), inputs[I].extent};
   }
 };
 
-// N neighbouring elements of the output, of which lanes [first, last) exist.
+// N neighbouring elements of the output, some of which may lie outside it.
 template <typename Op, int N = kLanes<Op>>
 struct Chunk {
-  int64_t offset;    // Of lane 0 in the output.
-  int64_t position;  // Of lane 0 in the output's memory order, which numbers the mask's bits.
-  int first = 0;
-  int last = N;
-  Window inputs[kInputs<Op>];
-  uint32_t mask_byte = 0;
+  static constexpr uint32_t kAllLanes = (1u << N) - 1;
 
-  FASTOPS_DEVICE bool exists() const { return first < last; }
-  FASTOPS_DEVICE bool has(int lane) const { return lane >= first && lane < last; }
+  int offset = 0;  // Of lane 0 in the output,
+  int bit = 0;     // and in the mask.
+  uint32_t lanes = kAllLanes;
+  uint32_t mask_byte = 0;
+  Window inputs[kInputs<Op>];
 
   // Keeps the lanes within [0, size), for a chunk whose lane 0 is at `start`.
-  template <typename Index>
-  FASTOPS_DEVICE void clip(Index start, Index size) {
-    first = at_most<Index>(at_least<Index>(-start, 0), N);
-    last = at_most<Index>(at_least<Index>(size - start, 0), N);
+  FASTOPS_DEVICE void clip(int start, int size) {
+    if (start < 0) lanes &= kAllLanes << at_most(-start, N);
+    if (start + N > size) lanes &= kAllLanes >> at_most(start + N - size, N);
+  }
+
+  // Call this once the chunk is known to have a lane.
+  FASTOPS_DEVICE void place(const Operands<Op>& operands, int out_offset, int mask_offset) {
+    offset = out_offset;
+    bit = operands.first_bit + mask_offset;
+    // An op that reads a mask writes a new, dense tensor, so a chunk's bits lie in one byte.
+    if constexpr (kIs<Op, ReadsMask>) mask_byte = operands.mask[bit >> 3];
   }
 
   // Starts reading input I, whose lanes lie `step` apart from `start` on.
   template <int I>
-  FASTOPS_DEVICE void fetch(const Operands<Op>& operands, int64_t start, int64_t step) {
-    const auto span = operands.template input<I>();
-    const auto* from = span.begin + start;
-    if (N == 1 || (step == 1 && Window::fits<N>(span, from))) {
-      load<I>(from);
+  FASTOPS_DEVICE void fetch(const Operands<Op>& operands, int start, int step) {
+    using T = Input<Op, I>;
+    const Span<T, int> span = operands.template input<I>();
+    if (N == 1 || (step == 1 && span.template holds_window<N>(start))) {
+      load<I>(span.data + start);
     } else if (step == 0) {
-      inputs[I].put(Vec<Input<Op, I>, N>::repeat(*from));
+      inputs[I].put(Vec<T, N>::repeat(span.data[start]));
     } else {
-      gather<I>([&](int lane) { return from[lane * step]; });
+      gather<I>([&](int lane) { return lanes >> lane & 1 ? span.data[start + lane * step] : T{}; });
     }
   }
 
@@ -119,17 +134,7 @@ struct Chunk {
 
   template <int I, typename ElementOfLane>
   FASTOPS_DEVICE void gather(ElementOfLane&& element) {
-    Vec<Input<Op, I>, N> vec;
-#pragma unroll
-    for (int lane = 0; lane < N; ++lane) {
-      if (has(lane)) vec.fill(lane, element(lane));
-    }
-    inputs[I].put(vec);
-  }
-
-  // An op that reads a mask writes a fresh, dense tensor, so a chunk's bits lie in one byte.
-  FASTOPS_DEVICE void fetch_mask(const Operands<Op>& operands) {
-    if constexpr (kIs<Op, ReadsMask>) mask_byte = operands.mask[position >> 3];
+    inputs[I].put(Vec<Input<Op, I>, N>::generate(element));
   }
 
   // Every lane of the warp must call this, unless the plan shares mask words.
@@ -147,37 +152,25 @@ struct Chunk {
 
   template <typename... T>
   FASTOPS_DEVICE void finish(const Operands<Op>& operands, const Vec<T, N>&... in) const {
-    store(operands.out + offset, apply(operands.op, in...));
-    if constexpr (kIs<Op, WritesMask>) {
-      if (!operands.mask) return;
-      uint32_t bits = 0;
-#pragma unroll
-      for (int lane = 0; lane < N; ++lane)
-        bits |= uint32_t{operands.op.passes(in[lane]...)} << lane;
-      store_mask(operands, bits & ~(~0u << last) & ~0u << first);
-    }
-  }
-
-  template <typename... T>
-  FASTOPS_DEVICE Vec<Out, N> apply(const Op& op, const Vec<T, N>&... in) const {
-    if constexpr (kIs<Op, TakesVectors>) {
-      return op(in...);
-    } else if constexpr (kIs<Op, ReadsMask>) {
-      const uint32_t bits = mask_byte >> (position & 7);
-      int lane = 0;
-      return transform<Out>([&](T... x) { return op(bits >> lane++ & 1, x...); }, in...);
+    if constexpr (kIs<Op, ReadsMask>) {
+      store(operands.out, operands.op(mask_byte >> (bit & 7), in...));
+    } else if constexpr (kIs<Op, TakesVectors>) {
+      store(operands.out, operands.op(in...));
     } else {
-      return transform<Out>(op, in...);
+      store(operands.out, transform<Out>(operands.op, in...));
+    }
+    if constexpr (kIs<Op, WritesMask>) {
+      if (operands.mask) store_mask(operands, operands.op.passes(in...) & lanes);
     }
   }
 
-  FASTOPS_DEVICE void store(Out* to, const Vec<Out, N>& result) const {
-    if (first == 0 && last == N) {
-      result.store(to);
-    } else if (N > 1 && exists()) {
+  FASTOPS_DEVICE void store(Out* out, const Vec<Out, N>& result) const {
+    if (lanes == kAllLanes) {
+      result.store(out + offset);
+    } else if (N > 1 && lanes) {
 #pragma unroll
       for (int lane = 0; lane < N; ++lane) {
-        if (has(lane)) to[lane] = result[lane];
+        if (lanes >> lane & 1) (out + offset)[lane] = result[lane];
       }
     }
   }
@@ -185,8 +178,9 @@ struct Chunk {
   FASTOPS_DEVICE void store_mask(const Operands<Op>& operands, uint32_t bits) const {
     static_assert(N <= 8);
     if (operands.shares_mask_words) {
-      uint32_t* word = reinterpret_cast<uint32_t*>(operands.mask) + (position >> 5);
-      const uint64_t placed = uint64_t{bits} << (position & 31);
+      if (!bits) return;
+      uint32_t* word = reinterpret_cast<uint32_t*>(operands.mask) + (bit >> 5);
+      const uint64_t placed = uint64_t{bits} << (bit & 31);
       if (static_cast<uint32_t>(placed)) atomic_or(word, placed);
       if (placed >> 32) atomic_or(word + 1, placed >> 32);
       return;
@@ -194,7 +188,7 @@ struct Chunk {
     // Neighbouring lanes hold neighbouring chunks; the first of each byte collects the others'.
 #pragma unroll
     for (int held = N; held < 8; held *= 2) bits |= shuffle_xor(bits, held / N) << held;
-    if (exists() && (position & 7) == 0) operands.mask[position >> 3] = bits;
+    if (lanes && threadIdx.x % (8 / N) == 0) operands.mask[bit >> 3] = bits;
   }
 };
 

@@ -9,36 +9,35 @@ namespace fastops::map {
 
 template <typename Op>
 struct FlatParams {
+  int plain_tiles;  // Leading tiles that are whole, with every operand aligned.
+  int tiles;
   Operands<Op> operands;
-  int64_t numel;
-  int64_t tiles;
+  int numel;
   int head;
-  int margin;  // Elements beyond a tile that its shifted loads may touch.
-  bool is_single[kInputs<Op>];
+  int step[kInputs<Op>];  // 0 for a single value.
 };
 
-// An interior tile has no partial chunk and no load near either end of a tensor.
-template <bool kInterior, typename Op>
-FASTOPS_DEVICE void map_flat_tile(const FlatParams<Op>& p, int64_t start) {
+template <bool kPlain, typename Op>
+FASTOPS_DEVICE void map_flat_tile(const FlatParams<Op>& p, int tile) {
   constexpr int N = kLanes<Op>;
   Chunk<Op> chunks[kFlatUnroll];
 #pragma unroll
   for (int u = 0; u < kFlatUnroll; ++u) {
     Chunk<Op>& chunk = chunks[u];
-    chunk.offset = chunk.position = start + (u * blockDim.x + threadIdx.x) * N;
-    if (!kInterior) chunk.clip(chunk.offset, p.numel);
-    if (!chunk.exists()) continue;
+    const int start =
+        ((tile * kFlatUnroll + u) * blockDim.x + threadIdx.x) * N - (kPlain ? 0 : p.head);
+    if (!kPlain) chunk.clip(start, p.numel);
+    if (!chunk.lanes) continue;
     for_each_input<Op>([&](auto index) {
       constexpr int I = decltype(index)::value;
-      if (p.is_single[I]) {
-        chunk.template fetch<I>(p.operands, 0, 0);
-      } else if (kInterior) {
-        chunk.template load<I>(p.operands.template input<I>().begin + chunk.offset);
+      if (kPlain) {
+        chunk.inputs[I].put(
+            Vec<Input<Op, I>, N>::load(p.operands.template input<I>().data + start));
       } else {
-        chunk.template fetch<I>(p.operands, chunk.offset, 1);
+        chunk.template fetch<I>(p.operands, start * p.step[I], p.step[I]);
       }
     });
-    chunk.fetch_mask(p.operands);
+    chunk.place(p.operands, start, start);
   }
 #pragma unroll
   for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands);
@@ -47,24 +46,23 @@ FASTOPS_DEVICE void map_flat_tile(const FlatParams<Op>& p, int64_t start) {
 template <typename Op>
 __global__ void __launch_bounds__(kMaxFlatThreads)
     map_flat(const __grid_constant__ FlatParams<Op> p) {
-  const int tile_size = blockDim.x * kFlatUnroll * kLanes<Op>;
-  for (int64_t tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
-    const int64_t start = tile * tile_size - p.head;
-    if (start >= p.margin && start + tile_size + p.margin <= p.numel) {
-      map_flat_tile<true>(p, start);
-    } else {
-      map_flat_tile<false>(p, start);
-    }
-  }
+  int tile = blockIdx.x;
+#pragma unroll 1
+  for (; tile < p.plain_tiles; tile += gridDim.x) map_flat_tile<true>(p, tile);
+#pragma unroll 1
+  for (; tile < p.tiles; tile += gridDim.x) map_flat_tile<false>(p, tile);
 }
 
 template <typename Op>
 Status launch_flat(const Op& op, const Call& call) {
   const Plan& plan = call.plan;
   const Dim& dim = call.problem.layout[0];
-  FlatParams<Op> p{{op, call}, dim.size, plan.grid.tiles, plan.head, plan.shifted ? plan.lanes : 0,
-                   {}};
-  for (int i = 0; i < kInputs<Op>; ++i) p.is_single[i] = dim.stride[i + 1] == 0;
+  FlatParams<Op> p{
+      0, static_cast<int>(plan.grid.tiles), {op, call}, static_cast<int>(dim.size), plan.head};
+  std::copy_n(dim.stride + 1, kInputs<Op>, p.step);
+  if (!plan.head && !plan.shifted && std::count(p.step, p.step + kInputs<Op>, 0) == 0) {
+    p.plain_tiles = p.numel / (plan.grid.threads * kFlatUnroll * plan.lanes);
+  }
   return launch(map_flat<Op>, plan.grid, call.queue, p);
 }
 

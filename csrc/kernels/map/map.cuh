@@ -9,9 +9,9 @@ namespace fastops::map {
 
 template <typename Op>
 Status run(const Op& op, const Call& call) {
-  const Problem& problem = call.problem;
-  if (problem.mask_use == MaskUse::kWrite && call.plan.shares_mask_words) {
-    const Status status = clear_bytes(problem.mask, mask_bytes(problem.layout.numel()), call.queue);
+  const Mask& mask = call.problem.mask;
+  if (mask.unwritten_bytes && call.plan.shares_mask_words) {
+    const Status status = clear_bytes(mask.data, mask.unwritten_bytes, call.queue);
     if (status != kSuccess) return status;
   }
   switch (call.plan.kernel) {

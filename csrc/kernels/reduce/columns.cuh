@@ -12,84 +12,109 @@ struct ColumnsParams {
   int64_t width;  // In elements, before folding.
   int64_t in_step, out_step;
   int64_t split_stride;
-  uint32_t tiles, items;  // An item is one vector of outputs.
-  uint32_t rows, share;
-  int across, first_distance;
-  int fold;
+  int tiles, items;  // An item is one vector of outputs.
+  int rows, share;
+  int across;
   int leftover;  // Elements after the last whole folded row.
+  // A block's sums are a matrix of this many rows and columns, and so many lanes add up a column.
+  int block_rows, block_columns, lanes_log2;
   Divisor along, item_tiles, row_vectors;
-  Indexer<2> outer_offsets;
-  Indexer<1> row_offset;
+  Indexer<int64_t, 2> outer_offsets;
+  Indexer<int64_t, 1> row_offset;
 };
 
-// Adds rows `first`, `first + across`, ... below `end`.
-template <bool kAligned, int N, typename Op>
-FASTOPS_DEVICE void add_column_batch(const ColumnsParams<Op>& p, const typename Op::In* top,
-                                     uint32_t first, uint32_t end, Sum<Op> (&sums)[N]) {
-  using T = typename Op::In;
-  Window windows[kBatch];
-#pragma unroll
-  for (int u = 0; u < kBatch; ++u) {
-    if (first + u * p.across >= end) break;
-    const T* from = top + p.row_offset(first + u * p.across).of[0];
-    if (kAligned) {
-      windows[u].put(Vec<T, N>::load(from));
-    } else if (Window::fits<N>(p.operands.in, from)) {
-      windows[u].template load<N>(from);
-    } else {
-      windows[u].put(p.operands.in.template load_clipped<N>(from));
-    }
-  }
-  Vec<T, N> rows[kBatch];
-#pragma unroll
-  for (int u = 0; u < kBatch; ++u) rows[u] = windows[u].template extract<T, N>();
-  if (first + (kBatch - 1) * p.across < end) {
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      sums[i] += sum_in_pairs<kBatch>([&](int u) { return p.operands.op(rows[u][i]); });
-    return;
-  }
-#pragma unroll
-  for (int u = 0; u < kBatch - 1; ++u) {
-    if (first + u * p.across >= end) break;
-#pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] += p.operands.op(rows[u][i]);
-  }
-}
-
-template <typename S, int N>
-FASTOPS_DEVICE void publish_sums(const S (&sums)[N]) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) shared_memory<S>()[i * kThreads + threadIdx.x] = sums[i];
-}
-
-// A tree over the threads with one `x`, which leaves the totals in the one with y == 0.
-template <typename Op, int N>
-FASTOPS_DEVICE void sum_across_rows(const ColumnsParams<Op>& p, int y, Sum<Op> (&sums)[N]) {
+template <int N, typename Op>
+FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Op>& p, int64_t top, int row, int end,
+                                         Sum<Op> (&sums)[N]) {
 #pragma unroll 1
-  for (int distance = p.first_distance; distance > 0; distance /= 2) {
-    if (y >= distance && y < 2 * distance) publish_sums(sums);
-    sync_block();
-    if (y < distance && y + distance < p.across) {
-      const Sum<Op>* partner = shared_memory<Sum<Op>>() + threadIdx.x + distance * p.along.value();
+  for (; row < end; row += p.across) {
+    const auto vec = p.operands.in.template load_clipped<N>(p.row_offset(row, {{top}}).of[0]);
 #pragma unroll
-      for (int i = 0; i < N; ++i) sums[i] += partner[i * kThreads];
+    for (int i = 0; i < N; ++i) sums[i] += p.operands.op(vec[i]);
+  }
+}
+
+// Adds kCount rows, `across` apart, of which all but the first may lie past `end` unless kWhole.
+template <bool kAligned, bool kWhole, int kCount, int N, typename Op>
+FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first, int end,
+                             Sum<Op> (&sums)[N]) {
+  using T = typename Op::In;
+  const auto exists = [&](int u) { return kWhole || u == 0 || first + u * p.across < end; };
+  int64_t offsets[kCount];
+  if (p.row_offset.is_linear()) {
+    const int64_t stride = p.row_offset.linear_stride();
+#pragma unroll
+    for (int u = 0; u < kCount; ++u)
+      offsets[u] = u ? offsets[u - 1] + p.across * stride : top + first * stride;
+  } else {
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) offsets[u] = p.row_offset(first + u * p.across, {{top}}).of[0];
+  }
+
+  if constexpr (!kAligned) {
+    bool near_an_end = false;
+#pragma unroll
+    for (int u = 0; u < kCount; ++u)
+      near_an_end |= exists(u) && !p.operands.in.holds(offsets[u] - N, 3 * N);
+    if (near_an_end)
+      return add_rows_near_an_end(p, top, first, at_most(first + kCount * p.across, end), sums);
+  }
+
+  Window windows[kCount];
+#pragma unroll
+  for (int u = 0; u < kCount; ++u) {
+    if (!exists(u)) continue;
+    if (kAligned) {
+      windows[u].put(Vec<T, N>::load(p.operands.in.data + offsets[u]));
+    } else {
+      windows[u].template load<N>(p.operands.in.data + offsets[u]);
+    }
+  }
+  // In pairs of rows: a tree over all of them would hold more registers than there are.
+#pragma unroll
+  for (int u = 0; u < kCount; u += 2) {
+    if (!exists(u)) break;
+    const Vec<T, N> a = windows[u].template extract<T, N>();
+    if (u + 1 < kCount && exists(u + 1)) {
+      const Vec<T, N> b = windows[(u + 1) % kCount].template extract<T, N>();
+#pragma unroll
+      for (int i = 0; i < N; ++i) sums[i] += p.operands.op(a[i]) + p.operands.op(b[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) sums[i] += p.operands.op(a[i]);
     }
   }
 }
 
-// A folded row holds each output `fold` times.
 template <typename Op, int N>
-FASTOPS_DEVICE void store_unfolded(const ColumnsParams<Op>& p, int y, const Sum<Op> (&sums)[N],
-                                   int64_t offset) {
-  if (y == 0) publish_sums(sums);
+FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> (&sums)[N],
+                                      int first_item, int64_t split_offset) {
+  Sum<Op>* matrix = shared_memory<Sum<Op>>();
+#pragma unroll
+  for (int i = 0; i < N; ++i) matrix[threadIdx.x * N + i] = sums[i];
   sync_block();
-  const int width = p.width;
-  for (int column = threadIdx.x; column < width; column += kThreads) {
-    Sum<Op> sum = 0;
-    for (unsigned i = column; i < p.fold * width; i += width)
-      sum += shared_memory<Sum<Op>>()[i % N * kThreads + i / N];
-    p.operands.out.store(sum, offset + column * p.out_step);
+
+  // Neighbouring lanes take different columns, which lie in different banks.
+  const int lanes = 1 << p.lanes_log2, per_warp = kWarpSize >> p.lanes_log2;
+  const int lane = threadIdx.x % kWarpSize, member = lane >> (5 - p.lanes_log2);
+#pragma unroll 1
+  for (int first = threadIdx.x / kWarpSize * per_warp; first < p.block_columns;
+       first += kThreads >> p.lanes_log2) {
+    const int c = first + (lane & (per_warp - 1));
+    const int count = c < p.block_columns ? (p.block_rows - member + lanes - 1) >> p.lanes_log2 : 0;
+    const Sum<Op>* top = matrix + member * p.block_columns + c;
+    Sum<Op> sum = sum_in_batches([&](int i) { return top[i * lanes * p.block_columns]; }, count);
+#pragma unroll 1
+    for (int distance = per_warp; distance < kWarpSize; distance *= 2)
+      sum += shuffle_xor(sum, distance);
+
+    const int item = first_item + static_cast<unsigned>(c) / N;
+    const auto [outer, vector] = p.row_vectors.divmod(item);
+    const int64_t column = int64_t{vector} * N + (c & (N - 1));
+    if (member == 0 && c < p.block_columns && item < p.items && column < p.width) {
+      p.operands.out.store(sum,
+                           p.outer_offsets(outer).of[kOut] + split_offset + column * p.out_step);
+    }
   }
 }
 
@@ -97,40 +122,38 @@ template <typename Op, int N, bool kAligned>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     reduce_columns(const __grid_constant__ ColumnsParams<Op> p) {
   p.operands.order_passes();
-  const DivMod thread = p.along.divmod(threadIdx.x);
-  const int y = thread.quotient;
-  for (uint32_t tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+  const auto [y, x] = p.along.divmod(threadIdx.x);
+#pragma unroll 1
+  for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
     if (tile != blockIdx.x) sync_block();
-    const DivMod block = p.item_tiles.divmod(tile);
-    const uint32_t split = block.quotient;
-    const uint32_t item = block.remainder * p.along.value() + thread.remainder;
-    const DivMod vector = p.row_vectors.divmod(item);
-    const Offsets<2> at = p.outer_offsets(vector.quotient);
-    const int64_t column = int64_t{vector.remainder} * N;
-    const auto* top = p.operands.in.begin + at.of[kIn] + column * (N == 1 ? p.in_step : 1);
-    const bool works = item < p.items && y < p.across;
-    const uint32_t end = works ? at_most((split + 1) * p.share, p.rows) : 0;
+    const auto [split, item_tile] = p.item_tiles.divmod(tile);
+    const int first_item = item_tile * p.along.value();
+    const auto [outer, vector] = p.row_vectors.divmod(first_item + x);
+    const int64_t column = int64_t{vector} * N;
+    const int64_t top = p.outer_offsets(outer).of[kIn] + column * (N == 1 ? p.in_step : 1);
+    const bool works = first_item + x < p.items && y < p.across;
+    const int begin = split * p.share;
+    const int end = works ? begin + at_most(p.share, p.rows - begin) : 0;
 
     Sum<Op> sums[N] = {};
-    if (N > 1 && column < p.leftover && split == 0 && y == p.across - 1) {
-      const auto* from = top + p.row_offset(p.rows).of[0];
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (column + i < p.leftover) sums[i] += p.operands.op(from[i]);
-      }
-    }
+    int row = begin + y;
 #pragma unroll 1
-    for (uint32_t row = split * p.share + y; row < end; row += kBatch * p.across) {
-      add_column_batch<kAligned>(p, top, row, end, sums);
+    for (; row + (kBatch - 1) * p.across < end; row += kBatch * p.across)
+      add_rows<kAligned, true, kBatch>(p, top, row, end, sums);
+    if (row < end) add_rows<kAligned, false, kBatch - 1>(p, top, row, end, sums);
+    if (N > 1 && column < p.leftover && split == 0 && y == p.across - 1) {
+      const auto* from = p.operands.in.data + top + p.rows * p.row_offset.linear_stride();
+      const int count = p.leftover - column;
+#pragma unroll
+      for (int i = 0; i < N; ++i) sums[i] += i < count ? p.operands.op(from[i]) : 0;
     }
-    sum_across_rows(p, y, sums);
 
-    const int64_t offset = at.of[kOut] + split * p.split_stride;
-    if (N > 1 && p.fold > 1) {
-      store_unfolded(p, y, sums, offset);
-    } else if (works && y == 0) {
-      p.operands.out.store(sums, offset + column * p.out_step, p.out_step,
-                           at_most<int64_t>(p.width - column, N));
+    if (p.block_rows > 1) {
+      combine_and_store(p, sums, first_item, split * p.split_stride);
+    } else if (works) {
+      const int64_t offset =
+          p.outer_offsets(outer).of[kOut] + split * p.split_stride + column * p.out_step;
+      p.operands.out.store(sums, offset, p.out_step, at_most<int64_t>(p.width - column, N));
     }
   }
 }
@@ -149,13 +172,15 @@ Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queu
   p.rows = rows.numel();
   p.share = pass.share;
   p.across = pass.across;
-  p.first_distance = ceil_power_of_two(pass.across) / 2;
-  p.fold = pass.fold;
+  p.block_rows = pass.across * pass.fold;
+  p.block_columns = pass.along * pass.lanes / pass.fold;
+  const int spare_threads = std::min(kThreads / p.block_columns, p.block_rows);
+  p.lanes_log2 = __builtin_ctz(floor_power_of_two(std::clamp(spare_threads, 1, kWarpSize)));
   p.along = Divisor(pass.along);
   p.item_tiles = Divisor(pass.grid.tiles / pass.splits);
   p.row_vectors = Divisor(pass.vectors);
-  p.outer_offsets = Indexer<2>(pass.kept);
-  p.row_offset = Indexer<1>(rows);
+  p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
+  p.row_offset = decltype(p.row_offset)(rows);
   constexpr int N = kLanesOf<typename Op::In>;
   const auto kernel = pass.lanes == 1 ? reduce_columns<Op, 1, true>
                       : pass.aligned  ? reduce_columns<Op, N, true>

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/common/indexer.cuh"
-#include "kernels/common/vec.cuh"
+#include "kernels/common/window.cuh"
 #include "kernels/reduce/plan.h"
 
 namespace fastops::reduce {
@@ -48,15 +48,13 @@ struct Sink {
     if (N == 1 || (step == 1 && count == N && misalignment<kPart>(to) == 0)) {
 #pragma unroll
       for (int part = 0; part < N; part += kPart) {
-        Vec<T, kPart> vec;
-#pragma unroll
-        for (int i = 0; i < kPart; ++i) vec.fill(i, narrow<T>(sums[part + i] * scale));
-        vec.store(to + part);
+        Vec<T, kPart>::generate([&](int i) { return sums[part + i] * scale; }).store(to + part);
       }
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (i < count) to[i * step] = narrow<T>(sums[i] * scale);
+        if (i < count)
+          Vec<T, 1>::generate([&](int) { return sums[i] * scale; }).store(to + i * step);
       }
     }
   }
@@ -65,7 +63,7 @@ struct Sink {
 template <typename Op>
 struct Operands {
   Op op;
-  Span<typename Op::In> in;
+  Span<typename Op::In, int64_t> in;
   Sink<Sum<Op>> out;
   bool has_second_pass;
 
@@ -90,11 +88,31 @@ FASTOPS_DEVICE auto sum_in_pairs(TermAt&& term, int first = 0) {
   }
 }
 
+template <typename Op, int N>
+FASTOPS_DEVICE Sum<Op> sum_vector(const Op& op, const Vec<typename Op::In, N>& vec) {
+  return sum_in_pairs<N>([&](int i) { return op(vec[i]); });
+}
+
+// The sum of `term(0)` to `term(count - 1)`, for terms that are quick to get.
+template <typename TermAt>
+FASTOPS_DEVICE auto sum_in_batches(TermAt&& term, int count) {
+  decltype(term(0)) sum = 0;
+  int done = 0;
+#pragma unroll 2
+  for (; done + kBatch <= count; done += kBatch) sum += sum_in_pairs<kBatch>(term, done);
+#pragma unroll
+  for (int i = 0; i < kBatch - 1; ++i) {
+    if (done + i < count) sum += term(done + i);
+  }
+  return sum;
+}
+
 // The sum over `lanes` neighbouring lanes, a power of two.
 template <typename S>
 FASTOPS_DEVICE S sum_across_lanes(S value, int lanes) {
 #pragma unroll 1
-  for (int distance = lanes / 2; distance > 0; distance /= 2) value += shuffle_xor(value, distance);
+  for (int distance = lanes >> 1; distance > 0; distance >>= 1)
+    value += shuffle_xor(value, distance);
   return value;
 }
 

@@ -7,16 +7,19 @@
 namespace fastops::reduce {
 namespace {
 
+// Kernels count in 31 bits, and may run a little past the end.
+constexpr int64_t kMaxCount = (int64_t{1} << 31) - (1 << 24);
+
 // Up to here only latency counts, and one thread per output has the least.
 constexpr int kDirectMaxElements = 16 * 1024;
-constexpr int kDirectMaxTerms = 8;
 constexpr int kDirectThreads = 128;
 
 // Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
 constexpr int kSlabTileBytes = 16 * 1024;
 
-// Below this, the partial vectors at the ends of a misaligned row cost more than staging it.
-constexpr int kStagedRowBytes = 256;
+// Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
+constexpr int kStagedRowBytes = 224;
+constexpr int kStagedAlignedRowBytes = 64;
 
 // An inner dimension shorter than this is no run for DRAM by itself.
 constexpr int kNarrowBytes = 512;
@@ -25,7 +28,13 @@ constexpr int kNarrowBytes = 512;
 constexpr int kMinShrink = 16;
 
 // Rows: with so little work per thread, the last wave of blocks is too short to matter.
-constexpr int kRowBatches = 2;
+constexpr int kRowBatches = 4;
+
+// Rows: threads that fill an SM well enough when the whole problem is a single wave.
+constexpr int kBusyThreads = 512;
+
+// Rows: fewer neighbouring threads would read less than a 32-byte sector at a time.
+constexpr int kMinRowThreads = 2;
 
 // A second pass costs about as much as this many batches in turn.
 constexpr int kSecondPassBatches = 4;
@@ -33,12 +42,12 @@ constexpr int kSecondPassBatches = 4;
 // Bounds the rounding error of a running sum.
 constexpr int kMaxBatches = 64;
 
-// Partial sums of one output that a single block adds up in negligible time.
-constexpr int kMaxRowSplits = 4096;
+// Terms of one output that a single block adds up in negligible time.
+constexpr int kMaxDeferredTerms = 4096;
 
 // Columns: threads across the rows, unless rows are few or blocks would be.
 constexpr int kColumnDepth = 8;
-constexpr int kMinColumnVectors = 8;  // One 128-byte line per row.
+constexpr int kMinColumnVectors = 4;  // DRAM delivers 64 bytes at a time.
 
 // Between one wave of long blocks and this many, the last wave runs on a mostly idle GPU.
 constexpr int kSmoothWaves = 8;
@@ -98,13 +107,17 @@ void split(Pass& pass, int64_t steps, int64_t splits, int64_t multiple) {
   pass.splits = ceil_div(steps, pass.share);
 }
 
-Pass plan_direct(const Input& input) {
+std::optional<Pass> plan_direct(const Input& input) {
   Pass pass = start_pass(Kernel::kDirect, input);
+  if (input.layout.numel() > kDirectMaxElements || pass.reduced.numel() > kDirectMaxTerms ||
+      pass.reduced.rank() > 1 || pass.kept.rank() > kDirectMaxRank || pass.extent > kMaxCount)
+    return std::nullopt;
   pass.grid = {ceil_div<int64_t>(pass.kept.numel(), kDirectThreads), kDirectThreads};
   return pass;
 }
 
-// For dense (outer, reduced, inner) whose slabs (reduced, inner) are small but not whole vectors.
+// For dense (outer, reduced, inner) whose slabs (reduced, inner) are too small for a thread to
+// walk.
 std::optional<Pass> plan_slabs(const Input& input) {
   const Layout& layout = input.layout;
   const unsigned reduced = reduced_dims(layout);
@@ -115,12 +128,13 @@ std::optional<Pass> plan_slabs(const Input& input) {
   const int64_t width = is_rows ? 1 : layout[0].size;
   const int64_t slab_bytes = terms * width * input.width;
   const bool whole_vectors = layout[0].size % lanes == 0 && starts_aligned(input, lanes, 1);
-  if (whole_vectors || slab_bytes > (is_rows ? kStagedRowBytes : kSlabTileBytes))
-    return std::nullopt;
+  const int row_limit = whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes;
+  if (slab_bytes > (is_rows ? row_limit : whole_vectors ? 0 : kSlabTileBytes)) return std::nullopt;
 
   Pass pass = start_pass(Kernel::kSlabs, input);
   pass.reduced = layout.select(reduced);
   if (is_rows) pass.inner = {1, {}};
+  pass.lanes = whole_vectors ? lanes : 1;
   const int64_t slabs = pass.kept.numel();
   if (slabs > kMaxCount) return std::nullopt;
   int64_t per_tile =
@@ -131,8 +145,8 @@ std::optional<Pass> plan_slabs(const Input& input) {
       outputs >= kThreads ? outputs / kThreads * kThreads : floor_power_of_two(outputs);
   if (is_rows && 4 * even >= 3 * outputs) per_tile = even;
   pass.slabs_per_tile = per_tile;
-  pass.across = floor_power_of_two(
-      std::clamp<int64_t>(std::min(kThreads / (per_tile * width), terms), 1, kWarpSize));
+  pass.across = floor_power_of_two(std::clamp<int64_t>(
+      std::min(kThreads / (per_tile * width), terms / pass.lanes), 1, kWarpSize));
   pass.grid.tiles = ceil_div(slabs, per_tile);
   pass.grid.shared_bytes = round_up<int64_t>(per_tile * slab_bytes, kVectorBytes) + kVectorBytes;
   return pass;
@@ -140,37 +154,52 @@ std::optional<Pass> plan_slabs(const Input& input) {
 
 Pass plan_rows(const Input& input) {
   Pass pass = start_pass(Kernel::kRows, input);
-  pass.aligned = starts_aligned(input, pass.lanes, 1);
-  pass.vectors =
-      ceil_div<int64_t>(pass.inner.size + (pass.aligned ? 0 : pass.lanes - 1), pass.lanes);
+  pass.aligned = starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
+  pass.vectors = std::max<int64_t>(pass.inner.size / pass.lanes, 1);
   const int64_t outputs = pass.kept.numel();
   const int64_t segments = pass.reduced.numel();
+  const int64_t vectors = segments * pass.vectors;
 
   // A small problem gives each thread less, to use more of the GPU.
-  const int64_t busy_threads = int64_t{input.sm_count} * kThreads;
-  const int64_t per_thread = std::clamp<int64_t>(outputs * segments * pass.vectors / busy_threads,
-                                                 1, kBatch * kRowBatches);
-  const int64_t group =
-      std::min<int64_t>(ceil_power_of_two(ceil_div(segments * pass.vectors, per_thread)), kThreads);
-  // Two threads cover a 32-byte sector.
-  const int64_t for_segment = std::max(ceil_power_of_two(ceil_div<int64_t>(pass.vectors, kBatch)),
-                                       std::min<int64_t>(pass.vectors, 2));
-  pass.along = segments == 1 ? std::max(group, std::min<int64_t>(pass.vectors, 2))
-                             : std::min(for_segment, std::max<int64_t>(group, 2));
-  pass.across = std::max<int64_t>(group / pass.along, 1);
+  const int64_t per_thread = std::clamp<int64_t>(
+      outputs * vectors / (input.sm_count * kBusyThreads), 1, kBatch * kRowBatches);
+  const auto threads_for = [&](int64_t count) {
+    return std::min<int64_t>(ceil_power_of_two(ceil_div(count, per_thread + per_thread / 4)),
+                             kThreads);
+  };
+  pass.along = std::max(threads_for(pass.vectors),
+                        floor_power_of_two(std::min<int64_t>(pass.vectors, kMinRowThreads)));
+  pass.across =
+      std::clamp<int64_t>(threads_for(vectors) / pass.along, 1, floor_power_of_two(segments));
 
-  const int64_t steps = segments * ceil_div<int64_t>(pass.vectors, pass.along * kBatch);
-  const int64_t batches = ceil_div<int64_t>(steps, pass.across);
-  const bool fills_gpu = outputs >= kSmoothWaves * kBlocksPerSm * input.sm_count;
+  const int64_t batch_vectors = pass.along * pass.across * kBatch;
+  const int64_t batches = ceil_div(vectors, batch_vectors);
+  const int64_t wave = kBlocksPerSm * input.sm_count;
   int64_t splits = 1;
-  if (input.may_split && batches > (fills_gpu ? kMaxBatches : kSecondPassBatches)) {
-    splits = std::max(std::min<int64_t>(batches / kRowBatches, kMaxRowSplits),
-                      ceil_div<int64_t>(batches, kMaxBatches));
+  if (input.may_split && batches > kSecondPassBatches) {
+    if (2 * outputs <= wave) splits = std::min(wave / outputs, batches);
+    if (outputs > wave || ceil_div(batches, splits) > kMaxBatches) {
+      splits =
+          std::max(std::min(ceil_div(kSmoothWaves * wave, outputs), batches / (2 * kRowBatches)),
+                   ceil_div<int64_t>(batches, kMaxBatches));
+    }
   }
-  split(pass, steps, splits, pass.across);
+  // Segments are cut into pieces only where there are too few to share out whole.
+  const int64_t pieces =
+      segments >= splits * pass.across ? 1 : ceil_div(splits * pass.across, segments);
+  pass.piece_vectors = round_up<int64_t>(ceil_div(pass.vectors, pieces), pass.along);
+  split(pass, segments * ceil_div<int64_t>(pass.vectors, pass.piece_vectors), splits, pass.across);
   pass.grid.tiles = ceil_div<int64_t>(outputs * pass.splits, kThreads / (pass.along * pass.across));
   pass.grid.shared_bytes = kThreads / kWarpSize * sizeof(double);
   return pass;
+}
+
+// Blocks of about `target` items, of which the last is not mostly empty.
+int even_part(int64_t items, int target) {
+  return items >= 16 * target
+             ? target
+             : ceil_div(items, std::max<int64_t>((items + target / 2) / target,
+                                                 ceil_div<int64_t>(items, kThreads)));
 }
 
 // Narrow rows that follow each other are read `fold` at a time, which makes them whole vectors.
@@ -184,7 +213,7 @@ int fold_for(const Pass& pass) {
 
 Pass plan_columns(const Input& input) {
   Pass pass = start_pass(Kernel::kColumns, input);
-  pass.fold = fold_for(pass);
+  pass.fold = input.may_split || pass.inner.size < pass.lanes ? fold_for(pass) : 1;
   pass.aligned = pass.fold > 1
                      ? starts_aligned(input, pass.lanes, 2)
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
@@ -196,13 +225,14 @@ Pass plan_columns(const Input& input) {
   const auto blocks = [&] { return ceil_div<int64_t>(items, pass.along); };
   const auto batches = [&] { return ceil_div<int64_t>(rows, kThreads / pass.along * kBatch); };
   const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / kBatch, 1, kThreads));
-  if (pass.fold > 1 ||
-      (pass.vectors < kThreads / kColumnDepth && pass.vectors * deepest >= kThreads)) {
+  if (pass.fold > 1 || (input.may_split && pass.vectors < kThreads / kColumnDepth &&
+                        pass.vectors * deepest >= kThreads)) {
     pass.along = pass.vectors;  // The block reads whole rows.
   } else {
     pass.along = kThreads / std::clamp<int64_t>(deepest / 2, 1, kColumnDepth);
     const auto can_narrow = [&] {
-      return pass.along > kMinColumnVectors && kThreads / pass.along < deepest;
+      return pass.along > (input.may_split ? kMinColumnVectors : 1) &&
+             kThreads / pass.along < deepest;
     };
     // Narrower blocks are a way to fill the GPU with no second pass, if that is all it takes.
     const bool short_work =
@@ -213,7 +243,8 @@ Pass plan_columns(const Input& input) {
       while (blocks() > wave) pass.along *= 2;
     }
   }
-  pass.across = kThreads / pass.along;
+  if (pass.along != pass.vectors) pass.along = even_part(items, pass.along);
+  pass.across = std::min<int64_t>(kThreads / pass.along, std::max<int64_t>(rows, 1));
 
   int64_t splits = 1;
   if (input.may_split && batches() > kSecondPassBatches) {
@@ -226,15 +257,14 @@ Pass plan_columns(const Input& input) {
   }
   split(pass, rows, splits, pass.across);
   pass.grid.tiles = blocks() * pass.splits;
-  if (pass.across > 1) pass.grid.shared_bytes = kThreads * pass.lanes * std::max(input.width, 4);
+  if (pass.across * pass.fold > 1)
+    pass.grid.shared_bytes = kThreads * pass.lanes * std::max(input.width, 4);
   return pass;
 }
 
 Pass plan_pass(const Input& input) {
   const Layout& layout = input.layout;
-  const int64_t terms = layout.select(reduced_dims(layout)).numel();
-  if (terms == 0 || (layout.numel() <= kDirectMaxElements && terms <= kDirectMaxTerms))
-    return plan_direct(input);
+  if (const auto pass = plan_direct(input)) return *pass;
   if (const auto pass = plan_slabs(input)) return *pass;
   return layout[0].stride[kOut] == 0 ? plan_rows(input) : plan_columns(input);
 }
@@ -251,7 +281,7 @@ unsigned deferred_dims(const Layout& layout, int width) {
   if (largest < 0 || layout[largest].size < kMinShrink) return 0;
   const unsigned deferred = reduced & ~(1u << largest);
   // The second pass cannot split, so it must not be left with long sums.
-  const bool fits = layout.select(deferred).numel() <= kMaxRowSplits &&
+  const bool fits = layout.select(deferred).numel() <= kMaxDeferredTerms &&
                     layout.numel() / layout[largest].size <= kMaxCount;
   return fits ? deferred : 0;
 }

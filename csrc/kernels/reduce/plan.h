@@ -14,6 +14,9 @@ constexpr int kThreads = 256;
 constexpr int kBlocksPerSm = 4;  // What the kernels' register limit guarantees.
 constexpr int kBatch = 4;        // Loads that a thread has in flight.
 
+constexpr int kDirectMaxTerms = 16;
+constexpr int kDirectMaxRank = 2;
+
 constexpr int kIn = 0, kOut = 1;  // The layout's operands. Reduced dimensions have output stride 0.
 
 struct Problem {
@@ -39,7 +42,7 @@ struct Pass {
 
   int lanes = 1;  // Elements per load.
   bool aligned = true;
-  int64_t vectors = 0;  // That cover the inner dimension.
+  int64_t vectors = 0;  // Along the inner dimension.
 
   // Threads that work together: `along` the inner dimension, by `across` the reduced ones.
   int along = 1;
@@ -50,6 +53,7 @@ struct Pass {
   int64_t share = 0;
   int64_t split_stride = 0;
 
+  int piece_vectors = 0;   // Rows: a step is this many vectors of a segment.
   int fold = 1;            // Columns: rows read as one, so that they are whole vectors.
   int slabs_per_tile = 0;  // Slabs.
 };

@@ -13,7 +13,7 @@ template <typename Op>
 Status run_pass(const Op& op, const void* data, const Sink<Sum<Op>>& sink, bool has_second_pass,
                 const Pass& pass, const Queue& queue) {
   const auto* in = static_cast<const typename Op::In*>(data);
-  const Operands<Op> operands{op, {in, in + pass.extent}, sink, has_second_pass};
+  const Operands<Op> operands{op, {in, pass.extent}, sink, has_second_pass};
   switch (pass.kernel) {
     case Kernel::kDirect: return launch_direct(operands, pass, queue);
     case Kernel::kRows: return launch_rows(operands, pass, queue);

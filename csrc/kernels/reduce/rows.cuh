@@ -1,8 +1,8 @@
 // Used when the fastest dimension is reduced. A group of threads, from one lane to a block, sums
 // each output or a share of it.
 //
-// An output's terms are one or more contiguous segments. Each is read as the aligned vectors that
-// cover it, and the lanes that overhang its ends are left out of the sum.
+// An output's terms are one or more segments. Each is read as the aligned vectors inside it, in
+// pieces, and the few elements before and after those are read singly.
 #pragma once
 
 #include "kernels/reduce/operands.cuh"
@@ -15,53 +15,68 @@ struct RowsParams {
   int64_t length;  // Of a segment, in elements.
   int64_t step;
   int64_t split_stride;
-  uint32_t tiles, shares;
-  uint32_t steps, share;  // A step is one batch by each of the `along` threads.
+  int tiles, shares;
+  int pieces, share;
+  int piece_vectors;
   int along_log2, group_log2;
+  bool has_edges;
   Divisor splits;
-  Divisor segment_steps;
-  Indexer<2> output_offsets;
-  Indexer<1> segment_offset;
+  Divisor segment_pieces;
+  Indexer<int64_t, 2> output_offsets;
+  Indexer<int64_t, 1> segment_offset;
 };
 
-// The sum of a thread's batch: vectors `first`, `first + along`, ... of a segment.
+// The sum of every `along`-th of `count` vectors.
 template <int N, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_row_batch(const RowsParams<Op>& p, const typename Op::In* segment,
-                                     uint32_t first) {
-  using T = typename Op::In;
-  const int spacing = N << p.along_log2;
-  const int64_t start = int64_t{first} * N - misalignment<N>(segment);
-  const int skipped = start < 0 ? -start : 0;
-  const int remaining = at_most<int64_t>(p.length - start, kBatch * spacing);
-  const int64_t step = N == 1 ? p.step : 1;
-  const T* from = segment + start * step;
-  const bool inside = N == 1 || p.operands.in.holds(from, (remaining + N - 1) & -N);
-
-  Vec<T, N> batch[kBatch];
-  if (inside) {
+FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, const typename Op::In* from,
+                                   int count) {
+  using Vector = Vec<typename Op::In, N>;
+  const int along = 1 << p.along_log2;
+  const int64_t spacing = N == 1 ? along * p.step : along * N;
+  Sum<Op> sum = 0;
+  Vector batch[kBatch];
+#pragma unroll 1
+  for (; count > (kBatch - 1) * along; count -= kBatch * along, from += kBatch * spacing) {
 #pragma unroll
-    for (int u = 0; u < kBatch; ++u) {
-      if (u * spacing < remaining) batch[u] = Vec<T, N>::load(from + u * spacing * step);
-    }
-  } else {
-#pragma unroll
-    for (int u = 0; u < kBatch; ++u) {
-      const T* vector = from + u * spacing;
-      if (u * spacing >= remaining) break;
-      batch[u] = p.operands.in.holds(vector, N) ? Vec<T, N>::load(vector)
-                                                : p.operands.in.template load_clipped<N>(vector);
-    }
+    for (int u = 0; u < kBatch; ++u) batch[u] = Vector::load(from + u * spacing);
+    sum += sum_in_pairs<kBatch>([&](int u) { return sum_vector(p.operands.op, batch[u]); });
   }
+  if (count <= 0) return sum;
+#pragma unroll
+  for (int u = 0; u < kBatch - 1; ++u) {
+    if (u * along < count) batch[u] = Vector::load(from + u * spacing);
+  }
+#pragma unroll
+  for (int u = 0; u < kBatch - 1; ++u) {
+    if (u * along < count) sum += sum_vector(p.operands.op, batch[u]);
+  }
+  return sum;
+}
 
-  return sum_in_pairs<kBatch>([&](int u) -> Sum<Op> {
-    const int begin = u == 0 ? skipped : 0;
-    const int end = remaining - u * spacing;
-    if (end <= 0) return 0;
-    if (begin == 0 && end >= N)
-      return sum_in_pairs<N>([&](int i) { return p.operands.op(batch[u][i]); });
-    return sum_in_pairs<N>(
-        [&](int i) { return i >= begin && i < end ? p.operands.op(batch[u][i]) : 0; });
-  });
+// Thread x's part of one piece of a segment. The first piece also has the edges.
+template <int N, typename Op>
+FASTOPS_DEVICE Sum<Op> sum_piece(const RowsParams<Op>& p, const typename Op::In* segment, int piece,
+                                 int x) {
+  using T = typename Op::In;
+  const int head = at_most<int64_t>(-misalignment<N>(segment) & (N - 1), p.length);
+  const uint64_t body = p.length - head;
+  const int first = piece * p.piece_vectors;
+  const int count = at_most(static_cast<int>(body / N) - first, p.piece_vectors) - x;
+  const T* from = segment + head + (first + x) * (N == 1 ? p.step : N);
+  if (N == 1 || !p.has_edges || piece > 0) return sum_vectors<N>(p, from, count);
+
+  // The first round of the edges is in flight while the vectors are read.
+  const int tail = body % N;
+  const T* after = segment + p.length - tail;
+  const T first_head = x < head ? segment[x] : T{}, first_tail = x < tail ? after[x] : T{};
+  Sum<Op> sum = sum_vectors<N>(p, from, count);
+  if (x < head) sum += p.operands.op(first_head);
+  if (x < tail) sum += p.operands.op(first_tail);
+#pragma unroll 1
+  for (int i = x + (1 << p.along_log2); i < at_least(head, tail); i += 1 << p.along_log2) {
+    sum += (i < head ? p.operands.op(segment[i]) : 0) + (i < tail ? p.operands.op(after[i]) : 0);
+  }
+  return sum;
 }
 
 // The sum over a group of neighbouring threads, valid in the first of them.
@@ -85,42 +100,44 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const int group = 1 << p.group_log2;
   const int member = threadIdx.x & (group - 1);
   const int x = member & ((1 << p.along_log2) - 1), y = member >> p.along_log2;
-  for (uint32_t tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+#pragma unroll 1
+  for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
     if (tile != blockIdx.x && group > kWarpSize) sync_block();
-    const uint32_t index = tile * (kThreads >> p.group_log2) + (threadIdx.x >> p.group_log2);
-    const DivMod share = p.splits.divmod(index);
-    const Offsets<2> at = p.output_offsets(share.quotient);
-    const uint32_t begin = share.remainder * p.share;
-    const uint32_t end = index < p.shares ? at_most(begin + p.share, p.steps) : 0;
+    const int index = tile * (kThreads >> p.group_log2) + (threadIdx.x >> p.group_log2);
+    const auto [output, split] = p.splits.divmod(index);
+    const auto at = p.output_offsets(output);
+    const int begin = split * p.share;
+    const int end = index < p.shares ? begin + at_most(p.share, p.pieces - begin) : 0;
 
     Sum<Op> sum = 0;
 #pragma unroll 1
-    for (uint32_t s = begin + y; s < end; s += group >> p.along_log2) {
-      const DivMod step = p.segment_steps.divmod(s);
-      const auto* segment =
-          p.operands.in.begin + p.segment_offset(step.quotient, {{at.of[kIn]}}).of[0];
-      sum += sum_row_batch<N>(p, segment, (step.remainder * kBatch << p.along_log2) + x);
+    for (int i = begin + y; i < end; i += group >> p.along_log2) {
+      const auto [segment, piece] = p.segment_pieces.divmod(i);
+      sum += sum_piece<N>(p, p.operands.in.data + p.segment_offset(segment, {{at.of[kIn]}}).of[0],
+                          piece, x);
     }
     sum = sum_across_group(sum, group);
     if (member == 0 && index < p.shares)
-      p.operands.out.store(sum, at.of[kOut] + share.remainder * p.split_stride);
+      p.operands.out.store(sum, at.of[kOut] + split * p.split_stride);
   }
 }
 
 template <typename Op>
 Status launch_rows(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
-  const int64_t segment_steps = ceil_div<int64_t>(pass.vectors, pass.along * kBatch);
+  const int64_t segment_pieces = ceil_div<int64_t>(pass.vectors, pass.piece_vectors);
   RowsParams<Op> p{operands, pass.inner.size, pass.inner.stride[kIn], pass.split_stride};
   p.tiles = pass.grid.tiles;
   p.shares = pass.kept.numel() * pass.splits;
-  p.steps = segment_steps * pass.reduced.numel();
+  p.pieces = segment_pieces * pass.reduced.numel();
   p.share = pass.share;
+  p.piece_vectors = pass.piece_vectors;
   p.along_log2 = __builtin_ctz(pass.along);
   p.group_log2 = __builtin_ctz(pass.along * pass.across);
+  p.has_edges = !pass.aligned;
   p.splits = Divisor(pass.splits);
-  p.segment_steps = Divisor(segment_steps);
-  p.output_offsets = Indexer<2>(pass.kept);
-  p.segment_offset = Indexer<1>(pass.reduced);
+  p.segment_pieces = Divisor(segment_pieces);
+  p.output_offsets = decltype(p.output_offsets)(pass.kept);
+  p.segment_offset = decltype(p.segment_offset)(pass.reduced);
   constexpr int N = kLanesOf<typename Op::In>;
   return launch(pass.lanes == 1 ? reduce_rows<Op, 1> : reduce_rows<Op, N>, pass.grid, queue, p);
 }

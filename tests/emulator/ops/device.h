@@ -12,6 +12,9 @@ constexpr c10::DispatchKeySet kPlainKeys{c10::DispatchKey::CPU, c10::DispatchKey
                                          c10::DispatchKey::ADInplaceOrView};
 constexpr c10::DeviceType kType = c10::kCPU;
 
+// So low that tests reach the splitting of large calls.
+constexpr int64_t kMaxMapExtent = 1 << 17;
+
 struct Guard {
   explicit Guard(c10::Device) {}
 };

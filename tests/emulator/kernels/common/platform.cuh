@@ -43,6 +43,10 @@ void store_bits(void* to, const Bits<kBytes>& bits) {
   *static_cast<Bits<kBytes>*>(to) = bits;
 }
 
+inline void store_shared_bits(void* to, const Bits<kVectorBytes>& bits) {
+  store_bits<kVectorBytes>(to, bits);
+}
+
 inline void atomic_or(uint32_t* word, uint32_t bits) { *word |= bits; }
 
 template <typename T>
@@ -89,6 +93,55 @@ inline float to_float(Half x) { return c10::Half(x.bits, c10::Half::from_bits())
 inline float to_float(BFloat16 x) { return c10::BFloat16(x.bits, c10::BFloat16::from_bits()); }
 inline Half to_half(float x) { return {c10::Half(x).x}; }
 inline BFloat16 to_bfloat16(float x) { return {c10::BFloat16(x).x}; }
+
+template <typename T>
+Pair<T> to_pair(float first, float second) {
+  const auto round = [](float x) -> uint32_t {
+    return std::is_same_v<T, Half> ? to_half(x).bits : to_bfloat16(x).bits;
+  };
+  return {round(first) | round(second) << 16};
+}
+
+template <typename T>
+float half_of(Pair<T> pair, int half) {
+  return to_float(T{static_cast<uint16_t>(pair.bits >> 16 * half)});
+}
+
+template <typename T>
+Pair<T> maximum(Pair<T> a, Pair<T> b) {
+  return to_pair<T>(maximum(half_of(a, 0), half_of(b, 0)), maximum(half_of(a, 1), half_of(b, 1)));
+}
+template <typename T>
+Pair<T> minimum(Pair<T> a, Pair<T> b) {
+  return to_pair<T>(minimum(half_of(a, 0), half_of(b, 0)), minimum(half_of(a, 1), half_of(b, 1)));
+}
+
+template <typename T, typename Holds>
+uint32_t compare(Pair<T> a, Pair<T> b, Holds holds) {
+  return holds(half_of(a, 0), half_of(b, 0)) * 0xffffu |
+         holds(half_of(a, 1), half_of(b, 1)) * 0xffff0000u;
+}
+template <typename T>
+uint32_t less(Pair<T> a, Pair<T> b) {
+  return compare(a, b, std::less());
+}
+template <typename T>
+uint32_t less_equal(Pair<T> a, Pair<T> b) {
+  return compare(a, b, std::less_equal());
+}
+template <typename T>
+uint32_t is_nan(Pair<T> a) {
+  return compare(a, a, std::not_equal_to());
+}
+
+template <bool kSigned>
+uint32_t clamp_halves(uint32_t x, uint32_t low, uint32_t high) {
+  using T = std::conditional_t<kSigned, int16_t, uint16_t>;
+  const auto half = [&](int at) -> uint16_t {
+    return std::min<T>(std::max<T>(x >> at, low >> at), high >> at);
+  };
+  return half(0) | uint32_t{half(16)} << 16;
+}
 
 inline float e4m3_to_float(uint8_t bits) {
   return c10::Float8_e4m3fn(bits, c10::Float8_e4m3fn::from_bits());

@@ -1,0 +1,196 @@
+// Picks the two axes of a transposing tile, and its shape.
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/map/plan.h"
+
+namespace fastops::map {
+namespace {
+
+// Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
+constexpr int kTileBytes = 16 * 1024;
+
+// DRAM serves shorter runs than this below its full rate.
+constexpr int kRunBytes = 256;
+constexpr int kMaxRunElements = 128;  // Keeps a tile of bytes square.
+
+// An axis of this many runs leaves little of its last tile empty.
+constexpr int kLongAxisRuns = 8;
+
+// A column shorter than this is never written by itself, if there is a choice.
+constexpr int kMinColumnBytes = 64;
+
+// Runs of the output start on this boundary, so that no two blocks write parts of one sector.
+constexpr int kSectorBytes = 32;
+
+// A warp writes 128-byte pieces of four columns, which shared memory serves without conflict.
+constexpr int kSegmentChunks = 8;
+
+// Staging an input with wider gaps than this would fill the tile with elements nobody needs.
+constexpr int kMaxStagedStride = 4;
+
+// Tiles that small axes leave emptier than this do worse than plain gathering.
+constexpr int kMinTileBytes = 2 * 1024;
+
+// One side of a tile: dimensions that follow each other in one operand's memory.
+struct Axis {
+  unsigned dims = 0;
+  int64_t size = 1;
+  int rank = 0;
+
+  void take(const Layout& layout, int d) {
+    dims |= 1u << d;
+    size *= layout[d].size;
+    ++rank;
+  }
+};
+
+struct Axes {
+  Axis read, write;
+  int packed_write_period = 0;
+};
+
+// The dimension along which the staged input moves least, not counting broadcasts.
+int fastest_dim(const Layout& layout) {
+  int fastest = 0;
+  for (int d = 1; d < layout.rank(); ++d) {
+    const int64_t stride = layout[d].stride[kStaged];
+    if (stride != 0 && stride < layout[fastest].stride[kStaged]) fastest = d;
+  }
+  return fastest;
+}
+
+// Whether a step along `d` is `count` steps along dimension 0, for all but the staged operand.
+bool continues_output(const Problem& problem, int d, int64_t count) {
+  const Layout& layout = problem.layout;
+  for (int k = 0; k < problem.operands && d < layout.rank(); ++k) {
+    if (k != kStaged && layout[d].stride[k] != count * layout[0].stride[k]) return false;
+  }
+  return d < layout.rank();
+}
+
+// Short axes grow by the dimensions that continue them, the shorter one first.
+Axes choose_axes(const Problem& problem, int read_dim) {
+  const Layout& layout = problem.layout;
+  const int64_t step = layout[read_dim].stride[kStaged];
+  Axes axes;
+  auto& [read, write, period] = axes;
+  read.take(layout, read_dim);
+  write.take(layout, 0);
+  for (int last_read = read_dim;;) {
+    const int64_t read_bytes = read.size * step * problem.width[kStaged];
+    const int64_t write_bytes = write.size * problem.width[0];
+    const int next_write = continues_output(problem, write.rank, write.size) ? write.rank : -1;
+    int next_read = -1;
+    for (int d = 1; d < layout.rank(); ++d) {
+      if (!((read.dims | write.dims) >> d & 1) && layout[d].stride[kStaged] == read.size * step)
+        next_read = d;
+    }
+    const auto may_grow = [](const Axis& axis, int64_t bytes) {
+      return axis.rank < kMaxAxisRank && bytes < kLongAxisRuns * kRunBytes;
+    };
+    const bool grows_read = next_read >= 0 && may_grow(read, read_bytes);
+    const bool grows_write =
+        next_write >= 0 && !(read.dims >> next_write & 1) && may_grow(write, write_bytes);
+
+    // The output goes on along the end of the read axis, so several columns make one run of it.
+    if (next_write == last_read && write_bytes < kRunBytes &&
+        (!grows_read || read_bytes >= kRunBytes || write_bytes < kMinColumnBytes)) {
+      period = read.size / layout[last_read].size;
+      return axes;
+    }
+    // A dimension that continues both goes to a short read axis, since columns can be packed.
+    const bool read_first =
+        read_bytes <= write_bytes || (next_read == next_write && read_bytes < kRunBytes);
+    if (grows_read && (read_first || !grows_write)) {
+      read.take(layout, last_read = next_read);
+    } else if (grows_write) {
+      write.take(layout, next_write);
+    } else {
+      return axes;
+    }
+  }
+}
+
+// Cuts `size` into equal parts of about `target`, so that the last tile is not mostly empty.
+int even_part(int64_t size, int64_t target, int multiple) {
+  const int64_t parts = ceil_div(size, std::max<int64_t>(target / multiple, 1) * multiple);
+  return round_up<int64_t>(ceil_div(size, parts), multiple);
+}
+
+}  // namespace
+
+std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
+  const Layout& layout = problem.layout;
+  const int read_dim = fastest_dim(layout);
+  const int64_t step = layout[read_dim].stride[kStaged];
+  if (read_dim == 0 || step > kMaxStagedStride || layout[0].stride[0] != 1) return std::nullopt;
+
+  const auto [read, write, period] = choose_axes(problem, read_dim);
+  const int width = problem.width[kStaged];
+  const int staged_lanes = kVectorBytes / width;
+  const int capacity = kTileBytes / width;
+  const int64_t row_length = read.size * step;
+  const int64_t row_stride = layout[0].stride[kStaged];
+
+  Tile tile{read.dims, write.dims};
+  tile.packed_write_period = period;
+  tile.packed_read = !period && write.rank == 1 && row_stride * width < kRunBytes &&
+                     row_stride > row_length - step && row_stride <= 2 * row_length;
+  const int boundary = write.size * problem.width[0] > kRunBytes
+                           ? std::max(lanes, kSectorBytes / problem.width[0])
+                           : lanes;
+  if (!period && !problem.runs_aligned(0, write.dims, boundary)) tile.halo = boundary;
+
+  const int64_t written = write.size + std::max(tile.halo - 1, 0);
+  const int run = std::min(kRunBytes / std::max(width, problem.width[0]), kMaxRunElements);
+  const int64_t target_rows = std::max<int64_t>(
+      run,
+      capacity / (tile.packed_read ? row_stride : round_up<int64_t>(row_length, staged_lanes)));
+  if (period) {
+    tile.rows = write.size;
+  } else if (written < 2 * kSegmentChunks * lanes) {
+    tile.rows = round_up<int64_t>(written, lanes);
+    tile.segment = tile.rows / lanes;
+  } else {
+    tile.rows = even_part(written, target_rows, kSegmentChunks * lanes);
+    tile.segment = kSegmentChunks;
+  }
+
+  if (tile.packed_read) {
+    tile.columns = read.size;
+    tile.pitch = row_stride;
+  } else {
+    // Whole sectors of the input, and whole periods.
+    const int multiple =
+        std::lcm(period ? staged_lanes : std::max(kSectorBytes / width, 1), std::max(period, 1));
+    tile.columns =
+        std::min<int64_t>(even_part(read.size, capacity / (tile.rows * step), multiple), read.size);
+    tile.pitch = round_up<int>((tile.columns - 1) * step + 1, staged_lanes);
+    // Lanes that write one packed run read from several rows at once: spread those over the banks.
+    if (period && tile.pitch / staged_lanes % 2 == 0) tile.pitch += staged_lanes;
+  }
+  tile.read_aligned = problem.runs_aligned(kStaged, read.dims | tile.packed_read, staged_lanes) &&
+                      (!tile.packed_read || tile.halo * row_stride % staged_lanes == 0);
+  // Lanes read rows one group apart, which an odd number of vectors puts in different banks.
+  tile.padded = tile.pitch % 2 == 0 && tile.rows > staged_lanes;
+
+  // The slack is for lanes past the end of a packed run, which are read and dropped.
+  const int64_t staged_rows = tile.rows + tile.halo;
+  const int64_t shared_bytes = (staged_rows * tile.pitch + lanes * step * period) * width +
+                               (staged_rows / staged_lanes + 2) * kVectorBytes;
+  const int64_t tiles = ceil_div<int64_t>(read.size, tile.columns) *
+                        ceil_div<int64_t>(written, tile.rows) *
+                        (layout.numel() / (read.size * write.size));
+  const int64_t run_length = write.size * (period ? tile.columns / period : 1);
+  if (layout.numel() / tiles * step * width < kMinTileBytes || run_length < lanes ||
+      shared_bytes > 48 * 1024)
+    return std::nullopt;
+
+  Plan plan{Kernel::kTile, {tiles, kTileThreads, static_cast<int>(shared_bytes)}, lanes};
+  plan.tile = tile;
+  plan.shares_mask_words = true;
+  return plan;
+}
+
+}  // namespace fastops::map

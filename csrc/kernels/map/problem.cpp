@@ -1,0 +1,64 @@
+#include "kernels/map/problem.h"
+
+#include <algorithm>
+
+namespace fastops::map {
+
+void Problem::attach_mask(uint8_t* bits, bool is_written) {
+  int64_t position = 1;
+  for (int d = 0; d < layout.rank(); ++d) {
+    layout[d].stride[operands] = position;
+    position *= layout[d].size;
+  }
+  mask = {bits, 0, is_written ? mask_bytes(position) : 0};
+}
+
+void Problem::widen_elements() {
+  if (layout.rank() == 1 || layout[0].stride[0] != 1 || layout[0].stride[1] != 1) return;
+  int factor = kVectorBytes / width[0];
+  while (layout[0].size % factor != 0 || !runs_aligned(0, 1, factor) || !runs_aligned(1, 1, factor))
+    factor /= 2;
+  layout[0].size /= factor;
+  for (int k = 0; k < 2; ++k) {
+    width[k] *= factor;
+    for (int d = 1; d < layout.rank(); ++d) layout[d].stride[k] /= factor;
+  }
+  layout.simplify();
+}
+
+std::optional<Problem> Problem::split_off(int64_t max_extent) {
+  int k = 0;
+  while (k < operands && layout.extent(k) <= max_extent) ++k;
+  if (k == operands) return std::nullopt;
+
+  const auto reach = [&](const Dim& dim) { return (dim.size - 1) * dim.stride[k]; };
+  const int d = std::max_element(layout.begin(), layout.end(),
+                                 [&](const Dim& a, const Dim& b) { return reach(a) < reach(b); }) -
+                layout.begin();
+  // A power of two keeps both parts aligned alike, and a flat mask in whole words.
+  const int64_t kept = floor_power_of_two(layout[d].size - 1);
+  mask.is_scattered |= layout.rank() > 1 || kept % 32 != 0;
+
+  Problem rest = *this;
+  layout[d].size = kept;
+  rest.layout[d].size -= kept;
+  for (k = 0; k < operands; ++k) rest.data[k] += kept * layout[d].stride[k] * width[k];
+  rest.mask.first_bit += kept * layout[d].stride[operands];
+  rest.mask.unwritten_bytes = 0;
+  layout.simplify();
+  rest.layout.simplify();
+  return rest;
+}
+
+int Problem::misalignment(int operand, int elements) const {
+  return reinterpret_cast<uintptr_t>(data[operand]) / width[operand] % elements;
+}
+
+bool Problem::runs_aligned(int operand, unsigned run_dims, int elements) const {
+  for (int d = 0; d < layout.rank(); ++d) {
+    if (!(run_dims >> d & 1) && layout[d].stride[operand] % elements != 0) return false;
+  }
+  return misalignment(operand, elements) == 0;
+}
+
+}  // namespace fastops::map

@@ -1,0 +1,46 @@
+// One elementwise call, and the rewrites that come before planning it.
+#pragma once
+
+#include <optional>
+
+#include "kernels/common/launch.h"
+#include "kernels/common/layout.h"
+
+namespace fastops::map {
+
+// Kernels compute offsets in 32 bits, which halves their index arithmetic. Larger calls are split.
+constexpr int64_t kMaxExtent = int64_t{1} << 30;
+
+constexpr int64_t mask_bytes(int64_t numel) { return ceil_div<int64_t>(numel, 32) * 4; }
+
+// One bit per element, numbered in the output's memory order. Its strides follow the inputs'.
+struct Mask {
+  uint8_t* data = nullptr;
+  int64_t first_bit = 0;
+  int64_t unwritten_bytes = 0;  // Of a mask that the call writes, if no piece has started on it.
+  bool is_scattered = false;    // This piece's bits are not a run of whole words.
+};
+
+// Operand 0 is the output.
+struct Problem {
+  Layout layout;
+  int operands;
+  char* data[kMaxOperands];
+  int width[kMaxOperands];  // Bytes per element.
+  Mask mask;
+
+  void attach_mask(uint8_t* bits, bool is_written);
+
+  // For a plain copy: merges the elements of each row into the widest that every row allows.
+  void widen_elements();
+
+  // If an operand spans more than `max_extent` elements, keeps one part and returns the rest.
+  std::optional<Problem> split_off(int64_t max_extent);
+
+  int misalignment(int operand, int elements) const;
+
+  // Whether every run along `run_dims`, a bit set, starts at a multiple of `elements`.
+  bool runs_aligned(int operand, unsigned run_dims, int elements) const;
+};
+
+}  // namespace fastops::map
