@@ -47,7 +47,8 @@ class Case:
 
 def as_function(expression: str, operands: list[str]) -> Any:
     names = {name: getattr(fastops, name) for name in fastops.__all__}
-    names |= {"torch": torch, "F": F, "CL": torch.channels_last, **DTYPES}
+    names |= {"torch": torch, "F": F, **DTYPES}
+    names |= {"CL": torch.channels_last, "NCHW": torch.contiguous_format}
     return eval(f"lambda {', '.join(operands)}: {expression}", names)
 
 

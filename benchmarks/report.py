@@ -35,7 +35,7 @@ def _rows(results: Iterable[Result]) -> Iterator[tuple[str, dict[str, float]]]:
             yield "the same, after a torch kernel", result["us_after_torch_kernel"]
 
 
-def table(results: list[Result]) -> str:
+def table(results: list[Result], summarize: bool = True) -> str:
     """One group's results, aligned so that they read in a terminal too."""
     names = list(results[0]["us"])
     baseline = "stream" if "stream" in names else "eager"
@@ -50,7 +50,7 @@ def table(results: list[Result]) -> str:
         "| " + " | ".join([label.ljust(first), *map(str.rjust, cells, others)]) + " |"
         for label, *cells in rows
     ]
-    if baseline == "stream":
+    if summarize and baseline == "stream":
         lines += ["", summary(results)]
     return "\n".join(lines)
 

@@ -61,7 +61,8 @@ def random_layout(rng: random.Random) -> Case:
     setup += f".permute({listed(order)})"
     if kind != "dense" and rng.random() < 0.3:
         return Case(kind, setup, "x.clamp(1,5)", "clamp(x,1,5)")
-    return Case(kind, setup, "x.contiguous()", "contiguous(x)")
+    # Not contiguous(), which would do nothing for some slices.
+    return Case(kind, setup, "x.clone(memory_format=NCHW)", "clone(x,memory_format=NCHW)")
 
 
 def layout_cases(seed: int) -> list[Case]:
@@ -98,7 +99,7 @@ def main() -> None:
     for group, members in report.by_group(results).items():
         print(f"{group}: {report.summary(members)}")
     worst = sorted(results, key=lambda r: (report.loses(r["us"]), report.over_stream(r)))[:-11:-1]
-    print(f"\nThe worst ten\n\n{report.table(worst)}\n")
+    print(f"\nThe worst ten\n\n{report.table(worst, summarize=False)}\n")
     report.write_json(arguments.json or Path(f"build/{arguments.sweep}.json"), results)
 
 

@@ -82,7 +82,7 @@ def find() -> Toolkit:
             "Install a CUDA build of torch"
         )
     if sys.platform != "linux":
-        raise CannotBuild("fastops builds its kernels on Linux only. Move to Linux or WSL")
+        raise CannotBuild("fastops builds its kernels on Linux only")
     if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
         raise CannotBuild("there was no C++ compiler when fastops was built. Install g++")
     toolkit = _matching(_major(cuda))

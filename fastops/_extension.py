@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+__all__ = ["REBUILD", "Unavailable", "load", "native", "read_build_info"]
+
 REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ."
 
 
@@ -16,7 +18,7 @@ class Unavailable:
     """Has the extension's functions. Every op declines, and the first CUDA tensor warns."""
 
     def __init__(self, problem: str) -> None:
-        self.advice = f"{problem}, then run `{REBUILD}` in the fastops source folder."
+        self.advice = f"{problem}. To build, run `{REBUILD}` in the fastops source folder."
         self._warned = False
         self._listening = False
 
@@ -49,8 +51,7 @@ def read_build_info() -> dict[str, str]:
         return dict(json.loads(Path(__file__).with_name("_build_info.json").read_text()))
     except FileNotFoundError:
         folder = Path(__file__).parent
-        cause = f"{folder} was never built. If it hides an installed fastops, work elsewhere"
-        return {"not_built": f"{cause}; if not, install torch"}
+        return {"not_built": f"{folder} was never built, and may hide an installed fastops"}
 
 
 def load(build_info: dict[str, str]) -> Any:
@@ -59,13 +60,12 @@ def load(build_info: dict[str, str]) -> Any:
     # Checked first, since an extension for another torch may load and then misbehave.
     if build_info["torch"] != str(torch.__version__):
         return Unavailable(
-            f"fastops was built for torch {build_info['torch']}, but this is {torch.__version__}. "
-            "Keep the torch that you want"
+            f"fastops was built for torch {build_info['torch']}, but this is {torch.__version__}"
         )
     try:
         return importlib.import_module("fastops._C")
     except ImportError as error:
-        return Unavailable(f"the extension did not load ({error}). Mend what that names")
+        return Unavailable(f"the extension did not load ({error})")
 
 
 if TYPE_CHECKING:

@@ -94,9 +94,9 @@ def test_every_permutation(shape, dtype):
     [
         ("flat", lambda: rand(7, 5, 3)),
         ("flat", lambda: rand(1).expand(30, 40)),
-        ("rows", lambda: rand(50, 96)[:, :64]),
+        ("aligned_rows", lambda: rand(50, 96)[:, :64]),
         ("rows", lambda: rand(50, 97)[:, 1:]),
-        ("rows", lambda: rand(2, 4, 30, 32).transpose(1, 2)),
+        ("aligned_rows", lambda: rand(2, 4, 30, 32).transpose(1, 2)),
         ("rows", lambda: rand(30, 1).expand(30, 49)),
         ("tile", lambda: rand(200, 300).t()),
         ("tile", lambda: rand(201, 602)[:, ::2].t()),

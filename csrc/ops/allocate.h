@@ -17,6 +17,8 @@ inline at::DimVector dense_strides(const at::Tensor& tensor) {
 
 // The rule of empty_like, which hardtanh, clone and `to` follow.
 inline at::Tensor allocate_like(const at::Tensor& input, at::ScalarType dtype) {
+  if (input.is_non_overlapping_and_dense())
+    return device::allocate(input.sizes(), input.strides(), dtype, input.device());
   return device::allocate(input.sizes(), dense_strides(input), dtype, input.device());
 }
 

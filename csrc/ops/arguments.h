@@ -21,6 +21,7 @@ class Arguments {
 
   const at::Tensor& tensor(py::handle value);
   const at::Tensor& optional_tensor(py::handle value);
+  int64_t integer(py::handle value);
   at::Scalar number(py::handle value);
   Bound optional_number(py::handle value);
   bool flag(py::handle value);
@@ -31,8 +32,6 @@ class Arguments {
   static bool is_tensor(py::handle value);
 
  private:
-  int64_t integer(py::handle value);
-
   Reason declined_ = nullptr;
 };
 

@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/allocate.h"
+#include "ops/attach_node.h"
 #include "ops/observe.h"
 
 namespace fastops {
@@ -13,16 +14,30 @@ namespace fastops {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
+enum class Recording { kNone, kNewTensor, kInPlace };
+
+inline Recording recording(bool records_grad, bool inplace = false) {
+  return !records_grad ? Recording::kNone : inplace ? Recording::kInPlace : Recording::kNewTensor;
+}
+
 // `Derived` supplies `static variable_list gradients(ctx, step, grad)`, one per input. The forward
 // is a callable, so that an op runs the same code whether or not autograd records it.
 template <typename Derived>
 struct Differentiable : torch::autograd::Function<Derived> {
   using Body = c10::function_ref<at::Tensor(AutogradContext*)>;
+  static constexpr int kOtherArguments = 2;
 
   // `body` gets a null context if autograd does not record the call.
   template <typename... Inputs>
-  static at::Tensor run(Op op, bool records_grad, Body body, const Inputs&... inputs) {
-    return records_grad ? Derived::apply(op, body, inputs...) : body(nullptr);
+  static at::Tensor run(Op op, Recording recording, Body body, const Inputs&... inputs) {
+    if (recording == Recording::kNone) return body(nullptr);
+#if FASTOPS_CAN_ATTACH_NODES
+    if (recording == Recording::kNewTensor) {
+      const auto body_in = [&](AutogradContext* ctx) { return forward(ctx, op, body); };
+      return attach_node<Derived>(kOtherArguments, body_in, inputs...);
+    }
+#endif
+    return Derived::apply(op, body, inputs...);
   }
 
   template <typename... Inputs>
@@ -33,7 +48,6 @@ struct Differentiable : torch::autograd::Function<Derived> {
   }
 
   static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
-    constexpr int kOtherArguments = 2;
     variable_list result(kOtherArguments + Derived::kInputs);
     if (grads[0].defined()) {
       const Step step(static_cast<Op>(ctx->saved_data["op"].toInt()), /*backward=*/true);

@@ -66,13 +66,19 @@ std::optional<at::DimVector> broadcast_sizes(std::initializer_list<const at::Ten
 
 }  // namespace
 
-Outcome hardtanh(Op op, const at::Tensor& x, const Bound& low, const Bound& high, bool inplace) {
-  if (high) {
-    const bool exact = !low->isFloatingPoint() && !high->isFloatingPoint();
-    if (exact ? low->toLong() > high->toLong() : low->toDouble() > high->toDouble())
-      return "min_val is greater than max_val";
-  }
-  return clamp_to_numbers(op, x, low, high, inplace ? x : at::Tensor());
+Outcome hardtanh(const at::Tensor& x, const at::Scalar& low, const at::Scalar& high, bool inplace) {
+  const bool exact = !low.isFloatingPoint() && !high.isFloatingPoint();
+  if (exact ? low.toLong() > high.toLong() : low.toDouble() > high.toDouble())
+    return "min_val is greater than max_val";
+  return clamp_to_numbers(Op::kHardtanh, x, low, high, inplace ? x : at::Tensor());
+}
+
+Outcome relu6(const at::Tensor& x, bool inplace) {
+  return clamp_to_numbers(Op::kRelu6, x, 0, 6, inplace ? x : at::Tensor());
+}
+
+Outcome relu(const at::Tensor& x, bool inplace) {
+  return clamp_to_numbers(Op::kRelu, x, 0, std::nullopt, inplace ? x : at::Tensor());
 }
 
 Outcome clamp(Op op, const at::Tensor& x, const Bound& low, const Bound& high, bool inplace,

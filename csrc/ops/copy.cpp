@@ -83,7 +83,8 @@ Outcome copy_into(const at::Tensor& destination, const at::Tensor& source) {
     mark_written(ctx, destination);
     return destination;
   };
-  return CopyIntoBackward::run(Op::kCopyInto, records_grad, forward, destination, source);
+  return CopyIntoBackward::run(Op::kCopyInto, recording(records_grad, /*inplace=*/true), forward,
+                               destination, source);
 }
 
 Outcome copy(Step step, const at::Tensor& x, at::ScalarType dtype, at::MemoryFormat format) {
@@ -99,7 +100,8 @@ Outcome copy(Step step, const at::Tensor& x, at::ScalarType dtype, at::MemoryFor
     if (ctx) ctx->saved_data["dtype"] = x.scalar_type();
     return out;
   };
-  return CopyBackward::run(step.op, is_differentiable(dtype) && needs_grad(x), forward, x);
+  return CopyBackward::run(step.op, recording(is_differentiable(dtype) && needs_grad(x)), forward,
+                           x);
 }
 
 Outcome contiguous(const at::Tensor& x, at::MemoryFormat format) {

@@ -1,7 +1,8 @@
 // All that ops/ knows about CUDA. The tests swap this file for one that names the CPU.
 #pragma once
 
-#include <ATen/cuda/EmptyTensor.h>
+#include <ATen/EmptyTensor.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
@@ -17,16 +18,29 @@ constexpr c10::DeviceType kType = c10::kCUDA;
 
 constexpr int64_t kMaxMapExtent = map::kMaxExtent;
 
-using Guard = c10::cuda::CUDAGuard;
+// Makes a device current. Unlike a CUDAGuard, it costs next to nothing if it already is.
+class Guard {
+ public:
+  explicit Guard(c10::Device where) {
+    if (c10::cuda::current_device() != where.index()) guard_.emplace(where);
+  }
+
+ private:
+  std::optional<c10::cuda::CUDAGuard> guard_;
+};
 
 inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                                at::ScalarType dtype, c10::Device where) {
-  return at::detail::empty_strided_cuda(sizes, strides, dtype, where);
+  const Guard guard(where);
+  return at::detail::empty_strided_generic(sizes, strides, c10::cuda::CUDACachingAllocator::get(),
+                                           c10::DispatchKeySet(c10::DispatchKey::CUDA), dtype);
 }
 
 inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::MemoryFormat format,
                                at::ScalarType dtype, c10::Device where) {
-  return at::detail::empty_cuda(sizes, dtype, where, format);
+  const Guard guard(where);
+  return at::detail::empty_generic(sizes, c10::cuda::CUDACachingAllocator::get(),
+                                   c10::DispatchKeySet(c10::DispatchKey::CUDA), dtype, format);
 }
 
 inline void* current_stream(c10::Device where) {

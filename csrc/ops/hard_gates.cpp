@@ -66,7 +66,7 @@ Outcome hardswish(const at::Tensor& x, bool inplace) {
     if (inplace) mark_written(ctx, out);
     return out;
   };
-  return HardswishBackward::run(Op::kHardswish, records_grad, forward, x);
+  return HardswishBackward::run(Op::kHardswish, recording(records_grad, inplace), forward, x);
 }
 
 }  // namespace fastops

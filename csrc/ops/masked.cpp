@@ -86,7 +86,7 @@ Outcome run_masked(Op op, const at::Tensor& out, bool is_new,
     if (!is_new) mark_written(ctx, out);
     return out;
   };
-  return MaskedBackward::run(op, records_grad, forward, x);
+  return MaskedBackward::run(op, recording(records_grad, !is_new), forward, x);
 }
 
 }  // namespace fastops

@@ -13,7 +13,7 @@ using py::handle;
 
 // `read` reads the arguments and returns the call, which then runs without the GIL.
 template <typename Read>
-py::object dispatch(Op op, Read&& read) {
+PyObject* dispatch(Op op, Read&& read) {
   HANDLE_TH_ERRORS
   Arguments args;
   args.check_modes();
@@ -24,39 +24,35 @@ py::object dispatch(Op op, Read&& read) {
     const py::gil_scoped_release unlocked;
     outcome = call();
   }
-  if (!outcome.declined)
-    return py::reinterpret_steal<py::object>(THPVariable_Wrap(std::move(outcome.result)));
+  if (!outcome.declined) return THPVariable_Wrap(std::move(outcome.result));
   report_fallback(op, outcome.declined);
-  return py::none();
-  END_HANDLE_TH_ERRORS_PYBIND
+  Py_RETURN_NONE;
+  END_HANDLE_TH_ERRORS
 }
 
-template <typename Activation>
-auto bind_activation(Op op, Activation activation) {
-  return [=](handle input, handle inplace) {
-    return dispatch(op, [&](Arguments& args) {
-      return [&, &x = args.tensor(input), in_place = args.flag(inplace)] {
-        return activation(x, in_place);
-      };
-    });
-  };
+template <Op kOp, Outcome (*kActivation)(const at::Tensor&, bool)>
+PyObject* bound_activation(handle input, handle inplace) {
+  return dispatch(kOp, [&](Arguments& args) {
+    return [&x = args.tensor(input), in_place = args.flag(inplace)] {
+      return kActivation(x, in_place);
+    };
+  });
 }
 
-py::object bound_hardtanh(handle input, handle min, handle max, handle inplace) {
+PyObject* bound_hardtanh(handle input, handle min, handle max, handle inplace) {
   return dispatch(Op::kHardtanh, [&](Arguments& args) {
-    return
-        [&x = args.tensor(input), low = args.number(min), high = args.number(max),
-         in_place = args.flag(inplace)] { return hardtanh(Op::kHardtanh, x, low, high, in_place); };
+    return [&x = args.tensor(input), low = args.number(min), high = args.number(max),
+            in_place = args.flag(inplace)] { return hardtanh(x, low, high, in_place); };
   });
 }
 
 template <Op kOp>
-py::object bound_clamp(handle input, handle min, handle max, bool inplace, handle out) {
+PyObject* bound_clamp(handle input, handle min, handle max, handle inplace, handle out) {
   const auto with_bounds = [&](auto read_bound) {
     return dispatch(kOp, [&](Arguments& args) {
-      return [inplace, &x = args.tensor(input), low = (args.*read_bound)(min),
+      return [in_place = args.flag(inplace), &x = args.tensor(input), low = (args.*read_bound)(min),
               high = (args.*read_bound)(max), &into = args.optional_tensor(out)] {
-        return clamp(kOp, x, low, high, inplace, into);
+        return clamp(kOp, x, low, high, in_place, into);
       };
     });
   };
@@ -65,7 +61,7 @@ py::object bound_clamp(handle input, handle min, handle max, bool inplace, handl
                           : with_bounds(&Arguments::optional_number);
 }
 
-py::object bound_copy_into(handle destination, handle source, handle non_blocking) {
+PyObject* bound_copy_into(handle destination, handle source, handle non_blocking) {
   return dispatch(Op::kCopyInto, [&](Arguments& args) {
     args.flag(non_blocking);  // It means nothing within one device.
     return [&to = args.tensor(destination), &from = args.tensor(source)] {
@@ -75,7 +71,7 @@ py::object bound_copy_into(handle destination, handle source, handle non_blockin
 }
 
 template <Op kOp>
-py::object bound_copy(handle input, handle dtype, handle memory_format) {
+PyObject* bound_copy(handle input, handle dtype, handle memory_format) {
   return dispatch(kOp, [&](Arguments& args) {
     return [&x = args.tensor(input), type = args.optional_dtype(dtype),
             format = memory_format.is_none() ? at::MemoryFormat::Preserve
@@ -85,7 +81,7 @@ py::object bound_copy(handle input, handle dtype, handle memory_format) {
   });
 }
 
-py::object bound_contiguous(handle input, handle memory_format) {
+PyObject* bound_contiguous(handle input, handle memory_format) {
   return dispatch(Op::kContiguous, [&](Arguments& args) {
     return [&x = args.tensor(input), format = args.memory_format(memory_format)] {
       return contiguous(x, format);
@@ -94,7 +90,7 @@ py::object bound_contiguous(handle input, handle memory_format) {
 }
 
 template <Op kOp>
-py::object bound_reduce(handle input, handle dim, handle keepdim, handle dtype, handle out) {
+PyObject* bound_reduce(handle input, handle dim, handle keepdim, handle dtype, handle out) {
   return dispatch(kOp, [&](Arguments& args) {
     return [&x = args.tensor(input), dims = args.dims(dim), keep = args.flag(keepdim),
             type = args.optional_dtype(dtype), &into = args.optional_tensor(out)] {
@@ -103,11 +99,35 @@ py::object bound_reduce(handle input, handle dim, handle keepdim, handle dtype, 
   });
 }
 
-py::object bound_pool(handle input, int spatial_dims, bool is_global) {
+PyObject* bound_pool(handle input, handle spatial_dims, handle is_global) {
   return dispatch(Op::kAdaptiveAvgPool, [&](Arguments& args) {
-    if (!is_global) args.decline("the output size is not 1");
-    return [spatial_dims, &x = args.tensor(input)] { return global_avg_pool(x, spatial_dims); };
+    if (!args.flag(is_global)) args.decline("the output size is not 1");
+    return [&x = args.tensor(input), dims = args.integer(spatial_dims)] {
+      return global_avg_pool(x, dims);
+    };
   });
+}
+
+template <typename... Handles, size_t... I>
+PyObject* call_with(PyObject* (*function)(Handles...), PyObject* const* arguments,
+                    std::index_sequence<I...>) {
+  return function(arguments[I]...);
+}
+
+template <typename... Handles>
+PyObject* call_with(PyObject* (*function)(Handles...), PyObject* const* arguments, size_t count) {
+  if (count == sizeof...(Handles))
+    return call_with(function, arguments, std::index_sequence_for<Handles...>{});
+  return PyErr_Format(PyExc_TypeError, "expected %zu arguments", sizeof...(Handles));
+}
+
+// The ops skip pybind11's overload resolution, which allocates on every call.
+template <auto kFunction>
+PyMethodDef method(const char* name) {
+  const auto entry = +[](PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+    return call_with(kFunction, arguments, count);
+  };
+  return {name, reinterpret_cast<PyCFunction>(entry), METH_FASTCALL, nullptr};
 }
 
 void notify_python(const Event& event) {
@@ -128,25 +148,25 @@ void notify_python(const Event& event) {
 }  // namespace
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
-  m.def("hardtanh", bound_hardtanh);
-  m.def("relu6", bind_activation(Op::kRelu6, [](const at::Tensor& x, bool inplace) {
-          return hardtanh(Op::kRelu6, x, 0, 6, inplace);
-        }));
-  m.def("relu", bind_activation(Op::kRelu, [](const at::Tensor& x, bool inplace) {
-          return hardtanh(Op::kRelu, x, 0, std::nullopt, inplace);
-        }));
-  m.def("hardsigmoid", bind_activation(Op::kHardsigmoid, hardsigmoid));
-  m.def("hardswish", bind_activation(Op::kHardswish, hardswish));
-  m.def("clamp", bound_clamp<Op::kClamp>);
-  m.def("clamp_min", bound_clamp<Op::kClampMin>);
-  m.def("clamp_max", bound_clamp<Op::kClampMax>);
-  m.def("copy_", bound_copy_into);
-  m.def("copy", bound_copy<Op::kCopy>);
-  m.def("clone", bound_copy<Op::kClone>);
-  m.def("contiguous", bound_contiguous);
-  m.def("mean", bound_reduce<Op::kMean>);
-  m.def("sum", bound_reduce<Op::kSum>);
-  m.def("adaptive_avg_pool", bound_pool);
+  static PyMethodDef ops[] = {
+      method<bound_hardtanh>("hardtanh"),
+      method<bound_activation<Op::kRelu6, relu6>>("relu6"),
+      method<bound_activation<Op::kRelu, relu>>("relu"),
+      method<bound_activation<Op::kHardsigmoid, hardsigmoid>>("hardsigmoid"),
+      method<bound_activation<Op::kHardswish, hardswish>>("hardswish"),
+      method<bound_clamp<Op::kClamp>>("clamp"),
+      method<bound_clamp<Op::kClampMin>>("clamp_min"),
+      method<bound_clamp<Op::kClampMax>>("clamp_max"),
+      method<bound_copy_into>("copy_"),
+      method<bound_copy<Op::kCopy>>("copy"),
+      method<bound_copy<Op::kClone>>("clone"),
+      method<bound_contiguous>("contiguous"),
+      method<bound_reduce<Op::kMean>>("mean"),
+      method<bound_reduce<Op::kSum>>("sum"),
+      method<bound_pool>("adaptive_avg_pool"),
+      {},
+  };
+  if (PyModule_AddFunctions(m.ptr(), ops) != 0) throw py::error_already_set();
 
   m.def("set_listening", [](bool listening) { listener = listening ? notify_python : nullptr; });
   m.def("set_limits", [](int blocks, int threads) {

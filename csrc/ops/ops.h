@@ -11,8 +11,9 @@ namespace fastops {
 
 using Bound = std::optional<at::Scalar>;
 
-// `op` is kHardtanh, kRelu6 or kRelu.
-Outcome hardtanh(Op op, const at::Tensor& x, const Bound& low, const Bound& high, bool inplace);
+Outcome hardtanh(const at::Tensor& x, const at::Scalar& low, const at::Scalar& high, bool inplace);
+Outcome relu6(const at::Tensor& x, bool inplace);
+Outcome relu(const at::Tensor& x, bool inplace);
 Outcome hardsigmoid(const at::Tensor& x, bool inplace);
 Outcome hardswish(const at::Tensor& x, bool inplace);
 

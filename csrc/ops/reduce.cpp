@@ -166,7 +166,7 @@ Outcome reduce_dims(Op op, const at::Tensor& x, c10::IntArrayRef dim_list, bool 
     }
     return out;
   };
-  return ReduceBackward::run(op, needs_grad(x), forward, x);
+  return ReduceBackward::run(op, recording(needs_grad(x)), forward, x);
 }
 
 }  // namespace fastops

@@ -3,6 +3,7 @@
 
 #include "kernels/map/flat.cuh"
 #include "kernels/map/rows.cuh"
+#include "kernels/map/strided.cuh"
 #include "kernels/map/tile.cuh"
 
 namespace fastops::map {
@@ -17,7 +18,8 @@ Status run(const Op& op, const Call& call) {
   switch (call.plan.kernel) {
     case Kernel::kFlat: return launch_flat(op, call);
     case Kernel::kTile: return launch_tile(op, call);
-    default: return launch_rows(op, call);
+    case Kernel::kRows: return launch_rows(op, call);
+    default: return launch_strided(op, call);
   }
 }
 

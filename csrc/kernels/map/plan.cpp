@@ -12,6 +12,9 @@ constexpr int kFlatThreads = 128;
 // A misaligned row of the output with fewer vectors than this has hardly a whole one to store.
 constexpr int kMinRaggedChunks = 4;
 
+// Single elements of eight bytes take fewer instructions than ragged pairs of them.
+constexpr int kMaxScalarLanes = 2;
+
 bool is_flat(const Problem& problem) {
   const Dim& dim = problem.layout[0];
   if (problem.layout.rank() > 1) return false;
@@ -36,9 +39,16 @@ std::optional<Plan> plan_rows(const Problem& problem, int lanes) {
   const int length = layout[0].size;
   if (layout[0].stride[0] != 1 || length < lanes) return std::nullopt;
 
-  Plan plan{Kernel::kRows, {}, lanes};
+  bool is_whole = length % lanes == 0;
+  for (int k = 0; k < problem.operands; ++k) {
+    const int64_t step = layout[0].stride[k];
+    is_whole &= step == 0 || (step == 1 && problem.runs_aligned(k, 1, lanes));
+  }
+  if (!is_whole && lanes <= kMaxScalarLanes) return std::nullopt;
+
+  Plan plan{is_whole ? Kernel::kAlignedRows : Kernel::kRows, {}, lanes};
   int64_t chunks = ceil_div<int64_t>(layout.numel(), lanes);
-  if (layout.extent(0) != layout.numel() || problem.misalignment(0, lanes) != 0) {
+  if (!is_whole && (layout.extent(0) != layout.numel() || problem.misalignment(0, lanes) != 0)) {
     const bool aligned = problem.runs_aligned(0, 1, lanes);
     if (!aligned && length < kMinRaggedChunks * lanes) return std::nullopt;
     plan.row_chunks = ceil_div(length + (aligned ? 0 : lanes - 1), lanes);
@@ -72,6 +82,7 @@ Plan make_plan(const Problem& problem, int flat_threads) {
 const char* kernel_name(const Plan& plan) {
   switch (plan.kernel) {
     case Kernel::kFlat: return "flat";
+    case Kernel::kAlignedRows: return "aligned_rows";
     case Kernel::kRows: return "rows";
     case Kernel::kStrided: return "strided";
     default: return plan.tile.packed_read || plan.tile.packed_write_period ? "narrow_tile" : "tile";

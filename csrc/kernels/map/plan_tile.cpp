@@ -10,6 +10,9 @@ namespace {
 // Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
 constexpr int kTileBytes = 16 * 1024;
 
+constexpr int kTileThreads = 256;
+constexpr int kReadFirst = 0;
+
 // DRAM serves shorter runs than this below its full rate.
 constexpr int kRunBytes = 256;
 constexpr int kMaxRunElements = 128;  // Keeps a tile of bytes square.
@@ -95,13 +98,15 @@ Axes choose_axes(const Problem& problem, int read_dim) {
 
     // The output goes on along the end of the read axis, so several columns make one run of it.
     if (next_write == last_read && write_bytes < kRunBytes &&
+        read_bytes / layout[last_read].size < kRunBytes &&
         (!grows_read || read_bytes >= kRunBytes || write_bytes < kMinColumnBytes)) {
       period = read.size / layout[last_read].size;
       return axes;
     }
     // A dimension that continues both goes to a short read axis, since columns can be packed.
-    const bool read_first =
-        read_bytes <= write_bytes || (next_read == next_write && read_bytes < kRunBytes);
+    const bool read_first = next_read == next_write
+                                ? read_bytes < kMinColumnBytes || write_bytes >= kRunBytes
+                                : read_bytes <= write_bytes;
     if (grows_read && (read_first || !grows_write)) {
       read.take(layout, last_read = next_read);
     } else if (grows_write) {
@@ -134,10 +139,11 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   const int64_t row_stride = layout[0].stride[kStaged];
 
   Tile tile{read.dims, write.dims};
+  tile.read_first = kReadFirst;
   tile.packed_write_period = period;
-  tile.packed_read = !period && write.rank == 1 && row_stride * width < kRunBytes &&
+  tile.packed_read = !period && write.rank == 1 && row_stride * width < kRunBytes / 2 &&
                      row_stride > row_length - step && row_stride <= 2 * row_length;
-  const int boundary = write.size * problem.width[0] > kRunBytes
+  const int boundary = write.size * problem.width[0] > 2 * kRunBytes && lanes < 16
                            ? std::max(lanes, kSectorBytes / problem.width[0])
                            : lanes;
   if (!period && !problem.runs_aligned(0, write.dims, boundary)) tile.halo = boundary;
@@ -163,7 +169,7 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   } else {
     // Whole sectors of the input, and whole periods.
     const int multiple =
-        std::lcm(period ? staged_lanes : std::max(kSectorBytes / width, 1), std::max(period, 1));
+        period ? std::lcm(staged_lanes, period) : std::max(kSectorBytes / width, 1);
     tile.columns =
         std::min<int64_t>(even_part(read.size, capacity / (tile.rows * step), multiple), read.size);
     tile.pitch = round_up<int>((tile.columns - 1) * step + 1, staged_lanes);

@@ -51,12 +51,13 @@ std::optional<Problem> Problem::split_off(int64_t max_extent) {
 }
 
 int Problem::misalignment(int operand, int elements) const {
-  return reinterpret_cast<uintptr_t>(data[operand]) / width[operand] % elements;
+  return reinterpret_cast<uintptr_t>(data[operand]) >> __builtin_ctz(width[operand]) &
+         (elements - 1);
 }
 
 bool Problem::runs_aligned(int operand, unsigned run_dims, int elements) const {
   for (int d = 0; d < layout.rank(); ++d) {
-    if (!(run_dims >> d & 1) && layout[d].stride[operand] % elements != 0) return false;
+    if (!(run_dims >> d & 1) && layout[d].stride[operand] & (elements - 1)) return false;
   }
   return misalignment(operand, elements) == 0;
 }

@@ -37,6 +37,7 @@ struct Problem {
   // If an operand spans more than `max_extent` elements, keeps one part and returns the rest.
   std::optional<Problem> split_off(int64_t max_extent);
 
+  // `elements` is a power of two.
   int misalignment(int operand, int elements) const;
 
   // Whether every run along `run_dims`, a bit set, starts at a multiple of `elements`.

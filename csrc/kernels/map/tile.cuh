@@ -19,8 +19,8 @@ struct TileParams {
   int write_size;
   int read_step;  // The staged input's stride along the read axis.
   int chunks;     // Per tile.
-  Divisor write_tiles;
-  Divisor read_tiles;
+  Divisor inner_tiles;
+  Divisor outer_tiles;
   Divisor row_vectors;    // Per staged row; all of them if the rows are packed.
   Divisor group_vectors;  // Per padded group of rows.
   Divisor run_chunks;     // Per segment, or per packed run.
@@ -40,12 +40,12 @@ class StagedTile {
 
  public:
   FASTOPS_DEVICE StagedTile(const TileParams<Op>& params, int index) : p(params) {
-    const DivMod write = p.write_tiles.divmod(index);
-    const DivMod read = p.read_tiles.divmod(write.quotient);
-    batch_ = p.batch_offsets(read.quotient);
-    first_column_ = read.remainder * p.tile.columns;
+    const DivMod inner = p.inner_tiles.divmod(index);
+    const DivMod outer = p.outer_tiles.divmod(inner.quotient);
+    batch_ = p.batch_offsets(outer.quotient);
+    first_column_ = (p.tile.read_first ? inner : outer).remainder * p.tile.columns;
     columns_ = at_most(p.tile.columns, p.read_size - first_column_);
-    first_row_ = write.remainder * p.tile.rows - p.tile.halo;
+    first_row_ = (p.tile.read_first ? outer : inner).remainder * p.tile.rows - p.tile.halo;
   }
 
   FASTOPS_DEVICE void stage() const {
@@ -66,21 +66,21 @@ class StagedTile {
 
     if (p.tile.read_aligned) {
 #pragma unroll 1
-      for (int v = threadIdx.x, offset; v < vectors; v += kTileThreads) {
+      for (int v = threadIdx.x, offset; v < vectors; v += blockDim.x) {
         if (locate(v, offset)) span.stage(vector_slot(v), offset);
       }
     } else {
       constexpr int kInFlight = 2;
 #pragma unroll 1
-      for (int first = threadIdx.x; first < vectors; first += kInFlight * kTileThreads) {
+      for (int first = threadIdx.x; first < vectors; first += kInFlight * blockDim.x) {
         Window windows[kInFlight];
 #pragma unroll
-        for (int u = 0, v = first, offset; u < kInFlight; ++u, v += kTileThreads) {
+        for (int u = 0, v = first, offset; u < kInFlight; ++u, v += blockDim.x) {
           if (v < vectors && locate(v, offset))
             windows[u].template load_within<kStagedLanes>(span, offset);
         }
 #pragma unroll
-        for (int u = 0, v = first; u < kInFlight; ++u, v += kTileThreads) {
+        for (int u = 0, v = first; u < kInFlight; ++u, v += blockDim.x) {
           if (v < vectors)
             windows[u].template extract<T, kStagedLanes>().store_shared(vector_slot(v));
         }
@@ -92,7 +92,7 @@ class StagedTile {
   // Each column is part of a run of the output.
   FASTOPS_DEVICE void write_columns() const {
 #pragma unroll 1
-    for (int c = threadIdx.x; c < p.chunks; c += kTileThreads) {
+    for (int c = threadIdx.x; c < p.chunks; c += blockDim.x) {
       const DivMod in_segment = p.run_chunks.divmod(c);
       const auto [segment, column] = p.wrap.divmod(in_segment.quotient);
       if (column >= columns_) continue;
@@ -121,7 +121,7 @@ class StagedTile {
     const int rows = p.write_size, period = p.tile.packed_write_period;
     const int length = columns_ / period * rows, next_column = period * p.read_step;
 #pragma unroll 1
-    for (int c = threadIdx.x; c < p.chunks; c += kTileThreads) {
+    for (int c = threadIdx.x; c < p.chunks; c += blockDim.x) {
       const auto [phase, in_run] = p.run_chunks.divmod(c);
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + phase, batch_);
       const int start = in_run * N - misalignment<N>(p.operands.out + origin.of[0]);
@@ -177,7 +177,8 @@ class StagedTile {
 };
 
 template <typename Op>
-__global__ void __launch_bounds__(kTileThreads) map_tile(const __grid_constant__ TileParams<Op> p) {
+__global__ void __launch_bounds__(kMaxTileThreads)
+    map_tile(const __grid_constant__ TileParams<Op> p) {
 #pragma unroll 1
   for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
     if (index != blockIdx.x) sync_block();
@@ -201,8 +202,9 @@ Status launch_tile(const Op& op, const Call& call) {
   p.read_size = read.numel();
   p.write_size = write.numel();
   p.read_step = read[0].stride[kStaged];
-  p.write_tiles = Divisor(ceil_div(p.write_size + std::max(tile.halo - 1, 0), tile.rows));
-  p.read_tiles = Divisor(ceil_div(p.read_size, tile.columns));
+  p.inner_tiles = Divisor(ceil_div(p.write_size + std::max(tile.halo - 1, 0), tile.rows));
+  p.outer_tiles = Divisor(ceil_div(p.read_size, tile.columns));
+  if (tile.read_first) std::swap(p.inner_tiles, p.outer_tiles);
   p.row_vectors = Divisor(tile.packed_read ? kMaxExtent : tile.pitch / kLanesOf<Input<Op, 0>>);
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {

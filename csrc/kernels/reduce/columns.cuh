@@ -16,6 +16,7 @@ struct ColumnsParams {
   int rows, share;
   int across;
   int leftover;  // Elements after the last whole folded row.
+  bool combines_as_block;
   // A block's sums are a matrix of this many rows and columns, and so many lanes add up a column.
   int block_rows, block_columns, lanes_log2;
   Divisor along, item_tiles, row_vectors;
@@ -86,6 +87,24 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first,
   }
 }
 
+// With few threads across the rows, the first of them adds the others' sums to its own.
+template <typename Op, int N>
+FASTOPS_DEVICE void collect_in_first_row(const ColumnsParams<Op>& p, int y, Sum<Op> (&sums)[N]) {
+  Sum<Op>* slot = shared_memory<Sum<Op>>() + threadIdx.x;
+  if (y > 0) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) slot[i * kThreads] = sums[i];
+  }
+  sync_block();
+#pragma unroll 1
+  for (int other = 1; y == 0 && other < p.across; ++other) {
+    slot += p.along.value();
+#pragma unroll
+    for (int i = 0; i < N; ++i) sums[i] += slot[i * kThreads];
+  }
+}
+
+// With many, or with folded rows, the whole block adds up the columns of a matrix of sums.
 template <typename Op, int N>
 FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> (&sums)[N],
                                       int first_item, int64_t split_offset) {
@@ -103,7 +122,8 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> 
     const int c = first + (lane & (per_warp - 1));
     const int count = c < p.block_columns ? (p.block_rows - member + lanes - 1) >> p.lanes_log2 : 0;
     const Sum<Op>* top = matrix + member * p.block_columns + c;
-    Sum<Op> sum = sum_in_batches([&](int i) { return top[i * lanes * p.block_columns]; }, count);
+    Sum<Op> sum =
+        sum_staged([](const Sum<Op>* at) { return *at; }, top, lanes * p.block_columns, count);
 #pragma unroll 1
     for (int distance = per_warp; distance < kWarpSize; distance *= 2)
       sum += shuffle_xor(sum, distance);
@@ -148,9 +168,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
       for (int i = 0; i < N; ++i) sums[i] += i < count ? p.operands.op(from[i]) : 0;
     }
 
-    if (p.block_rows > 1) {
+    if (p.combines_as_block) {
       combine_and_store(p, sums, first_item, split * p.split_stride);
-    } else if (works) {
+      continue;
+    }
+    if (p.across > 1) collect_in_first_row(p, y, sums);
+    if (works && y == 0) {
       const int64_t offset =
           p.outer_offsets(outer).of[kOut] + split * p.split_stride + column * p.out_step;
       p.operands.out.store(sums, offset, p.out_step, at_most<int64_t>(p.width - column, N));
@@ -172,6 +195,7 @@ Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queu
   p.rows = rows.numel();
   p.share = pass.share;
   p.across = pass.across;
+  p.combines_as_block = pass.combines_as_block;
   p.block_rows = pass.across * pass.fold;
   p.block_columns = pass.along * pass.lanes / pass.fold;
   const int spare_threads = std::min(kThreads / p.block_columns, p.block_rows);

@@ -93,16 +93,17 @@ FASTOPS_DEVICE Sum<Op> sum_vector(const Op& op, const Vec<typename Op::In, N>& v
   return sum_in_pairs<N>([&](int i) { return op(vec[i]); });
 }
 
-// The sum of `term(0)` to `term(count - 1)`, for terms that are quick to get.
-template <typename TermAt>
-FASTOPS_DEVICE auto sum_in_batches(TermAt&& term, int count) {
-  decltype(term(0)) sum = 0;
-  int done = 0;
+// The sum of `term` at `count` places in shared memory, `step` apart.
+template <typename T, typename TermAt>
+FASTOPS_DEVICE auto sum_staged(TermAt&& term, const T* from, int step, int count) {
+  decltype(term(from)) sum = 0;
 #pragma unroll 2
-  for (; done + kBatch <= count; done += kBatch) sum += sum_in_pairs<kBatch>(term, done);
+  for (; count >= kBatch; count -= kBatch, from += kBatch * step) {
+    sum += sum_in_pairs<kBatch>([&](int i) { return term(from + i * step); });
+  }
 #pragma unroll
   for (int i = 0; i < kBatch - 1; ++i) {
-    if (done + i < count) sum += term(done + i);
+    if (i < count) sum += term(from + i * step);
   }
   return sum;
 }

@@ -18,8 +18,8 @@ constexpr int kDirectThreads = 128;
 constexpr int kSlabTileBytes = 16 * 1024;
 
 // Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
-constexpr int kStagedRowBytes = 224;
-constexpr int kStagedAlignedRowBytes = 64;
+constexpr int kStagedRowBytes = 208;
+constexpr int kStagedAlignedRowBytes = 256;
 
 // An inner dimension shorter than this is no run for DRAM by itself.
 constexpr int kNarrowBytes = 512;
@@ -33,8 +33,8 @@ constexpr int kRowBatches = 4;
 // Rows: threads that fill an SM well enough when the whole problem is a single wave.
 constexpr int kBusyThreads = 512;
 
-// Rows: fewer neighbouring threads would read less than a 32-byte sector at a time.
-constexpr int kMinRowThreads = 2;
+// Rows: fewer neighbouring threads would read less than 64 bytes at a time.
+constexpr int kMinRowThreads = 4;
 
 // A second pass costs about as much as this many batches in turn.
 constexpr int kSecondPassBatches = 4;
@@ -48,6 +48,11 @@ constexpr int kMaxDeferredTerms = 4096;
 // Columns: threads across the rows, unless rows are few or blocks would be.
 constexpr int kColumnDepth = 8;
 constexpr int kMinColumnVectors = 4;  // DRAM delivers 64 bytes at a time.
+
+// Columns: one thread adds up this many others' sums faster than the block could share them out.
+constexpr int kMaxCollectedRows = 8;
+
+constexpr int kWideningBatches = 1;
 
 // Between one wave of long blocks and this many, the last wave runs on a mostly idle GPU.
 constexpr int kSmoothWaves = 8;
@@ -167,8 +172,10 @@ Pass plan_rows(const Input& input) {
     return std::min<int64_t>(ceil_power_of_two(ceil_div(count, per_thread + per_thread / 4)),
                              kThreads);
   };
-  pass.along = std::max(threads_for(pass.vectors),
-                        floor_power_of_two(std::min<int64_t>(pass.vectors, kMinRowThreads)));
+  pass.along = std::max(
+      threads_for(pass.vectors),
+      floor_power_of_two(std::clamp<int64_t>(pass.vectors / (kBatch - 1),
+                                             std::min<int64_t>(pass.vectors, 2), kMinRowThreads)));
   pass.across =
       std::clamp<int64_t>(threads_for(vectors) / pass.along, 1, floor_power_of_two(segments));
 
@@ -239,7 +246,7 @@ Pass plan_columns(const Input& input) {
         !input.may_split || items * rows <= wave * kThreads * kBatch * kSecondPassBatches;
     while (can_narrow() && 2 * blocks() <= wave && (short_work || 4 * blocks() > wave))
       pass.along /= 2;
-    if (blocks() > wave && batches() > kSecondPassBatches && items <= wave * kThreads) {
+    if (blocks() > wave && batches() > kWideningBatches && items <= wave * kThreads) {
       while (blocks() > wave) pass.along *= 2;
     }
   }
@@ -256,6 +263,7 @@ Pass plan_columns(const Input& input) {
     }
   }
   split(pass, rows, splits, pass.across);
+  pass.combines_as_block = pass.fold > 1 || pass.across > kMaxCollectedRows;
   pass.grid.tiles = blocks() * pass.splits;
   if (pass.across * pass.fold > 1)
     pass.grid.shared_bytes = kThreads * pass.lanes * std::max(input.width, 4);

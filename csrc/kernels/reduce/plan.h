@@ -53,8 +53,10 @@ struct Pass {
   int64_t share = 0;
   int64_t split_stride = 0;
 
-  int piece_vectors = 0;   // Rows: a step is this many vectors of a segment.
-  int fold = 1;            // Columns: rows read as one, so that they are whole vectors.
+  int piece_vectors = 0;  // Rows: a step is this many vectors of a segment.
+  int fold = 1;           // Columns: rows read as one, so that they are whole vectors.
+  bool combines_as_block =
+      false;               // Columns: all threads add up the block's sums, not just one row.
   int slabs_per_tile = 0;  // Slabs.
 };
 

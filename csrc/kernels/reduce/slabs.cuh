@@ -53,11 +53,11 @@ FASTOPS_DEVICE void sum_slabs(const SlabsParams<Op>& p, const typename Op::In* s
     const bool exists = output < slabs * width;
     const auto [slab, column] = p.width.divmod(output);
     const auto* from = staged + slab * p.slab_size + column + member * width * N;
-    const auto term = [&](int i) {
-      return sum_vector(p.operands.op,
-                        Vec<typename Op::In, N>::load(from + i * across * width * N));
+    const auto term = [&](const auto* at) {
+      return sum_vector(p.operands.op, Vec<typename Op::In, N>::load(at));
     };
-    const Sum<Op> sum = sum_across_lanes(sum_in_batches(term, exists ? own_terms : 0), across);
+    const Sum<Op> sum = sum_across_lanes(
+        sum_staged(term, from, across * width * N, exists ? own_terms : 0), across);
     if (exists && member == 0)
       p.operands.out.store(sum, p.slab_output(first_slab + slab).of[0] + column * p.out_step);
   }

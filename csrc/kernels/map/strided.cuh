@@ -1,0 +1,61 @@
+// Used when every vector is whole and aligned in every operand, or is one repeated value: aligned
+// slices, permuted heads and windows, broadcasts. With vectors of one element that holds for any
+// layout, which makes this the last resort too.
+#pragma once
+
+#include "kernels/map/chunk.cuh"
+
+namespace fastops::map {
+
+template <typename Op>
+struct StridedParams {
+  Operands<Op> operands;
+  int tiles;
+  int chunks;
+  bool repeats[kInputs<Op>];
+  Indexer<int, kOperands<Op>> offsets;
+};
+
+template <typename Op, int N, int kUnroll>
+__global__ void __launch_bounds__(kRowsThreads)
+    map_strided(const __grid_constant__ StridedParams<Op> p) {
+#pragma unroll 1
+  for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+    Chunk<Op, N> chunks[kUnroll];
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u) {
+      // Threads past the end read the last chunk, which is cheaper than a branch.
+      const int index = (tile * kUnroll + u) * kRowsThreads + threadIdx.x;
+      const OperandOffsets<Op> at = p.offsets(at_most(index, p.chunks - 1));
+      if (index >= p.chunks) chunks[u].lanes = 0;
+      for_each_input<Op>([&](auto input) {
+        constexpr int I = decltype(input)::value;
+        using Vector = Vec<Input<Op, I>, N>;
+        const auto* from = p.operands.template input<I>().data + at.of[I + 1];
+        chunks[u].inputs[I].put(N > 1 && p.repeats[I] ? Vector::repeat(*from) : Vector::load(from));
+      });
+      chunks[u].place(p.operands, at.of[0], at.of[kOperands<Op> - 1]);
+    }
+#pragma unroll
+    for (const Chunk<Op, N>& chunk : chunks) chunk.finish(p.operands);
+  }
+}
+
+template <typename Op>
+Status launch_strided(const Op& op, const Call& call) {
+  const Plan& plan = call.plan;
+  Layout layout = call.problem.layout;
+  StridedParams<Op> p{{op, call}};
+  for (int i = 0; i < kInputs<Op>; ++i) p.repeats[i] = layout[0].stride[i + 1] == 0;
+  layout[0].size /= plan.lanes;
+  for (int64_t& stride : layout[0].stride) stride *= plan.lanes;
+  p.tiles = plan.grid.tiles;
+  p.chunks = layout.numel();
+  p.offsets = decltype(p.offsets)(layout.select(~0u));
+  constexpr int N = kLanes<Op>;
+  const auto kernel = plan.kernel == Kernel::kAlignedRows ? map_strided<Op, N, kRowsUnroll>
+                                                          : map_strided<Op, 1, strided_unroll(N)>;
+  return launch(kernel, plan.grid, call.queue, p);
+}
+
+}  // namespace fastops::map
