@@ -60,8 +60,9 @@ def keep_autotuning_private() -> None:
 
 
 def precompile(cases: list[Case], jobs: int) -> None:
+    keep_autotuning_private()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        list(tqdm(pool.map(measure.precompile, cases), "compiling", len(cases)))
+        list(tqdm(pool.map(measure.precompile, cases), "compiling", len(cases), leave=False))
 
 
 def main() -> None:
@@ -78,16 +79,20 @@ def main() -> None:
     if not cases:
         sys.exit(f"No case matches {arguments.filter.pattern!r}.")
 
-    compiled = on_gpu and not (arguments.quick or arguments.no_compile)
-    if compiled and arguments.jobs > 1:
-        keep_autotuning_private()
-        precompile([case for case in cases if case in CASES], arguments.jobs)
-    results = []
-    for case in tqdm(cases, "measuring"):
-        if on_gpu and case in CASES:
-            results.append(measure.measure_on_gpu(case, compiled))
-        else:
+    on_device = [case for case in cases if on_gpu and case in CASES]
+    on_host = [case for case in cases if case not in on_device]
+    compiled = not (arguments.quick or arguments.no_compile)
+    with tqdm(desc="measuring", total=len(cases)) as progress:
+        # The host's cases come first, while no compiler competes for it.
+        results = []
+        for case in on_host:
             results.append(measure.measure_on_host(case, "cuda" if on_gpu else "cpu"))
+            progress.update()
+        if on_device and compiled and arguments.jobs > 1:
+            precompile(on_device, arguments.jobs)
+        for case in on_device:
+            results.append(measure.measure_on_gpu(case, compiled))
+            progress.update()
 
     for group, members in report.by_group(results).items():
         print(f"\n{group}{'' if on_gpu else ' (CPU fallback)'}\n\n{report.table(members)}\n")

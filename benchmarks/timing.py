@@ -11,7 +11,7 @@ Call = Callable[[], object]
 
 ROUNDS = 3
 REPLAYS = 5
-HOST_ROUNDS = 9
+HOST_ROUNDS = 25
 
 
 def _capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:

@@ -21,7 +21,7 @@ def probe() -> dict[str, bool]:
         "CLAMP_PASSES_TIES": _gradient(x.clamp(-1, 1), x)[0].item() == 1,
         "TENSOR_CLAMP_IS_MASKED": _gradient(x.clamp(-one, one), x).tolist() == [1, 0],
         # This one is a property of the CUDA kernel alone.
-        "CLAMP_ORDERS_ZEROS": torch.__version__ < (2, 14),
+        "CLAMP_ORDERS_ZEROS": torch.__version__ < "2.14.0.dev0",
         "E4M3_SATURATES": torch.tensor(1e3).to(torch.float8_e4m3fn).item() == 448,
         "DOUBLE_NARROWS_THROUGH_FLOAT": just_above_tie.half().item() == 1,
         "MEAN_GRADIENT_IS_VIEW": _gradient(x.mean(0), x).stride() == (0,),

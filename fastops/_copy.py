@@ -30,7 +30,7 @@ def copy(
         result = _extension.native.copy(x, dtype, memory_format)
         if result is not None:
             return result
-    return x.to(dtype=dtype, memory_format=memory_format, copy=True)  # type: ignore[call-overload, no-any-return]
+    return x.to(dtype=dtype, memory_format=memory_format, copy=True)
 
 
 def clone(input: Tensor, *, memory_format: torch.memory_format = torch.preserve_format) -> Tensor:

@@ -31,6 +31,15 @@ FASTOPS_DEVICE Bits<kBytes> load_bits(const void* from) {
   }
 }
 
+// From global memory, for data that no other thread of the SM will ask for.
+FASTOPS_DEVICE Bits<kVectorBytes> load_once(const void* from) {
+  Bits<kVectorBytes> bits;
+  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.words[0]), "=r"(bits.words[1]), "=r"(bits.words[2]), "=r"(bits.words[3])
+               : "l"(__cvta_generic_to_global(from)));
+  return bits;
+}
+
 // To global memory.
 template <int kBytes>
 FASTOPS_DEVICE void store_bits(void* to, const Bits<kBytes>& bits) {

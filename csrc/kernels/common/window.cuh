@@ -67,8 +67,8 @@ struct Window {
 
   template <int N, typename T, typename Index>
   FASTOPS_DEVICE void load_within(const Span<T, Index>& span, Index offset) {
-    span.template holds_window<N>(offset) ? load<N>(span.data + offset)
-                                          : put(span.template load_clipped<N>(offset));
+    span.holds(offset - N, 3 * N) ? load<N>(span.data + offset)
+                                  : put(span.template load_clipped<N>(offset));
   }
 
   template <typename T, int N>

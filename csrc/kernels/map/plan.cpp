@@ -15,6 +15,9 @@ constexpr int kMinRaggedChunks = 4;
 // Single elements of eight bytes take fewer instructions than ragged pairs of them.
 constexpr int kMaxScalarLanes = 2;
 
+// Past this, a thread's elements share no cache line, and neighbouring threads' should.
+constexpr int kMaxGatheredStep = 8;
+
 bool is_flat(const Problem& problem) {
   const Dim& dim = problem.layout[0];
   if (problem.layout.rank() > 1) return false;
@@ -42,6 +45,7 @@ std::optional<Plan> plan_rows(const Problem& problem, int lanes) {
   bool is_whole = length % lanes == 0;
   for (int k = 0; k < problem.operands; ++k) {
     const int64_t step = layout[0].stride[k];
+    if (k == 1 && step > kMaxGatheredStep) return std::nullopt;
     is_whole &= step == 0 || (step == 1 && problem.runs_aligned(k, 1, lanes));
   }
   if (!is_whole && lanes <= kMaxScalarLanes) return std::nullopt;

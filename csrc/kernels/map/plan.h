@@ -16,10 +16,11 @@ constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 4; }
 
 constexpr int kMaxFlatThreads = 1024;
 constexpr int kRowsThreads = 128;
-constexpr int kMaxTileThreads = 256;
+constexpr int kTileThreads = 256;
 
 constexpr int kMaxAxisRank = 3;  // Dimensions that one side of a tile may be made of.
-constexpr int kStaged = 1;       // The operand that a tile takes through shared memory.
+constexpr int kMaxHalo = 32;
+constexpr int kStaged = 1;  // The operand that a tile takes through shared memory.
 
 enum class Kernel { kFlat, kAlignedRows, kRows, kStrided, kTile };
 
@@ -35,7 +36,7 @@ struct Tile {
   int pitch;    // Elements from one staged row to the next.
   bool padded;  // One vector of padding follows every group of rows.
   bool read_aligned;
-  bool read_first;   // Neighbouring blocks follow the read axis, and not the write axis.
+
   bool packed_read;  // Rows are short and adjacent in the input, so they are read as one run.
   // If not 0, columns are short, and those this far apart are adjacent in the output.
   int packed_write_period;

@@ -10,8 +10,9 @@ namespace {
 // Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
 constexpr int kTileBytes = 16 * 1024;
 
-constexpr int kTileThreads = 256;
-constexpr int kReadFirst = 0;
+// As for flat work, DRAM prefers smaller blocks, where a thread has the instructions to spare.
+constexpr int kAlignedTileBytes = 8 * 1024;
+constexpr int kAlignedColumnBytes = 128;
 
 // DRAM serves shorter runs than this below its full rate.
 constexpr int kRunBytes = 256;
@@ -99,7 +100,8 @@ Axes choose_axes(const Problem& problem, int read_dim) {
     // The output goes on along the end of the read axis, so several columns make one run of it.
     if (next_write == last_read && write_bytes < kRunBytes &&
         read_bytes / layout[last_read].size < kRunBytes &&
-        (!grows_read || read_bytes >= kRunBytes || write_bytes < kMinColumnBytes)) {
+        (!grows_read || read_bytes >= kRunBytes ||
+         (write_bytes < kMinColumnBytes && read_bytes * write.size >= kMinTileBytes))) {
       period = read.size / layout[last_read].size;
       return axes;
     }
@@ -134,12 +136,10 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   const auto [read, write, period] = choose_axes(problem, read_dim);
   const int width = problem.width[kStaged];
   const int staged_lanes = kVectorBytes / width;
-  const int capacity = kTileBytes / width;
   const int64_t row_length = read.size * step;
   const int64_t row_stride = layout[0].stride[kStaged];
 
   Tile tile{read.dims, write.dims};
-  tile.read_first = kReadFirst;
   tile.packed_write_period = period;
   tile.packed_read = !period && write.rank == 1 && row_stride * width < kRunBytes / 2 &&
                      row_stride > row_length - step && row_stride <= 2 * row_length;
@@ -149,7 +149,12 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   if (!period && !problem.runs_aligned(0, write.dims, boundary)) tile.halo = boundary;
 
   const int64_t written = write.size + std::max(tile.halo - 1, 0);
-  const int run = std::min(kRunBytes / std::max(width, problem.width[0]), kMaxRunElements);
+  const bool is_plain = !period && !tile.packed_read && !tile.halo && width > 1 &&
+                        problem.runs_aligned(kStaged, read.dims, staged_lanes);
+  const int capacity = (is_plain ? kAlignedTileBytes : kTileBytes) / width;
+  const int run =
+      std::min((is_plain ? kAlignedColumnBytes : kRunBytes) / std::max(width, problem.width[0]),
+               kMaxRunElements);
   const int64_t target_rows = std::max<int64_t>(
       run,
       capacity / (tile.packed_read ? row_stride : round_up<int64_t>(row_length, staged_lanes)));

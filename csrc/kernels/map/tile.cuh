@@ -18,13 +18,20 @@ struct TileParams {
   int read_size;  // Of the whole axes.
   int write_size;
   int read_step;  // The staged input's stride along the read axis.
-  int chunks;     // Per tile.
-  Divisor inner_tiles;
-  Divisor outer_tiles;
-  Divisor row_vectors;    // Per staged row; all of them if the rows are packed.
-  Divisor group_vectors;  // Per padded group of rows.
-  Divisor run_chunks;     // Per segment, or per packed run.
-  Divisor wrap;           // The tile's columns, or its rows if the writes are packed.
+  Divisor write_tiles;
+  Divisor read_tiles;
+
+  // Staging: threads along a row, and rows at a time.
+  Divisor row_threads;
+  int rows_at_once;
+  Divisor group_vectors;  // Per padded group of packed rows.
+
+  // Writing: threads along a segment, then across the columns, and segments at a time. If the
+  // writes are packed: vectors per run, the tile's rows, and vectors per tile.
+  Divisor run_threads;
+  Divisor across;
+  int at_once;
+
   int write_step[kOperands<Op>];
   Indexer<int, 1, kMaxAxisRank> row_offset;
   Indexer<int, kOperands<Op>, kMaxAxisRank> column_offsets;
@@ -40,49 +47,41 @@ class StagedTile {
 
  public:
   FASTOPS_DEVICE StagedTile(const TileParams<Op>& params, int index) : p(params) {
-    const DivMod inner = p.inner_tiles.divmod(index);
-    const DivMod outer = p.outer_tiles.divmod(inner.quotient);
-    batch_ = p.batch_offsets(outer.quotient);
-    first_column_ = (p.tile.read_first ? inner : outer).remainder * p.tile.columns;
+    const DivMod write = p.write_tiles.divmod(index);
+    const DivMod read = p.read_tiles.divmod(write.quotient);
+    batch_ = p.batch_offsets(read.quotient);
+    first_column_ = read.remainder * p.tile.columns;
     columns_ = at_most(p.tile.columns, p.read_size - first_column_);
-    first_row_ = (p.tile.read_first ? outer : inner).remainder * p.tile.rows - p.tile.halo;
+    first_row_ = write.remainder * p.tile.rows - p.tile.halo;
   }
 
   FASTOPS_DEVICE void stage() const {
-    const Span<T, int> span = p.operands.template input<0>();
     const int rows = at_most(p.tile.rows + p.tile.halo, p.write_size - first_row_);
-    const int vectors = (rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
-    const int run = p.tile.packed_read ? rows * p.tile.pitch : (columns_ - 1) * p.read_step + 1;
-    const int origin = batch_.of[kStaged] + first_column_ * p.read_step +
-                       (p.tile.packed_read ? first_row_ * p.tile.pitch : 0);
-    const int first_run = p.tile.packed_read ? 0 : first_row_;
-    // Finds staged vector v in the input, unless the tile has no use for it.
-    const auto locate = [&](int v, int& offset) {
-      const DivMod at = p.row_vectors.divmod(v);
-      const int row = first_run + at.quotient, start = at.remainder * kStagedLanes;
-      offset = p.row_offset(at_least(row, 0), {{origin + start}}).of[0];
-      return row >= 0 && start < run;
-    };
-
-    if (p.tile.read_aligned) {
-#pragma unroll 1
-      for (int v = threadIdx.x, offset; v < vectors; v += blockDim.x) {
-        if (locate(v, offset)) span.stage(vector_slot(v), offset);
-      }
+    const int origin = batch_.of[kStaged] + first_column_ * p.read_step;
+    if (p.tile.packed_read) {
+      // A group has as many rows as a vector has elements, and so as many vectors as a row has.
+      const int start = origin + first_row_ * p.tile.pitch;
+      const int vectors = (rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
+      stage_vectors(
+          threadIdx.x, vectors, kTileThreads, [&](int v) { return start + v * kStagedLanes; },
+          [&](int v) { return (v + p.group_vectors.divmod(v).quotient) * kStagedLanes; });
     } else {
-      constexpr int kInFlight = 2;
+      const DivMod thread = p.row_threads.divmod(threadIdx.x);
+      const int first = at_least(-first_row_, 0) + thread.quotient;
+      const int end = thread.quotient < p.rows_at_once ? rows : 0;
 #pragma unroll 1
-      for (int first = threadIdx.x; first < vectors; first += kInFlight * blockDim.x) {
-        Window windows[kInFlight];
-#pragma unroll
-        for (int u = 0, v = first, offset; u < kInFlight; ++u, v += blockDim.x) {
-          if (v < vectors && locate(v, offset))
-            windows[u].template load_within<kStagedLanes>(span, offset);
-        }
-#pragma unroll
-        for (int u = 0, v = first; u < kInFlight; ++u, v += blockDim.x) {
-          if (v < vectors)
-            windows[u].template extract<T, kStagedLanes>().store_shared(vector_slot(v));
+      for (int at = thread.remainder * kStagedLanes; at <= (columns_ - 1) * p.read_step;
+           at += p.row_threads.value() * kStagedLanes) {
+        const auto slot = [&](int row) { return row_start(row) + at; };
+        if (p.row_offset.is_linear()) {
+          const int stride = p.row_offset.linear_stride(),
+                    start = origin + at + first_row_ * stride;
+          stage_vectors(
+              first, end, p.rows_at_once, [&](int row) { return start + row * stride; }, slot);
+        } else {
+          stage_vectors(
+              first, end, p.rows_at_once,
+              [&](int row) { return p.row_offset(first_row_ + row, {{origin + at}}).of[0]; }, slot);
         }
       }
     }
@@ -91,28 +90,40 @@ class StagedTile {
 
   // Each column is part of a run of the output.
   FASTOPS_DEVICE void write_columns() const {
+    const auto [others, in_segment] = p.run_threads.divmod(threadIdx.x);
+    const auto [first_segment, first_column] = p.across.divmod(others);
+    if (first_segment >= p.at_once) return;
+    const int segment_rows = p.run_threads.value() * N;
+    const int own_row = first_segment * segment_rows + in_segment * N;
 #pragma unroll 1
-    for (int c = threadIdx.x; c < p.chunks; c += blockDim.x) {
-      const DivMod in_segment = p.run_chunks.divmod(c);
-      const auto [segment, column] = p.wrap.divmod(in_segment.quotient);
-      if (column >= columns_) continue;
+    for (int column = first_column; column < columns_; column += p.across.value()) {
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + column, batch_);
-      int row = (segment * p.run_chunks.value() + in_segment.remainder) * N;
-      if (p.tile.halo)
-        row += p.tile.halo -
-               (misalignment<2 * kVectorBytes>(p.operands.out + origin.of[0]) & (p.tile.halo - 1));
-      Chunk<Op> chunk;
-      chunk.clip(first_row_ + row, p.write_size);
-      if (!chunk.lanes) continue;
-
       const T* top = shared_memory<T>() + column * p.read_step;
+      const auto write = [&](int skew, auto gather) {
+        const int end = at_most(p.tile.rows + skew, p.write_size - first_row_);
+#pragma unroll 1
+        for (int row = own_row + skew; row < end; row += p.at_once * segment_rows) {
+          Chunk<Op> chunk;
+          chunk.clip(first_row_ + row, p.write_size);
+          if (!chunk.lanes) continue;
+          gather(chunk, top + row_start(row), row);
+          finish(chunk, origin, first_row_ + row);
+        }
+      };
       if (p.tile.halo) {
-        chunk.template gather<0>([&](int lane) { return top[row_start(row + lane)]; });
+        const int early = misalignment<kMaxHalo>(p.operands.out + origin.of[0]) & (p.tile.halo - 1);
+        write(p.tile.halo - early, [&](Chunk<Op>& chunk, const T* from, int row) {
+          // The lanes from `next_group` on lie beyond one more vector of padding.
+          const int next_group = kStagedLanes - (row & (kStagedLanes - 1));
+          const T* padded = from + (p.tile.padded ? kStagedLanes : 0);
+          chunk.template gather<0>(
+              [&](int lane) { return (lane < next_group ? from : padded)[lane * p.tile.pitch]; });
+        });
       } else {
-        top += row_start(row);
-        chunk.template gather<0>([&](int lane) { return top[lane * p.tile.pitch]; });
+        write(0, [&](Chunk<Op>& chunk, const T* from, int) {
+          chunk.template gather<0>([&](int lane) { return from[lane * p.tile.pitch]; });
+        });
       }
-      finish(chunk, origin, first_row_ + row);
     }
   }
 
@@ -121,8 +132,8 @@ class StagedTile {
     const int rows = p.write_size, period = p.tile.packed_write_period;
     const int length = columns_ / period * rows, next_column = period * p.read_step;
 #pragma unroll 1
-    for (int c = threadIdx.x; c < p.chunks; c += blockDim.x) {
-      const auto [phase, in_run] = p.run_chunks.divmod(c);
+    for (int c = threadIdx.x; c < p.at_once; c += kTileThreads) {
+      const auto [phase, in_run] = p.run_threads.divmod(c);
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + phase, batch_);
       const int start = in_run * N - misalignment<N>(p.operands.out + origin.of[0]);
       Chunk<Op> chunk;
@@ -132,11 +143,11 @@ class StagedTile {
       const T* top = shared_memory<T>() + phase * p.read_step;
       if (start < 0) {
         chunk.template gather<0>([&](int lane) {
-          const DivMod at = p.wrap.divmod(at_least(start + lane, 0));
+          const DivMod at = p.across.divmod(at_least(start + lane, 0));
           return top[row_start(at.remainder) + at.quotient * next_column];
         });
       } else {
-        const DivMod at = p.wrap.divmod(start);
+        const DivMod at = p.across.divmod(start);
         int row = at.remainder;
         top += at.quotient * next_column;
         chunk.template gather<0>([&](int) {
@@ -150,9 +161,24 @@ class StagedTile {
   }
 
  private:
-  // A group has as many rows as a vector has elements, and so as many vectors as a row has.
-  FASTOPS_DEVICE T* vector_slot(int v) const {
-    return shared_memory<T>() + (v + p.group_vectors.divmod(v).quotient) * kStagedLanes;
+  // Copies the vector at `source(i)` of the input to `slot(i)` of the tile, for each i of a range.
+  template <typename Source, typename Slot>
+  FASTOPS_DEVICE void stage_vectors(int i, int end, int step, Source&& source, Slot&& slot) const {
+    const Span<T, int> span = p.operands.template input<0>();
+    T* staged = shared_memory<T>();
+    if (p.tile.read_aligned) {
+#pragma unroll 1
+      for (; i < end; i += step) span.stage(staged + slot(i), source(i));
+      return;
+    }
+#pragma unroll 1
+    for (; i < end; i += 2 * step) {
+      Window first, second;
+      first.load_within<kStagedLanes>(span, source(i));
+      if (i + step < end) second.load_within<kStagedLanes>(span, source(i + step));
+      first.extract<T, kStagedLanes>().store_shared(staged + slot(i));
+      if (i + step < end) second.extract<T, kStagedLanes>().store_shared(staged + slot(i + step));
+    }
   }
 
   FASTOPS_DEVICE int row_start(int row) const {
@@ -177,8 +203,7 @@ class StagedTile {
 };
 
 template <typename Op>
-__global__ void __launch_bounds__(kMaxTileThreads)
-    map_tile(const __grid_constant__ TileParams<Op> p) {
+__global__ void __launch_bounds__(kTileThreads) map_tile(const __grid_constant__ TileParams<Op> p) {
 #pragma unroll 1
   for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
     if (index != blockIdx.x) sync_block();
@@ -202,20 +227,28 @@ Status launch_tile(const Op& op, const Call& call) {
   p.read_size = read.numel();
   p.write_size = write.numel();
   p.read_step = read[0].stride[kStaged];
-  p.inner_tiles = Divisor(ceil_div(p.write_size + std::max(tile.halo - 1, 0), tile.rows));
-  p.outer_tiles = Divisor(ceil_div(p.read_size, tile.columns));
-  if (tile.read_first) std::swap(p.inner_tiles, p.outer_tiles);
-  p.row_vectors = Divisor(tile.packed_read ? kMaxExtent : tile.pitch / kLanesOf<Input<Op, 0>>);
+  p.write_tiles = Divisor(ceil_div(p.write_size + std::max(tile.halo - 1, 0), tile.rows));
+  p.read_tiles = Divisor(ceil_div(p.read_size, tile.columns));
+
+  // The fewest threads that cover `count` items in the fewest rounds.
+  const auto share = [](int count, int threads) {
+    return ceil_div(count, ceil_div(count, threads));
+  };
+  const int row_threads =
+      share(ceil_div((tile.columns - 1) * p.read_step + 1, kLanesOf<Input<Op, 0>>), kTileThreads);
+  p.row_threads = Divisor(row_threads);
+  p.rows_at_once = kTileThreads / row_threads;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {
     const int run_chunks = ceil_div(tile.columns / period * tile.rows + N - 1, N);
-    p.chunks = period * run_chunks;
-    p.run_chunks = Divisor(run_chunks);
-    p.wrap = Divisor(tile.rows);
+    p.run_threads = Divisor(run_chunks);
+    p.across = Divisor(tile.rows);
+    p.at_once = period * run_chunks;
   } else {
-    p.chunks = tile.columns * tile.rows / N;
-    p.run_chunks = Divisor(tile.segment);
-    p.wrap = Divisor(tile.columns);
+    const int column_threads = share(tile.columns, kTileThreads / tile.segment);
+    p.run_threads = Divisor(tile.segment);
+    p.across = Divisor(column_threads);
+    p.at_once = kTileThreads / (tile.segment * column_threads);
   }
   std::copy_n(layout[0].stride, kOperands<Op>, p.write_step);
   p.row_offset = decltype(p.row_offset)(write, kStaged);

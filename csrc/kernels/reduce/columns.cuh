@@ -66,7 +66,7 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first,
   for (int u = 0; u < kCount; ++u) {
     if (!exists(u)) continue;
     if (kAligned) {
-      windows[u].put(Vec<T, N>::load(p.operands.in.data + offsets[u]));
+      windows[u].put(load_terms<kCount == kLongBatch, N>(p.operands.in.data + offsets[u]));
     } else {
       windows[u].template load<N>(p.operands.in.data + offsets[u]);
     }
@@ -157,6 +157,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
     Sum<Op> sums[N] = {};
     int row = begin + y;
+    if constexpr (kAligned) {
+#pragma unroll 1
+      for (; p.row_offset.is_linear() && row + (kLongBatch - 1) * p.across < end;
+           row += kLongBatch * p.across)
+        add_rows<kAligned, true, kLongBatch>(p, top, row, end, sums);
+    }
 #pragma unroll 1
     for (; row + (kBatch - 1) * p.across < end; row += kBatch * p.across)
       add_rows<kAligned, true, kBatch>(p, top, row, end, sums);

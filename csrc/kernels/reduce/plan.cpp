@@ -47,12 +47,13 @@ constexpr int kMaxDeferredTerms = 4096;
 
 // Columns: threads across the rows, unless rows are few or blocks would be.
 constexpr int kColumnDepth = 8;
+constexpr int kAlignedColumnDepth = 16;
 constexpr int kMinColumnVectors = 4;  // DRAM delivers 64 bytes at a time.
 
 // Columns: one thread adds up this many others' sums faster than the block could share them out.
-constexpr int kMaxCollectedRows = 8;
+constexpr int kMaxCollectedRows = 16;
 
-constexpr int kWideningBatches = 1;
+constexpr int kSlabSpread = 0;
 
 // Between one wave of long blocks and this many, the last wave runs on a mostly idle GPU.
 constexpr int kSmoothWaves = 8;
@@ -152,6 +153,9 @@ std::optional<Pass> plan_slabs(const Input& input) {
   pass.slabs_per_tile = per_tile;
   pass.across = floor_power_of_two(std::clamp<int64_t>(
       std::min(kThreads / (per_tile * width), terms / pass.lanes), 1, kWarpSize));
+  if (whole_vectors && kSlabSpread)
+    pass.across = std::max<int>(
+        pass.across, floor_power_of_two(std::max<int64_t>(terms / lanes / kSlabSpread, 1)));
   pass.grid.tiles = ceil_div(slabs, per_tile);
   pass.grid.shared_bytes = round_up<int64_t>(per_tile * slab_bytes, kVectorBytes) + kVectorBytes;
   return pass;
@@ -236,7 +240,8 @@ Pass plan_columns(const Input& input) {
                         pass.vectors * deepest >= kThreads)) {
     pass.along = pass.vectors;  // The block reads whole rows.
   } else {
-    pass.along = kThreads / std::clamp<int64_t>(deepest / 2, 1, kColumnDepth);
+    pass.along = kThreads / std::clamp<int64_t>(deepest / 2, 1,
+                                                pass.aligned ? kAlignedColumnDepth : kColumnDepth);
     const auto can_narrow = [&] {
       return pass.along > (input.may_split ? kMinColumnVectors : 1) &&
              kThreads / pass.along < deepest;
@@ -246,7 +251,7 @@ Pass plan_columns(const Input& input) {
         !input.may_split || items * rows <= wave * kThreads * kBatch * kSecondPassBatches;
     while (can_narrow() && 2 * blocks() <= wave && (short_work || 4 * blocks() > wave))
       pass.along /= 2;
-    if (blocks() > wave && batches() > kWideningBatches && items <= wave * kThreads) {
+    if (blocks() > wave && batches() > 1 && items <= wave * kThreads) {
       while (blocks() > wave) pass.along *= 2;
     }
   }

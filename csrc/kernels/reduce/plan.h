@@ -14,6 +14,8 @@ constexpr int kThreads = 256;
 constexpr int kBlocksPerSm = 4;  // What the kernels' register limit guarantees.
 constexpr int kBatch = 4;        // Loads that a thread has in flight.
 
+constexpr int kLongBatch = 8;  // The same, while it has that many left.
+
 constexpr int kDirectMaxTerms = 16;
 constexpr int kDirectMaxRank = 2;
 

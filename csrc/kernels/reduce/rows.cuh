@@ -26,6 +26,9 @@ struct RowsParams {
   Indexer<int64_t, 1> segment_offset;
 };
 
+// Fewer threads than this share their cache lines with others.
+constexpr int kMinStreamingThreads = 8;
+
 // The sum of every `along`-th of `count` vectors.
 template <int N, typename Op>
 FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, const typename Op::In* from,
@@ -35,6 +38,15 @@ FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, const typename Op::I
   const int64_t spacing = N == 1 ? along * p.step : along * N;
   Sum<Op> sum = 0;
   Vector batch[kBatch];
+#pragma unroll 1
+  for (; N > 2 && along >= kMinStreamingThreads && count > (kLongBatch - 1) * along;
+       count -= kLongBatch * along, from += kLongBatch * spacing) {
+    Vector long_batch[kLongBatch];
+#pragma unroll
+    for (int u = 0; u < kLongBatch; ++u) long_batch[u] = load_terms<true, N>(from + u * spacing);
+    sum +=
+        sum_in_pairs<kLongBatch>([&](int u) { return sum_vector(p.operands.op, long_batch[u]); });
+  }
 #pragma unroll 1
   for (; count > (kBatch - 1) * along; count -= kBatch * along, from += kBatch * spacing) {
 #pragma unroll

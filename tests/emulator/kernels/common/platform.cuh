@@ -43,6 +43,8 @@ void store_bits(void* to, const Bits<kBytes>& bits) {
   *static_cast<Bits<kBytes>*>(to) = bits;
 }
 
+inline Bits<kVectorBytes> load_once(const void* from) { return load_bits<kVectorBytes>(from); }
+
 inline void store_shared_bits(void* to, const Bits<kVectorBytes>& bits) {
   store_bits<kVectorBytes>(to, bits);
 }
