@@ -99,6 +99,7 @@ CASES = [
     Case("mean", "x=R(f32,4,16,48)", "x.mean(0)", "mean(x, 0)", quick=True),
     Case("mean", "x=R(f32,16,256,256)", "x.mean(1)", "mean(x, 1)"),
     Case("mean", "x=R(f32,16,4096,4095)", "x.mean(1)", "mean(x, 1)"),
+    Case("mean", "x=R(f32,128,4096,4095)", "x.mean(1)", "mean(x, 1)"),  # From KernelBench.
     Case("mean", "x=R(f32,4,4096,4096)", "x.mean(0)", "mean(x, 0)"),
     Case("mean", "x=R(f32,2**26)", "x.mean(None)", "mean(x, None)"),
     Case("mean", "x=R(bf16,16384,4096)", "x.mean(-1)", "mean(x, -1)", quick=True),

@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
         "--jobs",
         type=int,
         default=1,
-        help="processes that run torch.compile beforehand; each may take 5 GB of GPU memory",
+        help="processes that run torch.compile beforehand; each needs a case's GPU memory",
     )
     parser.add_argument(
         "--json", type=Path, default=Path("build/benchmark.json"), help="default: %(default)s"

@@ -96,6 +96,21 @@ def test_elementwise_past_2_to_the_31(huge):
     assert torch.equal(fastops.copy_(spaced, matrix[:, 1:]), matrix[:, 1:])
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_plans_that_need_many_sms(dtype):
+    for width in [3, 8, 49, 96, 129, 1023, 4096, 70_001, 2**20 + 1]:
+        x = whole_numbers(2**24 // width, width, dtype=dtype)
+        for dim in (0, 1):
+            assert_same(fastops.sum(x, dim, dtype=torch.float32), x.float().sum(dim))
+
+
+def test_accuracy_past_2_to_the_31(huge):
+    x = huge.uniform_(1, 2)
+    exact = sum(part.sum(dtype=torch.float64) for part in x.split(2**28))
+    ours, theirs = ((op(x, dtype=torch.float32) - exact).abs() for op in (fastops.sum, torch.sum))
+    assert ours <= 2 * theirs + torch.finfo(torch.float32).eps * exact
+
+
 def test_reductions_past_2_to_the_31(huge):
     matrix = huge.view(46_400, 46_403)
     for x, dim in [(matrix, 0), (matrix, 1), (huge.view(-1, 7), 1), (huge.view(7, -1), 0)]:

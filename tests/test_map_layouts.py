@@ -112,6 +112,38 @@ def test_routing(kernel, make):
             check_copy(make())
 
 
+@pytest.mark.parametrize(
+    ("detail", "make"),
+    [
+        ("halo=0 staging=aligned", lambda: rand(256, 192).t()),
+        ("halo=8 staging=aligned", lambda: rand(257, 192).t()),
+        ("halo=0 staging=drifting", lambda: rand(256, 193).t()),
+        ("halo=8 staging=drifting", lambda: rand(257, 194).t()),
+        ("staging=drifting", lambda: misaligned(rand(5000, 3), 1).t()),
+        ("staging=shifted", lambda: misaligned(rand(5000, 4), 1).t()),
+        ("staging=shifted", lambda: rand(6, 21, 131).permute(2, 1, 0)),
+    ],
+)
+def test_each_way_to_stage_a_tile(detail, make):
+    with fastops.record() as calls:
+        check_copy(make())
+    assert detail in calls[0].plan
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x, lambda x: x.flatten()[3:], lambda x: x[:, 1:], lambda x: x[::2, ::3], torch.t],
+    ids=["flat", "misaligned", "sliced", "stepped", "transposed"],
+)
+def test_masks_of_calls_that_the_emulator_splits(view):
+    x = rand(601, 503)
+    incoming = rand(*view(x).shape)
+    expected = gradient(lambda t: F.relu6(view(t)), x, incoming)
+    for inplace in (False, True):
+        actual = gradient(lambda t, flag=inplace: fastops.relu6(view(t.clone()), flag), x, incoming)
+        assert_same(actual, expected)
+
+
 def test_many_dimensions():
     check_copy(rand(*[2] * 14))
     check_copy(rand(*[2] * 12).permute(*range(11, -1, -1)))

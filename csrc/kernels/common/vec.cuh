@@ -44,6 +44,19 @@ struct Vec {
     return generate([&](int) { return value; });
   }
 
+  // `before` in the lanes below `split`, and `after` in the rest.
+  static FASTOPS_DEVICE Vec splice(T before, T after, int split) {
+    Vec vec = repeat(before);
+    const Vec rest = repeat(after);
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      const int kept_bits = at_least<int>(at_most(split, N) * 8 * sizeof(T) - 32 * i, 0);
+      const uint32_t replaced = kept_bits < 32 ? ~0u << kept_bits : 0;
+      vec.words[i] = (vec.words[i] & ~replaced) | (rest.words[i] & replaced);
+    }
+    return vec;
+  }
+
   FASTOPS_DEVICE void store(T* to) const {
     if constexpr (kBytes < 4) {
       store_bits<kBytes>(to, words[0]);

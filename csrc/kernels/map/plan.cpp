@@ -94,6 +94,7 @@ const char* kernel_name(const Plan& plan) {
 }
 
 std::string describe(const Problem& problem, const Plan& plan) {
+  constexpr const char* kStagingNames[] = {"aligned", "drifting", "shifted"};
   std::ostringstream text;
   text << "shape=";
   for (int d = problem.layout.rank() - 1; d >= 0; --d)
@@ -103,7 +104,7 @@ std::string describe(const Problem& problem, const Plan& plan) {
   if (plan.kernel == Kernel::kRows) text << " row_chunks=" << plan.row_chunks;
   if (plan.kernel == Kernel::kTile) {
     text << " tile=" << plan.tile.rows << "x" << plan.tile.columns << " halo=" << plan.tile.halo
-         << " shifted=" << !plan.tile.read_aligned;
+         << " staging=" << kStagingNames[static_cast<int>(plan.tile.staging)];
   }
   return text.str();
 }

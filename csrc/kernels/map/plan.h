@@ -24,6 +24,14 @@ constexpr int kStaged = 1;  // The operand that a tile takes through shared memo
 
 enum class Kernel { kFlat, kAlignedRows, kRows, kStrided, kTile };
 
+enum class Staging {
+  kAligned,
+  // Each row is misaligned by a constant more than the last. The pitch drifts by the same amount,
+  // so aligned vectors of the input land on aligned vectors of the tile.
+  kDrifting,
+  kShifted,  // Through registers.
+};
+
 // A transposing tile. Its rows run along the read axis, on which the staged input is contiguous,
 // and its columns along the write axis, on which the output is.
 struct Tile {
@@ -35,7 +43,7 @@ struct Tile {
   int segment;  // Neighbouring lanes write this many vectors of one column.
   int pitch;    // Elements from one staged row to the next.
   bool padded;  // One vector of padding follows every group of rows.
-  bool read_aligned;
+  Staging staging;
 
   bool packed_read;  // Rows are short and adjacent in the input, so they are read as one run.
   // If not 0, columns are short, and those this far apart are adjacent in the output.

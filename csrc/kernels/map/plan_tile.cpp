@@ -11,7 +11,7 @@ namespace {
 constexpr int kTileBytes = 16 * 1024;
 
 // As for flat work, DRAM prefers smaller blocks, where a thread has the instructions to spare.
-constexpr int kAlignedTileBytes = 8 * 1024;
+constexpr int kAlignedTileBytes = 12 * 1024;
 constexpr int kAlignedColumnBytes = 128;
 
 // DRAM serves shorter runs than this below its full rate.
@@ -34,7 +34,7 @@ constexpr int kSegmentChunks = 8;
 constexpr int kMaxStagedStride = 4;
 
 // Tiles that small axes leave emptier than this do worse than plain gathering.
-constexpr int kMinTileBytes = 2 * 1024;
+constexpr int kMinTileElements = 640;
 
 // One side of a tile: dimensions that follow each other in one operand's memory.
 struct Axis {
@@ -101,7 +101,7 @@ Axes choose_axes(const Problem& problem, int read_dim) {
     if (next_write == last_read && write_bytes < kRunBytes &&
         read_bytes / layout[last_read].size < kRunBytes &&
         (!grows_read || read_bytes >= kRunBytes ||
-         (write_bytes < kMinColumnBytes && read_bytes * write.size >= kMinTileBytes))) {
+         (write_bytes < kMinColumnBytes && read.size * write.size >= kMinTileElements))) {
       period = read.size / layout[last_read].size;
       return axes;
     }
@@ -117,6 +117,22 @@ Axes choose_axes(const Problem& problem, int read_dim) {
       return axes;
     }
   }
+}
+
+Staging choose_staging(const Problem& problem, const Tile& tile) {
+  const Layout& layout = problem.layout;
+  const int lanes = kVectorBytes / problem.width[kStaged];
+  const int64_t row_stride = layout[0].stride[kStaged];
+  if (problem.runs_aligned(kStaged, tile.read_dims | tile.packed_read, lanes) &&
+      tile.halo * row_stride % lanes == 0)
+    return Staging::kAligned;
+  // A packed run's padding counts vectors from its first element.
+  if (tile.packed_read && row_stride % 2 == 0) return Staging::kShifted;
+  int64_t rows = 1;
+  for (int d = 0; tile.write_dims >> d & 1; rows *= layout[d++].size) {
+    if ((layout[d].stride[kStaged] - rows * row_stride) % lanes != 0) return Staging::kShifted;
+  }
+  return Staging::kDrifting;
 }
 
 // Cuts `size` into equal parts of about `target`, so that the last tile is not mostly empty.
@@ -148,9 +164,11 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
                            : lanes;
   if (!period && !problem.runs_aligned(0, write.dims, boundary)) tile.halo = boundary;
 
+  tile.staging = choose_staging(problem, tile);
+
   const int64_t written = write.size + std::max(tile.halo - 1, 0);
-  const bool is_plain = !period && !tile.packed_read && !tile.halo && width > 1 &&
-                        problem.runs_aligned(kStaged, read.dims, staged_lanes);
+  const bool is_plain =
+      !period && !tile.packed_read && !tile.halo && width > 1 && tile.staging == Staging::kAligned;
   const int capacity = (is_plain ? kAlignedTileBytes : kTileBytes) / width;
   const int run =
       std::min((is_plain ? kAlignedColumnBytes : kRunBytes) / std::max(width, problem.width[0]),
@@ -177,25 +195,27 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
         period ? std::lcm(staged_lanes, period) : std::max(kSectorBytes / width, 1);
     tile.columns =
         std::min<int64_t>(even_part(read.size, capacity / (tile.rows * step), multiple), read.size);
-    tile.pitch = round_up<int>((tile.columns - 1) * step + 1, staged_lanes);
+    const int drift = tile.staging == Staging::kDrifting ? row_stride % staged_lanes : 0;
+    const int overhang = tile.staging == Staging::kDrifting ? staged_lanes - 1 : 0;
+    tile.pitch = round_up<int>((tile.columns - 1) * step + 1 + overhang + staged_lanes - drift,
+                               staged_lanes) -
+                 staged_lanes + drift;
     // Lanes that write one packed run read from several rows at once: spread those over the banks.
     if (period && tile.pitch / staged_lanes % 2 == 0) tile.pitch += staged_lanes;
   }
-  tile.read_aligned = problem.runs_aligned(kStaged, read.dims | tile.packed_read, staged_lanes) &&
-                      (!tile.packed_read || tile.halo * row_stride % staged_lanes == 0);
   // Lanes read rows one group apart, which an odd number of vectors puts in different banks.
   tile.padded = tile.pitch % 2 == 0 && tile.rows > staged_lanes;
 
   // The slack is for lanes past the end of a packed run, which are read and dropped.
   const int64_t staged_rows = tile.rows + tile.halo;
   const int64_t shared_bytes = (staged_rows * tile.pitch + lanes * step * period) * width +
-                               (staged_rows / staged_lanes + 2) * kVectorBytes;
+                               (staged_rows / staged_lanes + 3) * kVectorBytes;
   const int64_t tiles = ceil_div<int64_t>(read.size, tile.columns) *
                         ceil_div<int64_t>(written, tile.rows) *
                         (layout.numel() / (read.size * write.size));
   const int64_t run_length = write.size * (period ? tile.columns / period : 1);
-  if (layout.numel() / tiles * step * width < kMinTileBytes || run_length < lanes ||
-      shared_bytes > 48 * 1024)
+  if (layout.numel() / tiles * step < std::min(kMinTileElements, capacity / 2) ||
+      run_length < lanes || shared_bytes > 48 * 1024)
     return std::nullopt;
 
   Plan plan{Kernel::kTile, {tiles, kTileThreads, static_cast<int>(shared_bytes)}, lanes};

@@ -32,14 +32,12 @@ FASTOPS_DEVICE void fetch_across_rows(const RowsParams<Op>& p, Chunk<Op>& chunk,
     const auto* data = p.operands.template input<I>().data;
     const int step = kRepeats ? 0 : p.step[I + 1];
     const int from = start.of[I + 1], wrapped = next.of[I + 1] - split * step;
-    chunk.template gather<I>([&](int lane) {
-      if constexpr (kRepeats) {
-        const auto before = data[from], after = data[wrapped];
-        return lane < split ? before : after;
-      } else {
-        return data[(lane < split ? from : wrapped) + lane * step];
-      }
-    });
+    if constexpr (kRepeats) {
+      chunk.inputs[I].put(Vec<Input<Op, I>, kLanes<Op>>::splice(data[from], data[wrapped], split));
+    } else {
+      chunk.template gather<I>(
+          [&](int lane) { return data[(lane < split ? from : wrapped) + lane * step]; });
+    }
   });
 }
 

@@ -2,8 +2,8 @@
 // changes of memory format, down to a few channels.
 //
 // A block copies rows of that input to shared memory, then each thread gathers one aligned vector
-// of the output from a column. Misaligned rows are shifted on the way in. Misaligned runs of the
-// output start early, in a halo of extra rows, so that only their two ends are partial.
+// of the output from a column. Misaligned runs of the output start early, in a halo of extra rows,
+// so that only their two ends are partial.
 #pragma once
 
 #include "kernels/map/chunk.cuh"
@@ -24,6 +24,7 @@ struct TileParams {
   // Staging: threads along a row, and rows at a time.
   Divisor row_threads;
   int rows_at_once;
+  int overhang;           // How far before a row its first vector may start.
   Divisor group_vectors;  // Per padded group of packed rows.
 
   // Writing: threads along a segment, then across the columns, and segments at a time. If the
@@ -53,35 +54,42 @@ class StagedTile {
     first_column_ = read.remainder * p.tile.columns;
     columns_ = at_most(p.tile.columns, p.read_size - first_column_);
     first_row_ = write.remainder * p.tile.rows - p.tile.halo;
+    origin_ = batch_.of[kStaged] + first_column_ * p.read_step;
+    const T* corner =
+        p.operands.template input<0>().data + (origin_ + first_row_ * p.write_step[kStaged]);
+    shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedLanes>(corner) : 0;
   }
 
   FASTOPS_DEVICE void stage() const {
     const int rows = at_most(p.tile.rows + p.tile.halo, p.write_size - first_row_);
-    const int origin = batch_.of[kStaged] + first_column_ * p.read_step;
     if (p.tile.packed_read) {
       // A group has as many rows as a vector has elements, and so as many vectors as a row has.
-      const int start = origin + first_row_ * p.tile.pitch;
-      const int vectors = (rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
+      const int start = origin_ + first_row_ * p.tile.pitch;
+      const int vectors = (shift_ + rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
       stage_vectors(
-          threadIdx.x, vectors, kTileThreads, [&](int v) { return start + v * kStagedLanes; },
+          threadIdx.x, vectors, kTileThreads, kStagedLanes,
+          [&](int v) { return start + v * kStagedLanes; },
           [&](int v) { return (v + p.group_vectors.divmod(v).quotient) * kStagedLanes; });
     } else {
       const DivMod thread = p.row_threads.divmod(threadIdx.x);
       const int first = at_least(-first_row_, 0) + thread.quotient;
       const int end = thread.quotient < p.rows_at_once ? rows : 0;
+      const int length = (columns_ - 1) * p.read_step + 1;
 #pragma unroll 1
-      for (int at = thread.remainder * kStagedLanes; at <= (columns_ - 1) * p.read_step;
+      for (int at = thread.remainder * kStagedLanes; at < length + p.overhang;
            at += p.row_threads.value() * kStagedLanes) {
         const auto slot = [&](int row) { return row_start(row) + at; };
         if (p.row_offset.is_linear()) {
           const int stride = p.row_offset.linear_stride(),
-                    start = origin + at + first_row_ * stride;
+                    start = origin_ + at + first_row_ * stride;
           stage_vectors(
-              first, end, p.rows_at_once, [&](int row) { return start + row * stride; }, slot);
+              first, end, p.rows_at_once, length - at,
+              [&](int row) { return start + row * stride; }, slot);
         } else {
           stage_vectors(
-              first, end, p.rows_at_once,
-              [&](int row) { return p.row_offset(first_row_ + row, {{origin + at}}).of[0]; }, slot);
+              first, end, p.rows_at_once, length - at,
+              [&](int row) { return p.row_offset(first_row_ + row, {{origin_ + at}}).of[0]; },
+              slot);
         }
       }
     }
@@ -98,31 +106,28 @@ class StagedTile {
 #pragma unroll 1
     for (int column = first_column; column < columns_; column += p.across.value()) {
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + column, batch_);
-      const T* top = shared_memory<T>() + column * p.read_step;
-      const auto write = [&](int skew, auto gather) {
-        const int end = at_most(p.tile.rows + skew, p.write_size - first_row_);
+      const T* top = shared_memory<T>() + shift_ + column * p.read_step;
+      int skew = 0;
+      if (p.tile.halo)
+        skew = p.tile.halo -
+               (misalignment<kMaxHalo>(p.operands.out + origin.of[0]) & (p.tile.halo - 1));
+      const int end = at_most(p.tile.rows + skew, p.write_size - first_row_);
 #pragma unroll 1
-        for (int row = own_row + skew; row < end; row += p.at_once * segment_rows) {
-          Chunk<Op> chunk;
-          chunk.clip(first_row_ + row, p.write_size);
-          if (!chunk.lanes) continue;
-          gather(chunk, top + row_start(row), row);
-          finish(chunk, origin, first_row_ + row);
-        }
-      };
-      if (p.tile.halo) {
-        const int early = misalignment<kMaxHalo>(p.operands.out + origin.of[0]) & (p.tile.halo - 1);
-        write(p.tile.halo - early, [&](Chunk<Op>& chunk, const T* from, int row) {
+      for (int row = own_row + skew; row < end; row += p.at_once * segment_rows) {
+        Chunk<Op> chunk;
+        chunk.clip(first_row_ + row, p.write_size);
+        if (!chunk.lanes) continue;
+        const T* from = top + row_start(row);
+        if (p.tile.halo && p.tile.padded) {
           // The lanes from `next_group` on lie beyond one more vector of padding.
           const int next_group = kStagedLanes - (row & (kStagedLanes - 1));
-          const T* padded = from + (p.tile.padded ? kStagedLanes : 0);
-          chunk.template gather<0>(
-              [&](int lane) { return (lane < next_group ? from : padded)[lane * p.tile.pitch]; });
-        });
-      } else {
-        write(0, [&](Chunk<Op>& chunk, const T* from, int) {
+          chunk.template gather<0>([&](int lane) {
+            return from[lane * p.tile.pitch + (lane < next_group ? 0 : kStagedLanes)];
+          });
+        } else {
           chunk.template gather<0>([&](int lane) { return from[lane * p.tile.pitch]; });
-        });
+        }
+        finish(chunk, origin, first_row_ + row);
       }
     }
   }
@@ -140,7 +145,7 @@ class StagedTile {
       chunk.clip(start, length);
       if (!chunk.lanes) continue;
 
-      const T* top = shared_memory<T>() + phase * p.read_step;
+      const T* top = shared_memory<T>() + shift_ + phase * p.read_step;
       if (start < 0) {
         chunk.template gather<0>([&](int lane) {
           const DivMod at = p.across.divmod(at_least(start + lane, 0));
@@ -162,11 +167,21 @@ class StagedTile {
 
  private:
   // Copies the vector at `source(i)` of the input to `slot(i)` of the tile, for each i of a range.
+  // The row goes on for `wanted` elements from there.
   template <typename Source, typename Slot>
-  FASTOPS_DEVICE void stage_vectors(int i, int end, int step, Source&& source, Slot&& slot) const {
+  FASTOPS_DEVICE void stage_vectors(int i, int end, int step, int wanted, Source&& source,
+                                    Slot&& slot) const {
     const Span<T, int> span = p.operands.template input<0>();
     T* staged = shared_memory<T>();
-    if (p.tile.read_aligned) {
+    if (p.tile.staging == Staging::kDrifting) {
+#pragma unroll 1
+      for (; i < end; i += step) {
+        const int offset = source(i), early = misalignment<kStagedLanes>(span.data + offset);
+        if (wanted + early > 0) span.stage(staged + (shift_ + slot(i) - early), offset - early);
+      }
+      return;
+    }
+    if (p.tile.staging == Staging::kAligned) {
 #pragma unroll 1
       for (; i < end; i += step) span.stage(staged + slot(i), source(i));
       return;
@@ -200,6 +215,8 @@ class StagedTile {
   OperandOffsets<Op> batch_;
   int first_column_, columns_;
   int first_row_;
+  int origin_;  // Of the first column in the staged input.
+  int shift_;   // Of the tile in shared memory.
 };
 
 template <typename Op>
@@ -234,8 +251,10 @@ Status launch_tile(const Op& op, const Call& call) {
   const auto share = [](int count, int threads) {
     return ceil_div(count, ceil_div(count, threads));
   };
+  p.overhang = tile.staging == Staging::kDrifting ? kLanesOf<Input<Op, 0>> - 1 : 0;
   const int row_threads =
-      share(ceil_div((tile.columns - 1) * p.read_step + 1, kLanesOf<Input<Op, 0>>), kTileThreads);
+      share(ceil_div((tile.columns - 1) * p.read_step + 1 + p.overhang, kLanesOf<Input<Op, 0>>),
+            kTileThreads);
   p.row_threads = Divisor(row_threads);
   p.rows_at_once = kTileThreads / row_threads;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);

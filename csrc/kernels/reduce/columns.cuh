@@ -42,7 +42,7 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first,
   using T = typename Op::In;
   const auto exists = [&](int u) { return kWhole || u == 0 || first + u * p.across < end; };
   int64_t offsets[kCount];
-  if (p.row_offset.is_linear()) {
+  if (kCount == kLongBatch || p.row_offset.is_linear()) {
     const int64_t stride = p.row_offset.linear_stride();
 #pragma unroll
     for (int u = 0; u < kCount; ++u)
@@ -138,7 +138,8 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> 
   }
 }
 
-template <typename Op, int N, bool kAligned>
+// Long batches take registers, and so blocks per SM, that short walks would rather keep.
+template <typename Op, int N, bool kAligned, bool kLong>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     reduce_columns(const __grid_constant__ ColumnsParams<Op> p) {
   p.operands.order_passes();
@@ -157,10 +158,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
     Sum<Op> sums[N] = {};
     int row = begin + y;
-    if constexpr (kAligned) {
+    if constexpr (kLong) {
 #pragma unroll 1
-      for (; p.row_offset.is_linear() && row + (kLongBatch - 1) * p.across < end;
-           row += kLongBatch * p.across)
+      for (; row + (kLongBatch - 1) * p.across < end; row += kLongBatch * p.across)
         add_rows<kAligned, true, kLongBatch>(p, top, row, end, sums);
     }
 #pragma unroll 1
@@ -212,9 +212,10 @@ Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queu
   p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
   p.row_offset = decltype(p.row_offset)(rows);
   constexpr int N = kLanesOf<typename Op::In>;
-  const auto kernel = pass.lanes == 1 ? reduce_columns<Op, 1, true>
-                      : pass.aligned  ? reduce_columns<Op, N, true>
-                                      : reduce_columns<Op, N, false>;
+  auto kernel =
+      pass.aligned ? reduce_columns<Op, N, true, false> : reduce_columns<Op, N, false, false>;
+  if (pass.has_long_batches) kernel = reduce_columns<Op, N, true, true>;
+  if (pass.lanes == 1) kernel = reduce_columns<Op, 1, true, false>;
   return launch(kernel, pass.grid, queue, p);
 }
 

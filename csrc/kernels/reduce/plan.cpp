@@ -48,12 +48,10 @@ constexpr int kMaxDeferredTerms = 4096;
 // Columns: threads across the rows, unless rows are few or blocks would be.
 constexpr int kColumnDepth = 8;
 constexpr int kAlignedColumnDepth = 16;
-constexpr int kMinColumnVectors = 4;  // DRAM delivers 64 bytes at a time.
+constexpr int kMinColumnVectors = 8;  // One 128-byte line per row.
 
 // Columns: one thread adds up this many others' sums faster than the block could share them out.
 constexpr int kMaxCollectedRows = 16;
-
-constexpr int kSlabSpread = 0;
 
 // Between one wave of long blocks and this many, the last wave runs on a mostly idle GPU.
 constexpr int kSmoothWaves = 8;
@@ -153,9 +151,6 @@ std::optional<Pass> plan_slabs(const Input& input) {
   pass.slabs_per_tile = per_tile;
   pass.across = floor_power_of_two(std::clamp<int64_t>(
       std::min(kThreads / (per_tile * width), terms / pass.lanes), 1, kWarpSize));
-  if (whole_vectors && kSlabSpread)
-    pass.across = std::max<int>(
-        pass.across, floor_power_of_two(std::max<int64_t>(terms / lanes / kSlabSpread, 1)));
   pass.grid.tiles = ceil_div(slabs, per_tile);
   pass.grid.shared_bytes = round_up<int64_t>(per_tile * slab_bytes, kVectorBytes) + kVectorBytes;
   return pass;
@@ -268,6 +263,8 @@ Pass plan_columns(const Input& input) {
     }
   }
   split(pass, rows, splits, pass.across);
+  pass.has_long_batches =
+      pass.aligned && pass.reduced.rank() == 1 && pass.share >= kLongBatch * pass.across;
   pass.combines_as_block = pass.fold > 1 || pass.across > kMaxCollectedRows;
   pass.grid.tiles = blocks() * pass.splits;
   if (pass.across * pass.fold > 1)

@@ -58,8 +58,9 @@ struct Pass {
   int piece_vectors = 0;  // Rows: a step is this many vectors of a segment.
   int fold = 1;           // Columns: rows read as one, so that they are whole vectors.
   bool combines_as_block =
-      false;               // Columns: all threads add up the block's sums, not just one row.
-  int slabs_per_tile = 0;  // Slabs.
+      false;                      // Columns: all threads add up the block's sums, not just one row.
+  bool has_long_batches = false;  // Columns.
+  int slabs_per_tile = 0;         // Slabs.
 };
 
 // If there is a second pass, the first writes `partials` sums in the accumulation type.
