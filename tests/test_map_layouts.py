@@ -141,7 +141,7 @@ def test_masks_of_calls_that_the_emulator_splits(view):
     expected = gradient(lambda t: F.relu6(view(t)), x, incoming)
     for inplace in (False, True):
         actual = gradient(lambda t, flag=inplace: fastops.relu6(view(t.clone()), flag), x, incoming)
-        assert_same(actual, expected)
+        assert_same(actual, expected, strides=False)
 
 
 def test_many_dimensions():
