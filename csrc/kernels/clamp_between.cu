@@ -21,10 +21,12 @@ struct ClampFloatBetween : map::WritesMask, map::TakesVectors {
       return select(less(bound, v) | is_nan(bound), bound, v);
     };
     if (!bounds.orders_zeros) return transform_packs(lower, transform_packs(raise, x, low), high);
-    if (bounds.has_low)
+    if (bounds.has_low) {
       x = transform_packs([](Pack<T> v, Pack<T> bound) { return maximum(v, bound); }, x, low);
-    if (bounds.has_high)
+    }
+    if (bounds.has_high) {
       x = transform_packs([](Pack<T> v, Pack<T> bound) { return minimum(v, bound); }, x, high);
+    }
     return x;
   }
 

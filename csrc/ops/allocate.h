@@ -17,16 +17,18 @@ inline at::DimVector dense_strides(const at::Tensor& tensor) {
 
 // The rule of empty_like, which hardtanh, clone and `to` follow.
 inline at::Tensor allocate_like(const at::Tensor& input, at::ScalarType dtype) {
-  if (input.is_non_overlapping_and_dense())
+  if (input.is_non_overlapping_and_dense()) {
     return device::allocate(input.sizes(), input.strides(), dtype, input.device());
+  }
   return device::allocate(input.sizes(), dense_strides(input), dtype, input.device());
 }
 
 // The rule of TensorIterator, which relu, clamp, hardsigmoid and hardswish follow.
 inline at::Tensor allocate_elementwise(const at::Tensor& input) {
   for (const auto format : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
-    if (input.is_contiguous(format))
+    if (input.is_contiguous(format)) {
       return device::allocate(input.sizes(), format, input.scalar_type(), input.device());
+    }
   }
   return allocate_like(input, input.scalar_type());
 }

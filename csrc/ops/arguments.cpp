@@ -68,8 +68,9 @@ at::DimVector Arguments::dims(py::handle value) {
   PyObject* sequence = value.ptr();
   if (!PyTuple_Check(sequence) && !PyList_Check(sequence)) return {integer(value)};
   at::DimVector result;
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(sequence); ++i)
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(sequence); ++i) {
     result.push_back(integer(PySequence_Fast_GET_ITEM(sequence, i)));
+  }
   return result;
 }
 
@@ -80,8 +81,9 @@ std::optional<at::ScalarType> Arguments::optional_dtype(py::handle value) {
 }
 
 at::MemoryFormat Arguments::memory_format(py::handle value) {
-  if (THPMemoryFormat_Check(value.ptr()))
+  if (THPMemoryFormat_Check(value.ptr())) {
     return reinterpret_cast<THPMemoryFormat*>(value.ptr())->memory_format;
+  }
   decline(kUnusualArgument);
   return at::MemoryFormat::Preserve;
 }

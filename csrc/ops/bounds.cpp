@@ -19,8 +19,9 @@ std::optional<M> to_math(const Bound& bound, M absent) {
   if (!bound) return absent;
   if (!bound->isFloatingPoint()) return static_cast<M>(bound->toLong());
   const double value = bound->toDouble();
-  if (!std::isinf(value) && !(std::abs(value) <= std::numeric_limits<M>::max()))
+  if (!std::isinf(value) && !(std::abs(value) <= std::numeric_limits<M>::max())) {
     return std::nullopt;
+  }
   return static_cast<M>(value);
 }
 
@@ -83,11 +84,13 @@ template <typename T>
 std::optional<int64_t> to_integer(Op op, const Bound& bound, T absent) {
   if (!bound) return absent;
   // A float bound makes clamp promote, while hardtanh truncates it.
-  if (bound->isFloatingPoint() && (is_clamp(op) || !(std::abs(bound->toDouble()) < 0x1p62)))
+  if (bound->isFloatingPoint() && (is_clamp(op) || !(std::abs(bound->toDouble()) < 0x1p62))) {
     return std::nullopt;
+  }
   const int64_t value = bound->toLong();
-  if (value < std::numeric_limits<T>::min() || value > std::numeric_limits<T>::max())
+  if (value < std::numeric_limits<T>::min() || value > std::numeric_limits<T>::max()) {
     return std::nullopt;
+  }
   return value;
 }
 

@@ -68,8 +68,9 @@ std::optional<at::DimVector> broadcast_sizes(std::initializer_list<const at::Ten
 
 Outcome hardtanh(const at::Tensor& x, const at::Scalar& low, const at::Scalar& high, bool inplace) {
   const bool exact = !low.isFloatingPoint() && !high.isFloatingPoint();
-  if (exact ? low.toLong() > high.toLong() : low.toDouble() > high.toDouble())
+  if (exact ? low.toLong() > high.toLong() : low.toDouble() > high.toDouble()) {
     return "min_val is greater than max_val";
+  }
   return clamp_to_numbers(Op::kHardtanh, x, low, high, inplace ? x : at::Tensor());
 }
 
@@ -101,8 +102,9 @@ Outcome clamp(Op op, const at::Tensor& x, const at::Tensor& low, const at::Tenso
     if (bound->device() != x.device()) return kDifferentDevices;
     if (!adopts_dtype(*bound, x)) return "a bound promotes the dtype";
   }
-  if (needs_grad(x) && !torch_rules::kTensorClampIsMasked)
+  if (needs_grad(x) && !torch_rules::kTensorClampIsMasked) {
     return "this torch splits the gradient at a tensor bound";
+  }
   const auto sizes = broadcast_sizes({&x, &first, &second});
   if (!sizes) return kNoBroadcast;
   if (out.defined()) {

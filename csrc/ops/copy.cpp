@@ -16,8 +16,9 @@ Reason check_dtypes(at::ScalarType to_type, at::ScalarType from_type) {
   const auto to = dtype_of(to_type), from = dtype_of(from_type);
   if (!to || !from || !kernels::can_cast(*to, *from)) return "there is no kernel for this cast";
   if (*from == DType::kFloat64 && is_float(*to) && width_of(*to) == 2 &&
-      !torch_rules::kDoubleNarrowsThroughFloat)
+      !torch_rules::kDoubleNarrowsThroughFloat) {
     return "this torch rounds float64 to 16 bits in one step";
+  }
   return nullptr;
 }
 

@@ -28,19 +28,22 @@ int probe(c10::Device where) {
 
 Reason check_thread() {
   const auto keys = c10::impl::tls_local_dispatch_key_set();
-  if (!is_subset(keys.included_, c10::default_included_set))
+  if (!is_subset(keys.included_, c10::default_included_set)) {
     return "a dispatch mode, transform or tracer is active";
+  }
   const bool below_autograd =
       keys.excluded_.has(c10::DispatchKey::AutogradFunctionality) && c10::GradMode::is_enabled();
-  if (below_autograd || keys.excluded_.has(c10::DispatchKey::ADInplaceOrView))
+  if (below_autograd || keys.excluded_.has(c10::DispatchKey::ADInplaceOrView)) {
     return "the call comes from below autograd";
+  }
   return nullptr;
 }
 
 Reason check_tensor(const at::Tensor& tensor) {
   if (tensor.device().type() != device::kType) return "a tensor is not on a CUDA device";
-  if (!is_subset(tensor.key_set(), device::kPlainKeys))
+  if (!is_subset(tensor.key_set(), device::kPlainKeys)) {
     return "a tensor is sparse, nested, wrapped, named, or lazily negated or conjugated";
+  }
   if (tensor._fw_grad(/*level=*/0).defined()) return "a tensor has a forward-mode tangent";
   if (tensor.numel() > 0 && tensor.storage().nbytes() == 0) return "a tensor's storage was freed";
   if (tensor.is_inference() && needs_grad(tensor)) return "an inference tensor requires grad";
@@ -54,11 +57,13 @@ bool needs_grad(const at::Tensor& tensor) {
 
 Reason check_writable(const at::Tensor& tensor, bool records_grad) {
   using torch::autograd::can_mutate_inplace_result;
-  if (tensor.is_inference() && !c10::InferenceMode::is_enabled())
+  if (tensor.is_inference() && !c10::InferenceMode::is_enabled()) {
     return "an inference tensor is written outside inference mode";
+  }
   if (torch::autograd::can_mutate_inplace(tensor, records_grad) !=
-      can_mutate_inplace_result::success)
+      can_mutate_inplace_result::success) {
     return "autograd forbids writing to this tensor";
+  }
   return nullptr;
 }
 

@@ -13,8 +13,9 @@ namespace {
 Outcome hardswish_gradient(Step step, const at::Tensor& grad, const at::Tensor& x) {
   if (const Reason reason = check_backward(grad)) return reason;
   if (const Reason reason = check_tensor(x)) return reason;
-  if (x.scalar_type() != grad.scalar_type() || x.sizes() != grad.sizes())
+  if (x.scalar_type() != grad.scalar_type() || x.sizes() != grad.sizes()) {
     return "a saved-tensor hook changed the input";
+  }
   const at::Tensor out = allocate_elementwise(x);
   MapCall call(out, {&grad, &x});
   if (call.declined()) return call.declined();

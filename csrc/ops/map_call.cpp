@@ -67,15 +67,17 @@ void MapCall::widen_elements() {
 
 at::Tensor MapCall::write_mask() {
   at::Tensor mask = allocate_flat(map::mask_bytes(numel_), at::kByte, device_);
-  if (numel_ > 0)
+  if (numel_ > 0) {
     problem_.attach_mask(static_cast<uint8_t*>(mask.mutable_data_ptr()), /*is_written=*/true);
+  }
   return mask;
 }
 
 void MapCall::read_mask(const at::Tensor& mask) {
-  if (numel_ > 0)
+  if (numel_ > 0) {
     problem_.attach_mask(static_cast<uint8_t*>(const_cast<void*>(mask.const_data_ptr())),
                          /*is_written=*/false);
+  }
 }
 
 void MapCall::run(Step step, Kernel kernel) {

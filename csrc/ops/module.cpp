@@ -116,8 +116,9 @@ PyObject* call_with(PyObject* (*function)(Handles...), PyObject* const* argument
 
 template <typename... Handles>
 PyObject* call_with(PyObject* (*function)(Handles...), PyObject* const* arguments, size_t count) {
-  if (count == sizeof...(Handles))
+  if (count == sizeof...(Handles)) {
     return call_with(function, arguments, std::index_sequence_for<Handles...>{});
+  }
   return PyErr_Format(PyExc_TypeError, "expected %zu arguments", sizeof...(Handles));
 }
 

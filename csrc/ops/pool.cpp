@@ -16,8 +16,9 @@ bool suggests_channels_last(const at::Tensor& x, int spatial_dims) {
 }  // namespace
 
 Outcome global_avg_pool(const at::Tensor& x, int spatial_dims) {
-  if (x.dim() != spatial_dims + 1 && x.dim() != spatial_dims + 2)
+  if (x.dim() != spatial_dims + 1 && x.dim() != spatial_dims + 2) {
     return "the input has the wrong rank";
+  }
   if (x.numel() == 0) return "the input is empty";
   constexpr int64_t kLastDims[] = {-1, -2, -3};
   Outcome outcome = reduce_dims(Op::kAdaptiveAvgPool, x, c10::IntArrayRef(kLastDims, spatial_dims),

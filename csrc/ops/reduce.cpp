@@ -91,8 +91,9 @@ Reason describe_problem(reduce::Problem& problem, const at::Tensor& x, const at:
   for (int64_t d = x.dim() - 1; d >= 0 && x.numel() > 0; --d) {
     if (!dims[d] || keepdim) --out_dim;
     const int64_t out_stride = dims[d] ? 0 : out.strides()[out_dim];
-    if (!problem.layout.append({x.sizes()[d], {x.strides()[d], out_stride}}))
+    if (!problem.layout.append({x.sizes()[d], {x.strides()[d], out_stride}})) {
       return kTooManyDimensions;
+    }
   }
   problem.layout.simplify();
   if (!reduce::can_plan(problem)) return kTooLong;
@@ -106,9 +107,10 @@ void launch(Op op, const reduce::Problem& problem, c10::Device where) {
   const reduce::Plan plan = reduce::make_plan(problem, sm_count(where));
   const device::Guard guard(where);
   at::Tensor partials;
-  if (plan.second)
+  if (plan.second) {
     partials = allocate_flat(plan.partials,
                              problem.in_dtype == DType::kFloat64 ? at::kDouble : at::kFloat, where);
+  }
   device::check(kernels::sum({problem,
                               plan,
                               plan.second ? partials.mutable_data_ptr() : nullptr,
@@ -133,15 +135,17 @@ Outcome reduce_dims(Op op, const at::Tensor& x, c10::IntArrayRef dim_list, bool 
   const at::ScalarType result_type =
       dtype.value_or(given.defined() ? given.scalar_type() : default_dtype(op, x));
   const auto out_dtype = dtype_of(result_type);
-  if (out_dtype != in_dtype && out_dtype != reduce::accumulator_of(*in_dtype))
+  if (out_dtype != in_dtype && out_dtype != reduce::accumulator_of(*in_dtype)) {
     return "dtype= needs a cast of the input";
+  }
   const auto dims = dim_set(dim_list, x.dim());
   if (!dims) return "dim is out of range or repeated";
   const Shape shape = reduced_shape(x.sizes(), *dims, keepdim);
   if (given.defined()) {
     if (const Reason reason = check_out(given, x, shape.sizes, result_type)) return reason;
-    if (!given.is_non_overlapping_and_dense() || given.is_alias_of(x))
+    if (!given.is_non_overlapping_and_dense() || given.is_alias_of(x)) {
       return "out has gaps or shares the input's storage";
+    }
   }
   const at::Tensor out =
       given.defined() ? given

@@ -99,8 +99,9 @@ void run_block(const std::function<void()>& kernel, int shared_bytes, bool rever
     }
     swapcontext(&scheduler, &state.current->context);
   }
-  if (std::count(state.shared.end() - kGuardBytes, state.shared.end(), kPoison) != kGuardBytes)
+  if (std::count(state.shared.end() - kGuardBytes, state.shared.end(), kPoison) != kGuardBytes) {
     fail("write past the end of shared memory");
+  }
 }
 
 }  // namespace
@@ -113,8 +114,9 @@ void run_grid(int blocks, int threads, int shared_bytes, const std::function<voi
   ++launches;
   gridDim.x = blocks;
   blockDim.x = threads;
-  for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x)
+  for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
     run_block(kernel, shared_bytes, (launches + blockIdx.x) % 2);
+  }
 }
 
 void* shared_memory() { return block->shared.data(); }

@@ -41,8 +41,9 @@ FASTOPS_DEVICE Vec<T, N> transform_packs(F&& f, const Vec<T, N>& x, const Others
   if constexpr (kIs16BitFloat<T>) {
     Vec<T, N> result;
 #pragma unroll
-    for (int i = 0; i < result.kWords; ++i)
+    for (int i = 0; i < result.kWords; ++i) {
       result.words[i] = f(Pair<T>{x.words[i]}, Pair<T>{others.words[i]}...).bits;
+    }
     return result;
   } else {
     return transform<T>(f, x, others...);
@@ -55,8 +56,9 @@ FASTOPS_DEVICE uint32_t test_packs(F&& f, const Vec<T, N>& x, const Others&... o
   uint32_t bits = 0;
   if constexpr (kIs16BitFloat<T>) {
 #pragma unroll
-    for (int i = 0; i < Vec<T, N>::kWords; ++i)
+    for (int i = 0; i < Vec<T, N>::kWords; ++i) {
       bits |= f(Pair<T>{x.words[i]}, Pair<T>{others.words[i]}...) & 0x20001 << 2 * i;
+    }
     return bits | bits >> 16;
   } else {
 #pragma unroll

@@ -66,8 +66,9 @@ std::optional<Plan> plan_rows(const Problem& problem, int lanes) {
 Plan choose(const Problem& problem, int flat_threads) {
   const int lanes =
       kVectorBytes / *std::max_element(problem.width, problem.width + problem.operands);
-  if (is_flat(problem))
+  if (is_flat(problem)) {
     return plan_flat(problem, lanes, flat_threads ? flat_threads : kFlatThreads);
+  }
   if (const auto plan = plan_tile(problem, lanes)) return *plan;
   if (const auto plan = plan_rows(problem, lanes)) return *plan;
   const int64_t tiles =
@@ -97,8 +98,9 @@ std::string describe(const Problem& problem, const Plan& plan) {
   constexpr const char* kStagingNames[] = {"aligned", "drifting", "shifted"};
   std::ostringstream text;
   text << "shape=";
-  for (int d = problem.layout.rank() - 1; d >= 0; --d)
+  for (int d = problem.layout.rank() - 1; d >= 0; --d) {
     text << problem.layout[d].size << (d ? "x" : "");
+  }
   text << " lanes=" << plan.lanes;
   if (plan.kernel == Kernel::kFlat) text << " head=" << plan.head << " shifted=" << plan.shifted;
   if (plan.kernel == Kernel::kRows) text << " row_chunks=" << plan.row_chunks;

@@ -87,8 +87,9 @@ Axes choose_axes(const Problem& problem, int read_dim) {
     const int next_write = continues_output(problem, write.rank, write.size) ? write.rank : -1;
     int next_read = -1;
     for (int d = 1; d < layout.rank(); ++d) {
-      if (!((read.dims | write.dims) >> d & 1) && layout[d].stride[kStaged] == read.size * step)
+      if (!((read.dims | write.dims) >> d & 1) && layout[d].stride[kStaged] == read.size * step) {
         next_read = d;
+      }
     }
     const auto may_grow = [](const Axis& axis, int64_t bytes) {
       return axis.rank < kMaxAxisRank && bytes < kLongAxisRuns * kRunBytes;
@@ -124,8 +125,9 @@ Staging choose_staging(const Problem& problem, const Tile& tile) {
   const int lanes = kVectorBytes / problem.width[kStaged];
   const int64_t row_stride = layout[0].stride[kStaged];
   if (problem.runs_aligned(kStaged, tile.read_dims | tile.packed_read, lanes) &&
-      tile.halo * row_stride % lanes == 0)
+      tile.halo * row_stride % lanes == 0) {
     return Staging::kAligned;
+  }
   // A packed run's padding counts vectors from its first element.
   if (tile.packed_read && row_stride % 2 == 0) return Staging::kShifted;
   int64_t rows = 1;
@@ -215,8 +217,9 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
                         (layout.numel() / (read.size * write.size));
   const int64_t run_length = write.size * (period ? tile.columns / period : 1);
   if (layout.numel() / tiles * step < std::min(kMinTileElements, capacity / 2) ||
-      run_length < lanes || shared_bytes > 48 * 1024)
+      run_length < lanes || shared_bytes > 48 * 1024) {
     return std::nullopt;
+  }
 
   Plan plan{Kernel::kTile, {tiles, kTileThreads, static_cast<int>(shared_bytes)}, lanes};
   plan.tile = tile;

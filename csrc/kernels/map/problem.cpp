@@ -16,8 +16,10 @@ void Problem::attach_mask(uint8_t* bits, bool is_written) {
 void Problem::widen_elements() {
   if (layout.rank() == 1 || layout[0].stride[0] != 1 || layout[0].stride[1] != 1) return;
   int factor = kVectorBytes / width[0];
-  while (layout[0].size % factor != 0 || !runs_aligned(0, 1, factor) || !runs_aligned(1, 1, factor))
+  while (layout[0].size % factor != 0 || !runs_aligned(0, 1, factor) ||
+         !runs_aligned(1, 1, factor)) {
     factor /= 2;
+  }
   layout[0].size /= factor;
   for (int k = 0; k < 2; ++k) {
     width[k] *= factor;

@@ -88,8 +88,9 @@ FASTOPS_DEVICE void map_row_tiles(const RowsParams<Op>& p, Fetch&& fetch) {
   for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
     Chunk<Op> chunks[kRowsUnroll];
 #pragma unroll
-    for (int u = 0; u < kRowsUnroll; ++u)
+    for (int u = 0; u < kRowsUnroll; ++u) {
       fetch(chunks[u], (tile * kRowsUnroll + u) * kRowsThreads + threadIdx.x);
+    }
 #pragma unroll
     for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands);
   }

@@ -27,11 +27,14 @@ struct TileParams {
   int overhang;           // How far before a row its first vector may start.
   Divisor group_vectors;  // Per padded group of packed rows.
 
-  // Writing: threads along a segment, then across the columns, and segments at a time. If the
-  // writes are packed: vectors per run, the tile's rows, and vectors per tile.
-  Divisor run_threads;
-  Divisor across;
-  int at_once;
+  // Writing columns: threads along a segment, then across the columns, and segments at a time.
+  Divisor segment_threads;
+  Divisor column_threads;
+  int segments_at_once;
+
+  // Writing packed runs.
+  Divisor run_chunks;
+  Divisor packed_rows;
 
   int write_step[kOperands<Op>];
   Indexer<int, 1, kMaxAxisRank> row_offset;
@@ -80,8 +83,8 @@ class StagedTile {
            at += p.row_threads.value() * kStagedLanes) {
         const auto slot = [&](int row) { return row_start(row) + at; };
         if (p.row_offset.is_linear()) {
-          const int stride = p.row_offset.linear_stride(),
-                    start = origin_ + at + first_row_ * stride;
+          const int stride = p.row_offset.linear_stride();
+          const int start = origin_ + at + first_row_ * stride;
           stage_vectors(
               first, end, p.rows_at_once, length - at,
               [&](int row) { return start + row * stride; }, slot);
@@ -98,22 +101,23 @@ class StagedTile {
 
   // Each column is part of a run of the output.
   FASTOPS_DEVICE void write_columns() const {
-    const auto [others, in_segment] = p.run_threads.divmod(threadIdx.x);
-    const auto [first_segment, first_column] = p.across.divmod(others);
-    if (first_segment >= p.at_once) return;
-    const int segment_rows = p.run_threads.value() * N;
+    const auto [others, in_segment] = p.segment_threads.divmod(threadIdx.x);
+    const auto [first_segment, first_column] = p.column_threads.divmod(others);
+    if (first_segment >= p.segments_at_once) return;
+    const int segment_rows = p.segment_threads.value() * N;
     const int own_row = first_segment * segment_rows + in_segment * N;
 #pragma unroll 1
-    for (int column = first_column; column < columns_; column += p.across.value()) {
+    for (int column = first_column; column < columns_; column += p.column_threads.value()) {
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + column, batch_);
       const T* top = shared_memory<T>() + shift_ + column * p.read_step;
       int skew = 0;
-      if (p.tile.halo)
+      if (p.tile.halo) {
         skew = p.tile.halo -
                (misalignment<kMaxHalo>(p.operands.out + origin.of[0]) & (p.tile.halo - 1));
+      }
       const int end = at_most(p.tile.rows + skew, p.write_size - first_row_);
 #pragma unroll 1
-      for (int row = own_row + skew; row < end; row += p.at_once * segment_rows) {
+      for (int row = own_row + skew; row < end; row += p.segments_at_once * segment_rows) {
         Chunk<Op> chunk;
         chunk.clip(first_row_ + row, p.write_size);
         if (!chunk.lanes) continue;
@@ -137,8 +141,8 @@ class StagedTile {
     const int rows = p.write_size, period = p.tile.packed_write_period;
     const int length = columns_ / period * rows, next_column = period * p.read_step;
 #pragma unroll 1
-    for (int c = threadIdx.x; c < p.at_once; c += kTileThreads) {
-      const auto [phase, in_run] = p.run_threads.divmod(c);
+    for (int c = threadIdx.x; c < period * p.run_chunks.value(); c += kTileThreads) {
+      const auto [phase, in_run] = p.run_chunks.divmod(c);
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + phase, batch_);
       const int start = in_run * N - misalignment<N>(p.operands.out + origin.of[0]);
       Chunk<Op> chunk;
@@ -148,11 +152,11 @@ class StagedTile {
       const T* top = shared_memory<T>() + shift_ + phase * p.read_step;
       if (start < 0) {
         chunk.template gather<0>([&](int lane) {
-          const DivMod at = p.across.divmod(at_least(start + lane, 0));
+          const DivMod at = p.packed_rows.divmod(at_least(start + lane, 0));
           return top[row_start(at.remainder) + at.quotient * next_column];
         });
       } else {
-        const DivMod at = p.across.divmod(start);
+        const DivMod at = p.packed_rows.divmod(start);
         int row = at.remainder;
         top += at.quotient * next_column;
         chunk.template gather<0>([&](int) {
@@ -205,8 +209,9 @@ class StagedTile {
     for_each_input<Op>([&](auto index) {
       constexpr int I = decltype(index)::value;
       const int step = p.write_step[I + 1];
-      if constexpr (I > 0)
+      if constexpr (I > 0) {
         chunk.template fetch<I>(p.operands, origin.of[I + 1] + start * step, step);
+      }
     });
     chunk.finish(p.operands);
   }
@@ -259,15 +264,13 @@ Status launch_tile(const Op& op, const Call& call) {
   p.rows_at_once = kTileThreads / row_threads;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {
-    const int run_chunks = ceil_div(tile.columns / period * tile.rows + N - 1, N);
-    p.run_threads = Divisor(run_chunks);
-    p.across = Divisor(tile.rows);
-    p.at_once = period * run_chunks;
+    p.run_chunks = Divisor(ceil_div(tile.columns / period * tile.rows + N - 1, N));
+    p.packed_rows = Divisor(tile.rows);
   } else {
     const int column_threads = share(tile.columns, kTileThreads / tile.segment);
-    p.run_threads = Divisor(tile.segment);
-    p.across = Divisor(column_threads);
-    p.at_once = kTileThreads / (tile.segment * column_threads);
+    p.segment_threads = Divisor(tile.segment);
+    p.column_threads = Divisor(column_threads);
+    p.segments_at_once = kTileThreads / (tile.segment * column_threads);
   }
   std::copy_n(layout[0].stride, kOperands<Op>, p.write_step);
   p.row_offset = decltype(p.row_offset)(write, kStaged);

@@ -45,8 +45,9 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first,
   if (kCount == kLongBatch || p.row_offset.is_linear()) {
     const int64_t stride = p.row_offset.linear_stride();
 #pragma unroll
-    for (int u = 0; u < kCount; ++u)
+    for (int u = 0; u < kCount; ++u) {
       offsets[u] = u ? offsets[u - 1] + p.across * stride : top + first * stride;
+    }
   } else {
 #pragma unroll
     for (int u = 0; u < kCount; ++u) offsets[u] = p.row_offset(first + u * p.across, {{top}}).of[0];
@@ -55,10 +56,12 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first,
   if constexpr (!kAligned) {
     bool near_an_end = false;
 #pragma unroll
-    for (int u = 0; u < kCount; ++u)
+    for (int u = 0; u < kCount; ++u) {
       near_an_end |= exists(u) && !p.operands.in.holds(offsets[u] - N, 3 * N);
-    if (near_an_end)
+    }
+    if (near_an_end) {
       return add_rows_near_an_end(p, top, first, at_most(first + kCount * p.across, end), sums);
+    }
   }
 
   Window windows[kCount];
@@ -125,8 +128,9 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> 
     Sum<Op> sum =
         sum_staged([](const Sum<Op>* at) { return *at; }, top, lanes * p.block_columns, count);
 #pragma unroll 1
-    for (int distance = per_warp; distance < kWarpSize; distance *= 2)
+    for (int distance = per_warp; distance < kWarpSize; distance *= 2) {
       sum += shuffle_xor(sum, distance);
+    }
 
     const int item = first_item + static_cast<unsigned>(c) / N;
     const auto [outer, vector] = p.row_vectors.divmod(item);
@@ -160,12 +164,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     int row = begin + y;
     if constexpr (kLong) {
 #pragma unroll 1
-      for (; row + (kLongBatch - 1) * p.across < end; row += kLongBatch * p.across)
+      for (; row + (kLongBatch - 1) * p.across < end; row += kLongBatch * p.across) {
         add_rows<kAligned, true, kLongBatch>(p, top, row, end, sums);
+      }
     }
 #pragma unroll 1
-    for (; row + (kBatch - 1) * p.across < end; row += kBatch * p.across)
+    for (; row + (kBatch - 1) * p.across < end; row += kBatch * p.across) {
       add_rows<kAligned, true, kBatch>(p, top, row, end, sums);
+    }
     if (row < end) add_rows<kAligned, false, kBatch - 1>(p, top, row, end, sums);
     if (N > 1 && column < p.leftover && split == 0 && y == p.across - 1) {
       const auto* from = p.operands.in.data + top + p.rows * p.row_offset.linear_stride();

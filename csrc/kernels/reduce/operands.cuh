@@ -53,8 +53,9 @@ struct Sink {
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (i < count)
+        if (i < count) {
           Vec<T, 1>::generate([&](int) { return sums[i] * scale; }).store(to + i * step);
+        }
       }
     }
   }
@@ -122,8 +123,9 @@ FASTOPS_DEVICE auto sum_staged(TermAt&& term, const T* from, int step, int count
 template <typename S>
 FASTOPS_DEVICE S sum_across_lanes(S value, int lanes) {
 #pragma unroll 1
-  for (int distance = lanes >> 1; distance > 0; distance >>= 1)
+  for (int distance = lanes >> 1; distance > 0; distance >>= 1) {
     value += shuffle_xor(value, distance);
+  }
   return value;
 }
 

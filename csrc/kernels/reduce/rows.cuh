@@ -129,8 +129,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
                           piece, x);
     }
     sum = sum_across_group(sum, group);
-    if (member == 0 && index < p.shares)
+    if (member == 0 && index < p.shares) {
       p.operands.out.store(sum, at.of[kOut] + split * p.split_stride);
+    }
   }
 }
 

@@ -28,14 +28,16 @@ FASTOPS_DEVICE void sum_short_rows(const SlabsParams<Op>& p, const typename Op::
     const int count = at_most((slabs - row + kThreads - 1) / kThreads, kBatch);
     const typename Op::In* from[kBatch];
 #pragma unroll
-    for (int u = 0; u < kBatch; ++u)
+    for (int u = 0; u < kBatch; ++u) {
       from[u] = staged + (u < count ? row + u * kThreads : row) * p.slab_size;
+    }
     Sum<Op> sums[kBatch] = {};
 #pragma unroll 1
     for (int i = 0; i < p.slab_size; i += N) {
 #pragma unroll
-      for (int u = 0; u < kBatch; ++u)
+      for (int u = 0; u < kBatch; ++u) {
         sums[u] += sum_vector(p.operands.op, Vec<typename Op::In, N>::load(from[u] + i));
+      }
     }
     p.operands.out.store(sums, first_slab + row, kThreads, count);
   }
@@ -58,8 +60,9 @@ FASTOPS_DEVICE void sum_slabs(const SlabsParams<Op>& p, const typename Op::In* s
     };
     const Sum<Op> sum = sum_across_lanes(
         sum_staged(term, from, across * width * N, exists ? own_terms : 0), across);
-    if (exists && member == 0)
+    if (exists && member == 0) {
       p.operands.out.store(sum, p.slab_output(first_slab + slab).of[0] + column * p.out_step);
+    }
   }
 }
 
@@ -82,12 +85,14 @@ __global__ void __launch_bounds__(kThreads)
     if (p.operands.in.holds(start - shift, length + kLanes)) {
       const T* from = p.operands.in.data + start - shift;
 #pragma unroll 4
-      for (int i = threadIdx.x * kLanes; i < length; i += kThreads * kLanes)
+      for (int i = threadIdx.x * kLanes; i < length; i += kThreads * kLanes) {
         start_staging(staged + i, from + i);
+      }
     } else {
 #pragma unroll 1
-      for (int i = threadIdx.x * kLanes; i < length; i += kThreads * kLanes)
+      for (int i = threadIdx.x * kLanes; i < length; i += kThreads * kLanes) {
         p.operands.in.stage(staged + i, start - shift + i);
+      }
     }
     finish_staging();
     p.has_short_rows ? sum_short_rows<N>(p, staged + shift, first_slab, slabs)

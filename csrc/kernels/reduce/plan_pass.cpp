@@ -1,0 +1,261 @@
+#include "kernels/reduce/plan_pass.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fastops::reduce {
+namespace {
+
+constexpr int kDirectThreads = 128;
+
+// Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
+constexpr int kSlabTileBytes = 16 * 1024;
+
+// Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
+constexpr int kStagedRowBytes = 208;
+constexpr int kStagedAlignedRowBytes = 256;
+
+// Rows: with so little work per thread, the last wave of blocks is too short to matter.
+constexpr int kRowBatches = 4;
+
+// Rows: threads that fill an SM well enough when the whole problem is a single wave.
+constexpr int kBusyThreads = 512;
+
+// Rows: fewer neighbouring threads would read less than 64 bytes at a time.
+constexpr int kMinRowThreads = 4;
+
+// A second pass costs about as much as this many batches in turn.
+constexpr int kSecondPassBatches = 4;
+
+// Bounds the rounding error of a running sum.
+constexpr int kMaxBatches = 64;
+
+// Columns: threads across the rows, unless rows are few or blocks would be.
+constexpr int kColumnDepth = 8;
+constexpr int kAlignedColumnDepth = 16;
+constexpr int kMinColumnVectors = 8;  // One 128-byte line per row.
+
+// Columns: among this many blocks, a nearly empty one does not matter.
+constexpr int kManyColumnBlocks = 16;
+
+// Columns: one thread adds up this many others' sums faster than the block could share them out.
+constexpr int kMaxCollectedRows = 16;
+
+// Between one wave of long blocks and this many, the last wave runs on a mostly idle GPU.
+constexpr int kSmoothWaves = 8;
+
+// Whether every run of the `inner_rank` fastest dimensions starts on a vector boundary.
+bool starts_aligned(const Input& input, int lanes, int inner_rank) {
+  return reinterpret_cast<uintptr_t>(input.data) / input.width % lanes == 0 &&
+         std::all_of(input.layout.begin() + inner_rank, input.layout.end(),
+                     [&](const Dim& dim) { return dim.stride[kIn] % lanes == 0; });
+}
+
+// Whether the input has no gaps, whatever the order of the output.
+bool is_dense(const Layout& layout) {
+  int64_t expected = 1;
+  for (const Dim& dim : layout) {
+    if (dim.stride[kIn] != expected) return false;
+    expected *= dim.size;
+  }
+  return true;
+}
+
+Pass start_pass(Kernel kernel, const Input& input) {
+  const Layout& layout = input.layout;
+  const unsigned reduced = reduced_dims(layout);
+  const unsigned outer = kernel == Kernel::kDirect ? ~0u : ~1u;
+  Pass pass{kernel,
+            {0, kThreads},
+            layout[0],
+            layout.select(~reduced & outer),
+            layout.select(reduced & outer),
+            layout.extent(kIn)};
+  if (kernel != Kernel::kDirect) pass.lanes = lanes_of(layout, input.width);
+  return pass;
+}
+
+int64_t wave_of(const Input& input) { return int64_t{kBlocksPerSm} * input.sm_count; }
+
+// Into how many shares to cut the work of `blocks` blocks, whose threads each load `batches` times:
+// enough for one full wave, or else for many.
+int64_t choose_splits(const Input& input, int64_t blocks, int64_t batches) {
+  if (!input.may_split || batches <= kSecondPassBatches) return 1;
+  const int64_t wave = wave_of(input);
+  if (blocks <= wave) {
+    const int64_t one_wave = std::min(wave / blocks, batches);
+    if (ceil_div(batches, one_wave) <= kMaxBatches) return one_wave;
+  }
+  const int64_t many_waves =
+      std::min(ceil_div(kSmoothWaves * wave, blocks), batches / (2 * kSecondPassBatches));
+  return std::max(many_waves, ceil_div<int64_t>(batches, kMaxBatches));
+}
+
+// Divides `steps` among at most `splits` blocks, in multiples of what one takes at a time.
+void split(Pass& pass, int64_t steps, int64_t splits, int64_t multiple) {
+  pass.share = round_up(ceil_div(steps, std::max<int64_t>(splits, 1)), multiple);
+  pass.splits = ceil_div(steps, pass.share);
+}
+
+std::optional<Pass> plan_direct(const Input& input) {
+  if (input.layout.numel() > kDirectMaxElements) return std::nullopt;
+  Pass pass = start_pass(Kernel::kDirect, input);
+  const bool is_simple = pass.reduced.rank() <= 1 && pass.kept.rank() <= kDirectMaxRank;
+  if (!is_simple || pass.reduced.numel() > kDirectMaxTerms || pass.extent > kMaxCount) {
+    return std::nullopt;
+  }
+  pass.grid = {ceil_div<int64_t>(pass.kept.numel(), kDirectThreads), kDirectThreads};
+  return pass;
+}
+
+// For dense (outer, reduced, inner) with slabs (reduced, inner) too small for a thread to walk.
+std::optional<Pass> plan_slabs(const Input& input) {
+  const Layout& layout = input.layout;
+  const unsigned reduced = reduced_dims(layout);
+  if ((reduced != 1 && reduced != 2) || !is_dense(layout)) return std::nullopt;
+  const int lanes = kVectorBytes / input.width;
+  const bool is_rows = reduced == 1;
+  const int64_t terms = layout[!is_rows].size;
+  const int64_t width = is_rows ? 1 : layout[0].size;
+  const int64_t slab_bytes = terms * width * input.width;
+  const bool whole_vectors = layout[0].size % lanes == 0 && starts_aligned(input, lanes, 1);
+  const int row_limit = whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes;
+  if (slab_bytes > (is_rows ? row_limit : whole_vectors ? 0 : kSlabTileBytes)) return std::nullopt;
+
+  Pass pass = start_pass(Kernel::kSlabs, input);
+  pass.reduced = layout.select(reduced);
+  if (is_rows) pass.inner = {1, {}};
+  pass.lanes = whole_vectors ? lanes : 1;
+  const int64_t slabs = pass.kept.numel();
+  if (slabs > kMaxCount) return std::nullopt;
+  int64_t per_tile =
+      std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
+  // A tile's outputs should keep all threads busy for a whole number of rounds.
+  const int64_t outputs = per_tile * width;
+  const int64_t even =
+      outputs >= kThreads ? outputs / kThreads * kThreads : floor_power_of_two(outputs);
+  if (is_rows && 4 * even >= 3 * outputs) per_tile = even;
+  pass.slabs_per_tile = per_tile;
+  pass.across = floor_power_of_two(std::clamp<int64_t>(
+      std::min(kThreads / (per_tile * width), terms / pass.lanes), 1, kWarpSize));
+  pass.grid.tiles = ceil_div(slabs, per_tile);
+  pass.grid.shared_bytes = round_up<int64_t>(per_tile * slab_bytes, kVectorBytes) + kVectorBytes;
+  return pass;
+}
+
+Pass plan_rows(const Input& input) {
+  Pass pass = start_pass(Kernel::kRows, input);
+  pass.aligned = starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
+  pass.vectors = std::max<int64_t>(pass.inner.size / pass.lanes, 1);
+  const int64_t outputs = pass.kept.numel();
+  const int64_t segments = pass.reduced.numel();
+  const int64_t vectors = segments * pass.vectors;
+
+  // A small problem gives each thread less, to use more of the GPU.
+  const int64_t per_thread = std::clamp<int64_t>(
+      outputs * vectors / (input.sm_count * kBusyThreads), 1, kBatch * kRowBatches);
+  const auto threads_for = [&](int64_t count) {
+    return std::min<int64_t>(ceil_power_of_two(ceil_div(count, per_thread + per_thread / 4)),
+                             kThreads);
+  };
+  const int64_t fewest = std::clamp<int64_t>(pass.vectors / (kBatch - 1),
+                                             std::min<int64_t>(pass.vectors, 2), kMinRowThreads);
+  pass.along = std::max(threads_for(pass.vectors), floor_power_of_two(fewest));
+  pass.across =
+      std::clamp<int64_t>(threads_for(vectors) / pass.along, 1, floor_power_of_two(segments));
+
+  const int64_t batches = ceil_div<int64_t>(vectors, pass.along * pass.across * kBatch);
+  const int64_t splits = choose_splits(input, outputs, batches);
+  // Segments are cut into pieces only where there are too few to share out whole.
+  const int64_t pieces =
+      segments >= splits * pass.across ? 1 : ceil_div(splits * pass.across, segments);
+  pass.piece_vectors = round_up<int64_t>(ceil_div(pass.vectors, pieces), pass.along);
+  split(pass, segments * ceil_div<int64_t>(pass.vectors, pass.piece_vectors), splits, pass.across);
+  pass.grid.tiles = ceil_div<int64_t>(outputs * pass.splits, kThreads / (pass.along * pass.across));
+  pass.grid.shared_bytes = kThreads / kWarpSize * sizeof(double);
+  return pass;
+}
+
+// Narrow rows that follow each other are read `fold` at a time, which makes them whole vectors.
+int fold_for(const Pass& pass) {
+  const int64_t width = pass.inner.size;
+  if (pass.lanes == 1 || pass.reduced.rank() != 1 || pass.reduced[0].stride[kIn] != width) return 1;
+  const int fold = pass.lanes / std::gcd<int64_t>(width, pass.lanes);
+  const bool fills_block = pass.reduced[0].size * width >= kThreads * pass.lanes;
+  return fold * width <= kThreads * pass.lanes / 2 && fills_block ? fold : 1;
+}
+
+// How many of the `items` vectors of outputs a block takes, which leaves the rest of its threads to
+// go across the `rows`.
+int column_block_width(const Input& input, const Pass& pass, int64_t items, int64_t rows) {
+  const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / kBatch, 1, kThreads));
+  const bool is_narrow =
+      pass.vectors < kThreads / kColumnDepth && pass.vectors * deepest >= kThreads;
+  if (pass.fold > 1 || (is_narrow && input.may_split)) return pass.vectors;
+
+  const int64_t wave = wave_of(input);
+  int width = kThreads / std::clamp<int64_t>(deepest / 2, 1,
+                                             pass.aligned ? kAlignedColumnDepth : kColumnDepth);
+  const auto blocks = [&] { return ceil_div<int64_t>(items, width); };
+
+  // Narrower blocks fill the GPU with no second pass, if that is all it takes.
+  const int narrowest = std::max<int>(input.may_split ? kMinColumnVectors : 1, kThreads / deepest);
+  const bool is_short =
+      !input.may_split || items * rows <= wave * kThreads * kBatch * kSecondPassBatches;
+  while (width > narrowest && 2 * blocks() <= wave && (is_short || 4 * blocks() > wave)) width /= 2;
+
+  // Wider blocks fit in one wave.
+  if (rows > kThreads / width * kBatch && items <= wave * kThreads) {
+    while (blocks() > wave) width *= 2;
+  }
+
+  // With few blocks to a row, the last must not be mostly empty.
+  if (width == pass.vectors || blocks() > kManyColumnBlocks) return width;
+  return ceil_div(items, std::max((items + width / 2) / width, ceil_div<int64_t>(items, kThreads)));
+}
+
+Pass plan_columns(const Input& input) {
+  Pass pass = start_pass(Kernel::kColumns, input);
+  pass.fold = input.may_split || pass.inner.size < pass.lanes ? fold_for(pass) : 1;
+  pass.aligned = pass.fold > 1
+                     ? starts_aligned(input, pass.lanes, 2)
+                     : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
+  pass.vectors = ceil_div<int64_t>(pass.inner.size * pass.fold, pass.lanes);
+  const int64_t rows = pass.reduced.numel() / pass.fold;
+  const int64_t items = pass.kept.numel() * pass.vectors;
+  pass.along = column_block_width(input, pass, items, rows);
+  pass.across = std::min<int64_t>(kThreads / pass.along, rows);
+
+  const int64_t blocks = ceil_div<int64_t>(items, pass.along);
+  split(pass, rows, choose_splits(input, blocks, ceil_div<int64_t>(rows, pass.across * kBatch)),
+        pass.across);
+  pass.has_long_batches =
+      pass.aligned && pass.reduced.rank() == 1 && pass.share >= kLongBatch * pass.across;
+  pass.combines_as_block = pass.fold > 1 || pass.across > kMaxCollectedRows;
+  pass.grid.tiles = blocks * pass.splits;
+  if (pass.across * pass.fold > 1) {
+    pass.grid.shared_bytes = kThreads * pass.lanes * std::max(input.width, 4);
+  }
+  return pass;
+}
+
+}  // namespace
+
+unsigned reduced_dims(const Layout& layout) {
+  unsigned dims = 0;
+  for (int d = 0; d < layout.rank(); ++d) dims |= unsigned{layout[d].stride[kOut] == 0} << d;
+  return dims;
+}
+
+int lanes_of(const Layout& layout, int width) {
+  return layout[0].stride[kIn] == 1 ? kVectorBytes / width : 1;
+}
+
+Pass plan_pass(const Input& input) {
+  const Layout& layout = input.layout;
+  if (const auto pass = plan_direct(input)) return *pass;
+  if (const auto pass = plan_slabs(input)) return *pass;
+  return layout[0].stride[kOut] == 0 ? plan_rows(input) : plan_columns(input);
+}
+
+}  // namespace fastops::reduce

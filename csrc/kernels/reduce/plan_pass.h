@@ -1,0 +1,29 @@
+// Plans one launch of the reduction engine. plan.cpp puts these together.
+#pragma once
+
+#include "kernels/reduce/plan.h"
+
+namespace fastops::reduce {
+
+// Kernels count in 31 bits, and may run a little past the end.
+constexpr int64_t kMaxCount = (int64_t{1} << 31) - (1 << 24);
+
+// Up to here only latency counts, and one thread per output has the least.
+constexpr int kDirectMaxElements = 16 * 1024;
+
+struct Input {
+  const Layout& layout;
+  const void* data;
+  int width;
+  int sm_count;
+  bool may_split;
+};
+
+// A bit set.
+unsigned reduced_dims(const Layout& layout);
+
+int lanes_of(const Layout& layout, int width);
+
+Pass plan_pass(const Input& input);
+
+}  // namespace fastops::reduce
