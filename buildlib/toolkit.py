@@ -72,7 +72,7 @@ def requirements_beside_new_torch() -> list[str]:
 
 def find() -> Toolkit:
     if find_spec("torch") is None:
-        raise CannotBuild("torch was not installed when fastops was built. Install it first")
+        raise CannotBuild(f"fastops was built by {sys.executable}, which had no torch")
     import torch
 
     cuda = torch.version.cuda

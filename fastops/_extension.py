@@ -11,7 +11,7 @@ import torch
 
 __all__ = ["REBUILD", "Unavailable", "load", "native", "read_build_info"]
 
-REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ."
+REBUILD = "python -m pip install --force-reinstall --no-deps --no-cache-dir ."
 
 
 class Unavailable:
