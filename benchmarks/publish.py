@@ -55,7 +55,7 @@ def sections() -> dict[str, str]:
     tables = {
         group: report.table(members) for group, members in report.by_group(load("cases")).items()
     }
-    sweeps = {name: distribution(load(name)) for name in ("layouts", "reductions")}
+    sweeps = {name: distribution(load(name)) for name in ("layouts", "axes", "reductions")}
     return {"hardware": hardware(), **tables, **sweeps}
 
 

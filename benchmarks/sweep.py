@@ -14,6 +14,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from benchmarks import measure, report
 from benchmarks.cases import DTYPES, Case
 
+FLOATS = ["bf16", "bf16", "f16", "f32", "f32", "f64"]
 LAYOUT_COUNT = 200
 LAYOUT_BYTES = 64 * 2**20
 REDUCTION_BYTES = 128 * 2**20
@@ -32,9 +33,9 @@ def random_shape(rng: random.Random, elements: int) -> list[int]:
     return shape
 
 
-def random_layout(rng: random.Random) -> Case:
-    """A permuted tensor, often sliced, stepped or expanded too, that is copied or clamped."""
-    dtype = rng.choice(["u8", "bf16", "bf16", "f16", "f32", "f32", "f64"])
+def random_view(rng: random.Random, dtypes: list[str]) -> tuple[str, str, int]:
+    """The kind, setup and rank of a permuted tensor that may be sliced, stepped or expanded."""
+    dtype = rng.choice(dtypes)
     shape = random_shape(rng, LAYOUT_BYTES // DTYPES[dtype].itemsize)
     stored, index = list(shape), [":"] * len(shape)
     dim = rng.randrange(len(shape))
@@ -59,6 +60,11 @@ def random_layout(rng: random.Random) -> Case:
     if kind != "dense":
         setup += f".expand({listed(shape)})" if kind == "expanded" else f"[{listed(index)}]"
     setup += f".permute({listed(order)})"
+    return kind, setup, len(shape)
+
+
+def random_layout(rng: random.Random) -> Case:
+    kind, setup, _ = random_view(rng, ["u8", *FLOATS])
     if kind != "dense" and rng.random() < 0.3:
         return Case(kind, setup, "x.clamp(1,5)", "clamp(x,1,5)")
     # Not contiguous(), which would do nothing for some slices.
@@ -70,7 +76,16 @@ def layout_cases(seed: int) -> list[Case]:
     return [random_layout(rng) for _ in range(LAYOUT_COUNT)]
 
 
-def reduction_cases() -> list[Case]:
+def axes_cases(seed: int) -> list[Case]:
+    rng = random.Random(seed)
+    cases = []
+    for kind, setup, rank in (random_view(rng, FLOATS) for _ in range(LAYOUT_COUNT)):
+        dims = sorted(rng.sample(range(rank), rng.randint(1, rank - 1)))
+        cases.append(Case(kind, setup, f"x.mean({dims})", f"mean(x,{dims})"))
+    return cases
+
+
+def reduction_cases(seed: int) -> list[Case]:
     widths = sorted({2**bits + step for bits in range(1, 21) for step in (-1, 0, 1)} - {1})
     return [
         Case(
@@ -85,16 +100,19 @@ def reduction_cases() -> list[Case]:
     ]
 
 
+SWEEPS = {"layouts": layout_cases, "axes": axes_cases, "reductions": reduction_cases}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweep", choices=["layouts", "reductions"])
+    parser.add_argument("sweep", choices=SWEEPS)
     parser.add_argument("--seed", type=int, default=0, help="of the random layouts")
     parser.add_argument("--json", type=Path, help="default: build/SWEEP.json")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("There is no GPU to measure.")
 
-    cases = layout_cases(arguments.seed) if arguments.sweep == "layouts" else reduction_cases()
+    cases = SWEEPS[arguments.sweep](arguments.seed)
     results = [measure.measure_on_gpu(case, compiled=False) for case in tqdm(cases)]
     for group, members in report.by_group(results).items():
         print(f"{group}: {report.summary(members)}")

@@ -22,7 +22,7 @@ def test_bytes_moved(case, expected):
 
 
 def test_each_case_compares_like_with_like():
-    for case in CASES + sweep.layout_cases(seed=0):
+    for case in CASES + sweep.layout_cases(seed=0) + sweep.axes_cases(seed=0):
         operands = case.make_operands("meta")
         ours, eager = (
             as_function(text, list(operands))(**operands) for text in (case.ours, case.eager)

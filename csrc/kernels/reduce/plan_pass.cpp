@@ -120,12 +120,15 @@ std::optional<Pass> plan_slabs(const Input& input) {
   const int64_t slab_bytes = terms * width * input.width;
   const bool whole_vectors = layout[0].size % lanes == 0 && starts_aligned(input, lanes, 1);
   const int row_limit = whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes;
-  if (slab_bytes > (is_rows ? row_limit : whole_vectors ? 0 : kSlabTileBytes)) return std::nullopt;
+  if (slab_bytes > (is_rows ? row_limit : kSlabTileBytes)) return std::nullopt;
+  // Columns of whole vectors need no staging if a warp's batch reads whole lines.
+  if (!is_rows && whole_vectors && (width >= kMinColumnVectors / 2 * lanes || terms <= kBatch))
+    return std::nullopt;
 
   Pass pass = start_pass(Kernel::kSlabs, input);
   pass.reduced = layout.select(reduced);
   if (is_rows) pass.inner = {1, {}};
-  pass.lanes = whole_vectors ? lanes : 1;
+  pass.lanes = is_rows && whole_vectors ? lanes : 1;
   const int64_t slabs = pass.kept.numel();
   if (slabs > kMaxCount) return std::nullopt;
   int64_t per_tile =
@@ -229,8 +232,9 @@ Pass plan_columns(const Input& input) {
   const int64_t blocks = ceil_div<int64_t>(items, pass.along);
   split(pass, rows, choose_splits(input, blocks, ceil_div<int64_t>(rows, pass.across * kBatch)),
         pass.across);
-  pass.has_long_batches =
-      pass.aligned && pass.reduced.rank() == 1 && pass.share >= kLongBatch * pass.across;
+  const bool reads_lines = pass.vectors >= kMinColumnVectors || pass.along == pass.vectors;
+  pass.has_long_batches = reads_lines && pass.aligned && pass.reduced.rank() == 1 &&
+                          pass.share >= kLongBatch * pass.across;
   pass.combines_as_block = pass.fold > 1 || pass.across > kMaxCollectedRows;
   pass.grid.tiles = blocks * pass.splits;
   if (pass.across * pass.fold > 1) {
