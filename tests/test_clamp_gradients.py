@@ -210,3 +210,28 @@ def test_a_hook_may_restride_the_mask():
     ):
         actual = gradient(fastops.relu6, x)
     assert_same(actual, gradient(F.relu6, x))
+
+
+@pytest.mark.falls_back
+def test_grad_fn_may_be_called_by_hand():
+    y = fastops.relu6(tensor([-1, 2], grad=True))
+    assert_values(y.grad_fn(tensor([5, 5])), [0, 5])
+
+
+@pytest.mark.falls_back
+def test_double_backward_in_place_on_part_of_a_complex_tensor():
+    def op(z):
+        z = z.clone()
+        fastops.relu_(z.real)
+        return z**2
+
+    assert torch.autograd.gradgradcheck(op, rand(4, dtype=torch.complex128, grad=True))
+
+
+@pytest.mark.falls_back
+def test_compiled_autograd():
+    x = tensor([-1, 2, 7], grad=True)
+    loss = fastops.mean(fastops.relu6(x) * 3)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    assert_values(x.grad, [0, 1, 0])

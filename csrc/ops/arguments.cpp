@@ -14,6 +14,14 @@ constexpr Reason kUnusualArgument = "an argument is not a plain Python value of 
 
 const at::Tensor kUndefined;
 
+py::handle default_device_mode() {
+  static py::gil_safe_call_once_and_store<py::object> type;
+  const auto find = []() -> py::object {
+    return py::module_::import("torch.utils._device").attr("DeviceContext");
+  };
+  return type.call_once_and_store_result(find).get_stored();
+}
+
 }  // namespace
 
 void Arguments::check_modes() {
@@ -21,9 +29,7 @@ void Arguments::check_modes() {
   if (!at::impl::torch_function_mode_enabled()) return;
   const auto& mode = Modes::get_stack_at(0);
   const py::handle type = py::type::handle_of(mode->ptr(&mode->pyinterpreter()));
-  const bool only_default_device =
-      Modes::stack_len() == 1 &&
-      type.is(py::module_::import("torch.utils._device").attr("DeviceContext"));
+  const bool only_default_device = Modes::stack_len() == 1 && type.is(default_device_mode());
   if (!only_default_device) decline("a __torch_function__ mode is active");
 }
 

@@ -1,6 +1,7 @@
 #include "ops/masked.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/real.h>
 #include <ATen/ops/threshold_backward.h>
 
 #include "kernels/kernels.h"
@@ -12,14 +13,16 @@ namespace {
 
 double slope_of(Op op) { return op == Op::kHardsigmoid ? kernels::kOneSixth : 1; }
 
-// A zero that depends on the op's input, which was not saved. With it, the second derivative of an
+// Adds a zero that depends on the op's input, which was not saved. Then the second derivative of an
 // activation is zero, as in PyTorch, where it would otherwise be "not used in the graph".
-at::Tensor zero_from_input() {
+at::Tensor tie_to_input(const at::Tensor& gate) {
   const auto node = torch::autograd::get_current_node();
+  // Someone may call grad_fn by hand, outside the engine.
+  if (!node || node->num_outputs() == 0 || !node->next_edge(0).is_valid()) return gate;
   const torch::autograd::Edge& edge = node->next_edge(0);
   const at::Tensor zeros = edge.function->input_metadata(edge.input_nr).zeros_like();
   torch::autograd::impl::set_gradient_edge(zeros, edge);
-  return zeros.sum();
+  return gate.add(at::real(zeros.sum()));
 }
 
 // For when a raw kernel would hide the computation from autograd or from a transform.
@@ -28,7 +31,7 @@ at::Tensor gradient_in_torch(Op op, const at::Tensor& grad, const at::Tensor& ma
   const at::Tensor bits =
       mask.unsqueeze(1).bitwise_right_shift(at::arange(8, mask.options())).bitwise_and(1);
   at::Tensor gate = bits.as_strided(grad.sizes(), strides).to(grad.scalar_type());
-  if (c10::GradMode::is_enabled() && !is_clamp(op)) gate = gate.add(zero_from_input());
+  if (c10::GradMode::is_enabled() && !is_clamp(op)) gate = tie_to_input(gate);
   return at::threshold_backward(slope_of(op) == 1 ? grad : grad.mul(slope_of(op)), gate, 0);
 }
 

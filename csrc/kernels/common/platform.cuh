@@ -204,9 +204,10 @@ FASTOPS_DEVICE int64_t to_int64(double x) { return __double2ll_rz(x); }
 
 inline bool has_code_for_current_device(const void* kernel) {
   cudaFuncAttributes attributes;
-  if (cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess) return true;
-  cudaGetLastError();  // Or torch's next launch would report it.
-  return false;
+  const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
+  if (error != cudaSuccess) cudaGetLastError();  // Or torch's next launch would report it.
+  return error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction &&
+         error != cudaErrorUnsupportedPtxVersion;
 }
 
 // Older PTX, compiled by the driver for a newer GPU, has no wait in it and would race.
