@@ -25,9 +25,6 @@ from tests.helpers import (
 BYTES = [*FLOAT8S, torch.uint8, torch.int8, torch.bool]
 PAIRS = [(a, b) for a in FLOATS for b in FLOATS + BYTES if a != b]
 PAIRS += [(a, b) for a in [*BYTES, torch.int16, torch.int32, torch.int64] for b in FLOATS]
-if torch.tensor(1 + 2**-11 + 2**-40, dtype=torch.float64).half() != 1:
-    # This torch narrows float64 in one step, and fastops leaves that to it.
-    PAIRS = [(a, b) for a, b in PAIRS if (a, b.itemsize) != (torch.float64, 2)]
 
 
 def hard_values(dtype):

@@ -8,6 +8,9 @@ import fastops
 from tests.helpers import assert_values, rand, tensor
 
 pytestmark = [pytest.mark.falls_back, pytest.mark.filterwarnings("ignore:.*torch.jit")]
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
+)
 
 
 class EveryOp(torch.nn.Module):
@@ -31,7 +34,7 @@ class EveryOp(torch.nn.Module):
     [
         lambda module, x: torch.compile(module, fullgraph=True, backend="aot_eager"),
         lambda module, x: torch.export.export(module, (x,)).module(),
-        lambda module, x: torch.jit.trace(module, x),
+        pytest.param(lambda module, x: torch.jit.trace(module, x), marks=needs_torchscript),
         lambda module, x: torch.fx.symbolic_trace(module),
     ],
     ids=["compile", "export", "jit.trace", "fx"],
@@ -45,6 +48,7 @@ def test_captured_programs_compute_the_same(capture):
     torch.testing.assert_close(captured(other).float(), expected.float())
 
 
+@needs_torchscript
 def test_activation_modules_can_be_scripted():
     nn = fastops.nn
     model = torch.nn.Sequential(

@@ -10,6 +10,14 @@ namespace fastops::kernels {
 FASTOPS_DEVICE uint8_t to_e4m3(float x) { return to_e4m3_saturating(x) | (fabsf(x) > 464.0f); }
 FASTOPS_DEVICE uint8_t to_e5m2(float x) { return to_e5m2_saturating(x) + (fabsf(x) >= 61440.0f); }
 
+// Rounds to the odd neighbour, after which rounding to fewer bits is as if it were the only one.
+FASTOPS_DEVICE float round_to_odd(double x) {
+  const float nearest = x;
+  const uint32_t bits = bit_cast<uint32_t>(nearest);
+  if (nearest == x || bits & 1) return nearest;
+  return bit_cast<float>(fabs(nearest) < fabs(x) ? bits + 1 : bits - 1);
+}
+
 template <typename To, typename From>
 struct Cast : map::TakesVectors {
   using Out = To;
@@ -17,7 +25,12 @@ struct Cast : map::TakesVectors {
   using Via =
       std::conditional_t<sizeof(To) == 8 || (sizeof(From) == 8 && sizeof(To) == 1), double, float>;
   DType to, from;
-  bool e4m3_saturates;
+  CastRules rules;
+
+  FASTOPS_DEVICE float before_narrowing(float x) const { return x; }
+  FASTOPS_DEVICE float before_narrowing(double x) const {
+    return rules.double_rounds_twice ? static_cast<float>(x) : round_to_odd(x);
+  }
 
   template <int N>
   FASTOPS_DEVICE Vec<To, N> operator()(const Vec<From, N>& x) const {
@@ -41,6 +54,8 @@ struct Cast : map::TakesVectors {
       if (from == DType::kFloat32) return each([](From b) { return bit_cast<float>(b); });
       return each([](From b) { return bit_cast<int32_t>(b); });
     } else {
+      if (from == DType::kFloat64 && sizeof(To) == 2)
+        return each([&](From b) { return before_narrowing(bit_cast<double>(b)); });
       if (from == DType::kFloat64) return each([](From b) { return bit_cast<double>(b); });
       return each([](From b) { return bit_cast<int64_t>(b); });
     }
@@ -54,9 +69,11 @@ struct Cast : map::TakesVectors {
       if (to == DType::kUInt8) return each([](Via v) { return to_int64(v); });
       if (to == DType::kInt8) return each([](Via v) { return to_int32(v); });
       if (to == DType::kBool) return each([](Via v) { return v != 0; });
-      if (to == DType::kFloat8E5M2) return each([](Via v) { return to_e5m2(v); });
-      if (e4m3_saturates) return each([](Via v) { return to_e4m3_saturating(v); });
-      return each([](Via v) { return to_e4m3(v); });
+      if (to == DType::kFloat8E5M2)
+        return each([&](Via v) { return to_e5m2(before_narrowing(v)); });
+      if (rules.e4m3_saturates)
+        return each([&](Via v) { return to_e4m3_saturating(before_narrowing(v)); });
+      return each([&](Via v) { return to_e4m3(before_narrowing(v)); });
     } else if constexpr (sizeof(To) == 2) {
       const auto as = [&](auto t) {
         return bit_cast<Vec<To, N>>(transform<decltype(t)>([](Via v) { return v; }, x));
@@ -68,7 +85,7 @@ struct Cast : map::TakesVectors {
   }
 };
 
-Status cast(DType to, DType from, bool e4m3_saturates, const map::Call& call) {
+Status cast(DType to, DType from, CastRules rules, const map::Call& call) {
   return dispatch_width(width_of(to), [&](auto t) {
     return dispatch_width(width_of(from), [&](auto f) -> Status {
       using To = decltype(t);
@@ -76,7 +93,7 @@ Status cast(DType to, DType from, bool e4m3_saturates, const map::Call& call) {
       if constexpr (sizeof(To) > 8 || sizeof(From) > 8 || sizeof(To) + sizeof(From) == 2) {
         throw std::logic_error("fastops: can_cast() excludes these widths");
       } else {
-        return map::run(Cast<To, From>{{}, to, from, e4m3_saturates}, call);
+        return map::run(Cast<To, From>{{}, to, from, rules}, call);
       }
     });
   });

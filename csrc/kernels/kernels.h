@@ -21,6 +21,11 @@ struct TensorBounds {
   bool orders_zeros;  // Whether -0 counts as less than +0. If not, both bounds are present.
 };
 
+struct CastRules {
+  bool e4m3_saturates;
+  bool double_rounds_twice;  // Through float, on its way to 16 or 8 bits.
+};
+
 // Whether this build has code for the current device.
 bool runs_on_current_device();
 
@@ -46,7 +51,7 @@ Status mean_gradient(DType to, DType from, int64_t terms, const map::Call& call)
 
 // (source)
 Status copy(const map::Call& call);
-Status cast(DType to, DType from, bool e4m3_saturates, const map::Call& call);
+Status cast(DType to, DType from, CastRules rules, const map::Call& call);
 
 constexpr bool can_cast(DType to, DType from) {
   return is_float(to) || (is_float(from) && width_of(to) == 1);

@@ -15,10 +15,6 @@ Reason check_dtypes(at::ScalarType to_type, at::ScalarType from_type) {
   if (to_type == from_type) return nullptr;
   const auto to = dtype_of(to_type), from = dtype_of(from_type);
   if (!to || !from || !kernels::can_cast(*to, *from)) return "there is no kernel for this cast";
-  if (*from == DType::kFloat64 && is_float(*to) && width_of(*to) == 2 &&
-      !torch_rules::kDoubleNarrowsThroughFloat) {
-    return "this torch rounds float64 to 16 bits in one step";
-  }
   return nullptr;
 }
 
@@ -28,7 +24,9 @@ void run_copy(Step step, MapCall& call, at::ScalarType to, at::ScalarType from) 
     call.run(step, kernels::copy);
   } else {
     call.run(step, [&](const map::Call& launch) {
-      return kernels::cast(*dtype_of(to), *dtype_of(from), torch_rules::kE4M3Saturates, launch);
+      return kernels::cast(*dtype_of(to), *dtype_of(from),
+                           {torch_rules::kE4M3Saturates, torch_rules::kDoubleNarrowsThroughFloat},
+                           launch);
     });
   }
 }
