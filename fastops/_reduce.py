@@ -65,9 +65,10 @@ def _reduce(
         if keepdim is not _NO_KEEPDIM:
             keywords["keepdim"] = keepdim
         return in_torch(input, **keywords) if keywords else in_torch(input)
-    arguments = (input, dim) if keepdim is _NO_KEEPDIM else (input, dim, keepdim)
     # Even an empty dict of keywords sends PyTorch's parser down a slow path.
-    return in_torch(*arguments, **keywords) if keywords else in_torch(*arguments)
+    if keepdim is _NO_KEEPDIM:
+        return in_torch(input, dim, **keywords) if keywords else in_torch(input, dim)
+    return in_torch(input, dim, keepdim, **keywords) if keywords else in_torch(input, dim, keepdim)
 
 
 def mean(

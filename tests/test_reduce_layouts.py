@@ -102,6 +102,15 @@ def test_routing(kernel, detail, shape, dims):
         assert detail in calls[0].plan
 
 
+@pytest.mark.parametrize("keepdim", [False, True])
+@pytest.mark.parametrize("shape", [(3, 700, 601), (900, 500, 3)], ids=["few_terms", "short_runs"])
+def test_outputs_in_another_order_than_the_input(shape, keepdim):
+    x = whole_numbers(*shape).permute(2, 0, 1)
+    expected = x.sum(1, keepdim)
+    assert_same(fastops.sum(x, 1, keepdim), expected)
+    assert_same(fastops.sum(x, 1, keepdim, out=torch.empty_like(expected)), expected)
+
+
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_random_layouts(data):

@@ -80,8 +80,8 @@ void MapCall::read_mask(const at::Tensor& mask) {
   }
 }
 
-void MapCall::run(Step step, Kernel kernel) {
-  if (numel_ == 0) return report_no_work(step);
+void MapCall::run(std::optional<Step> step, Kernel kernel) {
+  if (numel_ == 0) return step ? report_no_work(*step) : void();
   const device::Guard guard(device_);
   const Queue queue{device::current_stream(device_), block_limit};
   std::vector<map::Problem> waiting;
@@ -89,8 +89,8 @@ void MapCall::run(Step step, Kernel kernel) {
     while (const auto rest = problem_.split_off(device::kMaxMapExtent)) waiting.push_back(*rest);
     const map::Plan plan = map::make_plan(problem_, flat_threads);
     device::check(kernel({problem_, plan, queue}));
-    if (is_first) {
-      report_kernel(step, map::kernel_name(plan), [&] {
+    if (is_first && step) {
+      report_kernel(*step, map::kernel_name(plan), [&] {
         return c10::str(map::describe(problem_, plan), " ", describe(plan.grid, queue.max_blocks),
                         waiting.empty() ? "" : " (first of several pieces)");
       });

@@ -26,8 +26,8 @@ class MapCall {
   at::Tensor write_mask();
   void read_mask(const at::Tensor& mask);
 
-  // Uses the call up.
-  void run(Step step, Kernel kernel);
+  // Uses the call up. A call that is only part of a step passes none, and is not reported.
+  void run(std::optional<Step> step, Kernel kernel);
 
  private:
   Reason build(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs);

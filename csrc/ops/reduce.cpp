@@ -81,6 +81,7 @@ struct ReduceBackward : Differentiable<ReduceBackward> {
 
 Reason describe_problem(reduce::Problem& problem, const at::Tensor& x, const at::Tensor& out,
                         DimSet dims, bool keepdim) {
+  problem.layout.clear();
   problem.out = out.mutable_data_ptr();
   problem.in = x.const_data_ptr();
   if (x.numel() == 0) {
@@ -101,6 +102,17 @@ Reason describe_problem(reduce::Problem& problem, const at::Tensor& x, const at:
     return reinterpret_cast<uintptr_t>(t.const_data_ptr()) % t.element_size() == 0;
   };
   return is_aligned(x) && is_aligned(out) ? nullptr : kMisaligned;
+}
+
+// A tensor of the result's shape, whose dimensions are in the order of the input's.
+at::Tensor allocate_in_input_order(const at::Tensor& x, const at::Tensor& out, DimSet dims,
+                                   bool keepdim) {
+  at::DimVector strides;
+  for (int64_t d = 0; d < x.dim(); ++d) {
+    if (!dims[d] || keepdim) strides.push_back(x.strides()[d]);
+  }
+  return device::allocate(out.sizes(), at::infer_dense_strides(out.sizes(), strides),
+                          out.scalar_type(), out.device());
 }
 
 void launch(Op op, const reduce::Problem& problem, c10::Device where) {
@@ -156,11 +168,20 @@ Outcome reduce_dims(Op op, const at::Tensor& x, c10::IntArrayRef dim_list, bool 
   problem.in_dtype = *in_dtype;
   problem.out_dtype = *out_dtype;
   problem.scale = op == Op::kSum ? 1 : mean_scale(*in_dtype, out.numel(), x.numel());
+  at::Tensor reordered;
+  std::optional<MapCall> transpose;
   if (out.numel() > 0) {
     if (const Reason reason = describe_problem(problem, x, out, *dims, keepdim)) return reason;
+    if (reduce::prefers_input_order(problem, sm_count(x.device()))) {
+      reordered = allocate_in_input_order(x, out, *dims, keepdim);
+      if (const Reason reason = describe_problem(problem, x, reordered, *dims, keepdim))
+        return reason;
+      if (transpose.emplace(MapCall(out, {&reordered})).declined()) return transpose->declined();
+    }
   }
   const auto forward = [&](AutogradContext* ctx) {
     out.numel() > 0 ? launch(op, problem, x.device()) : report_no_work(op);
+    if (transpose) transpose->run(std::nullopt, kernels::copy);
     if (given.defined()) mark_written(ctx, out);
     if (ctx) {
       ctx->saved_data["sizes"] = x.sizes();

@@ -23,6 +23,8 @@ class Layout {
   // more.
   void simplify(int operand = 0);
 
+  void clear() { rank_ = 0; }
+
   int rank() const { return rank_; }
   const Dim& operator[](int d) const { return dims_[d]; }
   Dim& operator[](int d) { return dims_[d]; }

@@ -65,13 +65,17 @@ FASTOPS_DEVICE T* shared_memory() {
 }
 
 // Copies 16 bytes from global to shared memory without holding registers while they are in flight.
+// Scattered runs measure 1 to 2% faster through the L1, and one flat run faster past it.
+template <bool kThroughL1>
 FASTOPS_DEVICE void start_staging(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
-  // Through the L1, which measures 1 to 2% faster than the bypass that CUDA's own wrapper picks.
   const auto slot = static_cast<uint32_t>(__cvta_generic_to_shared(to));
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(slot),
-               "l"(__cvta_generic_to_global(from))
-               : "memory");
+  const size_t source = __cvta_generic_to_global(from);
+  if constexpr (kThroughL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(slot), "l"(source) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(slot), "l"(source) : "memory");
+  }
 #else
   store_shared_bits(to, load_bits<kVectorBytes>(from));
 #endif

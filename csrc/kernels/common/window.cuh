@@ -33,7 +33,7 @@ struct Span {
   // Starts copying an aligned vector to shared memory.
   FASTOPS_DEVICE void stage(T* to, Index offset) const {
     if (holds(offset, kLanesOf<T>)) {
-      start_staging(to, data + offset);
+      start_staging</*kThroughL1=*/true>(to, data + offset);
     } else {
       load_clipped<kLanesOf<T>>(offset).store_shared(to);
     }

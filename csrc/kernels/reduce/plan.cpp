@@ -16,6 +16,12 @@ constexpr int kNarrowBytes = 512;
 // A first pass that leaves some dimensions to the second must shrink the data at least this much.
 constexpr int kMinShrink = 16;
 
+// With fewer terms per output, scattered stores take a good part of the time.
+constexpr int kMaxScatteredTerms = 64;
+
+// Below this, another launch costs more than a better order saves.
+constexpr int kMinReorderedElementsPerSm = 8 * 1024;
+
 // Terms of one output that a single block adds up in negligible time.
 constexpr int kMaxDeferredTerms = 4096;
 
@@ -55,6 +61,18 @@ bool can_plan(const Problem& problem) {
   const int64_t outer_outputs = layout.select(~reduced & ~1u).numel();
   return layout.rank() < kMaxRank && outer_terms * (reduced & 1 ? vectors : 1) <= kMaxCount &&
          outer_outputs * (reduced & 1 ? 1 : vectors) <= kMaxCount && layout.numel() <= kMaxElements;
+}
+
+bool prefers_input_order(const Problem& problem, int sm_count) {
+  const Layout& layout = problem.layout;
+  if (layout.numel() < int64_t{sm_count} * kMinReorderedElementsPerSm) return false;
+  const Layout kept = layout.select(~reduced_dims(layout));
+  if (kept.rank() < 2 || kept[1].stride[kIn] == 0) return false;
+  const bool scatters =
+      kept[0].stride[kOut] != 1 && layout.numel() / kept.numel() < kMaxScatteredTerms;
+  const bool cuts_runs = kept[0].stride[kIn] == 1 && kept[1].stride[kIn] == kept[0].size &&
+                         kept[0].size * width_of(problem.in_dtype) < kNarrowBytes;
+  return scatters || cuts_runs;
 }
 
 Plan make_plan(const Problem& problem, int sm_count) {

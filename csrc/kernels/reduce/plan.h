@@ -59,7 +59,7 @@ struct Pass {
   int fold = 1;           // Columns: rows read as one, so that they are whole vectors.
   bool combines_as_block =
       false;                      // Columns: all threads add up the block's sums, not just one row.
-  bool has_long_batches = false;  // Columns.
+  bool has_long_batches = false;  // These bypass the L1, so no two of them may share a line.
   int slabs_per_tile = 0;         // Slabs.
 };
 
@@ -76,6 +76,10 @@ constexpr DType accumulator_of(DType dtype) {
 
 // False for the few layouts that the kernels' 31-bit counters cannot walk.
 bool can_plan(const Problem& problem);
+
+// Whether the output's order is so unlike the input's that it is faster to reduce into a temporary
+// in the input's order, and transpose that.
+bool prefers_input_order(const Problem& problem, int sm_count);
 
 Plan make_plan(const Problem& problem, int sm_count);
 

@@ -44,11 +44,19 @@ constexpr int kMaxCollectedRows = 16;
 // Between one wave of long blocks and this many, the last wave runs on a mostly idle GPU.
 constexpr int kSmoothWaves = 8;
 
+bool is_expanded(const Layout& layout) { return layout[layout.rank() - 1].stride[kIn] == 0; }
+
 // Whether every run of the `inner_rank` fastest dimensions starts on a vector boundary.
 bool starts_aligned(const Input& input, int lanes, int inner_rank) {
   return reinterpret_cast<uintptr_t>(input.data) / input.width % lanes == 0 &&
          std::all_of(input.layout.begin() + inner_rank, input.layout.end(),
                      [&](const Dim& dim) { return dim.stride[kIn] % lanes == 0; });
+}
+
+// Whether runs of the `inner_rank` fastest dimensions each start a cache line, and none repeats.
+bool starts_own_lines(const Input& input, int inner_rank) {
+  return !is_expanded(input.layout) &&
+         starts_aligned(input, kMinColumnVectors * kVectorBytes / input.width, inner_rank);
 }
 
 // Whether the input has no gaps, whatever the order of the output.
@@ -135,8 +143,9 @@ std::optional<Pass> plan_slabs(const Input& input) {
       std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
   // A tile's outputs should keep all threads busy for a whole number of rounds.
   const int64_t outputs = per_tile * width;
-  const int64_t even =
-      outputs >= kThreads ? outputs / kThreads * kThreads : floor_power_of_two(outputs);
+  const int64_t round = std::min<int64_t>(
+      floor_power_of_two(outputs), outputs >= kBatch * kThreads ? kBatch * kThreads : kThreads);
+  const int64_t even = outputs / round * round;
   if (is_rows && 4 * even >= 3 * outputs) per_tile = even;
   pass.slabs_per_tile = per_tile;
   pass.across = floor_power_of_two(std::clamp<int64_t>(
@@ -167,6 +176,8 @@ Pass plan_rows(const Input& input) {
   pass.across =
       std::clamp<int64_t>(threads_for(vectors) / pass.along, 1, floor_power_of_two(segments));
 
+  pass.has_long_batches = pass.along >= kMinColumnVectors && starts_own_lines(input, 1);
+
   const int64_t batches = ceil_div<int64_t>(vectors, pass.along * pass.across * kBatch);
   const int64_t splits = choose_splits(input, outputs, batches);
   // Segments are cut into pieces only where there are too few to share out whole.
@@ -192,8 +203,8 @@ int fold_for(const Pass& pass) {
 // go across the `rows`.
 int column_block_width(const Input& input, const Pass& pass, int64_t items, int64_t rows) {
   const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / kBatch, 1, kThreads));
-  const bool is_narrow =
-      pass.vectors < kThreads / kColumnDepth && pass.vectors * deepest >= kThreads;
+  const bool is_narrow = pass.vectors < kThreads / kColumnDepth &&
+                         pass.vectors * deepest >= kThreads && input.layout[1].stride[kOut] == 0;
   if (pass.fold > 1 || (is_narrow && input.may_split)) return pass.vectors;
 
   const int64_t wave = wave_of(input);
@@ -223,6 +234,8 @@ Pass plan_columns(const Input& input) {
   pass.aligned = pass.fold > 1
                      ? starts_aligned(input, pass.lanes, 2)
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
+  // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
+  if (!pass.aligned && is_expanded(input.layout) && pass.fold == 1) pass.lanes = 1;
   pass.vectors = ceil_div<int64_t>(pass.inner.size * pass.fold, pass.lanes);
   const int64_t rows = pass.reduced.numel() / pass.fold;
   const int64_t items = pass.kept.numel() * pass.vectors;
@@ -232,7 +245,10 @@ Pass plan_columns(const Input& input) {
   const int64_t blocks = ceil_div<int64_t>(items, pass.along);
   split(pass, rows, choose_splits(input, blocks, ceil_div<int64_t>(rows, pass.across * kBatch)),
         pass.across);
-  const bool reads_lines = pass.vectors >= kMinColumnVectors || pass.along == pass.vectors;
+  const bool reads_whole_rows = pass.along == pass.vectors && pass.reduced.rank() == 1 &&
+                                pass.reduced[0].stride[kIn] == pass.inner.size;
+  const bool reads_lines =
+      reads_whole_rows || (pass.vectors >= kMinColumnVectors && starts_own_lines(input, 1));
   pass.has_long_batches = reads_lines && pass.aligned && pass.reduced.rank() == 1 &&
                           pass.share >= kLongBatch * pass.across;
   pass.combines_as_block = pass.fold > 1 || pass.across > kMaxCollectedRows;

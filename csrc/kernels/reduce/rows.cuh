@@ -20,14 +20,12 @@ struct RowsParams {
   int piece_vectors;
   int along_log2, group_log2;
   bool has_edges;
+  bool has_long_batches;
   Divisor splits;
   Divisor segment_pieces;
   Indexer<int64_t, 2> output_offsets;
   Indexer<int64_t, 1> segment_offset;
 };
-
-// Fewer threads than this share their cache lines with others.
-constexpr int kMinStreamingThreads = 8;
 
 // The sum of every `along`-th of `count` vectors.
 template <int N, typename Op>
@@ -39,7 +37,7 @@ FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, const typename Op::I
   Sum<Op> sum = 0;
   Vector batch[kBatch];
 #pragma unroll 1
-  for (; N > 2 && along >= kMinStreamingThreads && count > (kLongBatch - 1) * along;
+  for (; N > 2 && p.has_long_batches && count > (kLongBatch - 1) * along;
        count -= kLongBatch * along, from += kLongBatch * spacing) {
     Vector long_batch[kLongBatch];
 #pragma unroll
@@ -147,6 +145,7 @@ Status launch_rows(const Operands<Op>& operands, const Pass& pass, const Queue& 
   p.along_log2 = __builtin_ctz(pass.along);
   p.group_log2 = __builtin_ctz(pass.along * pass.across);
   p.has_edges = !pass.aligned;
+  p.has_long_batches = pass.has_long_batches;
   p.splits = Divisor(pass.splits);
   p.segment_pieces = Divisor(segment_pieces);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);

@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kThreads)
       const T* from = p.operands.in.data + start - shift;
 #pragma unroll 4
       for (int i = threadIdx.x * kLanes; i < length; i += kThreads * kLanes) {
-        start_staging(staged + i, from + i);
+        start_staging</*kThroughL1=*/false>(staged + i, from + i);
       }
     } else {
 #pragma unroll 1

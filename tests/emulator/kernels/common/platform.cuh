@@ -56,7 +56,8 @@ T* shared_memory() {
   return static_cast<T*>(emulator::shared_memory());
 }
 
-inline void start_staging(void* to, const void* from) {
+template <bool kThroughL1>
+void start_staging(void* to, const void* from) {
   store_bits<kVectorBytes>(to, load_bits<kVectorBytes>(from));
 }
 inline void finish_staging() { emulator::sync_block(); }
