@@ -68,24 +68,33 @@ def render(page: str) -> str:
     )
 
 
+def width_of(result: Result) -> int:
+    return int(re.findall(r"(\d+)\);", result["case"])[0])
+
+
 def plot_reductions() -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 6), layout="constrained")
     panels = figure.subplots(2, 2, sharex=True, sharey=True).flat
-    styles = {"stream": ("0.6", ":"), "eager": ("tab:orange", "-"), "fastops": ("tab:blue", "-")}
-    for panel, (group, members) in zip(
-        panels, report.by_group(load("reductions")).items(), strict=True
-    ):
-        widths = [int(re.findall(r"(\d+)\);", result["case"])[0]) for result in members]
-        for name, (color, line) in styles.items():
-            rates = [result["bytes"] / result["us"][name] / 1000 for result in members]
-            panel.plot(widths, rates, line, color=color, label=name, linewidth=1.3)
+    groups = report.by_group(load("reductions"))
+    for panel, (group, members) in zip(panels, groups.items(), strict=True):
+        even = [result for result in members if width_of(result) % 2 == 0]
+        odd = [result for result in members if width_of(result) % 2 == 1]
+        for name, label, results, style in [
+            ("fastops", "fastops, powers of two", even, "C0-"),
+            ("fastops", "fastops, odd", odd, "C0--"),
+            ("eager", "eager, powers of two", even, "C1-"),
+            ("eager", "eager, odd", odd, "C1--"),
+            ("stream", "stream", even, "k:"),
+        ]:
+            rates = [result["bytes"] / result["us"][name] / 1000 for result in results]
+            panel.plot(list(map(width_of, results)), rates, style, label=label, linewidth=1.3)
         panel.set_xscale("log", base=2)
-        panel.set_title(f"mean of {group}".replace("s ", "s, "))
+        panel.set_title("mean of {}, {}".format(*group.split()))
         panel.grid(alpha=0.3)
     panel.set_ylim(bottom=0)
-    panel.legend(loc="lower right")
+    panel.legend(loc="lower right", fontsize="small")
     figure.supxlabel("last dimension of a 128 MiB matrix")
     figure.supylabel("GB/s")
     figure.savefig(CHART, dpi=100)
