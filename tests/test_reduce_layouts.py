@@ -83,8 +83,11 @@ def test_gaps_never_reach_the_sum(dtype):
         ("columns", "fold=4", (50_001, 3), 0),
         ("columns", "then=", (20_000, 16), 0),
         ("columns", "then=", (64, 20, 49), (0, 2)),
-        ("slabs", "lanes=1", (1000, 49), 1),
-        ("slabs", "lanes=4", (1000, 64), 1),
+        ("columns", "inner=1028 ", (9003, 257), 0),
+        ("short_rows", "lanes=1", (9000, 49), 1),
+        ("short_rows", "lanes=4", (9000, 64), 1),
+        ("short_rows", "", (100, 3, 70, 3), 3),
+        ("rows", "", (100, 49), 1),
         ("slabs", "", (1000, 7, 3), 1),
         ("slabs", "", (1000, 5, 12), 1),
         ("columns", "", (1000, 4, 12), 1),
@@ -109,6 +112,19 @@ def test_outputs_in_another_order_than_the_input(shape, keepdim):
     expected = x.sum(1, keepdim)
     assert_same(fastops.sum(x, 1, keepdim), expected)
     assert_same(fastops.sum(x, 1, keepdim, out=torch.empty_like(expected)), expected)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+def test_rows_that_are_folded_leave_a_few_over(dtype):
+    for shape in [(2053, 131), (2, 1101, 129), (1030, 1026)]:
+        check_sum(among_nans(whole_numbers(*shape, dtype=dtype), 0), -2)
+
+
+@pytest.mark.parametrize("dims", [0, 1, 2, (0, 1), (1, 2), None], ids=str)
+def test_repeats_are_read_once(dims):
+    x = whole_numbers(128, 1, 64).expand(128, 256, 64)
+    check_sum(x, dims)
+    assert_same(fastops.mean(x, dims, True), x.mean(dims, True))
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)

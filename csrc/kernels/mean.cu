@@ -3,6 +3,10 @@
 #include "kernels/map/map.cuh"
 #include "kernels/reduce/reduce.cuh"
 
+// Here, because summing float and double has these kernels anyway.
+template fastops::Status fastops::reduce::add_partials<float>(const Call&);
+template fastops::Status fastops::reduce::add_partials<double>(const Call&);
+
 namespace fastops::kernels {
 
 template <typename To, typename From>

@@ -33,8 +33,9 @@ inline at::Tensor allocate_elementwise(const at::Tensor& input) {
   return allocate_like(input, input.scalar_type());
 }
 
-inline at::Tensor allocate_flat(int64_t numel, at::ScalarType dtype, c10::Device where) {
-  return device::allocate({numel}, at::MemoryFormat::Contiguous, dtype, where);
+inline at::Tensor allocate_contiguous(c10::IntArrayRef sizes, at::ScalarType dtype,
+                                      c10::Device where) {
+  return device::allocate(sizes, at::MemoryFormat::Contiguous, dtype, where);
 }
 
 }  // namespace fastops

@@ -30,10 +30,7 @@ Reason MapCall::build(const at::Tensor& out, std::initializer_list<const at::Ten
   for (int64_t from_end = 1; from_end <= out.dim(); ++from_end) {
     Dim dim{*(sizes.end() - from_end), {*(out.strides().end() - from_end)}};
     int k = 1;
-    for (const at::Tensor* input : inputs) {
-      const int64_t d = input->dim() - from_end;
-      dim.stride[k++] = d >= 0 && input->sizes()[d] != 1 ? input->strides()[d] : 0;
-    }
+    for (const at::Tensor* input : inputs) dim.stride[k++] = broadcast_stride(*input, from_end);
     if (!problem_.layout.append(dim)) return kTooManyDimensions;
   }
   problem_.layout.simplify();
@@ -66,7 +63,7 @@ void MapCall::widen_elements() {
 }
 
 at::Tensor MapCall::write_mask() {
-  at::Tensor mask = allocate_flat(map::mask_bytes(numel_), at::kByte, device_);
+  at::Tensor mask = allocate_contiguous(map::mask_bytes(numel_), at::kByte, device_);
   if (numel_ > 0) {
     problem_.attach_mask(static_cast<uint8_t*>(mask.mutable_data_ptr()), /*is_written=*/true);
   }

@@ -10,6 +10,12 @@
 
 namespace fastops {
 
+// The stride of a tensor that is broadcast, along the dimension `from_end`; the last is 1.
+inline int64_t broadcast_stride(const at::Tensor& tensor, int64_t from_end) {
+  const int64_t d = tensor.dim() - from_end;
+  return d >= 0 && tensor.sizes()[d] != 1 ? tensor.strides()[d] : 0;
+}
+
 class MapCall {
  public:
   using Kernel = c10::function_ref<Status(const map::Call&)>;

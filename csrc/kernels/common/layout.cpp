@@ -56,6 +56,13 @@ int64_t Layout::extent(int operand) const {
   return last + 1;
 }
 
+bool Layout::keeps_alignment(int operand, unsigned run_dims, int elements) const {
+  for (int d = 0; d < rank_; ++d) {
+    if (!(run_dims >> d & 1) && dims_[d].stride[operand] & (elements - 1)) return false;
+  }
+  return true;
+}
+
 Layout Layout::select(unsigned selection) const {
   Layout selected;
   for (int d = 0; d < rank_; ++d) {

@@ -36,6 +36,10 @@ class Layout {
   // Elements from an operand's first to its last, both included.
   int64_t extent(int operand) const;
 
+  // Whether the operand's stride is a multiple of `elements`, a power of two, along every dimension
+  // outside the bit set `run_dims`.
+  bool keeps_alignment(int operand, unsigned run_dims, int elements) const;
+
   // The dimensions whose bit in `selection` is set.
   Layout select(unsigned selection) const;
 

@@ -174,6 +174,11 @@ FASTOPS_DEVICE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits)
   return __funnelshift_r(low, high, bits);
 }
 
+// The low word of (high:low) >> min(bits, 32).
+FASTOPS_DEVICE uint32_t funnel_shift_clamped(uint32_t low, uint32_t high, uint32_t bits) {
+  return __funnelshift_rc(low, high, bits);
+}
+
 // Conversions. Those to a float type round to nearest even; those to an integer truncate and
 // saturate.
 

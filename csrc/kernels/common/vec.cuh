@@ -50,9 +50,8 @@ struct Vec {
     const Vec rest = repeat(after);
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      const int kept_bits = at_least<int>(at_most(split, N) * 8 * sizeof(T) - 32 * i, 0);
-      const uint32_t replaced = kept_bits < 32 ? ~0u << kept_bits : 0;
-      vec.words[i] = (vec.words[i] & ~replaced) | (rest.words[i] & replaced);
+      const int kept_bits = at_most(split, N) * 8 * static_cast<int>(sizeof(T)) - 32 * i;
+      vec.words[i] = funnel_shift_clamped(vec.words[i], rest.words[i], at_least(32 - kept_bits, 0));
     }
     return vec;
   }

@@ -83,6 +83,15 @@ struct Operands {
   }
 };
 
+template <typename Op, int N, typename... T>
+FASTOPS_DEVICE Vec<typename Op::Out, N> apply(const Op& op, const Vec<T, N>&... in) {
+  if constexpr (kIs<Op, TakesVectors>) {
+    return op(in...);
+  } else {
+    return transform<typename Op::Out>(op, in...);
+  }
+}
+
 // N neighbouring elements of the output, some of which may lie outside it.
 template <typename Op, int N = kLanes<Op>>
 struct Chunk {
@@ -154,10 +163,8 @@ struct Chunk {
   FASTOPS_DEVICE void finish(const Operands<Op>& operands, const Vec<T, N>&... in) const {
     if constexpr (kIs<Op, ReadsMask>) {
       store(operands.out, operands.op(mask_byte >> (bit & 7), in...));
-    } else if constexpr (kIs<Op, TakesVectors>) {
-      store(operands.out, operands.op(in...));
     } else {
-      store(operands.out, transform<Out>(operands.op, in...));
+      store(operands.out, apply(operands.op, in...));
     }
     if constexpr (kIs<Op, WritesMask>) {
       if (operands.mask) store_mask(operands, operands.op.passes(in...) & lanes);

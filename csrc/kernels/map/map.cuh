@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/map/flat.cuh"
+#include "kernels/map/repeat.cuh"
 #include "kernels/map/rows.cuh"
 #include "kernels/map/strided.cuh"
 #include "kernels/map/tile.cuh"
@@ -14,6 +15,9 @@ Status run(const Op& op, const Call& call) {
   if (mask.unwritten_bytes && call.plan.shares_mask_words) {
     const Status status = clear_bytes(mask.data, mask.unwritten_bytes, call.queue);
     if (status != kSuccess) return status;
+  }
+  if constexpr (kInputs<Op> == 1 && kLanes<Op> > 2 && !kIs<Op, ReadsMask>) {
+    if (call.plan.kernel == Kernel::kRepeat) return launch_repeat(op, call);
   }
   switch (call.plan.kernel) {
     case Kernel::kFlat: return launch_flat(op, call);

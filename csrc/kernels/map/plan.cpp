@@ -59,7 +59,11 @@ std::optional<Plan> plan_rows(const Problem& problem, int lanes) {
     plan.shares_mask_words = true;
     chunks = plan.row_chunks * (layout.numel() / length);
   }
-  plan.grid = {ceil_div<int64_t>(chunks, kRowsThreads * kRowsUnroll), kRowsThreads};
+  const bool repeats = !is_whole && !plan.row_chunks && layout[0].stride[1] == 0 &&
+                       problem.operands == 2 && !problem.mask.data;
+  if (repeats) plan.kernel = Kernel::kRepeat;
+  plan.grid = {ceil_div<int64_t>(chunks, kRowsThreads * (repeats ? kRepeatUnroll : kRowsUnroll)),
+               kRowsThreads};
   return plan;
 }
 
@@ -89,6 +93,7 @@ const char* kernel_name(const Plan& plan) {
     case Kernel::kFlat: return "flat";
     case Kernel::kAlignedRows: return "aligned_rows";
     case Kernel::kRows: return "rows";
+    case Kernel::kRepeat: return "repeat";
     case Kernel::kStrided: return "strided";
     default: return plan.tile.packed_read || plan.tile.packed_write_period ? "narrow_tile" : "tile";
   }

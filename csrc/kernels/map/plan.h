@@ -11,6 +11,7 @@ namespace fastops::map {
 // Vectors that a thread has in flight.
 constexpr int kFlatUnroll = 2;
 constexpr int kRowsUnroll = 2;
+constexpr int kRepeatUnroll = 4;
 // Single elements likewise, of which narrow types need more to cover the latency.
 constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 4; }
 
@@ -22,7 +23,7 @@ constexpr int kMaxAxisRank = 3;  // Dimensions that one side of a tile may be ma
 constexpr int kMaxHalo = 32;
 constexpr int kStaged = 1;  // The operand that a tile takes through shared memory.
 
-enum class Kernel { kFlat, kAlignedRows, kRows, kStrided, kTile };
+enum class Kernel { kFlat, kAlignedRows, kRows, kRepeat, kStrided, kTile };
 
 enum class Staging {
   kAligned,
@@ -37,6 +38,7 @@ enum class Staging {
 struct Tile {
   unsigned read_dims;  // Bit sets of the layout's dimensions.
   unsigned write_dims;
+  int read_tiles, write_tiles;  // Along each axis.
   int columns;
   int rows;     // Not counting the halo.
   int halo;     // Extra rows, so that misaligned runs of the output can start early.
@@ -44,6 +46,7 @@ struct Tile {
   int pitch;    // Elements from one staged row to the next.
   bool padded;  // One vector of padding follows every group of rows.
   Staging staging;
+  int overhang;  // How far before a row its first vector may start.
 
   bool packed_read;  // Rows are short and adjacent in the input, so they are read as one run.
   // If not 0, columns are short, and those this far apart are adjacent in the output.

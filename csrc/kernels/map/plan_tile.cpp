@@ -167,6 +167,7 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   if (!period && !problem.runs_aligned(0, write.dims, boundary)) tile.halo = boundary;
 
   tile.staging = choose_staging(problem, tile);
+  tile.overhang = tile.staging == Staging::kDrifting ? staged_lanes - 1 : 0;
 
   const int64_t written = write.size + std::max(tile.halo - 1, 0);
   const bool is_plain =
@@ -198,8 +199,8 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
     tile.columns =
         std::min<int64_t>(even_part(read.size, capacity / (tile.rows * step), multiple), read.size);
     const int drift = tile.staging == Staging::kDrifting ? row_stride % staged_lanes : 0;
-    const int overhang = tile.staging == Staging::kDrifting ? staged_lanes - 1 : 0;
-    tile.pitch = round_up<int>((tile.columns - 1) * step + 1 + overhang + staged_lanes - drift,
+
+    tile.pitch = round_up<int>((tile.columns - 1) * step + 1 + tile.overhang + staged_lanes - drift,
                                staged_lanes) -
                  staged_lanes + drift;
     // Lanes that write one packed run read from several rows at once: spread those over the banks.
@@ -212,9 +213,10 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   const int64_t staged_rows = tile.rows + tile.halo;
   const int64_t shared_bytes = (staged_rows * tile.pitch + lanes * step * period) * width +
                                (staged_rows / staged_lanes + 3) * kVectorBytes;
-  const int64_t tiles = ceil_div<int64_t>(read.size, tile.columns) *
-                        ceil_div<int64_t>(written, tile.rows) *
-                        (layout.numel() / (read.size * write.size));
+  tile.read_tiles = ceil_div<int64_t>(read.size, tile.columns);
+  tile.write_tiles = ceil_div<int64_t>(written, tile.rows);
+  const int64_t tiles =
+      int64_t{tile.read_tiles} * tile.write_tiles * (layout.numel() / (read.size * write.size));
   const int64_t run_length = write.size * (period ? tile.columns / period : 1);
   if (layout.numel() / tiles * step < std::min(kMinTileElements, capacity / 2) ||
       run_length < lanes || shared_bytes > 48 * 1024) {

@@ -58,10 +58,8 @@ int Problem::misalignment(int operand, int elements) const {
 }
 
 bool Problem::runs_aligned(int operand, unsigned run_dims, int elements) const {
-  for (int d = 0; d < layout.rank(); ++d) {
-    if (!(run_dims >> d & 1) && layout[d].stride[operand] & (elements - 1)) return false;
-  }
-  return misalignment(operand, elements) == 0;
+  return layout.keeps_alignment(operand, run_dims, elements) &&
+         misalignment(operand, elements) == 0;
 }
 
 }  // namespace fastops::map

@@ -16,41 +16,25 @@ struct RowsParams {
   int rows;
   int length;
   bool runs_on;
-  bool repeats;      // Vectors run on, and the only input is constant along a row.
+
   Divisor row_size;  // In elements where vectors run on, else in vectors.
   int step[kOperands<Op>];
   Indexer<int, kOperands<Op>> row_offsets;
 };
 
 // For a chunk whose lanes from `split` on lie in row `next_row`.
-template <bool kRepeats, typename Op>
+template <typename Op>
 FASTOPS_DEVICE void fetch_across_rows(const RowsParams<Op>& p, Chunk<Op>& chunk,
                                       const OperandOffsets<Op>& start, int next_row, int split) {
   const OperandOffsets<Op> next = p.row_offsets(next_row);
   for_each_input<Op>([&](auto index) {
     constexpr int I = decltype(index)::value;
     const auto* data = p.operands.template input<I>().data;
-    const int step = kRepeats ? 0 : p.step[I + 1];
+    const int step = p.step[I + 1];
     const int from = start.of[I + 1], wrapped = next.of[I + 1] - split * step;
-    if constexpr (kRepeats) {
-      chunk.inputs[I].put(Vec<Input<Op, I>, kLanes<Op>>::splice(data[from], data[wrapped], split));
-    } else {
-      chunk.template gather<I>(
-          [&](int lane) { return data[(lane < split ? from : wrapped) + lane * step]; });
-    }
+    chunk.template gather<I>(
+        [&](int lane) { return data[(lane < split ? from : wrapped) + lane * step]; });
   });
-}
-
-// Broadcasts only write, so they have half the time per vector: every lane takes the same path.
-template <typename Op>
-FASTOPS_DEVICE void fetch_repeated(const RowsParams<Op>& p, Chunk<Op>& chunk, int index) {
-  const int position = index * kLanes<Op>;
-  chunk.clip(position, p.rows * p.length);
-  if (!chunk.lanes) return;
-  const auto [row, column] = p.row_size.divmod(position);
-  chunk.place(p.operands, position, position);
-  fetch_across_rows<true>(p, chunk, p.row_offsets(row), at_most(row + 1, p.rows - 1),
-                          p.length - column);
 }
 
 template <typename Op>
@@ -70,7 +54,7 @@ FASTOPS_DEVICE void fetch_in_row(const RowsParams<Op>& p, Chunk<Op>& chunk, int 
   if (column < 0 || column + N > p.length) {
     if (p.runs_on && row + 1 < p.rows) {
       chunk.place(p.operands, start.of[0], start.of[kOperands<Op> - 1]);
-      return fetch_across_rows<false>(p, chunk, start, row + 1, p.length - column);
+      return fetch_across_rows(p, chunk, start, row + 1, p.length - column);
     }
     chunk.clip(column, p.length);
     if (!chunk.lanes) return;
@@ -82,26 +66,17 @@ FASTOPS_DEVICE void fetch_in_row(const RowsParams<Op>& p, Chunk<Op>& chunk, int 
   chunk.place(p.operands, start.of[0], start.of[kOperands<Op> - 1]);
 }
 
-template <typename Op, typename Fetch>
-FASTOPS_DEVICE void map_row_tiles(const RowsParams<Op>& p, Fetch&& fetch) {
+template <typename Op>
+__global__ void __launch_bounds__(kRowsThreads) map_rows(const __grid_constant__ RowsParams<Op> p) {
 #pragma unroll 1
   for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
     Chunk<Op> chunks[kRowsUnroll];
 #pragma unroll
     for (int u = 0; u < kRowsUnroll; ++u) {
-      fetch(chunks[u], (tile * kRowsUnroll + u) * kRowsThreads + threadIdx.x);
+      fetch_in_row(p, chunks[u], (tile * kRowsUnroll + u) * kRowsThreads + threadIdx.x);
     }
 #pragma unroll
     for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands);
-  }
-}
-
-template <typename Op>
-__global__ void __launch_bounds__(kRowsThreads) map_rows(const __grid_constant__ RowsParams<Op> p) {
-  if (kInputs<Op> == 1 && p.repeats) {
-    map_row_tiles(p, [&](Chunk<Op>& chunk, int index) { fetch_repeated(p, chunk, index); });
-  } else {
-    map_row_tiles(p, [&](Chunk<Op>& chunk, int index) { fetch_in_row(p, chunk, index); });
   }
 }
 
@@ -114,7 +89,7 @@ Status launch_rows(const Op& op, const Call& call) {
   p.length = layout[0].size;
   p.rows = layout.numel() / p.length;
   p.runs_on = plan.row_chunks == 0;
-  p.repeats = p.runs_on && layout[0].stride[1] == 0 && !call.problem.mask.is_scattered;
+
   p.row_size = Divisor(p.runs_on ? p.length : plan.row_chunks);
   std::copy_n(layout[0].stride, kOperands<Op>, p.step);
   p.row_offsets = decltype(p.row_offsets)(layout.select(~1u));

@@ -24,7 +24,7 @@ struct TileParams {
   // Staging: threads along a row, and rows at a time.
   Divisor row_threads;
   int rows_at_once;
-  int overhang;           // How far before a row its first vector may start.
+
   Divisor group_vectors;  // Per padded group of packed rows.
 
   // Writing columns: threads along a segment, then across the columns, and segments at a time.
@@ -79,7 +79,7 @@ class StagedTile {
       const int end = thread.quotient < p.rows_at_once ? rows : 0;
       const int length = (columns_ - 1) * p.read_step + 1;
 #pragma unroll 1
-      for (int at = thread.remainder * kStagedLanes; at < length + p.overhang;
+      for (int at = thread.remainder * kStagedLanes; at < length + p.tile.overhang;
            at += p.row_threads.value() * kStagedLanes) {
         const auto slot = [&](int row) { return row_start(row) + at; };
         if (p.row_offset.is_linear()) {
@@ -249,16 +249,16 @@ Status launch_tile(const Op& op, const Call& call) {
   p.read_size = read.numel();
   p.write_size = write.numel();
   p.read_step = read[0].stride[kStaged];
-  p.write_tiles = Divisor(ceil_div(p.write_size + std::max(tile.halo - 1, 0), tile.rows));
-  p.read_tiles = Divisor(ceil_div(p.read_size, tile.columns));
+  p.write_tiles = Divisor(tile.write_tiles);
+  p.read_tiles = Divisor(tile.read_tiles);
 
   // The fewest threads that cover `count` items in the fewest rounds.
   const auto share = [](int count, int threads) {
     return ceil_div(count, ceil_div(count, threads));
   };
-  p.overhang = tile.staging == Staging::kDrifting ? kLanesOf<Input<Op, 0>> - 1 : 0;
+
   const int row_threads =
-      share(ceil_div((tile.columns - 1) * p.read_step + 1 + p.overhang, kLanesOf<Input<Op, 0>>),
+      share(ceil_div((tile.columns - 1) * p.read_step + 1 + tile.overhang, kLanesOf<Input<Op, 0>>),
             kTileThreads);
   p.row_threads = Divisor(row_threads);
   p.rows_at_once = kTileThreads / row_threads;

@@ -9,58 +9,68 @@ namespace fastops::reduce {
 template <typename Op>
 struct ColumnsParams {
   Operands<Op> operands;
-  int64_t width;  // In elements, before folding.
-  int64_t in_step, out_step;
+  int64_t width, folded_width;  // In elements.
+  Place<Op> step, row_step;
+  int64_t out_step;
   int64_t split_stride;
   int tiles, items;  // An item is one vector of outputs.
   int rows, share;
   int across;
-  int leftover;  // Elements after the last whole folded row.
+  int leftover;
   bool combines_as_block;
   // A block's sums are a matrix of this many rows and columns, and so many lanes add up a column.
   int block_rows, block_columns, lanes_log2;
   Divisor along, item_tiles, row_vectors;
-  Indexer<int64_t, 2> outer_offsets;
-  Indexer<int64_t, 1> row_offset;
+  Indexer<int64_t, 1 + kSources<Op>> outer_offsets;
+  Indexer<int64_t, kSources<Op>> row_offsets;
+};
+
+// A thread's vector of outputs, of which the first `lanes` exist.
+template <typename Op, int N>
+struct Column {
+  Place<Op> top;
+  int lanes;
+  Sum<Op> sums[N] = {};
 };
 
 template <int N, typename Op>
-FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Op>& p, int64_t top, int row, int end,
-                                         Sum<Op> (&sums)[N]) {
+FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Op>& p, Column<Op, N>& column, int row,
+                                         int end) {
 #pragma unroll 1
   for (; row < end; row += p.across) {
-    const auto vec = p.operands.in.template load_clipped<N>(p.row_offset(row, {{top}}).of[0]);
+    const Place<Op> at = p.row_offsets(row, column.top);
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] += p.operands.op(vec[i]);
+    for (int i = 0; i < N; ++i) {
+      if (i < column.lanes) column.sums[i] += p.operands.term_at(at.template along<N>(i, p.step));
+    }
   }
 }
 
 // Adds kCount rows, `across` apart, of which all but the first may lie past `end` unless kWhole.
 template <bool kAligned, bool kWhole, int kCount, int N, typename Op>
-FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first, int end,
-                             Sum<Op> (&sums)[N]) {
+FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, Column<Op, N>& column, int first,
+                             int end) {
   using T = typename Op::In;
   const auto exists = [&](int u) { return kWhole || u == 0 || first + u * p.across < end; };
-  int64_t offsets[kCount];
-  if (kCount == kLongBatch || p.row_offset.is_linear()) {
-    const int64_t stride = p.row_offset.linear_stride();
+  Place<Op> rows[kCount];
+  if (kCount == kLongBatch || p.row_offsets.is_linear()) {
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
-      offsets[u] = u ? offsets[u - 1] + p.across * stride : top + first * stride;
+      rows[u] = u ? rows[u - 1].moved(p.across, p.row_step) : column.top.moved(first, p.row_step);
     }
   } else {
 #pragma unroll
-    for (int u = 0; u < kCount; ++u) offsets[u] = p.row_offset(first + u * p.across, {{top}}).of[0];
+    for (int u = 0; u < kCount; ++u) rows[u] = p.row_offsets(first + u * p.across, column.top);
   }
 
   if constexpr (!kAligned) {
     bool near_an_end = false;
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
-      near_an_end |= exists(u) && !p.operands.in.holds(offsets[u] - N, 3 * N);
+      near_an_end |= exists(u) && !p.operands.in.holds(rows[u].in() - N, 3 * N);
     }
     if (near_an_end) {
-      return add_rows_near_an_end(p, top, first, at_most(first + kCount * p.across, end), sums);
+      return add_rows_near_an_end(p, column, first, at_most(first + kCount * p.across, end));
     }
   }
 
@@ -69,23 +79,31 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, int64_t top, int first,
   for (int u = 0; u < kCount; ++u) {
     if (!exists(u)) continue;
     if (kAligned) {
-      windows[u].put(load_terms<kCount == kLongBatch, N>(p.operands.in.data + offsets[u]));
+      windows[u].put(load_terms<kCount == kLongBatch, N>(p.operands.in.data + rows[u].in()));
     } else {
-      windows[u].template load<N>(p.operands.in.data + offsets[u]);
+      windows[u].template load<N>(p.operands.in.data + rows[u].in());
     }
   }
+  Flags<N> flags[kCount];
+  p.operands.load_flags(
+      flags, p.step.mask(), kAligned ? N : column.lanes, [&](int u) { return rows[u]; }, exists);
+
   // In pairs of rows: a tree over all of them would hold more registers than there are.
 #pragma unroll
   for (int u = 0; u < kCount; u += 2) {
     if (!exists(u)) break;
     const Vec<T, N> a = windows[u].template extract<T, N>();
-    if (u + 1 < kCount && exists(u + 1)) {
-      const Vec<T, N> b = windows[(u + 1) % kCount].template extract<T, N>();
+    const int next = (u + 1) % kCount;
+    if (next && exists(next)) {
+      const Vec<T, N> b = windows[next].template extract<T, N>();
 #pragma unroll
-      for (int i = 0; i < N; ++i) sums[i] += p.operands.op(a[i]) + p.operands.op(b[i]);
+      for (int i = 0; i < N; ++i) {
+        column.sums[i] +=
+            p.operands.term(a[i], flags[u][i]) + p.operands.term(b[i], flags[next][i]);
+      }
     } else {
 #pragma unroll
-      for (int i = 0; i < N; ++i) sums[i] += p.operands.op(a[i]);
+      for (int i = 0; i < N; ++i) column.sums[i] += p.operands.term(a[i], flags[u][i]);
     }
   }
 }
@@ -136,8 +154,7 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> 
     const auto [outer, vector] = p.row_vectors.divmod(item);
     const int64_t column = int64_t{vector} * N + (c & (N - 1));
     if (member == 0 && c < p.block_columns && item < p.items && column < p.width) {
-      p.operands.out.store(sum,
-                           p.outer_offsets(outer).of[kOut] + split_offset + column * p.out_step);
+      p.operands.store(sum, p.outer_offsets(outer).of[kOut] + split_offset + column * p.out_step);
     }
   }
 }
@@ -154,54 +171,59 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     const auto [split, item_tile] = p.item_tiles.divmod(tile);
     const int first_item = item_tile * p.along.value();
     const auto [outer, vector] = p.row_vectors.divmod(first_item + x);
-    const int64_t column = int64_t{vector} * N;
-    const int64_t top = p.outer_offsets(outer).of[kIn] + column * (N == 1 ? p.in_step : 1);
+    const int64_t left = int64_t{vector} * N;
     const bool works = first_item + x < p.items && y < p.across;
     const int begin = split * p.share;
     const int end = works ? begin + at_most(p.share, p.rows - begin) : 0;
 
-    Sum<Op> sums[N] = {};
+    Column<Op, N> column{
+        Place<Op>(p.outer_offsets(outer)).template along<N>(left, p.step),
+        kAligned ? N : static_cast<int>(at_most<int64_t>(p.folded_width - left, N))};
     int row = begin + y;
     if constexpr (kLong) {
 #pragma unroll 1
       for (; row + (kLongBatch - 1) * p.across < end; row += kLongBatch * p.across) {
-        add_rows<kAligned, true, kLongBatch>(p, top, row, end, sums);
+        add_rows<kAligned, true, kLongBatch>(p, column, row, end);
       }
     }
+    // Windows, flags and counts together leave registers for half a batch.
+    constexpr int kCount = kIsMasked<Op> && !kAligned ? kBatch / 2 : kBatch;
 #pragma unroll 1
-    for (; row + (kBatch - 1) * p.across < end; row += kBatch * p.across) {
-      add_rows<kAligned, true, kBatch>(p, top, row, end, sums);
+    for (; row + (kCount - 1) * p.across < end; row += kCount * p.across) {
+      add_rows<kAligned, true, kCount>(p, column, row, end);
     }
-    if (row < end) add_rows<kAligned, false, kBatch - 1>(p, top, row, end, sums);
-    if (N > 1 && column < p.leftover && split == 0 && y == p.across - 1) {
-      const auto* from = p.operands.in.data + top + p.rows * p.row_offset.linear_stride();
-      const int count = p.leftover - column;
+    if (row < end) add_rows<kAligned, false, kCount - 1>(p, column, row, end);
+    if (N > 1 && !kIsMasked<Op> && left < p.leftover && works && split == 0 && y == p.across - 1) {
+      const auto* from = p.operands.in.data + column.top.moved(p.rows, p.row_step).in();
+      const int count = p.leftover - left;
 #pragma unroll
-      for (int i = 0; i < N; ++i) sums[i] += i < count ? p.operands.op(from[i]) : 0;
+      for (int i = 0; i < N; ++i)
+        column.sums[i] += i < count ? p.operands.term(from[i]) : Sum<Op>{};
     }
 
     if (p.combines_as_block) {
-      combine_and_store(p, sums, first_item, split * p.split_stride);
+      combine_and_store(p, column.sums, first_item, split * p.split_stride);
       continue;
     }
-    if (p.across > 1) collect_in_first_row(p, y, sums);
+    if (p.across > 1) collect_in_first_row(p, y, column.sums);
     if (works && y == 0) {
       const int64_t offset =
-          p.outer_offsets(outer).of[kOut] + split * p.split_stride + column * p.out_step;
-      p.operands.out.store(sums, offset, p.out_step, at_most<int64_t>(p.width - column, N));
+          p.outer_offsets(outer).of[kOut] + split * p.split_stride + left * p.out_step;
+      p.operands.out.store(column.sums, offset, p.out_step, column.lanes);
     }
   }
 }
 
 template <typename Op>
 Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
-  ColumnsParams<Op> p{operands, pass.inner.size, pass.inner.stride[kIn], pass.inner.stride[kOut],
-                      pass.split_stride};
   Layout rows = pass.reduced;
-  if (pass.fold > 1) {
-    p.leftover = rows[0].size % pass.fold * p.width;
-    rows[0] = {rows[0].size / pass.fold, {p.width * pass.fold}};
-  }
+  if (pass.fold > 1) rows[0] = {rows[0].size / pass.fold, {0, pass.inner.size * pass.fold}};
+  ColumnsParams<Op> p{operands, pass.inner.size, pass.inner.size * pass.fold,
+                      Place<Op>(pass.inner)};
+  if (rows.rank()) p.row_step = Place<Op>(rows[0]);
+  p.out_step = pass.inner.stride[kOut];
+  p.split_stride = pass.split_stride;
+  p.leftover = pass.leftover;
   p.tiles = pass.grid.tiles;
   p.items = pass.kept.numel() * pass.vectors;
   p.rows = rows.numel();
@@ -216,12 +238,17 @@ Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queu
   p.item_tiles = Divisor(pass.grid.tiles / pass.splits);
   p.row_vectors = Divisor(pass.vectors);
   p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
-  p.row_offset = decltype(p.row_offset)(rows);
+  p.row_offsets = decltype(p.row_offsets)(rows, kIn);
   constexpr int N = kLanesOf<typename Op::In>;
   auto kernel =
       pass.aligned ? reduce_columns<Op, N, true, false> : reduce_columns<Op, N, false, false>;
-  if (pass.has_long_batches) kernel = reduce_columns<Op, N, true, true>;
   if (pass.lanes == 1) kernel = reduce_columns<Op, 1, true, false>;
+  if constexpr (!kIsMasked<Op>) {
+    if (pass.has_long_batches) {
+      kernel =
+          pass.lanes == 1 ? reduce_columns<Op, 1, true, true> : reduce_columns<Op, N, true, true>;
+    }
+  }
   return launch(kernel, pass.grid, queue, p);
 }
 

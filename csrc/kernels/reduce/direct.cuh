@@ -11,8 +11,8 @@ struct DirectParams {
   Operands<Op> operands;
   int outputs;
   int terms;
-  int step;
-  Indexer<int, 2, kDirectMaxRank> output_offsets;
+  Place<Op, int> step;
+  Indexer<int, 1 + kSources<Op>, kDirectMaxRank> output_offsets;
 };
 
 template <typename Op, int kMaxTerms>
@@ -24,10 +24,10 @@ __global__ void __launch_bounds__(kThreads)
        i += gridDim.x * blockDim.x) {
     const auto at = p.output_offsets(i);
     const auto term = [&](int t) {
-      return t < p.terms ? p.operands.op(p.operands.in.data[at.of[kIn] + t * p.step]) : 0;
+      return t < p.terms ? p.operands.term_at(Place<Op, int>(at).moved(t, p.step)) : Sum<Op>{};
     };
     // Adding zero makes a sum of negative zeros positive, as in PyTorch.
-    p.operands.out.store(sum_in_pairs<kMaxTerms>(term) + 0, at.of[kOut]);
+    p.operands.store(sum_in_pairs<kMaxTerms>(term) + Sum<Op>{}, at.of[kOut]);
   }
 }
 
@@ -36,7 +36,7 @@ Status launch_direct(const Operands<Op>& operands, const Pass& pass, const Queue
   DirectParams<Op> p{operands};
   p.outputs = pass.kept.numel();
   p.terms = pass.reduced.numel();
-  p.step = pass.reduced.rank() ? pass.reduced[0].stride[kIn] : 0;
+  if (pass.reduced.rank()) p.step = Place<Op, int>(pass.reduced[0]);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
   const auto kernel =
       p.terms <= kBatch ? reduce_direct<Op, kBatch> : reduce_direct<Op, kDirectMaxTerms>;

@@ -4,13 +4,17 @@
 //
 //   using In = T;
 //   Math<T> operator()(T) const;
+//
+// If it derives from Masked, the call has a mask, and the result is the mean of the terms it picks.
 #pragma once
 
 #include "kernels/common/indexer.cuh"
 #include "kernels/common/window.cuh"
-#include "kernels/reduce/plan.h"
+#include "kernels/reduce/sink.cuh"
 
 namespace fastops::reduce {
+
+struct Masked {};
 
 template <typename T>
 struct Widen {
@@ -19,54 +23,63 @@ struct Widen {
 };
 
 template <typename Op>
-using Sum = Math<typename Op::In>;
+constexpr bool kIsMasked = std::is_base_of_v<Masked, Op>;
 
-// The output's dtype is a run-time choice: it is made once per sum, not once per term.
-template <typename S>
-struct Sink {
-  void* data;
-  S scale;
-  DType dtype;
+template <typename Op>
+using Sum = std::conditional_t<kIsMasked<Op>, Tally<Math<typename Op::In>>, Math<typename Op::In>>;
 
-  // Stores the first `count` of `sums`, `step` apart.
-  template <int N>
-  FASTOPS_DEVICE void store(const S (&sums)[N], int64_t offset, int64_t step, int count) const {
-    if constexpr (std::is_same_v<S, float>) {
-      if (dtype == DType::kFloat16) return store_as<Half>(sums, offset, step, count);
-      if (dtype == DType::kBFloat16) return store_as<BFloat16>(sums, offset, step, count);
-    }
-    store_as<S>(sums, offset, step, count);
+// Offsets are computed for the input and, if there is one, the mask.
+template <typename Op>
+constexpr int kSources = 1 + kIsMasked<Op>;
+
+// Where a term is.
+template <typename Op, typename Offset = int64_t>
+struct Place : Offsets<Offset, kSources<Op>> {
+  using Base = Offsets<Offset, kSources<Op>>;
+
+  Place() = default;
+  FASTOPS_DEVICE Place(const Base& offsets) : Base(offsets) {}
+
+  // From offsets that include the output's.
+  FASTOPS_DEVICE explicit Place(const Offsets<Offset, 1 + kSources<Op>>& all) {
+#pragma unroll
+    for (int k = 0; k < kSources<Op>; ++k) this->of[k] = all.of[kIn + k];
   }
 
-  FASTOPS_DEVICE void store(S sum, int64_t offset) const { store<1>({sum}, offset, 1, 1); }
+  // As a step along `dim`.
+  explicit Place(const Dim& dim) { std::copy_n(dim.stride + kIn, kSources<Op>, this->of); }
 
- private:
-  template <typename T, int N>
-  FASTOPS_DEVICE void store_as(const S (&sums)[N], int64_t offset, int64_t step, int count) const {
-    constexpr int kPart = N < kLanesOf<T> ? N : kLanesOf<T>;
-    T* to = static_cast<T*>(data) + offset;
-    if (N == 1 || (step == 1 && count == N && misalignment<kPart>(to) == 0)) {
+  FASTOPS_DEVICE Offset in() const { return this->of[0]; }
+  FASTOPS_DEVICE Offset mask() const { return this->of[kSources<Op> - 1]; }
+
+  FASTOPS_DEVICE Place moved(Offset count, const Place& step) const {
+    Place place = *this;
 #pragma unroll
-      for (int part = 0; part < N; part += kPart) {
-        Vec<T, kPart>::generate([&](int i) { return sums[part + i] * scale; }).store(to + part);
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (i < count) {
-          Vec<T, 1>::generate([&](int) { return sums[i] * scale; }).store(to + i * step);
-        }
-      }
-    }
+    for (int k = 0; k < kSources<Op>; ++k) place.of[k] += count * step.of[k];
+    return place;
+  }
+
+  // Along a dimension on which the input has stride 1, unless vectors have one lane.
+  template <int N>
+  FASTOPS_DEVICE Place along(Offset count, Place step) const {
+    if (N > 1) step.of[0] = 1;
+    return moved(count, step);
   }
 };
 
+// The mask's bytes for a vector of terms.
+template <int N>
+using Flags = Vec<uint8_t, N>;
+
 template <typename Op>
 struct Operands {
+  using T = typename Op::In;
+
   Op op;
-  Span<typename Op::In, int64_t> in;
-  Sink<Sum<Op>> out;
   bool has_second_pass;
+  Span<T, int64_t> in;
+  Sink<Sum<Op>> out;
+  const uint8_t* mask;
 
   // Lets the second pass be launched while the first runs, and holds it until that has ended.
   FASTOPS_DEVICE void order_passes() const {
@@ -75,6 +88,55 @@ struct Operands {
     } else {
       wait_for_previous_kernel();
     }
+  }
+
+  // A select and not a product, so that a NaN which is masked out stays out.
+  FASTOPS_DEVICE Sum<Op> term(T x, uint8_t flag = 1) const {
+    if constexpr (kIsMasked<Op>) {
+      return flag ? Sum<Op>{op(x), 1} : Sum<Op>{};
+    } else {
+      return op(x);
+    }
+  }
+
+  template <typename Offset>
+  FASTOPS_DEVICE uint8_t flag_at(const Place<Op, Offset>& at) const {
+    return kIsMasked<Op> ? mask[at.mask()] : 1;
+  }
+
+  template <typename Offset>
+  FASTOPS_DEVICE Sum<Op> term_at(const Place<Op, Offset>& at) const {
+    return term(in.data[at.in()], flag_at(at));
+  }
+
+  // For the vectors at `place(u)` that exist, each of which has `lanes` terms that lie `step` apart
+  // in the mask. One branch serves them all, so that their loads are in flight together.
+  template <int N, int kCount, typename PlaceOf, typename Exists>
+  FASTOPS_DEVICE void load_flags(Flags<N> (&flags)[kCount], int64_t step, int lanes,
+                                 PlaceOf&& place, Exists&& exists) const {
+    if constexpr (kIsMasked<Op>) {
+      const auto load_each = [&](auto load) {
+#pragma unroll
+        for (int u = 0; u < kCount; ++u)
+          flags[u] = exists(u) ? load(mask + place(u).mask()) : Flags<N>{};
+      };
+      if (N == 1 || step == 0) {
+        return load_each([](const uint8_t* from) { return Flags<N>::repeat(*from); });
+      }
+      int misaligned = 0;
+#pragma unroll
+      for (int u = 0; u < kCount; ++u) misaligned |= misalignment<N>(mask + place(u).mask());
+      if (step == 1 && lanes == N && !misaligned) {
+        return load_each([](const uint8_t* from) { return Flags<N>::load(from); });
+      }
+      load_each([&](const uint8_t* from) {
+        return Flags<N>::generate([&](int i) { return i < lanes ? from[i * step] : 0; });
+      });
+    }
+  }
+
+  FASTOPS_DEVICE void store(Sum<Op> sum, int64_t offset) const {
+    out.template store<1>({sum}, offset, 1, 1);
   }
 };
 
@@ -100,14 +162,15 @@ FASTOPS_DEVICE auto sum_in_pairs(TermAt&& term, int first = 0) {
 }
 
 template <typename Op, int N>
-FASTOPS_DEVICE Sum<Op> sum_vector(const Op& op, const Vec<typename Op::In, N>& vec) {
-  return sum_in_pairs<N>([&](int i) { return op(vec[i]); });
+FASTOPS_DEVICE Sum<Op> sum_vector(const Operands<Op>& operands, const Vec<typename Op::In, N>& vec,
+                                  const Flags<N>& flags = {}) {
+  return sum_in_pairs<N>([&](int i) { return operands.term(vec[i], flags[i]); });
 }
 
 // The sum of `term` at `count` places in shared memory, `step` apart.
 template <typename T, typename TermAt>
 FASTOPS_DEVICE auto sum_staged(TermAt&& term, const T* from, int step, int count) {
-  decltype(term(from)) sum = 0;
+  decltype(term(from)) sum{};
 #pragma unroll 2
   for (; count >= kBatch; count -= kBatch, from += kBatch * step) {
     sum += sum_in_pairs<kBatch>([&](int i) { return term(from + i * step); });

@@ -1,6 +1,8 @@
 #include "kernels/reduce/plan.h"
 
+#include <numeric>
 #include <sstream>
+#include <utility>
 
 #include "kernels/reduce/plan_pass.h"
 
@@ -25,6 +27,12 @@ constexpr int kMinReorderedElementsPerSm = 8 * 1024;
 // Terms of one output that a single block adds up in negligible time.
 constexpr int kMaxDeferredTerms = 4096;
 
+// With fewer folded rows than this, their partial sums cost more than shifted loads.
+constexpr int kMinFoldedRows = 32;
+
+// Folding on to whole cache lines stops at this width, past which the partial sums would grow.
+constexpr int kMaxLineFoldedVectorsPerSm = 64;
+
 // With a narrow inner dimension, the kernels are fast only for a single reduced one. So the first
 // pass takes the largest and leaves the others, whose bit set this returns, to the second.
 unsigned deferred_dims(const Layout& layout, int width) {
@@ -42,16 +50,50 @@ unsigned deferred_dims(const Layout& layout, int width) {
   return fits ? deferred : 0;
 }
 
+// Adjacent rows that are not whole vectors can be read several at a time, as the aligned rows of a
+// wider matrix. That is free where a second pass runs anyway, to add the parts of such a row.
+int rows_to_fold(const Input& input, const Pass& unfolded) {
+  const Layout& layout = input.layout;
+  if (unfolded.kernel != Kernel::kColumns || unfolded.lanes == 1 || unfolded.fold > 1 ||
+      input.has_mask || reduced_dims(layout) != 2 || layout[1].stride[kIn] != layout[0].size) {
+    return 1;
+  }
+  const int64_t width = layout[0].size, rows = layout[1].size;
+  const auto fold_to = [&](int bytes) {
+    const int elements = bytes / input.width;
+    const int fold = elements / std::gcd<int64_t>(width, elements);
+    return starts_aligned(input, elements, 2) && rows >= kMinFoldedRows * fold ? fold : 0;
+  };
+  const int to_lines = fold_to(kLineBytes);
+  if (to_lines && to_lines * unfolded.vectors <= kMaxLineFoldedVectorsPerSm * input.sm_count) {
+    return to_lines;
+  }
+  return std::max(fold_to(kVectorBytes), 1);
+}
+
 const char* kernel_name(Kernel kernel) {
   switch (kernel) {
     case Kernel::kDirect: return "direct";
     case Kernel::kRows: return "rows";
+    case Kernel::kShortRows: return "short_rows";
     case Kernel::kColumns: return "columns";
     default: return "slabs";
   }
 }
 
 }  // namespace
+
+void drop_repeated_terms(Problem& problem) {
+  Layout& layout = problem.layout;
+  const Dim& slowest = layout[layout.rank() - 1];
+  if (slowest.stride[kIn] != 0 || problem.has_mask || layout.numel() == 0) return;
+  for (int d = 0; d < layout.rank(); ++d) {
+    if (layout[d].stride[kIn] == 0 && layout[d].stride[kOut] == 0) {
+      problem.scale *= std::exchange(layout[d].size, 1);
+    }
+  }
+  layout.simplify(kIn);
+}
 
 bool can_plan(const Problem& problem) {
   const Layout& layout = problem.layout;
@@ -65,9 +107,11 @@ bool can_plan(const Problem& problem) {
 
 bool prefers_input_order(const Problem& problem, int sm_count) {
   const Layout& layout = problem.layout;
-  if (layout.numel() < int64_t{sm_count} * kMinReorderedElementsPerSm) return false;
+  if (problem.has_mask || layout.numel() < int64_t{sm_count} * kMinReorderedElementsPerSm)
+    return false;
   const Layout kept = layout.select(~reduced_dims(layout));
-  if (kept.rank() < 2 || kept[1].stride[kIn] == 0) return false;
+  if (kept.rank() > 0 && kept[kept.rank() - 1].stride[kIn] == 0) return true;
+  if (kept.rank() < 2) return false;
   const bool scatters =
       kept[0].stride[kOut] != 1 && layout.numel() / kept.numel() < kMaxScatteredTerms;
   const bool cuts_runs = kept[0].stride[kIn] == 1 && kept[1].stride[kIn] == kept[0].size &&
@@ -77,32 +121,51 @@ bool prefers_input_order(const Problem& problem, int sm_count) {
 
 Plan make_plan(const Problem& problem, int sm_count) {
   const Layout& layout = problem.layout;
-  const int width = width_of(problem.in_dtype);
-  const unsigned deferred = deferred_dims(layout, width);
+  const auto input_in = [&](const Layout& walked) {
+    return Input{walked,
+                 problem.in,
+                 width_of(problem.in_dtype),
+                 sum_width(problem),
+                 sm_count,
+                 /*may_split=*/true,
+                 problem.has_mask};
+  };
+  const unsigned deferred = deferred_dims(layout, width_of(problem.in_dtype));
+  int fold = 1;
   if (!deferred) {
-    const Pass only = plan_pass({layout, problem.in, width, sm_count, true});
+    const Pass only = plan_pass(input_in(layout));
     if (only.splits == 1) return {only};
+    fold = rows_to_fold(input_in(layout), only);
   }
 
   // Partial sums are dense, in the input's order, with the splits as their slowest dimension.
   Layout to_partials, from_partials;
   int64_t sums = 1;
-  for (int d = 0; d < layout.rank(); ++d) {
-    Dim dim = layout[d];
-    if (dim.stride[kOut] != 0 || deferred >> d & 1) {
-      from_partials.append({dim.size, {sums, dim.stride[kOut]}});
-      dim.stride[kOut] = sums;
-      sums *= dim.size;
-    }
+  const auto keep = [&](Dim dim) {
+    from_partials.append({dim.size, {dim.stride[kOut], sums}});
+    dim.stride[kOut] = sums;
+    sums *= dim.size;
     to_partials.append(dim);
+  };
+  for (int d = 0; d < layout.rank(); ++d) {
+    const Dim& dim = layout[d];
+    if (dim.stride[kOut] != 0 || deferred >> d & 1) {
+      keep(dim);
+    } else if (fold > 1) {
+      keep({fold, {0, dim.stride[kIn]}});
+      to_partials.append({dim.size / fold, {0, dim.stride[kIn] * fold}});
+    } else {
+      to_partials.append(dim);
+    }
   }
-  Plan plan{plan_pass({to_partials, problem.in, width, sm_count, true})};
+  Plan plan{plan_pass(input_in(to_partials))};
+  if (fold > 1) plan.first.leftover = layout[1].size % fold * layout[0].size;
   plan.first.split_stride = sums;
   plan.partials = sums * plan.first.splits;
-  from_partials.append({plan.first.splits, {sums, 0}});
-  from_partials.simplify();
-  plan.second = plan_pass(
-      {from_partials, nullptr, width_of(accumulator_of(problem.in_dtype)), sm_count, false});
+  from_partials.append({plan.first.splits, {0, sums}});
+  from_partials.simplify(kIn);
+  plan.second = plan_pass({from_partials, nullptr, sum_width(problem), sum_width(problem), sm_count,
+                           /*may_split=*/false});
   plan.second->grid.overlaps_previous = true;
   return plan;
 }
@@ -112,8 +175,8 @@ const char* kernel_name(const Plan& plan) { return kernel_name(plan.first.kernel
 std::string describe(const Plan& plan) {
   const Pass& pass = plan.first;
   std::ostringstream text;
-  text << "lanes=" << pass.lanes << " aligned=" << pass.aligned << " group=" << pass.along << "x"
-       << pass.across << " splits=" << pass.splits;
+  text << "inner=" << pass.inner.size << " lanes=" << pass.lanes << " aligned=" << pass.aligned
+       << " group=" << pass.along << "x" << pass.across << " splits=" << pass.splits;
   if (pass.fold > 1) text << " fold=" << pass.fold;
   if (pass.slabs_per_tile) text << " slabs_per_tile=" << pass.slabs_per_tile;
   if (plan.second) {

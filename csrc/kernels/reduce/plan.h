@@ -19,7 +19,8 @@ constexpr int kLongBatch = 8;  // The same, while it has that many left.
 constexpr int kDirectMaxTerms = 16;
 constexpr int kDirectMaxRank = 2;
 
-constexpr int kIn = 0, kOut = 1;  // The layout's operands. Reduced dimensions have output stride 0.
+// The layout's operands. Reduced dimensions have output stride 0.
+constexpr int kOut = 0, kIn = 1, kMask = 2;
 
 struct Problem {
   Layout layout;
@@ -28,9 +29,16 @@ struct Problem {
   DType in_dtype;
   DType out_dtype;
   double scale;  // Applied to each sum before it is rounded to out_dtype.
+
+  // With a mask, each sum is divided by the number of its terms whose byte is not zero. The
+  // divisors, at least 1, also go to `counts` if it is set, in the accumulation type and the
+  // output's layout.
+  bool has_mask = false;
+  const uint8_t* mask = nullptr;
+  void* counts = nullptr;
 };
 
-enum class Kernel { kDirect, kRows, kColumns, kSlabs };
+enum class Kernel { kDirect, kRows, kShortRows, kColumns, kSlabs };
 
 // One launch. The fastest dimension, along which vectors are loaded, is `inner`; the others are
 // in `kept` and `reduced`. The direct kernel has no inner dimension.
@@ -55,15 +63,23 @@ struct Pass {
   int64_t share = 0;
   int64_t split_stride = 0;
 
-  int piece_vectors = 0;  // Rows: a step is this many vectors of a segment.
-  int fold = 1;           // Columns: rows read as one, so that they are whole vectors.
-  bool combines_as_block =
-      false;                      // Columns: all threads add up the block's sums, not just one row.
-  bool has_long_batches = false;  // These bypass the L1, so no two of them may share a line.
-  int slabs_per_tile = 0;         // Slabs.
+  // Rows.
+  int piece_vectors = 0;  // A step is this many vectors of a segment.
+
+  // Columns.
+  int fold = 1;      // Rows that a block reads as one, so that they are whole vectors.
+  int leftover = 0;  // Elements after the last whole folded row.
+  bool combines_as_block = false;  // All threads add up the block's sums, not just one row.
+
+  // Rows and columns. Vectors in long batches bypass the L1, so no two may share a line.
+  bool has_long_batches = false;
+
+  // Short rows and slabs.
+  int slabs_per_tile = 0;
+  int pitch = 0;  // Elements from one staged slab to the next.
 };
 
-// If there is a second pass, the first writes `partials` sums in the accumulation type.
+// If there is a second pass, the first writes `partials` sums for it.
 struct Plan {
   Pass first;
   std::optional<Pass> second;
@@ -74,11 +90,19 @@ constexpr DType accumulator_of(DType dtype) {
   return dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
 }
 
+// Bytes of a partial sum, which has a count beside it if there is a mask.
+inline int sum_width(const Problem& problem) {
+  return width_of(accumulator_of(problem.in_dtype)) * (problem.has_mask ? 2 : 1);
+}
+
+// Turns the reduced dimensions along which the input repeats into a factor of the scale.
+void drop_repeated_terms(Problem& problem);
+
 // False for the few layouts that the kernels' 31-bit counters cannot walk.
 bool can_plan(const Problem& problem);
 
-// Whether the output's order is so unlike the input's that it is faster to reduce into a temporary
-// in the input's order, and transpose that.
+// Whether it is faster to reduce into a temporary that is laid out like the input, and copy that:
+// the output's order is very unlike the input's, or the input repeats along a kept dimension.
 bool prefers_input_order(const Problem& problem, int sm_count);
 
 Plan make_plan(const Problem& problem, int sm_count);

@@ -11,9 +11,17 @@ constexpr int kDirectThreads = 128;
 // Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
 constexpr int kSlabTileBytes = 16 * 1024;
 
+// Short rows: a thread's set-up is most of its work, so there are few threads and few spare ones.
+constexpr int kShortRowThreads = 128;
+constexpr int kShortRowTileBytes = 16 * 1024;
+
 // Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
-constexpr int kStagedRowBytes = 208;
+constexpr int kStagedRowBytes = 520;
 constexpr int kStagedAlignedRowBytes = 256;
+
+// With fewer rows per SM than this, one thread for each would walk long rows on an idle GPU.
+constexpr int kMinStagedRowsPerSm = 64;
+constexpr int kTinyRowBytes = 32;
 
 // Rows: with so little work per thread, the last wave of blocks is too short to matter.
 constexpr int kRowBatches = 4;
@@ -33,7 +41,8 @@ constexpr int kMaxBatches = 64;
 // Columns: threads across the rows, unless rows are few or blocks would be.
 constexpr int kColumnDepth = 8;
 constexpr int kAlignedColumnDepth = 16;
-constexpr int kMinColumnVectors = 8;  // One 128-byte line per row.
+constexpr int kMinColumnVectors = kLineBytes / kVectorBytes;
+constexpr int kNarrowestColumnVectors = 8;
 
 // Columns: among this many blocks, a nearly empty one does not matter.
 constexpr int kManyColumnBlocks = 16;
@@ -46,17 +55,10 @@ constexpr int kSmoothWaves = 8;
 
 bool is_expanded(const Layout& layout) { return layout[layout.rank() - 1].stride[kIn] == 0; }
 
-// Whether every run of the `inner_rank` fastest dimensions starts on a vector boundary.
-bool starts_aligned(const Input& input, int lanes, int inner_rank) {
-  return reinterpret_cast<uintptr_t>(input.data) / input.width % lanes == 0 &&
-         std::all_of(input.layout.begin() + inner_rank, input.layout.end(),
-                     [&](const Dim& dim) { return dim.stride[kIn] % lanes == 0; });
-}
-
 // Whether runs of the `inner_rank` fastest dimensions each start a cache line, and none repeats.
 bool starts_own_lines(const Input& input, int inner_rank) {
-  return !is_expanded(input.layout) &&
-         starts_aligned(input, kMinColumnVectors * kVectorBytes / input.width, inner_rank);
+  return !is_expanded(input.layout) && !input.has_mask &&
+         starts_aligned(input, kLineBytes / input.width, inner_rank);
 }
 
 // Whether the input has no gaps, whatever the order of the output.
@@ -109,50 +111,81 @@ std::optional<Pass> plan_direct(const Input& input) {
   if (input.layout.numel() > kDirectMaxElements) return std::nullopt;
   Pass pass = start_pass(Kernel::kDirect, input);
   const bool is_simple = pass.reduced.rank() <= 1 && pass.kept.rank() <= kDirectMaxRank;
-  if (!is_simple || pass.reduced.numel() > kDirectMaxTerms || pass.extent > kMaxCount) {
+  if (!is_simple || pass.reduced.numel() > kDirectMaxTerms ||
+      std::max(pass.extent, input.layout.extent(kMask)) > kMaxCount) {
     return std::nullopt;
   }
   pass.grid = {ceil_div<int64_t>(pass.kept.numel(), kDirectThreads), kDirectThreads};
   return pass;
 }
 
-// For dense (outer, reduced, inner) with slabs (reduced, inner) too small for a thread to walk.
-std::optional<Pass> plan_slabs(const Input& input) {
-  const Layout& layout = input.layout;
-  const unsigned reduced = reduced_dims(layout);
-  if ((reduced != 1 && reduced != 2) || !is_dense(layout)) return std::nullopt;
+void size_staged_tiles(Pass& pass, const Input& input, int64_t slabs_per_tile) {
+  pass.slabs_per_tile = slabs_per_tile;
+  pass.grid.tiles = ceil_div(pass.kept.numel(), slabs_per_tile);
+  // A misaligned tile reaches into one more vector.
+  pass.grid.shared_bytes =
+      round_up<int64_t>(slabs_per_tile * pass.pitch * input.width, kVectorBytes) + kVectorBytes;
+}
+
+std::optional<Pass> plan_short_rows(const Input& input) {
   const int lanes = kVectorBytes / input.width;
-  const bool is_rows = reduced == 1;
-  const int64_t terms = layout[!is_rows].size;
-  const int64_t width = is_rows ? 1 : layout[0].size;
-  const int64_t slab_bytes = terms * width * input.width;
-  const bool whole_vectors = layout[0].size % lanes == 0 && starts_aligned(input, lanes, 1);
-  const int row_limit = whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes;
-  if (slab_bytes > (is_rows ? row_limit : kSlabTileBytes)) return std::nullopt;
-  // Columns of whole vectors need no staging if a warp's batch reads whole lines.
-  if (!is_rows && whole_vectors && (width >= kMinColumnVectors / 2 * lanes || terms <= kBatch))
+  const int64_t length = input.layout[0].size, rows = input.layout.numel() / length;
+  const int64_t bytes = length * input.width;
+  const bool whole_vectors = length % lanes == 0 && starts_aligned(input, lanes, 1);
+  if (bytes > (whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes) || rows > kMaxCount ||
+      (bytes > kTinyRowBytes && rows < kMinStagedRowsPerSm * input.sm_count)) {
     return std::nullopt;
+  }
+  // Misaligned rows of whole vectors would all start in a few banks.
+  if (!whole_vectors && bytes % (2 * kVectorBytes) == 0) return std::nullopt;
+
+  Pass pass = start_pass(Kernel::kShortRows, input);
+  pass.lanes = whole_vectors ? lanes : 1;
+  // An odd number of vectors puts the rows of neighbouring threads in different banks.
+  pass.pitch = whole_vectors ? (length / lanes | 1) * lanes : length;
+  const int64_t most =
+      std::min(kShortRowTileBytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
+  // A tile's rows should keep the threads busy for a whole number of rounds.
+  pass.grid.threads = most >= kBatch * kThreads ? kThreads : kShortRowThreads;
+  const int round = most >= kBatch * pass.grid.threads ? kBatch * pass.grid.threads
+                    : most >= pass.grid.threads        ? pass.grid.threads
+                                                       : kWarpSize;
+  size_staged_tiles(pass, input, std::max<int64_t>((most + round / 4) / round, 1) * round);
+  return pass;
+}
+
+// For (outer, reduced, inner) with slabs (reduced, inner) too small for a thread to walk.
+std::optional<Pass> plan_slabs(const Input& input) {
+  const int lanes = kVectorBytes / input.width;
+  const int64_t width = input.layout[0].size, terms = input.layout[1].size;
+  const int64_t slab_bytes = terms * width * input.width;
+  if (slab_bytes > kSlabTileBytes) return std::nullopt;
+  // Columns of whole vectors need no staging if a warp's batch reads whole lines.
+  const bool whole_vectors = width % lanes == 0 && starts_aligned(input, lanes, 1);
+  if (whole_vectors && (width >= kMinColumnVectors / 2 * lanes || terms <= kBatch)) {
+    return std::nullopt;
+  }
 
   Pass pass = start_pass(Kernel::kSlabs, input);
-  pass.reduced = layout.select(reduced);
-  if (is_rows) pass.inner = {1, {}};
-  pass.lanes = is_rows && whole_vectors ? lanes : 1;
   const int64_t slabs = pass.kept.numel();
   if (slabs > kMaxCount) return std::nullopt;
-  int64_t per_tile =
-      std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
-  // A tile's outputs should keep all threads busy for a whole number of rounds.
-  const int64_t outputs = per_tile * width;
-  const int64_t round = std::min<int64_t>(
-      floor_power_of_two(outputs), outputs >= kBatch * kThreads ? kBatch * kThreads : kThreads);
-  const int64_t even = outputs / round * round;
-  if (is_rows && 4 * even >= 3 * outputs) per_tile = even;
-  pass.slabs_per_tile = per_tile;
-  pass.across = floor_power_of_two(std::clamp<int64_t>(
-      std::min(kThreads / (per_tile * width), terms / pass.lanes), 1, kWarpSize));
-  pass.grid.tiles = ceil_div(slabs, per_tile);
-  pass.grid.shared_bytes = round_up<int64_t>(per_tile * slab_bytes, kVectorBytes) + kVectorBytes;
+  pass.lanes = 1;
+  pass.pitch = terms * width;
+  size_staged_tiles(
+      pass, input, std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count)));
+  pass.across = floor_power_of_two(
+      std::clamp<int64_t>(std::min(kThreads / (pass.slabs_per_tile * width), terms), 1, kWarpSize));
   return pass;
+}
+
+// Only a dense input can be staged as one flat run.
+std::optional<Pass> plan_staged(const Input& input) {
+  if (input.has_mask || !is_dense(input.layout)) return std::nullopt;
+  switch (reduced_dims(input.layout)) {
+    case 1: return plan_short_rows(input);
+    case 2: return plan_slabs(input);
+    default: return std::nullopt;
+  }
 }
 
 Pass plan_rows(const Input& input) {
@@ -186,7 +219,7 @@ Pass plan_rows(const Input& input) {
   pass.piece_vectors = round_up<int64_t>(ceil_div(pass.vectors, pieces), pass.along);
   split(pass, segments * ceil_div<int64_t>(pass.vectors, pass.piece_vectors), splits, pass.across);
   pass.grid.tiles = ceil_div<int64_t>(outputs * pass.splits, kThreads / (pass.along * pass.across));
-  pass.grid.shared_bytes = kThreads / kWarpSize * sizeof(double);
+  pass.grid.shared_bytes = kThreads / kWarpSize * input.sum_width;
   return pass;
 }
 
@@ -213,7 +246,8 @@ int column_block_width(const Input& input, const Pass& pass, int64_t items, int6
   const auto blocks = [&] { return ceil_div<int64_t>(items, width); };
 
   // Narrower blocks fill the GPU with no second pass, if that is all it takes.
-  const int narrowest = std::max<int>(input.may_split ? kMinColumnVectors : 1, kThreads / deepest);
+  const int narrowest =
+      std::max<int>(input.may_split ? kNarrowestColumnVectors : 1, kThreads / deepest);
   const bool is_short =
       !input.may_split || items * rows <= wave * kThreads * kBatch * kSecondPassBatches;
   while (width > narrowest && 2 * blocks() <= wave && (is_short || 4 * blocks() > wave)) width /= 2;
@@ -230,7 +264,10 @@ int column_block_width(const Input& input, const Pass& pass, int64_t items, int6
 
 Pass plan_columns(const Input& input) {
   Pass pass = start_pass(Kernel::kColumns, input);
-  pass.fold = input.may_split || pass.inner.size < pass.lanes ? fold_for(pass) : 1;
+  if (!input.has_mask && (input.may_split || pass.inner.size < pass.lanes)) {
+    pass.fold = fold_for(pass);
+    pass.leftover = pass.reduced.numel() % pass.fold * pass.inner.size;
+  }
   pass.aligned = pass.fold > 1
                      ? starts_aligned(input, pass.lanes, 2)
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
@@ -249,12 +286,12 @@ Pass plan_columns(const Input& input) {
                                 pass.reduced[0].stride[kIn] == pass.inner.size;
   const bool reads_lines =
       reads_whole_rows || (pass.vectors >= kMinColumnVectors && starts_own_lines(input, 1));
-  pass.has_long_batches = reads_lines && pass.aligned && pass.reduced.rank() == 1 &&
-                          pass.share >= kLongBatch * pass.across;
+  pass.has_long_batches = (pass.lanes == 1 || (reads_lines && pass.aligned)) && !input.has_mask &&
+                          pass.reduced.rank() == 1 && pass.share >= kLongBatch * pass.across;
   pass.combines_as_block = pass.fold > 1 || pass.across > kMaxCollectedRows;
   pass.grid.tiles = blocks * pass.splits;
   if (pass.across * pass.fold > 1) {
-    pass.grid.shared_bytes = kThreads * pass.lanes * std::max(input.width, 4);
+    pass.grid.shared_bytes = kThreads * pass.lanes * input.sum_width;
   }
   return pass;
 }
@@ -271,10 +308,15 @@ int lanes_of(const Layout& layout, int width) {
   return layout[0].stride[kIn] == 1 ? kVectorBytes / width : 1;
 }
 
+bool starts_aligned(const Input& input, int elements, int inner_rank) {
+  return reinterpret_cast<uintptr_t>(input.data) / input.width % elements == 0 &&
+         input.layout.keeps_alignment(kIn, (1u << inner_rank) - 1, elements);
+}
+
 Pass plan_pass(const Input& input) {
   const Layout& layout = input.layout;
   if (const auto pass = plan_direct(input)) return *pass;
-  if (const auto pass = plan_slabs(input)) return *pass;
+  if (const auto pass = plan_staged(input)) return *pass;
   return layout[0].stride[kOut] == 0 ? plan_rows(input) : plan_columns(input);
 }
 

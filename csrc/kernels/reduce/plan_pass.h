@@ -15,14 +15,21 @@ struct Input {
   const Layout& layout;
   const void* data;
   int width;
+  int sum_width;
   int sm_count;
   bool may_split;
+  bool has_mask = false;
 };
+
+constexpr int kLineBytes = 128;
 
 // A bit set.
 unsigned reduced_dims(const Layout& layout);
 
 int lanes_of(const Layout& layout, int width);
+
+// Whether every run of the `inner_rank` fastest dimensions starts at a multiple of `elements`.
+bool starts_aligned(const Input& input, int elements, int inner_rank);
 
 Pass plan_pass(const Input& input);
 

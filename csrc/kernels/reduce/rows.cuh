@@ -13,7 +13,7 @@ template <typename Op>
 struct RowsParams {
   Operands<Op> operands;
   int64_t length;  // Of a segment, in elements.
-  int64_t step;
+  Place<Op> step;
   int64_t split_stride;
   int tiles, shares;
   int pieces, share;
@@ -23,68 +23,81 @@ struct RowsParams {
   bool has_long_batches;
   Divisor splits;
   Divisor segment_pieces;
-  Indexer<int64_t, 2> output_offsets;
-  Indexer<int64_t, 1> segment_offset;
+  Indexer<int64_t, 1 + kSources<Op>> output_offsets;
+  Indexer<int64_t, kSources<Op>> segment_offsets;
 };
+
+// The sum of kCount vectors, every `along`-th from `first` on, or of those among the next `count`.
+template <int N, int kCount, bool kWhole, typename Op>
+FASTOPS_DEVICE Sum<Op> sum_batch(const RowsParams<Op>& p, const Place<Op>& first, int count) {
+  const auto place = [&](int u) { return first.template along<N>(u * N << p.along_log2, p.step); };
+  const auto exists = [&](int u) { return kWhole || u << p.along_log2 < count; };
+  Vec<typename Op::In, N> batch[kCount];
+  Flags<N> flags[kCount];
+#pragma unroll
+  for (int u = 0; u < kCount; ++u) {
+    if (exists(u))
+      batch[u] = load_terms<kCount == kLongBatch, N>(p.operands.in.data + place(u).in());
+  }
+  p.operands.load_flags(flags, p.step.mask(), N, place, exists);
+  const auto sum_of = [&](int u) { return sum_vector(p.operands, batch[u], flags[u]); };
+  if constexpr (kWhole) {
+    return sum_in_pairs<kCount>(sum_of);
+  } else {
+    Sum<Op> sum{};
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+      if (exists(u)) sum += sum_of(u);
+    }
+    return sum;
+  }
+}
 
 // The sum of every `along`-th of `count` vectors.
 template <int N, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, const typename Op::In* from,
-                                   int count) {
-  using Vector = Vec<typename Op::In, N>;
-  const int along = 1 << p.along_log2;
-  const int64_t spacing = N == 1 ? along * p.step : along * N;
-  Sum<Op> sum = 0;
-  Vector batch[kBatch];
+FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, Place<Op> at, int count) {
+  Sum<Op> sum{};
+  const auto add_whole_batches = [&](auto size) {
+    constexpr int kCount = decltype(size)::value;
 #pragma unroll 1
-  for (; N > 2 && p.has_long_batches && count > (kLongBatch - 1) * along;
-       count -= kLongBatch * along, from += kLongBatch * spacing) {
-    Vector long_batch[kLongBatch];
-#pragma unroll
-    for (int u = 0; u < kLongBatch; ++u) long_batch[u] = load_terms<true, N>(from + u * spacing);
-    sum +=
-        sum_in_pairs<kLongBatch>([&](int u) { return sum_vector(p.operands.op, long_batch[u]); });
+    for (; count > (kCount - 1) << p.along_log2; count -= kCount << p.along_log2) {
+      sum += sum_batch<N, kCount, true>(p, at, count);
+      at = at.template along<N>(kCount * N << p.along_log2, p.step);
+    }
+  };
+  if constexpr (N > 2 && !kIsMasked<Op>) {
+    if (p.has_long_batches) add_whole_batches(std::integral_constant<int, kLongBatch>{});
   }
-#pragma unroll 1
-  for (; count > (kBatch - 1) * along; count -= kBatch * along, from += kBatch * spacing) {
-#pragma unroll
-    for (int u = 0; u < kBatch; ++u) batch[u] = Vector::load(from + u * spacing);
-    sum += sum_in_pairs<kBatch>([&](int u) { return sum_vector(p.operands.op, batch[u]); });
-  }
-  if (count <= 0) return sum;
-#pragma unroll
-  for (int u = 0; u < kBatch - 1; ++u) {
-    if (u * along < count) batch[u] = Vector::load(from + u * spacing);
-  }
-#pragma unroll
-  for (int u = 0; u < kBatch - 1; ++u) {
-    if (u * along < count) sum += sum_vector(p.operands.op, batch[u]);
-  }
-  return sum;
+  add_whole_batches(std::integral_constant<int, kBatch>{});
+  return count > 0 ? sum + sum_batch<N, kBatch - 1, false>(p, at, count) : sum;
 }
 
 // Thread x's part of one piece of a segment. The first piece also has the edges.
 template <int N, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_piece(const RowsParams<Op>& p, const typename Op::In* segment, int piece,
+FASTOPS_DEVICE Sum<Op> sum_piece(const RowsParams<Op>& p, const Place<Op>& segment, int piece,
                                  int x) {
   using T = typename Op::In;
-  const int head = at_most<int64_t>(-misalignment<N>(segment) & (N - 1), p.length);
+  const T* data = p.operands.in.data;
+  const auto place = [&](int64_t i) { return segment.template along<N>(i, p.step); };
+  const int head = at_most<int64_t>(-misalignment<N>(data + segment.in()) & (N - 1), p.length);
   const uint64_t body = p.length - head;
   const int first = piece * p.piece_vectors;
   const int count = at_most(static_cast<int>(body / N) - first, p.piece_vectors) - x;
-  const T* from = segment + head + (first + x) * (N == 1 ? p.step : N);
-  if (N == 1 || !p.has_edges || piece > 0) return sum_vectors<N>(p, from, count);
+  const Place<Op> start = place(head + int64_t{first + x} * N);
+  if (N == 1 || !p.has_edges || piece > 0) return sum_vectors<N>(p, start, count);
 
   // The first round of the edges is in flight while the vectors are read.
   const int tail = body % N;
-  const T* after = segment + p.length - tail;
-  const T first_head = x < head ? segment[x] : T{}, first_tail = x < tail ? after[x] : T{};
-  Sum<Op> sum = sum_vectors<N>(p, from, count);
-  if (x < head) sum += p.operands.op(first_head);
-  if (x < tail) sum += p.operands.op(first_tail);
+  const int64_t after = p.length - tail;
+  const T first_head = x < head ? data[place(x).in()] : T{};
+  const T first_tail = x < tail ? data[place(after + x).in()] : T{};
+  Sum<Op> sum = sum_vectors<N>(p, start, count);
+  if (x < head) sum += p.operands.term(first_head, p.operands.flag_at(place(x)));
+  if (x < tail) sum += p.operands.term(first_tail, p.operands.flag_at(place(after + x)));
 #pragma unroll 1
   for (int i = x + (1 << p.along_log2); i < at_least(head, tail); i += 1 << p.along_log2) {
-    sum += (i < head ? p.operands.op(segment[i]) : 0) + (i < tail ? p.operands.op(after[i]) : 0);
+    sum += (i < head ? p.operands.term_at(place(i)) : Sum<Op>{}) +
+           (i < tail ? p.operands.term_at(place(after + i)) : Sum<Op>{});
   }
   return sum;
 }
@@ -100,7 +113,7 @@ FASTOPS_DEVICE S sum_across_group(S value, int group) {
   sync_block();
   if ((threadIdx.x & (group - 1)) >= kWarpSize) return value;
   const int warps = group / kWarpSize;
-  return sum_across_lanes(lane < warps ? warp_sums[warp + lane] : 0, warps);
+  return sum_across_lanes(lane < warps ? warp_sums[warp + lane] : S{}, warps);
 }
 
 template <typename Op, int N>
@@ -119,16 +132,15 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     const int begin = split * p.share;
     const int end = index < p.shares ? begin + at_most(p.share, p.pieces - begin) : 0;
 
-    Sum<Op> sum = 0;
+    Sum<Op> sum{};
 #pragma unroll 1
     for (int i = begin + y; i < end; i += group >> p.along_log2) {
       const auto [segment, piece] = p.segment_pieces.divmod(i);
-      sum += sum_piece<N>(p, p.operands.in.data + p.segment_offset(segment, {{at.of[kIn]}}).of[0],
-                          piece, x);
+      sum += sum_piece<N>(p, Place<Op>(p.segment_offsets(segment, Place<Op>(at))), piece, x);
     }
     sum = sum_across_group(sum, group);
     if (member == 0 && index < p.shares) {
-      p.operands.out.store(sum, at.of[kOut] + split * p.split_stride);
+      p.operands.store(sum, at.of[kOut] + split * p.split_stride);
     }
   }
 }
@@ -136,7 +148,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 template <typename Op>
 Status launch_rows(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
   const int64_t segment_pieces = ceil_div<int64_t>(pass.vectors, pass.piece_vectors);
-  RowsParams<Op> p{operands, pass.inner.size, pass.inner.stride[kIn], pass.split_stride};
+  RowsParams<Op> p{operands, pass.inner.size, Place<Op>(pass.inner), pass.split_stride};
   p.tiles = pass.grid.tiles;
   p.shares = pass.kept.numel() * pass.splits;
   p.pieces = segment_pieces * pass.reduced.numel();
@@ -149,7 +161,7 @@ Status launch_rows(const Operands<Op>& operands, const Pass& pass, const Queue& 
   p.splits = Divisor(pass.splits);
   p.segment_pieces = Divisor(segment_pieces);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
-  p.segment_offset = decltype(p.segment_offset)(pass.reduced);
+  p.segment_offsets = decltype(p.segment_offsets)(pass.reduced, kIn);
   constexpr int N = kLanesOf<typename Op::In>;
   return launch(pass.lanes == 1 ? reduce_rows<Op, 1> : reduce_rows<Op, N>, pass.grid, queue, p);
 }

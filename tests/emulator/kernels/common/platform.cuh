@@ -92,6 +92,10 @@ inline uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
   return (uint64_t{high} << 32 | low) >> bits % 32;
 }
 
+inline uint32_t funnel_shift_clamped(uint32_t low, uint32_t high, uint32_t bits) {
+  return (uint64_t{high} << 32 | low) >> std::min(bits, 32u);
+}
+
 inline float to_float(Half x) { return c10::Half(x.bits, c10::Half::from_bits()); }
 inline float to_float(BFloat16 x) { return c10::BFloat16(x.bits, c10::BFloat16::from_bits()); }
 inline Half to_half(float x) { return {c10::Half(x).x}; }

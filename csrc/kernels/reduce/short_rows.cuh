@@ -1,0 +1,109 @@
+// Used for a dense input of many short rows, such as 3, 8 or 49 elements. A block copies a flat run
+// of them to shared memory, and each thread sums whole rows from there.
+#pragma once
+
+#include "kernels/reduce/stage.cuh"
+
+namespace fastops::reduce {
+
+template <typename Op>
+struct ShortRowsParams {
+  Operands<Op> operands;
+  int tiles, rows, rows_per_tile;
+  int pitch;
+  bool has_many_rows;  // Each thread has several, whose outputs are contiguous.
+  Divisor length;
+  Indexer<int64_t, 1> row_output;
+};
+
+template <int N, typename Op>
+FASTOPS_DEVICE Sum<Op> sum_staged_vector(const ShortRowsParams<Op>& p,
+                                         const typename Op::In* from) {
+  return sum_vector(p.operands, Vec<typename Op::In, N>::load(from));
+}
+
+// Runs of a fixed size need no address arithmetic, and every thread takes the same ones.
+template <int N, int kRun, typename Op>
+FASTOPS_DEVICE Sum<Op> sum_row(const ShortRowsParams<Op>& p, const typename Op::In* from,
+                               int length) {
+  Sum<Op> sum{};
+#pragma unroll 1
+  for (; length >= kRun * N; length -= kRun * N, from += kRun * N) {
+    sum += sum_in_pairs<kRun>([&](int i) { return sum_staged_vector<N>(p, from + i * N); });
+  }
+  if constexpr (kRun > 1) {
+    if (length > 0) sum += sum_row<N, kRun / 4>(p, from, length);
+  }
+  return sum;
+}
+
+// A thread sums kBatch rows at once, so that they share the cost of the loops and of the store.
+template <int N, typename Op>
+FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Op>& p, const typename Op::In* staged,
+                                  int first_row, int rows) {
+  const int threads = blockDim.x;
+#pragma unroll 1
+  for (int row = threadIdx.x; row < rows; row += kBatch * threads) {
+    const typename Op::In* from[kBatch];
+    int count = 0;
+#pragma unroll
+    for (int u = 0; u < kBatch; ++u) {
+      const bool exists = row + u * threads < rows;
+      from[u] = staged + (exists ? row + u * threads : row) * p.pitch;
+      count += exists;
+    }
+    Sum<Op> sums[kBatch] = {};
+#pragma unroll 1
+    for (int i = 0; i < p.length.value(); i += N) {
+#pragma unroll
+      for (int u = 0; u < kBatch; ++u) sums[u] += sum_staged_vector<N>(p, from[u] + i);
+    }
+    p.operands.out.store(sums, first_row + row, threads, count);
+  }
+}
+
+// Rows that are whole vectors are read from shared memory as such; otherwise N is 1.
+template <typename Op, int N>
+__global__ void __launch_bounds__(kThreads)
+    reduce_short_rows(const __grid_constant__ ShortRowsParams<Op> p) {
+  p.operands.order_passes();
+  const int length = p.length.value();
+#pragma unroll 1
+  for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+    if (tile != blockIdx.x) sync_block();
+    const int first_row = tile * p.rows_per_tile;
+    const int rows = at_most(p.rows_per_tile, p.rows - first_row);
+    const auto* staged =
+        stage_run(p.operands.in, int64_t{first_row} * length, rows * length, [&](int i) {
+          return N == kLanesOf<typename Op::In>
+                     ? i + p.length.divmod(i).quotient * (p.pitch - length)
+                     : i;
+        });
+    if (p.has_many_rows) {
+      sum_many_rows<N>(p, staged, first_row, rows);
+      continue;
+    }
+#pragma unroll 1
+    for (int row = threadIdx.x; row < rows; row += blockDim.x) {
+      p.operands.store(sum_row<N, N == 1 ? 16 : 4>(p, staged + row * p.pitch, length),
+                       p.row_output(first_row + row).of[kOut]);
+    }
+  }
+}
+
+template <typename Op>
+Status launch_short_rows(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
+  ShortRowsParams<Op> p{operands};
+  p.tiles = pass.grid.tiles;
+  p.rows = pass.kept.numel();
+  p.rows_per_tile = pass.slabs_per_tile;
+  p.pitch = pass.pitch;
+  p.has_many_rows = pass.kept.rank() == 1 && pass.slabs_per_tile >= kBatch * pass.grid.threads;
+  p.length = Divisor(pass.inner.size);
+  p.row_output = decltype(p.row_output)(pass.kept);
+  constexpr int N = kLanesOf<typename Op::In>;
+  return launch(pass.lanes == 1 ? reduce_short_rows<Op, 1> : reduce_short_rows<Op, N>, pass.grid,
+                queue, p);
+}
+
+}  // namespace fastops::reduce
