@@ -44,12 +44,12 @@ def configure(cuda: toolkit.Toolkit) -> tuple[Extension, Any, dict[str, Any]]:
     version = f"-DFASTOPS_TORCH_VERSION={torch.__version__}"
     extension: Extension = CUDAExtension(
         EXTENSION,
-        sources.all_sources(),
-        depends=sources.all_headers(),
+        sources.translation_units(),
+        depends=sources.all_files(),
         include_dirs=[str(sources.ROOT / "csrc")],
         extra_compile_args={
             "cxx": ["-O2", "-g0", "-fvisibility=hidden", version, *torch_rules.defines()],
-            "nvcc": ["-O3", "-Xfatbin=-compress-all", "-Xcompiler=-fvisibility=hidden"],
+            "nvcc": ["-O2", "-Xfatbin=-compress-all", "-Xcompiler=-fvisibility=hidden"],
         },
     )
     # Last, because the pybind11 that most builds of torch bundle must win.

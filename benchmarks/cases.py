@@ -21,16 +21,21 @@ DTYPES = {
 
 @dataclass(frozen=True)
 class Case:
-    """`setup` defines the input `x` and any other operands. A `train` case runs backward too."""
+    """`setup` defines the input `x` and any other operands. If it `trains`, backward runs too."""
 
     group: str
     setup: str
     eager: str
     ours: str
     quick: bool = False
+    backward: bool = False
+
+    @property
+    def trains(self) -> bool:
+        return self.backward or self.group == "train"
 
     def __str__(self) -> str:
-        return f"{self.setup}; {self.ours}"
+        return f"{self.setup}; {self.ours}{'.backward()' if self.backward else ''}"
 
     def make_operands(self, device: str) -> dict[str, torch.Tensor]:
         def random(dtype: torch.dtype, *shape: int, cl: bool = False) -> torch.Tensor:
@@ -45,9 +50,14 @@ class Case:
         return operands
 
 
+def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    gate = gate.clamp(max=7)
+    return (up.clamp(-7, 7) + 1) * (gate * torch.sigmoid(1.702 * gate))
+
+
 def as_function(expression: str, operands: list[str]) -> Any:
     names = {name: getattr(fastops, name) for name in fastops.__all__}
-    names |= {"torch": torch, "F": F, **DTYPES}
+    names |= {"torch": torch, "F": F, "swiglu": swiglu, **DTYPES}
     names |= {"CL": torch.channels_last, "NCHW": torch.contiguous_format}
     return eval(f"lambda {', '.join(operands)}: {expression}", names)
 
@@ -115,6 +125,47 @@ CASES = [
     Case("mean", "x=R(bf16,128,96,56,56,cl=1)", "x.mean((2, 3))", "mean(x, (2, 3))"),
     Case("mean", "x=R(f32,64,256,56,56)", "x.mean((0, 2, 3))", "mean(x, (0, 2, 3))"),
     Case("mean", "x=R(f32,64,3,512,512)", "x.mean(1)", "mean(x, 1)"),
+
+    Case("fused", "x=R(u8,256,224,224,3).permute(0,3,1,2); s=R(f32,3,1,1); b=R(f32,3,1,1)",
+         "(x.float()*s+b).to(bf16).contiguous()",
+         "scale_clamp(x,s,b,dtype=bf16,memory_format=NCHW)", quick=True),
+    Case("fused", "x=R(f16,16,3,1024,1024)",
+         "(x.float()*127.5+127.5).clamp(0,255).round().to(u8,memory_format=CL)",
+         "scale_clamp(x,127.5,127.5,0,255,round=True,dtype=u8,memory_format=CL)"),
+    Case("fused", "x=R(bf16,16384,4096); s=R(f32,16384,1)",
+         "(x.float()*s).clamp(-448,448).to(f8)", "scale_clamp(x,s,None,-448,448,dtype=f8)"),
+    Case("fused", "x=R(f32,32,64,128,128); b=R(f32,64,1,1)",
+         "(x*2+b).clamp(0,1)", "scale_clamp(x,2,b,0,1)", backward=True),
+    Case("fused", "x=R(bf16,256,512,384); m=R(f32,256,512,1)>0",
+         "(x*m).sum(1)/m.sum(1).clamp(min=1)", "masked_mean(x,m,1)", quick=True),
+    Case("fused", "x=R(bf16,256,1280,7,7,cl=1)",
+         "F.relu6(x).mean((2,3))", "clamp_mean(x,0,6,(2,3))"),
+    Case("fused", "x=R(bf16,16384,5760)", "swiglu(x[:,::2],x[:,1::2])",
+         "clamped_swiglu(x,7,alpha=1.702,up_bias=1,interleaved=True)"),
+    Case("fused", "x=R(bf16,16384,5760)", "swiglu(*x.chunk(2,-1))",
+         "clamped_swiglu(x,7,alpha=1.702,up_bias=1)", backward=True),
+
+    Case("more_fused", "x=R(u8,256,224,224,3); s=R(f32,3); b=R(f32,3)",
+         "(x.float()*s+b).to(bf16)", "scale_clamp(x,s,b,dtype=bf16)"),
+    Case("more_fused", "x=R(u8,256,3,224,224); s=R(f32,3,1,1); b=R(f32,3,1,1)",
+         "(x*s+b).contiguous(memory_format=CL)", "scale_clamp(x,s,b,memory_format=CL)"),
+    Case("more_fused", "x=R(bf16,16384,4096); s=R(f32,4096)",
+         "(x*s).round().clamp(-127,127).to(i8)",
+         "scale_clamp(x,s,None,-127,127,round=True,dtype=i8)"),
+    Case("more_fused", "x=R(bf16,128,96,56,56,cl=1); b=R(bf16,96,1,1)",
+         "F.relu6(x+b)", "scale_clamp(x,None,b,0,6)"),
+    Case("more_fused", "x=R(bf16,512,1280,7,7); b=R(bf16,1280,1,1)",
+         "F.relu6(x+b)", "scale_clamp(x,None,b,0,6)"),
+    Case("more_fused", "x=R(f32,8192,4095); m=R(f32,8192,4095)>0",
+         "(x*m).sum(1)/m.sum(1).clamp(min=1)", "masked_mean(x,m,1)"),
+    Case("more_fused", "x=R(f32,64,512,768); m=(R(f32,64,512,1)>0).long()",
+         "(x*m).sum(1)/m.sum(1).clamp(min=1)", "masked_mean(x,m,1)", backward=True),
+    Case("more_fused", "x=R(bf16,256,2048,7,7)",
+         "F.relu6(x).mean((2,3))", "clamp_mean(x,0,6,(2,3))"),
+    Case("more_fused", "x=R(bf16,16384,5760)", "swiglu(x[:,::2],x[:,1::2])",
+         "clamped_swiglu(x,7,alpha=1.702,up_bias=1,interleaved=True)", backward=True),
+    Case("more_fused", "x=R(f32,8192,2880); u=R(f32,8192,2880)",
+         "swiglu(x,u)", "clamped_swiglu((x,u),7,alpha=1.702,up_bias=1)"),
 ]
 
 # Timed on the host. The second group measures what asking first adds to a call that PyTorch runs.

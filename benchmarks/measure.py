@@ -24,7 +24,10 @@ SMALL_REPEATS = 4  # Spreads the cost of launching a short graph.
 
 
 def bytes_moved(case: Case) -> int:
-    """Each input read once and the output written once; twice that with backward."""
+    """Each input read once and the output written once.
+
+    Backward moves as much again, and swiglu's also reads `x`.
+    """
     operands = case.make_operands("meta")
     out = as_function(case.eager, list(operands))(**operands)
     moved: int = out.nbytes
@@ -32,13 +35,15 @@ def bytes_moved(case: Case) -> int:
         if x is not out:
             stored = (size for size, stride in zip(x.shape, x.stride(), strict=True) if stride)
             moved += math.prod(stored) * x.itemsize
-    return 2 * moved if case.group == "train" else moved
+    if not case.trains:
+        return moved
+    return 2 * moved + (operands["x"].nbytes if "swiglu" in case.ours else 0)
 
 
 def _with_backward(forward: Function) -> Function:
-    def step(x: Tensor, incoming: Tensor) -> Tensor:
+    def step(x: Tensor, incoming: Tensor, **others: Tensor) -> Tensor:
         x = x.detach().requires_grad_()
-        return torch.autograd.grad(forward(x), x, incoming)[0]
+        return torch.autograd.grad(forward(x, **others), x, incoming)[0]
 
     return step
 
@@ -53,7 +58,7 @@ def prepare(
     if compiled:
         torch.compiler.reset()
         functions["compile"] = torch.compile(functions["eager"], dynamic=False)
-    if case.group == "train":
+    if case.trains:
         for one in operands:
             one["incoming"] = torch.randn_like(functions["eager"](**one))
         functions = {name: _with_backward(function) for name, function in functions.items()}
@@ -73,10 +78,16 @@ def _check(case: Case, functions: dict[str, Function], operands: Operands) -> li
     is_ours = operands["x"].is_cuda and case.group != "fallback"
     with fastops.strict() if is_ours else nullcontext(), fastops.record() as calls:
         ours = functions["fastops"](**operands).clone()
-    expected = functions["eager"](**operands)
+    tolerance = None if "mean" in case.ours else 0  # Sums may add in another order.
+    if "fused" in case.group and ours.itemsize > 1:
+        # These round once, where the eager chain rounds at every step.
+        wide = {name: x.float() if x.is_floating_point() else x for name, x in operands.items()}
+        expected = functions["eager"](**wide).to(ours.dtype)
+        tolerance = None if "swiglu" in case.ours else tolerance
+    else:
+        expected = functions["eager"](**operands)
     if ours.itemsize == 1:
         ours, expected = ours.view(torch.uint8), expected.view(torch.uint8)
-    tolerance = None if "mean" in case.ours else 0  # Sums may add in another order.
     torch.testing.assert_close(ours, expected, rtol=tolerance, atol=tolerance)
     return [str(call) for call in calls]
 

@@ -27,5 +27,24 @@ def mean(
 sum = mean
 
 def adaptive_avg_pool(input: object, spatial_dims: int, is_global: bool, /) -> Tensor | None: ...
+def scale_clamp(
+    x: object,
+    scale: object,
+    bias: object,
+    min: object,
+    max: object,
+    round: object,
+    dtype: object,
+    memory_format: object,
+    out: object,
+    /,
+) -> Tensor | None: ...
+def masked_mean(x: object, mask: object, dim: object, keepdim: object, /) -> Tensor | None: ...
+def clamp_mean(
+    x: object, min: object, max: object, dim: object, keepdim: object, /
+) -> Tensor | None: ...
+def clamped_swiglu(
+    x: object, up: object, limit: object, alpha: object, up_bias: object, interleaved: object, /
+) -> Tensor | None: ...
 def set_listening(listening: bool, /) -> None: ...
 def set_limits(blocks: int, threads: int, /) -> None: ...

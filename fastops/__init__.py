@@ -4,8 +4,11 @@ from fastops import nn
 from fastops._activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
 from fastops._clamp import clamp, clamp_, clamp_max, clamp_min, clip
 from fastops._copy import clone, contiguous, copy, copy_
+from fastops._fused_means import clamp_mean, masked_mean
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
 from fastops._reduce import mean, sum
+from fastops._scale_clamp import scale_clamp
+from fastops._swiglu import clamped_swiglu
 
 __version__ = "0.1.0"
 
@@ -15,7 +18,9 @@ __all__ = [
     "clamp",
     "clamp_",
     "clamp_max",
+    "clamp_mean",
     "clamp_min",
+    "clamped_swiglu",
     "clip",
     "clone",
     "contiguous",
@@ -26,12 +31,14 @@ __all__ = [
     "hardtanh",
     "hardtanh_",
     "launch_limits",
+    "masked_mean",
     "mean",
     "nn",
     "record",
     "relu",
     "relu6",
     "relu_",
+    "scale_clamp",
     "strict",
     "sum",
 ]

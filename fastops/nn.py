@@ -11,19 +11,26 @@ from torch.jit import is_scripting  # type: ignore[attr-defined]
 from fastops import _extension
 from fastops._activations import hardsigmoid, hardswish, hardtanh, relu
 from fastops._clamp import Bound, clamp, clamp_
+from fastops._fused_means import clamp_mean, masked_mean
 from fastops._reduce import Dims, mean
+from fastops._scale_clamp import Coefficient, scale_clamp
+from fastops._swiglu import GateAndUp, clamped_swiglu
 
 __all__ = [
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
     "Clamp",
+    "ClampMean",
+    "ClampedSwiGLU",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
+    "MaskedMean",
     "Mean",
     "ReLU",
     "ReLU6",
+    "ScaleClamp",
 ]
 
 
@@ -93,6 +100,22 @@ class AdaptiveAvgPool3d(torch.nn.AdaptiveAvgPool3d):
         return F.adaptive_avg_pool3d(input, self.output_size)
 
 
+def _hold(module: torch.nn.Module, **values: object) -> None:
+    """Tensors become buffers, or stay parameters."""
+    for name, value in values.items():
+        if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
+            module.register_buffer(name, value)
+        else:
+            setattr(module, name, value)
+
+
+def _describe(module: torch.nn.Module, *names: str) -> str:
+    def text(value: object) -> object:
+        return f"tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else value
+
+    return ", ".join(f"{name}={text(getattr(module, name))}" for name in names)
+
+
 class Clamp(torch.nn.Module):
     """Applies `fastops.clamp`. Tensor bounds become buffers, or stay parameters."""
 
@@ -105,11 +128,7 @@ class Clamp(torch.nn.Module):
         super().__init__()
         if min is None and max is None:
             raise ValueError("Clamp needs at least one of min and max")
-        for name, bound in (("min", min), ("max", max)):
-            if isinstance(bound, Tensor) and not isinstance(bound, torch.nn.Parameter):
-                self.register_buffer(name, bound)
-            else:
-                setattr(self, name, bound)
+        _hold(self, min=min, max=max)
         self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
@@ -118,11 +137,7 @@ class Clamp(torch.nn.Module):
         return clamp(input, self.min, self.max)
 
     def extra_repr(self) -> str:
-        low, high = (
-            f"tensor of shape {tuple(bound.shape)}" if isinstance(bound, Tensor) else bound
-            for bound in (self.min, self.max)
-        )
-        return f"min={low}, max={high}" + (", inplace=True" if self.inplace else "")
+        return _describe(self, "min", "max") + (", inplace=True" if self.inplace else "")
 
 
 class Mean(torch.nn.Module):
@@ -140,6 +155,108 @@ class Mean(torch.nn.Module):
         return mean(input, self.dim, self.keepdim, dtype=self.dtype)
 
     def extra_repr(self) -> str:
-        return f"dim={self.dim}, keepdim={self.keepdim}" + (
-            f", dtype={self.dtype}" if self.dtype else ""
+        return _describe(self, "dim", "keepdim", *(["dtype"] if self.dtype else []))
+
+
+class ScaleClamp(torch.nn.Module):
+    """Applies `fastops.scale_clamp`. Tensors become buffers, or stay parameters."""
+
+    scale: Coefficient
+    bias: Coefficient
+
+    def __init__(
+        self,
+        scale: Coefficient = None,
+        bias: Coefficient = None,
+        min: float | None = None,
+        max: float | None = None,
+        *,
+        round: bool = False,
+        dtype: torch.dtype | None = None,
+        memory_format: torch.memory_format = torch.preserve_format,
+    ) -> None:
+        super().__init__()
+        _hold(self, scale=scale, bias=bias)
+        self.min = min
+        self.max = max
+        self.round = round
+        self.dtype = dtype
+        # By name, because torch.save cannot pickle a memory format.
+        self._format_name = str(memory_format).removeprefix("torch.")
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        memory_format: torch.memory_format = getattr(torch, self._format_name)
+        return memory_format
+
+    def forward(self, x: Tensor) -> Tensor:
+        return scale_clamp(
+            x,
+            self.scale,
+            self.bias,
+            self.min,
+            self.max,
+            round=self.round,
+            dtype=self.dtype,
+            memory_format=self.memory_format,
         )
+
+    def extra_repr(self) -> str:
+        return _describe(self, "scale", "bias", "min", "max", "round", "dtype", "memory_format")
+
+
+class MaskedMean(torch.nn.Module):
+    """Applies `fastops.masked_mean` to `(x, mask)`."""
+
+    def __init__(self, dim: Dims, keepdim: bool = False) -> None:
+        super().__init__()
+        self.dim = dim
+        self.keepdim = keepdim
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return masked_mean(x, mask, self.dim, self.keepdim)
+
+    def extra_repr(self) -> str:
+        return _describe(self, "dim", "keepdim")
+
+
+class ClampMean(torch.nn.Module):
+    """Applies `fastops.clamp_mean`."""
+
+    def __init__(
+        self, min: float | None, max: float | None, dim: Dims, keepdim: bool = False
+    ) -> None:
+        super().__init__()
+        if min is None and max is None:
+            raise ValueError("ClampMean needs at least one of min and max")
+        self.min = min
+        self.max = max
+        self.dim = dim
+        self.keepdim = keepdim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return clamp_mean(x, self.min, self.max, self.dim, self.keepdim)
+
+    def extra_repr(self) -> str:
+        return _describe(self, "min", "max", "dim", "keepdim")
+
+
+class ClampedSwiGLU(torch.nn.Module):
+    """Applies `fastops.clamped_swiglu`."""
+
+    def __init__(
+        self, limit: float, *, alpha: float = 1.0, up_bias: float = 0.0, interleaved: bool = False
+    ) -> None:
+        super().__init__()
+        self.limit = limit
+        self.alpha = alpha
+        self.up_bias = up_bias
+        self.interleaved = interleaved
+
+    def forward(self, x: GateAndUp) -> Tensor:
+        return clamped_swiglu(
+            x, self.limit, alpha=self.alpha, up_bias=self.up_bias, interleaved=self.interleaved
+        )
+
+    def extra_repr(self) -> str:
+        return _describe(self, "limit", "alpha", "up_bias", "interleaved")

@@ -24,6 +24,18 @@ def test_examples_reach_our_kernels(code):
     assert any(call.kernel for call in calls)
 
 
+def test_the_guide_quotes_the_source():
+    def squeezed(text):
+        return "".join(text.split())
+
+    files = [*ROOT.glob("fastops/*.py"), *ROOT.glob("csrc/*/*.c*")]
+    source = squeezed("".join(file.read_text() for file in files))
+    guide = (ROOT / "docs" / "adding-an-op.md").read_text()
+    quotes = re.findall(r"```(?:py|cpp)\n(.*?)```", guide, re.DOTALL)
+    assert quotes
+    assert [quote for quote in quotes if squeezed(quote) not in source] == []
+
+
 def test_published_figures_are_current():
     page = publish.PAGE.read_text()
     assert publish.render(page) == page

@@ -1,5 +1,6 @@
 // Copies between dtypes. There is one kernel per pair of widths, which picks the types once per
 // vector and converts through float, or through double where float would round too early.
+#include "kernels/common/convert.cuh"
 #include "kernels/kernels.h"
 #include "kernels/map/map.cuh"
 
@@ -9,14 +10,6 @@ namespace fastops::kernels {
 // whose codes follow the largest finite ones.
 FASTOPS_DEVICE uint8_t to_e4m3(float x) { return to_e4m3_saturating(x) | (fabsf(x) > 464.0f); }
 FASTOPS_DEVICE uint8_t to_e5m2(float x) { return to_e5m2_saturating(x) + (fabsf(x) >= 61440.0f); }
-
-// Rounds to the odd neighbour, after which rounding to fewer bits is as if it were the only one.
-FASTOPS_DEVICE float round_to_odd(double x) {
-  const float nearest = x;
-  const uint32_t bits = bit_cast<uint32_t>(nearest);
-  if (nearest == x || bits & 1) return nearest;
-  return bit_cast<float>(fabs(nearest) < fabs(x) ? bits + 1 : bits - 1);
-}
 
 template <typename To, typename From>
 struct Cast : map::TakesVectors {
@@ -34,31 +27,11 @@ struct Cast : map::TakesVectors {
 
   template <int N>
   FASTOPS_DEVICE Vec<To, N> operator()(const Vec<From, N>& x) const {
-    return encode(decode(x));
-  }
-
-  template <int N>
-  FASTOPS_DEVICE Vec<Via, N> decode(const Vec<From, N>& x) const {
-    const auto each = [&](auto f) { return transform<Via>(f, x); };
-    if constexpr (sizeof(From) == 1) {
-      if (from == DType::kUInt8) return each([](From b) { return b; });
-      if (from == DType::kInt8) return each([](From b) { return bit_cast<int8_t>(b); });
-      if (from == DType::kBool) return each([](From b) { return b != 0; });
-      if (from == DType::kFloat8E4M3) return each([](From b) { return e4m3_to_float(b); });
-      return each([](From b) { return to_float(Half{static_cast<uint16_t>(b << 8)}); });
-    } else if constexpr (sizeof(From) == 2) {
-      if (from == DType::kBFloat16) return each([](From b) { return to_float(BFloat16{b}); });
-      if (from == DType::kFloat16) return each([](From b) { return to_float(Half{b}); });
-      return each([](From b) { return bit_cast<int16_t>(b); });
-    } else if constexpr (sizeof(From) == 4) {
-      if (from == DType::kFloat32) return each([](From b) { return bit_cast<float>(b); });
-      return each([](From b) { return bit_cast<int32_t>(b); });
-    } else {
-      if (from == DType::kFloat64 && sizeof(To) == 2)
-        return each([&](From b) { return before_narrowing(bit_cast<double>(b)); });
-      if (from == DType::kFloat64) return each([](From b) { return bit_cast<double>(b); });
-      return each([](From b) { return bit_cast<int64_t>(b); });
+    if constexpr (sizeof(From) == 8 && sizeof(To) == 2) {
+      const auto narrow = [&](From b) { return before_narrowing(bit_cast<double>(b)); };
+      if (from == DType::kFloat64) return encode(transform<Via>(narrow, x));
     }
+    return encode(decode<Via>(from, x));
   }
 
   template <int N>
@@ -74,28 +47,18 @@ struct Cast : map::TakesVectors {
       if (rules.e4m3_saturates)
         return each([&](Via v) { return to_e4m3_saturating(before_narrowing(v)); });
       return each([&](Via v) { return to_e4m3(before_narrowing(v)); });
-    } else if constexpr (sizeof(To) == 2) {
-      const auto as = [&](auto t) {
-        return bit_cast<Vec<To, N>>(transform<decltype(t)>([](Via v) { return v; }, x));
-      };
-      return to == DType::kBFloat16 ? as(BFloat16{}) : as(Half{});
     } else {
-      return each([](Via v) { return bit_cast<To>(v); });
+      return encode_float<To>(to, x);
     }
   }
 };
 
 Status cast(DType to, DType from, CastRules rules, const map::Call& call) {
-  return dispatch_width(width_of(to), [&](auto t) {
-    return dispatch_width(width_of(from), [&](auto f) -> Status {
-      using To = decltype(t);
-      using From = decltype(f);
-      if constexpr (sizeof(To) > 8 || sizeof(From) > 8 || sizeof(To) + sizeof(From) == 2) {
-        throw std::logic_error("fastops: can_cast() excludes these widths");
-      } else {
-        return map::run(Cast<To, From>{{}, to, from, rules}, call);
-      }
-    });
+  return dispatch_widths(to, from, [&](auto out, auto in) -> Status {
+    if constexpr (sizeof(out) + sizeof(in) > 2) {
+      return map::run(Cast<decltype(out), decltype(in)>{{}, to, from, rules}, call);
+    }
+    throw std::logic_error("fastops: can_cast() excludes these widths");
   });
 }
 

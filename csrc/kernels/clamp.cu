@@ -6,7 +6,7 @@
 namespace fastops::kernels {
 
 template <typename T>
-struct ClampFloat : map::TakesVectors, map::WritesMask {
+struct ClampFloat : map::WritesMask {
   using Out = T;
   using Inputs = std::tuple<T>;
   Pack<T> low, high, below, above, pass_low, pass_high;
@@ -22,7 +22,8 @@ struct ClampFloat : map::TakesVectors, map::WritesMask {
         nan_passes(b.nan_passes) {}
 
   template <int N>
-  FASTOPS_DEVICE Vec<T, N> operator()(const Vec<T, N>& in) const {
+  FASTOPS_DEVICE Vec<T, N> operator()(Site& site, const Vec<T, N>& in) const {
+    if (site.has_mask) site.mask_bits = passes(in);
     const auto clamp = [&](Pack<T> x) {
       const Pack<T> raised = select(less(x, below), low, x);
       return select(less(above, raised), high, raised);

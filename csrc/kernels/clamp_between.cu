@@ -6,14 +6,15 @@
 namespace fastops::kernels {
 
 template <typename T>
-struct ClampFloatBetween : map::WritesMask, map::TakesVectors {
+struct ClampFloatBetween : map::WritesMask {
   using Out = T;
   using Inputs = std::tuple<T, T, T>;
   TensorBounds bounds;
 
   template <int N>
-  FASTOPS_DEVICE Vec<T, N> operator()(Vec<T, N> x, const Vec<T, N>& low,
+  FASTOPS_DEVICE Vec<T, N> operator()(Site& site, Vec<T, N> x, const Vec<T, N>& low,
                                       const Vec<T, N>& high) const {
+    if (site.has_mask) site.mask_bits = passes(x, low, high);
     const auto raise = [](Pack<T> v, Pack<T> bound) {
       return select(less(v, bound) | is_nan(bound), bound, v);
     };
@@ -52,9 +53,8 @@ struct ClampIntegerBetween {
 };
 
 Status clamp_float_between(DType dtype, const TensorBounds& bounds, const map::Call& call) {
-  return dispatch_float(dtype, [&](auto t) {
-    return map::run(ClampFloatBetween<decltype(t)>{{}, {}, bounds}, call);
-  });
+  return dispatch_float(
+      dtype, [&](auto t) { return map::run(ClampFloatBetween<decltype(t)>{{}, bounds}, call); });
 }
 
 Status clamp_integer_between(DType dtype, const TensorBounds& bounds, const map::Call& call) {

@@ -14,14 +14,10 @@ struct Hardsigmoid : map::WritesMask {
   using Out = T;
   using Inputs = std::tuple<T>;
 
-  FASTOPS_DEVICE Math<T> operator()(T x) const { return gate_times_six(widen(x)) * kOneSixth; }
-
   template <int N>
-  FASTOPS_DEVICE uint32_t passes(const Vec<T, N>& x) const {
-    uint32_t bits = 0;
-#pragma unroll
-    for (int i = 0; i < N; ++i) bits |= fabs(widen(x[i])) < 3 ? 1 << i : 0;
-    return bits;
+  FASTOPS_DEVICE Vec<T, N> operator()(Site& site, const Vec<T, N>& in) const {
+    if (site.has_mask) site.mask_bits = test_lanes([](T x) { return fabs(widen(x)) < 3; }, in);
+    return transform<T>([](T x) { return gate_times_six(widen(x)) * kOneSixth; }, in);
   }
 };
 

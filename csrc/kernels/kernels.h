@@ -59,4 +59,43 @@ constexpr bool can_cast(DType to, DType from) {
 
 Status sum(const reduce::Call& call);
 
+// The fused ops. Their bounds are in the arithmetic type: float64 if an operand has 8 bytes, else
+// float32.
+
+struct ScaleClamp {
+  DType to, from;
+  map::Table scale, bias;
+  FloatBounds bounds;
+  bool clamps;  // False if there are no bounds, or none that saturation would not apply anyway.
+  bool rounds;
+  bool passes_everywhere;  // The gradient, even at NaN.
+};
+
+// (x), with the tables (scale, bias)
+Status scale_clamp(const ScaleClamp& arguments, const map::Call& call);
+// (grad), with the table (scale): grad * scale where the mask is set. Both dtypes are float64, or
+// both are narrower floats.
+Status scale_clamp_gradient(DType to, DType from, const map::Table& scale, const map::Call& call);
+
+Status masked_mean(const reduce::Call& call);
+// (x, bool mask): x where the mask is set, else 0.
+Status zero_unless(DType dtype, const map::Call& call);
+
+Status clamp_mean(const FloatBounds& bounds, const reduce::Call& call);
+// (x, grad): grad / terms where x is within the bounds, else 0.
+Status clamp_mean_gradient(DType dtype, const FloatBounds& bounds, int64_t terms,
+                           const map::Call& call);
+
+struct Swiglu {
+  DType dtype;
+  FloatBounds gate_bounds, up_bounds;
+  double alpha, up_bias;
+  bool is_packed;  // Each gate and its up are one element of twice the width.
+};
+
+// (gate, up), or (packed)
+Status clamped_swiglu(const Swiglu& arguments, const map::Call& call);
+// (grad, gate, up), with up's gradient as the twin of gate's; or (grad, packed)
+Status clamped_swiglu_gradient(const Swiglu& arguments, const map::Call& call);
+
 }  // namespace fastops::kernels

@@ -12,12 +12,9 @@ struct MaskedGradient : map::ReadsMask {
 
   // A select and not a product, so that an infinite gradient gives 0 where it is masked.
   template <int N>
-  FASTOPS_DEVICE Vec<T, N> operator()(uint32_t passes, Vec<T, N> grad) const {
+  FASTOPS_DEVICE Vec<T, N> operator()(const Site& site, Vec<T, N> grad) const {
     if (slope != 1) grad = transform<T>([&](T g) { return widen(g) * slope; }, grad);
-#pragma unroll
-    for (int lane = 0; lane < N; ++lane) {
-      if (!(passes >> lane & 1)) grad.clear(lane);
-    }
+    grad.keep(site.mask_bits);
     return grad;
   }
 };

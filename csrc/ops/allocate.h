@@ -23,6 +23,16 @@ inline at::Tensor allocate_like(const at::Tensor& input, at::ScalarType dtype) {
   return device::allocate(input.sizes(), dense_strides(input), dtype, input.device());
 }
 
+// Undefined if the format needs another rank.
+inline at::Tensor allocate_like(const at::Tensor& input, at::ScalarType dtype,
+                                at::MemoryFormat format) {
+  if (format == at::MemoryFormat::Preserve) return allocate_like(input, dtype);
+  const bool fits = (format != at::MemoryFormat::ChannelsLast || input.dim() == 4) &&
+                    (format != at::MemoryFormat::ChannelsLast3d || input.dim() == 5);
+  return fits ? at::Tensor(device::allocate(input.sizes(), format, dtype, input.device()))
+              : at::Tensor();
+}
+
 // The rule of TensorIterator, which relu, clamp, hardsigmoid and hardswish follow.
 inline at::Tensor allocate_elementwise(const at::Tensor& input) {
   for (const auto format : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {

@@ -64,6 +64,11 @@ Bound Arguments::optional_number(py::handle value) {
   return value.is_none() ? Bound() : number(value);
 }
 
+Coefficient Arguments::coefficient(py::handle value) {
+  return is_tensor(value) ? Coefficient{tensor(value), {}}
+                          : Coefficient{{}, optional_number(value)};
+}
+
 bool Arguments::flag(py::handle value) {
   if (!PyBool_Check(value.ptr())) decline(kUnusualArgument);
   return value.ptr() == Py_True;

@@ -58,6 +58,11 @@ struct Differentiable : torch::autograd::Function<Derived> {
   }
 };
 
+// A node's inputs must be defined. An absent one is given as another, and gets no gradient.
+inline const at::Tensor& defined_or(const at::Tensor& input, const at::Tensor& other) {
+  return input.defined() ? input : other;
+}
+
 // Bumps the version of a tensor that the op wrote into, and rewrites its history if there is any.
 inline void mark_written(AutogradContext* ctx, const at::Tensor& tensor) {
   ctx ? ctx->mark_dirty({tensor}) : torch::autograd::impl::bump_version(tensor);
@@ -69,6 +74,22 @@ at::Tensor or_in_torch(Step step, const Outcome& outcome, InTorch&& in_torch) {
   if (!outcome.declined) return outcome.result;
   report_fallback(step, outcome.declined);
   return in_torch();
+}
+
+// Keeps one plain struct for backward.
+template <typename T>
+void save_struct(AutogradContext* ctx, const T& value) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  std::vector<int64_t> words(ceil_div(sizeof(T), sizeof(int64_t)));
+  std::memcpy(words.data(), &value, sizeof(T));
+  ctx->saved_data["struct"] = std::move(words);
+}
+
+template <typename T>
+T saved_struct(AutogradContext* ctx) {
+  T value;
+  std::memcpy(&value, ctx->saved_data["struct"].toIntVector().data(), sizeof(T));
+  return value;
 }
 
 // The memory order of `tensor`, for backward to give its result. A contiguous one needs no entry.

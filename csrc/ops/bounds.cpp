@@ -64,9 +64,9 @@ std::optional<kernels::FloatBounds> bounds_in(Op op, const Bound& low_bound,
   const T above = *greatest_up_to<T>(high, is_zero(high, true));
 
   // clamp's backward rounds the bounds to the dtype and stops NaN. The activations' does neither.
-  const bool is_activation = !is_clamp(op);
-  const bool ties_stop = is_activation || !torch_rules::kClampPassesTies;
-  const auto edge = [&](M bound) { return is_activation ? bound : static_cast<M>(T(bound)); };
+
+  const bool ties_stop = is_activation(op) || !torch_rules::kClampPassesTies;
+  const auto edge = [&](M bound) { return is_activation(op) ? bound : static_cast<M>(T(bound)); };
   auto pass_low = least_from<T>(edge(low), low_bound && ties_stop);
   auto pass_high = greatest_up_to<T>(edge(high), high_bound && ties_stop);
   if (!pass_low || !pass_high) pass_low = kInfinity<M>, pass_high = -kInfinity<M>;
@@ -77,14 +77,14 @@ std::optional<kernels::FloatBounds> bounds_in(Op op, const Bound& low_bound,
                               bits_of(above),
                               bits_of(*pass_low),
                               bits_of(*pass_high),
-                              is_activation};
+                              is_activation(op)};
 }
 
 template <typename T>
 std::optional<int64_t> to_integer(Op op, const Bound& bound, T absent) {
   if (!bound) return absent;
   // A float bound makes clamp promote, while hardtanh truncates it.
-  if (bound->isFloatingPoint() && (is_clamp(op) || !(std::abs(bound->toDouble()) < 0x1p62))) {
+  if (bound->isFloatingPoint() && (!is_activation(op) || !(std::abs(bound->toDouble()) < 0x1p62))) {
     return std::nullopt;
   }
   const int64_t value = bound->toLong();
@@ -104,6 +104,16 @@ std::optional<kernels::FloatBounds> float_bounds(Op op, DType dtype, const Bound
     case DType::kFloat32: return bounds_in<float>(op, low, high);
     default: return bounds_in<double>(op, low, high);
   }
+}
+
+at::Tensor passes_in_torch(const at::Tensor& x, const kernels::FloatBounds& bounds) {
+  const bool is_double = x.scalar_type() == at::kDouble;
+  const auto value_of = [&](uint64_t bits) -> double {
+    return is_double ? c10::bit_cast<double>(bits)
+                     : c10::bit_cast<float>(static_cast<uint32_t>(bits));
+  };
+  const at::Tensor wide = is_double ? x : x.to(at::kFloat);
+  return wide.ge(value_of(bounds.pass_low)).logical_and(wide.le(value_of(bounds.pass_high)));
 }
 
 std::optional<std::pair<int64_t, int64_t>> integer_bounds(Op op, DType dtype,

@@ -13,6 +13,22 @@ namespace fastops {
 std::optional<kernels::FloatBounds> float_bounds(Op op, DType dtype, const Bound& low,
                                                  const Bound& high);
 
+// For a fused op, whose clamp works on values of this dtype that were widened for arithmetic.
+inline std::optional<kernels::FloatBounds> fused_bounds(DType dtype, const Bound& low,
+                                                        const Bound& high) {
+  return float_bounds(Op::kClamp, reduce::accumulator_of(dtype), low, high);
+}
+
+// Empties the interval in which the gradient passes.
+inline void stop_gradient(kernels::FloatBounds& bounds) {
+  // The least positive number of any float dtype, and zero.
+  bounds.pass_low = 1;
+  bounds.pass_high = 0;
+}
+
+// Where that clamp's gradient passes, from torch operators.
+at::Tensor passes_in_torch(const at::Tensor& x, const kernels::FloatBounds& bounds);
+
 std::optional<std::pair<int64_t, int64_t>> integer_bounds(Op op, DType dtype, const Bound& low,
                                                           const Bound& high);
 

@@ -29,7 +29,7 @@ Outcome clamp_to_numbers(Op op, const at::Tensor& x, const Bound& low, const Bou
   };
   if (is_float(*dtype)) {
     const auto bounds = float_bounds(op, *dtype, low, high);
-    if (!bounds) return "a bound is NaN or out of range";
+    if (!bounds) return kBadBound;
     return run([&](const map::Call& call) { return kernels::clamp_float(*dtype, *bounds, call); });
   }
   const auto bounds = integer_bounds(op, *dtype, low, high);
@@ -84,7 +84,7 @@ Outcome relu(const at::Tensor& x, bool inplace) {
 
 Outcome clamp(Op op, const at::Tensor& x, const Bound& low, const Bound& high, bool inplace,
               const at::Tensor& out) {
-  if (!low && !high) return "there is no bound";
+  if (!low && !high) return kNoBound;
   if (out.defined()) {
     if (const Reason reason = check_out(out, x, x.sizes(), x.scalar_type())) return reason;
   }

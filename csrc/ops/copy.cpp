@@ -61,11 +61,6 @@ bool is_differentiable(at::ScalarType dtype) {
   return at::isFloatingType(dtype) || at::isComplexType(dtype);
 }
 
-bool fits_rank(at::MemoryFormat format, int64_t rank) {
-  return (format != at::MemoryFormat::ChannelsLast || rank == 4) &&
-         (format != at::MemoryFormat::ChannelsLast3d || rank == 5);
-}
-
 }  // namespace
 
 Outcome copy_into(const at::Tensor& destination, const at::Tensor& source) {
@@ -88,10 +83,8 @@ Outcome copy_into(const at::Tensor& destination, const at::Tensor& source) {
 
 Outcome copy(Step step, const at::Tensor& x, at::ScalarType dtype, at::MemoryFormat format) {
   if (const Reason reason = check_dtypes(dtype, x.scalar_type())) return reason;
-  if (!fits_rank(format, x.dim())) return "the memory format needs another rank";
-  const at::Tensor out = format == at::MemoryFormat::Preserve
-                             ? allocate_like(x, dtype)
-                             : at::Tensor(device::allocate(x.sizes(), format, dtype, x.device()));
+  const at::Tensor out = allocate_like(x, dtype, format);
+  if (!out.defined()) return kWrongRank;
   MapCall call(out, {&x});
   if (call.declined()) return call.declined();
   const auto forward = [&](AutogradContext* ctx) {

@@ -69,7 +69,7 @@ Reason check_writable(const at::Tensor& tensor, bool records_grad) {
 
 Reason check_out(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef sizes,
                  at::ScalarType dtype) {
-  if (needs_grad(input) || needs_grad(out)) return "out= is used with a gradient";
+  if (needs_grad(input) || needs_grad(out)) return kOutWithGradient;
   if (out.device() != input.device()) return kDifferentDevices;
   if (out.sizes() != sizes || out.scalar_type() != dtype) return "out has another shape or dtype";
   return check_writable(out, false);
@@ -79,6 +79,12 @@ Reason check_backward(const at::Tensor& tensor) {
   if (c10::GradMode::is_enabled()) return "backward builds a graph";
   if (const Reason reason = check_thread()) return reason;
   return check_tensor(tensor);
+}
+
+Reason check_backward(const at::Tensor& grad, const at::Tensor& saved) {
+  if (const Reason reason = check_backward(grad)) return reason;
+  if (const Reason reason = check_tensor(saved)) return reason;
+  return saved.scalar_type() == grad.scalar_type() ? nullptr : kHookChangedInput;
 }
 
 std::optional<DType> dtype_of(at::ScalarType type) {

@@ -27,6 +27,9 @@ Reason check_out(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRe
 // Backward may run a raw kernel on `tensor`: it builds no graph, and nothing wraps the tensor.
 Reason check_backward(const at::Tensor& tensor);
 
+// The same, with a saved input that had the gradient's dtype.
+Reason check_backward(const at::Tensor& grad, const at::Tensor& saved);
+
 std::optional<DType> dtype_of(at::ScalarType type);
 std::optional<DType> float_dtype_of(const at::Tensor& tensor);
 

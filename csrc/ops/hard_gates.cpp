@@ -11,18 +11,11 @@ namespace fastops {
 namespace {
 
 Outcome hardswish_gradient(Step step, const at::Tensor& grad, const at::Tensor& x) {
-  if (const Reason reason = check_backward(grad)) return reason;
-  if (const Reason reason = check_tensor(x)) return reason;
-  if (x.scalar_type() != grad.scalar_type() || x.sizes() != grad.sizes()) {
-    return "a saved-tensor hook changed the input";
-  }
-  const at::Tensor out = allocate_elementwise(x);
-  MapCall call(out, {&grad, &x});
-  if (call.declined()) return call.declined();
-  call.run(step, [&](const map::Call& launch) {
-    return kernels::hardswish_gradient(*float_dtype_of(x), launch);
+  if (const Reason reason = check_backward(grad, x)) return reason;
+  if (x.sizes() != grad.sizes()) return kHookChangedInput;
+  return map_into(step, allocate_elementwise(x), {&grad, &x}, [&](const map::Call& call) {
+    return kernels::hardswish_gradient(*float_dtype_of(x), call);
   });
-  return out;
 }
 
 struct HardswishBackward : Differentiable<HardswishBackward> {

@@ -7,30 +7,36 @@
 
 namespace fastops {
 
-MapCall::MapCall(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs)
-    : device_(out.device()), numel_(out.numel()), declined_(build(out, inputs)) {}
+MapCall::MapCall(const at::Tensor& out, Tensors inputs, Tensors tables)
+    : device_(out.device()), numel_(out.numel()), declined_(build(out, inputs, tables)) {}
 
-Reason MapCall::build(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs) {
+Reason MapCall::build(const at::Tensor& out, Tensors inputs, Tensors tables) {
+  const at::Tensor* slots[kMaxOperands] = {&out};
+  problem_.operands = std::copy(inputs.begin(), inputs.end(), slots + 1) - slots;
+  for (const at::Tensor* table : tables) {
+    slots[map::side_slot(problem_.sides++)] = table->defined() ? table : nullptr;
+  }
   const auto sizes = out.sizes();
-  for (const at::Tensor* input : inputs) {
-    if (input->device() != device_) return kDifferentDevices;
-    if (!at::is_expandable_to(input->sizes(), sizes)) return kNoBroadcast;
+  for (int k = 1; k < kMaxOperands; ++k) {
+    if (!slots[k]) continue;
+    if (slots[k]->device() != device_) return kDifferentDevices;
+    if (!at::is_expandable_to(slots[k]->sizes(), sizes)) return kNoBroadcast;
   }
   if (numel_ == 0) return nullptr;
 
   // The output comes first: asking to write may move a copy-on-write tensor that is also an input.
-  problem_.operands = 0;
-  const auto add = [&](const void* data, const at::Tensor& tensor) {
-    problem_.data[problem_.operands] = static_cast<char*>(const_cast<void*>(data));
-    problem_.width[problem_.operands++] = tensor.element_size();
-  };
-  add(out.mutable_data_ptr(), out);
-  for (const at::Tensor* input : inputs) add(input->const_data_ptr(), *input);
+  for (int k = 0; k < kMaxOperands; ++k) {
+    if (!slots[k]) continue;
+    const void* data = k == 0 ? out.mutable_data_ptr() : slots[k]->const_data_ptr();
+    problem_.data[k] = static_cast<char*>(const_cast<void*>(data));
+    problem_.width[k] = slots[k]->element_size();
+  }
 
   for (int64_t from_end = 1; from_end <= out.dim(); ++from_end) {
     Dim dim{*(sizes.end() - from_end), {*(out.strides().end() - from_end)}};
-    int k = 1;
-    for (const at::Tensor* input : inputs) dim.stride[k++] = broadcast_stride(*input, from_end);
+    for (int k = 1; k < kMaxOperands; ++k) {
+      if (slots[k]) dim.stride[k] = broadcast_stride(*slots[k], from_end);
+    }
     if (!problem_.layout.append(dim)) return kTooManyDimensions;
   }
   problem_.layout.simplify();
@@ -46,7 +52,8 @@ Reason MapCall::check_overlap() const {
   }
   const auto begin = [&](int k) { return reinterpret_cast<uintptr_t>(problem_.data[k]); };
   const auto end = [&](int k) { return begin(k) + layout.extent(k) * problem_.width[k]; };
-  for (int k = 0; k < problem_.operands; ++k) {
+  for (int k = 0; k < kMaxOperands; ++k) {
+    if (!problem_.data[k]) continue;
     if (begin(k) & (problem_.width[k] - 1)) return kMisaligned;
     if (k == 0 || end(k) <= begin(0) || end(0) <= begin(k)) continue;
     const bool is_alias = begin(k) == begin(0) && problem_.width[k] == problem_.width[0] &&
@@ -60,6 +67,17 @@ Reason MapCall::check_overlap() const {
 
 void MapCall::widen_elements() {
   if (numel_ > 0) problem_.widen_elements();
+}
+
+void MapCall::add_twin(const at::Tensor& twin) {
+  if (numel_ == 0) return;
+  constexpr int kSlot = map::side_slot(0);
+  problem_.sides = 1;
+  problem_.data[kSlot] = static_cast<char*>(twin.mutable_data_ptr());
+  problem_.width[kSlot] = twin.element_size();
+  for (int d = 0; d < problem_.layout.rank(); ++d) {
+    problem_.layout[d].stride[kSlot] = problem_.layout[d].stride[0];
+  }
 }
 
 at::Tensor MapCall::write_mask() {
@@ -84,8 +102,9 @@ void MapCall::run(std::optional<Step> step, Kernel kernel) {
   std::vector<map::Problem> waiting;
   for (bool is_first = true;; is_first = false) {
     while (const auto rest = problem_.split_off(device::kMaxMapExtent)) waiting.push_back(*rest);
-    const map::Plan plan = map::make_plan(problem_, flat_threads);
-    device::check(kernel({problem_, plan, queue}));
+    problem_.detach_sides();
+    map::Plan plan;
+    device::check(kernel({problem_, plan, queue, flat_threads}));
     if (is_first && step) {
       report_kernel(*step, map::kernel_name(plan), [&] {
         return c10::str(map::describe(problem_, plan), " ", describe(plan.grid, queue.max_blocks),

@@ -20,13 +20,18 @@ class MapCall {
  public:
   using Kernel = c10::function_ref<Status(const map::Call&)>;
 
-  // The inputs broadcast to `out`.
-  MapCall(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs);
+  using Tensors = std::initializer_list<const at::Tensor*>;
+
+  // The inputs and tables broadcast to `out`. A table is undefined if it is a constant.
+  MapCall(const at::Tensor& out, Tensors inputs, Tensors tables = {});
 
   // Set if the shapes do not broadcast, the tensors overlap, or they have too many dimensions.
   Reason declined() const { return declined_; }
 
   void widen_elements();
+
+  // A second output, with the sizes and strides of the first, that overlaps nothing.
+  void add_twin(const at::Tensor& twin);
 
   // Allocates a mask for the kernel to fill.
   at::Tensor write_mask();
@@ -36,7 +41,7 @@ class MapCall {
   void run(std::optional<Step> step, Kernel kernel);
 
  private:
-  Reason build(const at::Tensor& out, std::initializer_list<const at::Tensor*> inputs);
+  Reason build(const at::Tensor& out, Tensors inputs, Tensors tables);
   Reason check_overlap() const;
 
   map::Problem problem_;
@@ -44,5 +49,14 @@ class MapCall {
   int64_t numel_;
   Reason declined_;
 };
+
+// The whole of a call that writes a new tensor and needs nothing else.
+inline Outcome map_into(Step step, const at::Tensor& out, MapCall::Tensors inputs,
+                        MapCall::Kernel kernel) {
+  MapCall call(out, inputs);
+  if (call.declined()) return call.declined();
+  call.run(step, kernel);
+  return out;
+}
 
 }  // namespace fastops

@@ -8,7 +8,7 @@ namespace fastops {
 
 // Runs `kernel` on `inputs`, of which the first gets the gradient. `out` is a new tensor or that
 // input; or else an `out=` argument that check_out() has passed.
-Outcome run_masked(Op op, const at::Tensor& out, bool is_new,
-                   std::initializer_list<const at::Tensor*> inputs, MapCall::Kernel kernel);
+Outcome run_masked(Op op, const at::Tensor& out, bool is_new, MapCall::Tensors inputs,
+                   MapCall::Kernel kernel);
 
 }  // namespace fastops

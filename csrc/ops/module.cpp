@@ -108,6 +108,46 @@ PyObject* bound_pool(handle input, handle spatial_dims, handle is_global) {
   });
 }
 
+PyObject* bound_scale_clamp(handle input, handle scale, handle bias, handle min, handle max,
+                            handle round, handle dtype, handle memory_format, handle out) {
+  return dispatch(Op::kScaleClamp, [&](Arguments& args) {
+    return
+        [&x = args.tensor(input), scales = args.coefficient(scale), biases = args.coefficient(bias),
+         options = ScaleClampOptions{args.optional_number(min), args.optional_number(max),
+                                     args.flag(round), args.optional_dtype(dtype),
+                                     args.memory_format(memory_format)},
+         &into = args.optional_tensor(out)] {
+          return scale_clamp(x, scales, biases, options, into);
+        };
+  });
+}
+
+PyObject* bound_masked_mean(handle input, handle mask, handle dim, handle keepdim) {
+  return dispatch(Op::kMaskedMean, [&](Arguments& args) {
+    return [&x = args.tensor(input), &flags = args.tensor(mask), dims = args.dims(dim),
+            keep = args.flag(keepdim)] { return masked_mean(x, flags, dims, keep); };
+  });
+}
+
+PyObject* bound_clamp_mean(handle input, handle min, handle max, handle dim, handle keepdim) {
+  return dispatch(Op::kClampMean, [&](Arguments& args) {
+    return [&x = args.tensor(input), low = args.optional_number(min),
+            high = args.optional_number(max), dims = args.dims(dim),
+            keep = args.flag(keepdim)] { return clamp_mean(x, low, high, dims, keep); };
+  });
+}
+
+PyObject* bound_swiglu(handle input, handle up, handle limit, handle alpha, handle up_bias,
+                       handle interleaved) {
+  return dispatch(Op::kClampedSwiglu, [&](Arguments& args) {
+    return [&x = args.tensor(input), &second = args.optional_tensor(up),
+            options = SwigluOptions{args.number(limit).toDouble(), args.number(alpha).toDouble(),
+                                    args.number(up_bias).toDouble(), args.flag(interleaved)}] {
+      return clamped_swiglu(x, second, options);
+    };
+  });
+}
+
 template <typename... Handles, size_t... I>
 PyObject* call_with(PyObject* (*function)(Handles...), PyObject* const* arguments,
                     std::index_sequence<I...>) {
@@ -165,6 +205,10 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
       method<bound_reduce<Op::kMean>>("mean"),
       method<bound_reduce<Op::kSum>>("sum"),
       method<bound_pool>("adaptive_avg_pool"),
+      method<bound_scale_clamp>("scale_clamp"),
+      method<bound_masked_mean>("masked_mean"),
+      method<bound_clamp_mean>("clamp_mean"),
+      method<bound_swiglu>("clamped_swiglu"),
       {},
   };
   if (PyModule_AddFunctions(m.ptr(), ops) != 0) throw py::error_already_set();

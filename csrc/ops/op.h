@@ -21,17 +21,22 @@ enum class Op {
   kMean,
   kSum,
   kAdaptiveAvgPool,
+  kScaleClamp,
+  kMaskedMean,
+  kClampMean,
+  kClampedSwiglu,
 };
 
 constexpr const char* name_of(Op op) {
   constexpr const char* kNames[] = {
-      "hardtanh", "relu6",      "relu",      "hardsigmoid", "hardswish",
-      "clamp",    "clamp_min",  "clamp_max", "copy_",       "copy",
-      "clone",    "contiguous", "mean",      "sum",         "adaptive_avg_pool"};
+      "hardtanh",    "relu6",       "relu",       "hardsigmoid",   "hardswish",
+      "clamp",       "clamp_min",   "clamp_max",  "copy_",         "copy",
+      "clone",       "contiguous",  "mean",       "sum",           "adaptive_avg_pool",
+      "scale_clamp", "masked_mean", "clamp_mean", "clamped_swiglu"};
   return kNames[static_cast<int>(op)];
 }
 
-constexpr bool is_clamp(Op op) { return op >= Op::kClamp && op <= Op::kClampMax; }
+constexpr bool is_activation(Op op) { return op <= Op::kHardswish; }
 
 // One direction of an op, as record() names it.
 struct Step {
@@ -44,7 +49,12 @@ struct Step {
 using Reason = const char*;
 
 constexpr Reason kUnsupportedDType = "there is no kernel for this dtype";
+constexpr Reason kNoBound = "there is no bound";
+constexpr Reason kBadBound = "a bound is NaN or out of range";
+constexpr Reason kHookChangedInput = "a saved-tensor hook changed the input";
 constexpr Reason kDifferentDevices = "the tensors are on different devices";
+constexpr Reason kWrongRank = "the memory format needs another rank";
+constexpr Reason kOutWithGradient = "out= is used with a gradient";
 constexpr Reason kNoBroadcast = "the shapes do not broadcast";
 constexpr Reason kTooManyDimensions = "the layout has too many dimensions";
 constexpr Reason kTooLong = "the layout needs a counter past 2^31";

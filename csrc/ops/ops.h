@@ -34,4 +34,34 @@ Outcome reduce_dims(Op op, const at::Tensor& x, c10::IntArrayRef dims, bool keep
 // Pools the last `spatial_dims` dimensions to size 1.
 Outcome global_avg_pool(const at::Tensor& x, int spatial_dims);
 
+// The fused ops. Python raises their errors.
+
+// A tensor, or else a number.
+struct Coefficient {
+  at::Tensor tensor;
+  Bound number;
+};
+
+struct ScaleClampOptions {
+  Bound low, high;
+  bool rounds;
+  std::optional<at::ScalarType> dtype;
+  at::MemoryFormat format;
+};
+
+Outcome scale_clamp(const at::Tensor& x, const Coefficient& scale, const Coefficient& bias,
+                    const ScaleClampOptions& options, const at::Tensor& out);
+Outcome masked_mean(const at::Tensor& x, const at::Tensor& mask, c10::IntArrayRef dims,
+                    bool keepdim);
+Outcome clamp_mean(const at::Tensor& x, const Bound& low, const Bound& high, c10::IntArrayRef dims,
+                   bool keepdim);
+
+struct SwigluOptions {
+  double limit, alpha, up_bias;
+  bool interleaved;
+};
+
+// `x` is the gate if `up` is defined, and otherwise holds both.
+Outcome clamped_swiglu(const at::Tensor& x, const at::Tensor& up, const SwigluOptions& options);
+
 }  // namespace fastops

@@ -2,10 +2,10 @@
 #include <ATen/ops/div.h>
 
 #include "kernels/kernels.h"
-#include "ops/autograd.h"
+
 #include "ops/eligibility.h"
 #include "ops/ops.h"
-#include "ops/reduce_call.h"
+#include "ops/saved_reduction.h"
 #include "ops/torch_rules.h"
 
 namespace fastops {
@@ -18,33 +18,27 @@ at::ScalarType default_dtype(Op op, const at::Tensor& x) {
   return autocast && x.element_size() == 2 ? at::kFloat : x.scalar_type();
 }
 
-// The gradient takes the input's memory order, so that the next op finds its operands alike.
-Outcome mean_gradient(Step step, const at::Tensor& grad, c10::IntArrayRef sizes,
-                      c10::IntArrayRef strides, at::ScalarType dtype, int64_t terms) {
+Outcome mean_gradient(Step step, const at::Tensor& grad, const SavedReduction& input) {
   if (const Reason reason = check_backward(grad)) return reason;
-  const at::Tensor out = device::allocate(sizes, strides, dtype, grad.device());
-  MapCall call(out, {&grad});
-  if (call.declined()) return call.declined();
-  call.run(step, [&](const map::Call& launch) {
-    return kernels::mean_gradient(*dtype_of(dtype), *float_dtype_of(grad), terms, launch);
-  });
-  return out;
+  return map_into(step, input.allocate_gradient(grad.device()), {&grad},
+                  [&](const map::Call& call) {
+                    return kernels::mean_gradient(*dtype_of(input.dtype), *float_dtype_of(grad),
+                                                  input.terms(), call);
+                  });
 }
 
 struct ReduceBackward : Differentiable<ReduceBackward> {
   static constexpr int kInputs = 1;
 
   static variable_list gradients(AutogradContext* ctx, Step step, const at::Tensor& incoming) {
-    const at::DimVector sizes = ctx->saved_data["sizes"].toDimVector();
-    const at::ScalarType dtype = ctx->saved_data["dtype"].toScalarType();
-    const DimSet dims(ctx->saved_data["dims"].toInt());
-    const int64_t terms = dims.terms(sizes);
-    const at::Tensor grad = incoming.reshape(dims.reduced_sizes(sizes, /*keepdim=*/true));
-    if (step.op == Op::kSum) return {grad.to(dtype).expand(sizes)};
-    const auto as_view = [&] { return at::div(grad, terms).to(dtype).expand(sizes); };
+    const SavedReduction input(ctx);
+    const at::Tensor grad = input.with_dims_kept(incoming);
+    if (step.op == Op::kSum) return {grad.to(input.dtype).expand(input.sizes)};
+    const auto as_view = [&] {
+      return at::div(grad, input.terms()).to(input.dtype).expand(input.sizes);
+    };
     if (torch_rules::kMeanGradientIsView) return {as_view()};
-    return {or_in_torch(step,
-                        mean_gradient(step, grad, sizes, saved_order(ctx, sizes), dtype, terms),
+    return {or_in_torch(step, mean_gradient(step, grad, input),
                         [&] { return as_view().contiguous(); })};
   }
 };
@@ -78,12 +72,7 @@ Outcome reduce_dims(Op op, const at::Tensor& x, c10::IntArrayRef dim_list, bool 
   const auto forward = [&](AutogradContext* ctx) {
     call.run(op, kernels::sum);
     if (given.defined()) mark_written(ctx, out);
-    if (ctx) {
-      ctx->saved_data["sizes"] = x.sizes();
-      ctx->saved_data["dims"] = static_cast<int64_t>(dims->bits());
-      ctx->saved_data["dtype"] = x.scalar_type();
-      save_order(ctx, x);
-    }
+    if (ctx) SavedReduction::save(ctx, x, *dims);
     return out;
   };
   return ReduceBackward::run(op, recording(needs_grad(x)), forward, x);

@@ -19,12 +19,10 @@ def load():
     build = ROOT / "build" / f"emulator-{sys.implementation.cache_tag}-{torch.__version__}"
     build.mkdir(parents=True, exist_ok=True)
     files = [HERE / "fibers.cpp"]
-    for source in sources.all_sources():
+    for source in sources.translation_units():
         # One flat folder of .cpp files: torch sends .cu to nvcc, and names objects by file name.
         wrapper = build / (source.replace("/", "_") + ".cpp")
-        text = f'#include "{ROOT / source}"\n'
-        if not wrapper.exists() or wrapper.read_text() != text:
-            wrapper.write_text(text)
+        sources.write_if_changed(wrapper, f'#include "{ROOT / source}"\n')
         files.append(wrapper)
     environment = {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),

@@ -6,7 +6,7 @@
 
 namespace fastops {
 
-enum class DType : uint8_t {
+enum class DType {
   kBool,
   kUInt8,
   kInt8,

@@ -53,17 +53,15 @@ FASTOPS_DEVICE Vec<T, N> transform_packs(F&& f, const Vec<T, N>& x, const Others
 // Bit i says whether the comparison `f` holds in lane i. Bits from N on mean nothing.
 template <typename F, typename T, int N, typename... Others>
 FASTOPS_DEVICE uint32_t test_packs(F&& f, const Vec<T, N>& x, const Others&... others) {
-  uint32_t bits = 0;
   if constexpr (kIs16BitFloat<T>) {
+    uint32_t bits = 0;
 #pragma unroll
     for (int i = 0; i < Vec<T, N>::kWords; ++i) {
       bits |= f(Pair<T>{x.words[i]}, Pair<T>{others.words[i]}...) & 0x20001 << 2 * i;
     }
     return bits | bits >> 16;
   } else {
-#pragma unroll
-    for (int i = 0; i < N; ++i) bits |= f(x[i], others[i]...) ? 1 << i : 0;
-    return bits;
+    return test_lanes(f, x, others...);
   }
 }
 

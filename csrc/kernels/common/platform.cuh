@@ -112,7 +112,29 @@ FASTOPS_DEVICE void wait_for_previous_kernel() {
 
 // Arithmetic.
 
+// One instruction, where the compiler's shift and mask are two or three.
+FASTOPS_DEVICE uint32_t byte_of(uint32_t word, int index) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x4440 + index));
+  return word;
+}
+
+FASTOPS_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
+
 FASTOPS_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+
+// Never contracted with a following addition, so it rounds as two PyTorch ops do.
+FASTOPS_DEVICE float multiply_rounded(float a, float b) { return __fmul_rn(a, b); }
+FASTOPS_DEVICE double multiply_rounded(double a, double b) { return __dmul_rn(a, b); }
+
+// Within 2 units in the last place, with 0 for a subnormal result: enough for a 16-bit output.
+FASTOPS_DEVICE float approximate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FASTOPS_DEVICE float approximate_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 // NaN if either is, and -0 counts as less than +0.
 FASTOPS_DEVICE double maximum(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
@@ -204,6 +226,26 @@ FASTOPS_DEVICE uint8_t to_e5m2_saturating(float x) {
   return __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E5M2);
 }
 
+FASTOPS_DEVICE uint16_t to_e4m3_pair_saturating(float first, float second) {
+  return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE, __NV_E4M3);
+}
+FASTOPS_DEVICE uint16_t to_e5m2_pair_saturating(float first, float second) {
+  return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE, __NV_E5M2);
+}
+
+// Two saturated bytes in the low half, below the low half of `rest`.
+template <bool kSigned>
+FASTOPS_DEVICE uint32_t push_bytes(int32_t first, int32_t second, uint32_t rest) {
+  if constexpr (kSigned) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(rest) : "r"(second), "r"(first));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(rest) : "r"(second), "r"(first));
+  }
+  return rest;
+}
+
+FASTOPS_DEVICE int32_t to_nearest_int32(float x) { return __float2int_rn(x); }
+FASTOPS_DEVICE int32_t to_nearest_int32(double x) { return __double2int_rn(x); }
 FASTOPS_DEVICE int32_t to_int32(float x) { return __float2int_rz(x); }
 FASTOPS_DEVICE int32_t to_int32(double x) { return __double2int_rz(x); }
 FASTOPS_DEVICE int64_t to_int64(float x) { return __float2ll_rz(x); }

@@ -46,6 +46,8 @@ struct Vec {
 
   // `before` in the lanes below `split`, and `after` in the rest.
   static FASTOPS_DEVICE Vec splice(T before, T after, int split) {
+    if constexpr (sizeof(T) >= 4)
+      return generate([&](int i) { return i < split ? before : after; });
     Vec vec = repeat(before);
     const Vec rest = repeat(after);
 #pragma unroll
@@ -79,6 +81,30 @@ struct Vec {
     }
   }
 
+  // Drops lane 0, and moves the others down.
+  FASTOPS_DEVICE void push_back(T value) {
+    if constexpr (sizeof(T) < 4) {
+      static_assert(kBytes >= 4);
+      const uint32_t last = bit_cast<Bits<sizeof(T)>>(value);
+#pragma unroll
+      for (int i = 0; i < kWords; ++i) {
+        words[i] =
+            funnel_shift(words[i], i + 1 < kWords ? words[(i + 1) % kWords] : last, 8 * sizeof(T));
+      }
+    } else {
+      *this = generate([&](int i) { return i + 1 < N ? (*this)[(i + 1) % N] : value; });
+    }
+  }
+
+  // Zeroes the lanes whose bit is not set.
+  FASTOPS_DEVICE void keep(uint32_t lanes) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (!(lanes >> i & 1)) clear(i);
+    }
+  }
+
+ private:
   FASTOPS_DEVICE void clear(int i) {
     if constexpr (sizeof(T) < 4) {
       const int byte = i * sizeof(T);
@@ -88,7 +114,6 @@ struct Vec {
     }
   }
 
- private:
   // Sets an element that is still zero.
   FASTOPS_DEVICE void fill(int i, T value) {
     if constexpr (sizeof(T) < 4) {
@@ -104,6 +129,15 @@ struct Vec {
 template <typename Out, typename F, int N, typename... T>
 FASTOPS_DEVICE Vec<Out, N> transform(F&& f, const Vec<T, N>&... in) {
   return Vec<Out, N>::generate([&](int lane) { return f(in[lane]...); });
+}
+
+// Bit i says whether `f` holds in lane i.
+template <typename F, int N, typename... T>
+FASTOPS_DEVICE uint32_t test_lanes(F&& f, const Vec<T, N>&... in) {
+  uint32_t bits = 0;
+#pragma unroll
+  for (int i = 0; i < N; ++i) bits |= f(in[i]...) ? 1 << i : 0;
+  return bits;
 }
 
 template <typename T>

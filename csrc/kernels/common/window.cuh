@@ -23,11 +23,11 @@ struct Span {
     return holds(offset - shift, shift ? 2 * N : N);
   }
 
-  // N elements, with zeros for those outside.
-  template <int N>
-  FASTOPS_DEVICE Vec<T, N> load_clipped(Index offset) const {
-    return Vec<T, N>::generate(
-        [&](int i) { return holds(offset + i, 1) ? data[offset + i] : T{}; });
+  // Copies a vector's elements to shared memory, with zeros for those outside. A loop, since this
+  // is rare and is inlined often.
+  FASTOPS_DEVICE void stage_clipped(T* to, Index offset) const {
+#pragma unroll 1
+    for (int i = 0; i < kLanesOf<T>; ++i) to[i] = holds(offset + i, 1) ? data[offset + i] : T{};
   }
 
   // Starts copying an aligned vector to shared memory.
@@ -35,7 +35,7 @@ struct Span {
     if (holds(offset, kLanesOf<T>)) {
       start_staging</*kThroughL1=*/true>(to, data + offset);
     } else {
-      load_clipped<kLanesOf<T>>(offset).store_shared(to);
+      stage_clipped(to, offset);
     }
   }
 };
@@ -63,12 +63,6 @@ struct Window {
     Window wide;
     wide.load<N>(from);
     put(wide.extract<T, N>());
-  }
-
-  template <int N, typename T, typename Index>
-  FASTOPS_DEVICE void load_within(const Span<T, Index>& span, Index offset) {
-    span.holds(offset - N, 3 * N) ? load<N>(span.data + offset)
-                                  : put(span.template load_clipped<N>(offset));
   }
 
   template <typename T, int N>

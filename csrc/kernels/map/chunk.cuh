@@ -1,54 +1,14 @@
 // What every elementwise kernel does with one vector of the output: fetch, apply, store.
-//
-// A functor names its types and maps elements:
-//
-//   using Out = T;  using Inputs = std::tuple<A, B>;
-//   Out operator()(A, B) const;  // Or a float, which is then rounded to a 16-bit Out.
-//
-// It may also derive from one of the tags below.
 #pragma once
 
-#include <tuple>
 #include <utility>
 
 #include "kernels/common/indexer.cuh"
 #include "kernels/common/window.cuh"
+#include "kernels/map/functor.cuh"
 #include "kernels/map/plan.h"
 
 namespace fastops::map {
-
-// Maps whole Vecs, to work on packed elements or to make a run-time choice only once.
-struct TakesVectors {};
-// Also has `uint32_t passes(Vec<A>, Vec<B>)`, a bit per lane, stored if the call has a mask.
-struct WritesMask {};
-// Takes those bits as a first argument.
-struct ReadsMask : TakesVectors {};
-
-template <typename Op, typename Tag>
-constexpr bool kIs = std::is_base_of_v<Tag, Op>;
-
-template <typename Op>
-constexpr int kInputs = std::tuple_size_v<typename Op::Inputs>;
-
-template <typename Op, int I>
-using Input = std::tuple_element_t<I, typename Op::Inputs>;
-
-template <typename Out, typename... Inputs>
-constexpr int lanes_for(std::tuple<Inputs...>*) {
-  return std::min({kLanesOf<Out>, kLanesOf<Inputs>...});
-}
-
-template <typename Op>
-constexpr int kLanes = lanes_for<typename Op::Out>(static_cast<typename Op::Inputs*>(nullptr));
-
-// Calls `f` with the index of each input, as a compile-time constant.
-template <typename Op, int I = 0, typename F>
-FASTOPS_DEVICE void for_each_input(F&& f) {
-  if constexpr (I < kInputs<Op>) {
-    f(std::integral_constant<int, I>{});
-    for_each_input<Op, I + 1>(f);
-  }
-}
 
 // Offsets are computed for the output, then the inputs, then the mask if the functor uses one.
 template <typename Op>
@@ -65,13 +25,15 @@ struct Operands {
   int first_bit;
   bool shares_mask_words;
   Op op;
+  typename Op::Out* twin;
 
   Operands(const Op& functor, const Call& call)
       : out(reinterpret_cast<typename Op::Out*>(call.problem.data[0])),
         mask(call.problem.mask.data + call.problem.mask.first_bit / 32 * 4),
         first_bit(call.problem.mask.first_bit % 32),
         shares_mask_words(call.plan.shares_mask_words),
-        op(functor) {
+        op(functor),
+        twin(reinterpret_cast<typename Op::Out*>(call.problem.data[side_slot(0)])) {
     for (int k = 1; k <= kInputs<Op>; ++k) {
       inputs[k - 1] = {call.problem.data[k], static_cast<int>(call.problem.layout.extent(k))};
     }
@@ -82,15 +44,6 @@ struct Operands {
     return {static_cast<const Input<Op, I>*>(inputs[I].data), inputs[I].extent};
   }
 };
-
-template <typename Op, int N, typename... T>
-FASTOPS_DEVICE Vec<typename Op::Out, N> apply(const Op& op, const Vec<T, N>&... in) {
-  if constexpr (kIs<Op, TakesVectors>) {
-    return op(in...);
-  } else {
-    return transform<typename Op::Out>(op, in...);
-  }
-}
 
 // N neighbouring elements of the output, some of which may lie outside it.
 template <typename Op, int N = kLanes<Op>>
@@ -147,32 +100,37 @@ struct Chunk {
   }
 
   // Every lane of the warp must call this, unless the plan shares mask words.
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands) const {
-    finish(operands, std::make_integer_sequence<int, kInputs<Op>>{});
+  FASTOPS_DEVICE void finish(const Operands<Op>& operands, SiteOf<Op>& site) const {
+    finish(operands, site, std::make_integer_sequence<int, kInputs<Op>>{});
   }
 
  private:
   using Out = typename Op::Out;
 
   template <int... I>
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, std::integer_sequence<int, I...>) const {
-    finish(operands, inputs[I].template extract<Input<Op, I>, N>()...);
+  FASTOPS_DEVICE void finish(const Operands<Op>& operands, SiteOf<Op>& site,
+                             std::integer_sequence<int, I...>) const {
+    finish(operands, site, inputs[I].template extract<Input<Op, I>, N>()...);
   }
 
   template <typename... T>
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, const Vec<T, N>&... in) const {
-    if constexpr (kIs<Op, ReadsMask>) {
-      store(operands.out, operands.op(mask_byte >> (bit & 7), in...));
+  FASTOPS_DEVICE void finish(const Operands<Op>& operands, SiteOf<Op>& site,
+                             const Vec<T, N>&... in) const {
+    static_cast<Site&>(site) = {offset, lanes, operands.mask != nullptr, mask_byte >> (bit & 7)};
+    const auto result = apply(operands.op, site, in...);
+    if constexpr (kIs<Op, WritesTwins>) {
+      store(operands.out, result.first, true);
+      store(operands.twin, result.second, misalignment<N>(operands.twin + offset) == 0);
     } else {
-      store(operands.out, apply(operands.op, in...));
+      store(operands.out, result, true);
     }
-    if constexpr (kIs<Op, WritesMask>) {
-      if (operands.mask) store_mask(operands, operands.op.passes(in...) & lanes);
+    if constexpr (kIs<Op, WritesMask> && kLanes<Op> <= 8) {
+      if (site.has_mask) store_mask(operands, site.mask_bits & lanes);
     }
   }
 
-  FASTOPS_DEVICE void store(Out* out, const Vec<Out, N>& result) const {
-    if (lanes == kAllLanes) {
+  FASTOPS_DEVICE void store(Out* out, const Vec<Out, N>& result, bool is_aligned) const {
+    if (lanes == kAllLanes && is_aligned) {
       result.store(out + offset);
     } else if (N > 1 && lanes) {
 #pragma unroll
@@ -183,7 +141,6 @@ struct Chunk {
   }
 
   FASTOPS_DEVICE void store_mask(const Operands<Op>& operands, uint32_t bits) const {
-    static_assert(N <= 8);
     if (operands.shares_mask_words) {
       if (!bits) return;
       uint32_t* word = reinterpret_cast<uint32_t*>(operands.mask) + (bit >> 5);

@@ -39,12 +39,13 @@ FASTOPS_DEVICE void map_flat_tile(const FlatParams<Op>& p, int tile) {
     });
     chunk.place(p.operands, start, start);
   }
+  SiteOf<Op> site;
 #pragma unroll
-  for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands);
+  for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands, site);
 }
 
 template <typename Op>
-__global__ void __launch_bounds__(kMaxFlatThreads)
+__global__ void __launch_bounds__(kMaxFlatThreads, kNeedsRegisters<Op>)
     map_flat(const __grid_constant__ FlatParams<Op> p) {
   int tile = blockIdx.x;
 #pragma unroll 1

@@ -1,4 +1,4 @@
-// The elementwise engine: runs a functor (see chunk.cuh) with the kernel that the plan names.
+// The elementwise engine: runs a functor (see functor.cuh) with the kernel that the plan names.
 #pragma once
 
 #include "kernels/map/flat.cuh"
@@ -10,21 +10,37 @@
 namespace fastops::map {
 
 template <typename Op>
+constexpr Repertoire repertoire_of() {
+  const bool vectors = !kIs<Op, SeldomUsed>, tiles = !kIs<Op, SeldomTransposed>;
+  const bool ignores_site = !kIs<Op, ReadsMask> && std::is_same_v<SiteOf<Op>, Site>;
+  return {vectors, vectors && kInputs<Op> == 1 && kLanes<Op> > 2 && ignores_site, tiles,
+          tiles && kInputs<Op> == 1};
+}
+
+template <typename Op>
 Status run(const Op& op, const Call& call) {
+  constexpr Repertoire kHas = repertoire_of<Op>();
+  const Plan& plan = call.plan = make_plan(call.problem, kHas, call.flat_threads);
   const Mask& mask = call.problem.mask;
-  if (mask.unwritten_bytes && call.plan.shares_mask_words) {
+  if (mask.unwritten_bytes && plan.shares_mask_words) {
     const Status status = clear_bytes(mask.data, mask.unwritten_bytes, call.queue);
     if (status != kSuccess) return status;
   }
-  if constexpr (kInputs<Op> == 1 && kLanes<Op> > 2 && !kIs<Op, ReadsMask>) {
-    if (call.plan.kernel == Kernel::kRepeat) return launch_repeat(op, call);
+  if constexpr (kHas.vectors) {
+    if (plan.kernel == Kernel::kFlat) return launch_flat(op, call);
+    if (plan.kernel == Kernel::kRows) return launch_rows(op, call);
+    if (plan.kernel == Kernel::kAlignedRows) return launch_strided<Op, kLanes<Op>>(op, call);
   }
-  switch (call.plan.kernel) {
-    case Kernel::kFlat: return launch_flat(op, call);
-    case Kernel::kTile: return launch_tile(op, call);
-    case Kernel::kRows: return launch_rows(op, call);
-    default: return launch_strided(op, call);
+  if constexpr (kHas.repeats) {
+    if (plan.kernel == Kernel::kRepeat) return launch_repeat(op, call);
   }
+  if constexpr (kHas.packed_tiles) {
+    if (plan.tile.packed_write_period) return launch_tile<Op, true>(op, call);
+  }
+  if constexpr (kHas.tiles) {
+    if (plan.kernel == Kernel::kTile) return launch_tile<Op, false>(op, call);
+  }
+  return launch_strided<Op, 1>(op, call);
 }
 
 }  // namespace fastops::map

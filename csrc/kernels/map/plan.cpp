@@ -37,7 +37,7 @@ Plan plan_flat(const Problem& problem, int lanes, int threads) {
   return plan;
 }
 
-std::optional<Plan> plan_rows(const Problem& problem, int lanes) {
+std::optional<Plan> plan_rows(const Problem& problem, int lanes, bool may_repeat) {
   const Layout& layout = problem.layout;
   const int length = layout[0].size;
   if (layout[0].stride[0] != 1 || length < lanes) return std::nullopt;
@@ -59,22 +59,33 @@ std::optional<Plan> plan_rows(const Problem& problem, int lanes) {
     plan.shares_mask_words = true;
     chunks = plan.row_chunks * (layout.numel() / length);
   }
-  const bool repeats = !is_whole && !plan.row_chunks && layout[0].stride[1] == 0 &&
-                       problem.operands == 2 && !problem.mask.data;
+  const bool repeats =
+      may_repeat && !is_whole && !plan.row_chunks && layout[0].stride[1] == 0 && !problem.mask.data;
   if (repeats) plan.kernel = Kernel::kRepeat;
   plan.grid = {ceil_div<int64_t>(chunks, kRowsThreads * (repeats ? kRepeatUnroll : kRowsUnroll)),
                kRowsThreads};
   return plan;
 }
 
-Plan choose(const Problem& problem, int flat_threads) {
+// A vector may run over several rows of a table only if they are evenly spaced.
+bool sides_allow_vectors(const Problem& problem, int lanes) {
+  const Layout& sides = problem.side_layout;
+  return sides.rank() <= 2 || sides[0].size >= lanes;
+}
+
+Plan choose(const Problem& problem, Repertoire repertoire, int flat_threads) {
   const int lanes =
       kVectorBytes / *std::max_element(problem.width, problem.width + problem.operands);
-  if (is_flat(problem)) {
-    return plan_flat(problem, lanes, flat_threads ? flat_threads : kFlatThreads);
+  if (repertoire.vectors && sides_allow_vectors(problem, lanes)) {
+    if (is_flat(problem)) {
+      return plan_flat(problem, lanes, flat_threads ? flat_threads : kFlatThreads);
+    }
+    if (repertoire.tiles) {
+      const auto plan = plan_tile(problem, lanes);
+      if (plan && (repertoire.packed_tiles || !plan->tile.packed_write_period)) return *plan;
+    }
+    if (const auto plan = plan_rows(problem, lanes, repertoire.repeats)) return *plan;
   }
-  if (const auto plan = plan_tile(problem, lanes)) return *plan;
-  if (const auto plan = plan_rows(problem, lanes)) return *plan;
   const int64_t tiles =
       ceil_div<int64_t>(problem.layout.numel(), kRowsThreads * strided_unroll(lanes));
   return {Kernel::kStrided, {tiles, kRowsThreads}, 1};
@@ -82,8 +93,8 @@ Plan choose(const Problem& problem, int flat_threads) {
 
 }  // namespace
 
-Plan make_plan(const Problem& problem, int flat_threads) {
-  Plan plan = choose(problem, flat_threads);
+Plan make_plan(const Problem& problem, Repertoire repertoire, int flat_threads) {
+  Plan plan = choose(problem, repertoire, flat_threads);
   plan.shares_mask_words |= problem.mask.is_scattered;
   return plan;
 }

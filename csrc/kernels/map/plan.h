@@ -13,11 +13,11 @@ constexpr int kFlatUnroll = 2;
 constexpr int kRowsUnroll = 2;
 constexpr int kRepeatUnroll = 4;
 // Single elements likewise, of which narrow types need more to cover the latency.
-constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 4; }
+constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 2 * lanes; }
 
 constexpr int kMaxFlatThreads = 1024;
 constexpr int kRowsThreads = 128;
-constexpr int kTileThreads = 256;
+constexpr int kMaxTileThreads = 256;
 
 constexpr int kMaxAxisRank = 3;  // Dimensions that one side of a tile may be made of.
 constexpr int kMaxHalo = 32;
@@ -70,8 +70,13 @@ struct Plan {
   bool shares_mask_words = false;
 };
 
+// The kernels that were compiled for a functor, beyond the last resort.
+struct Repertoire {
+  bool vectors, repeats, tiles, packed_tiles;
+};
+
 // For a problem within kMaxExtent. `flat_threads` sets the flat kernel's block size unless it is 0.
-Plan make_plan(const Problem& problem, int flat_threads);
+Plan make_plan(const Problem& problem, Repertoire repertoire, int flat_threads);
 
 // Nothing if the first input is not worth transposing.
 std::optional<Plan> plan_tile(const Problem& problem, int lanes);
@@ -82,8 +87,9 @@ std::string describe(const Problem& problem, const Plan& plan);
 // All that an op hands to the engine, beside its functor.
 struct Call {
   const Problem& problem;
-  const Plan& plan;
+  Plan& plan;  // The engine fills this in.
   Queue queue;
+  int flat_threads;
 };
 
 }  // namespace fastops::map

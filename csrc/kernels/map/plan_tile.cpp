@@ -10,6 +10,10 @@ namespace {
 // Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
 constexpr int kTileBytes = 16 * 1024;
 
+// A narrow tile's threads have much to set up, so fewer of them do more each.
+constexpr int kNarrowTileThreads = 128;
+constexpr int kNarrowTileBytes = 12 * 1024;
+
 // As for flat work, DRAM prefers smaller blocks, where a thread has the instructions to spare.
 constexpr int kAlignedTileBytes = 12 * 1024;
 constexpr int kAlignedColumnBytes = 128;
@@ -172,7 +176,11 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   const int64_t written = write.size + std::max(tile.halo - 1, 0);
   const bool is_plain =
       !period && !tile.packed_read && !tile.halo && width > 1 && tile.staging == Staging::kAligned;
-  const int capacity = (is_plain ? kAlignedTileBytes : kTileBytes) / width;
+  const bool is_narrow = period || tile.packed_read;
+  const int capacity = (is_plain    ? kAlignedTileBytes
+                        : is_narrow ? kNarrowTileBytes
+                                    : kTileBytes) /
+                       width;
   const int run =
       std::min((is_plain ? kAlignedColumnBytes : kRunBytes) / std::max(width, problem.width[0]),
                kMaxRunElements);
@@ -223,7 +231,11 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
     return std::nullopt;
   }
 
-  Plan plan{Kernel::kTile, {tiles, kTileThreads, static_cast<int>(shared_bytes)}, lanes};
+  // A packed run needs as many threads as it takes vectors to make whole columns.
+  const int fewest_threads = period ? tile.rows / std::gcd(tile.rows, lanes) : 0;
+  const int threads =
+      is_narrow && 4 * fewest_threads <= kNarrowTileThreads ? kNarrowTileThreads : kMaxTileThreads;
+  Plan plan{Kernel::kTile, {tiles, threads, static_cast<int>(shared_bytes)}, lanes};
   plan.tile = tile;
   plan.shares_mask_words = true;
   return plan;

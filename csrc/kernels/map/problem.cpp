@@ -30,8 +30,8 @@ void Problem::widen_elements() {
 
 std::optional<Problem> Problem::split_off(int64_t max_extent) {
   int k = 0;
-  while (k < operands && layout.extent(k) <= max_extent) ++k;
-  if (k == operands) return std::nullopt;
+  while (k < kMaxOperands && (!data[k] || layout.extent(k) <= max_extent)) ++k;
+  if (k == kMaxOperands) return std::nullopt;
 
   const auto reach = [&](const Dim& dim) { return (dim.size - 1) * dim.stride[k]; };
   const int d = std::max_element(layout.begin(), layout.end(),
@@ -44,12 +44,24 @@ std::optional<Problem> Problem::split_off(int64_t max_extent) {
   Problem rest = *this;
   layout[d].size = kept;
   rest.layout[d].size -= kept;
-  for (k = 0; k < operands; ++k) rest.data[k] += kept * layout[d].stride[k] * width[k];
-  rest.mask.first_bit += kept * layout[d].stride[operands];
+  for (k = 0; k < kMaxOperands; ++k) rest.data[k] += kept * layout[d].stride[k] * width[k];
+  if (mask.data) rest.mask.first_bit += kept * layout[d].stride[operands];
   rest.mask.unwritten_bytes = 0;
   layout.simplify();
   rest.layout.simplify();
   return rest;
+}
+
+void Problem::detach_sides() {
+  if (sides == 0) return;
+  side_layout = layout;
+  for (int d = 0; d < layout.rank(); ++d) {
+    for (int k = 1; k < kMaxOperands; ++k) {
+      (k > side_slot(sides) ? layout : side_layout)[d].stride[k] = 0;
+    }
+  }
+  layout.simplify();
+  side_layout.simplify();
 }
 
 int Problem::misalignment(int operand, int elements) const {

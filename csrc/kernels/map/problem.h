@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "kernels/common/dtype.h"
 #include "kernels/common/launch.h"
 #include "kernels/common/layout.h"
 
@@ -21,13 +22,26 @@ struct Mask {
   bool is_scattered = false;    // This piece's bits are not a run of whole words.
 };
 
+// Side operands have no say in the plan: tables that the functor reads (see tables.cuh), or a twin
+// of the output. They take a problem's last slots.
+constexpr int side_slot(int side) { return kMaxOperands - 1 - side; }
+
+// A table has a float dtype: float64 for double arithmetic, and any other for float.
+struct Table {
+  DType dtype;
+  double constant;  // Every value, if the call has no data for it.
+};
+
 // Operand 0 is the output.
 struct Problem {
   Layout layout;
-  int operands;
-  char* data[kMaxOperands];
-  int width[kMaxOperands];  // Bytes per element.
+  int operands = 0;
+  char* data[kMaxOperands] = {};
+  int width[kMaxOperands] = {};  // Bytes per element.
   Mask mask;
+
+  int sides = 0;
+  Layout side_layout;  // Of the output and the side operands.
 
   void attach_mask(uint8_t* bits, bool is_written);
 
@@ -36,6 +50,10 @@ struct Problem {
 
   // If an operand spans more than `max_extent` elements, keeps one part and returns the rest.
   std::optional<Problem> split_off(int64_t max_extent);
+
+  // Moves the side operands from `layout`, which may then merge further, to `side_layout`. This
+  // comes after splitting.
+  void detach_sides();
 
   // `elements` is a power of two.
   int misalignment(int operand, int elements) const;

@@ -45,8 +45,9 @@ __global__ void __launch_bounds__(kRowsThreads)
     }
 #pragma unroll
     for (int u = 0; u < kRepeatUnroll; ++u) {
+      SiteOf<Op> unmasked{};
       const auto both =
-          apply(p.operands.op, Vec<T, 2>::generate([&](int i) { return values[u][i]; }));
+          apply(p.operands.op, unmasked, Vec<T, 2>::generate([&](int i) { return values[u][i]; }));
       const auto result = Vec<typename Op::Out, N>::splice(both[0], both[1], splits[u]);
       const int offset = first + u * kRowsThreads * N;
       if (offset + N <= p.numel) {

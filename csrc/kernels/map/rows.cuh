@@ -32,8 +32,15 @@ FASTOPS_DEVICE void fetch_across_rows(const RowsParams<Op>& p, Chunk<Op>& chunk,
     const auto* data = p.operands.template input<I>().data;
     const int step = p.step[I + 1];
     const int from = start.of[I + 1], wrapped = next.of[I + 1] - split * step;
-    chunk.template gather<I>(
-        [&](int lane) { return data[(lane < split ? from : wrapped) + lane * step]; });
+    if (kInputs<Op> > 1 && step == 0) {
+      chunk.inputs[I].put(Vec<Input<Op, I>, kLanes<Op>>::splice(data[from], data[wrapped], split));
+    } else if (kInputs<Op> > 1 && step == 1 && from == wrapped &&
+               misalignment<kLanes<Op>>(data + from) == 0) {
+      chunk.inputs[I].put(Vec<Input<Op, I>, kLanes<Op>>::load(data + from));
+    } else {
+      chunk.template gather<I>(
+          [&](int lane) { return data[(lane < split ? from : wrapped) + lane * step]; });
+    }
   });
 }
 
@@ -75,8 +82,9 @@ __global__ void __launch_bounds__(kRowsThreads) map_rows(const __grid_constant__
     for (int u = 0; u < kRowsUnroll; ++u) {
       fetch_in_row(p, chunks[u], (tile * kRowsUnroll + u) * kRowsThreads + threadIdx.x);
     }
+    SiteOf<Op> site;
 #pragma unroll
-    for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands);
+    for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands, site);
   }
 }
 

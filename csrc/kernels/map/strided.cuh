@@ -36,12 +36,13 @@ __global__ void __launch_bounds__(kRowsThreads)
       });
       chunks[u].place(p.operands, at.of[0], at.of[kOperands<Op> - 1]);
     }
+    SiteOf<Op> site;
 #pragma unroll
-    for (const Chunk<Op, N>& chunk : chunks) chunk.finish(p.operands);
+    for (const Chunk<Op, N>& chunk : chunks) chunk.finish(p.operands, site);
   }
 }
 
-template <typename Op>
+template <typename Op, int N>
 Status launch_strided(const Op& op, const Call& call) {
   const Plan& plan = call.plan;
   Layout layout = call.problem.layout;
@@ -52,10 +53,8 @@ Status launch_strided(const Op& op, const Call& call) {
   p.tiles = plan.grid.tiles;
   p.chunks = layout.numel();
   p.offsets = decltype(p.offsets)(layout.select(~0u));
-  constexpr int N = kLanes<Op>;
-  const auto kernel = plan.kernel == Kernel::kAlignedRows ? map_strided<Op, N, kRowsUnroll>
-                                                          : map_strided<Op, 1, strided_unroll(N)>;
-  return launch(kernel, plan.grid, call.queue, p);
+  constexpr int kUnroll = N == kLanes<Op> ? kRowsUnroll : strided_unroll(kLanes<Op>);
+  return launch(map_strided<Op, N, kUnroll>, plan.grid, call.queue, p);
 }
 
 }  // namespace fastops::map

@@ -6,6 +6,8 @@
 // so that only their two ends are partial.
 #pragma once
 
+#include <numeric>
+
 #include "kernels/map/chunk.cuh"
 
 namespace fastops::map {
@@ -24,6 +26,7 @@ struct TileParams {
   // Staging: threads along a row, and rows at a time.
   Divisor row_threads;
   int rows_at_once;
+  bool stays_inside;  // No aligned vector that is staged reaches outside the input.
 
   Divisor group_vectors;  // Per padded group of packed rows.
 
@@ -32,9 +35,12 @@ struct TileParams {
   Divisor column_threads;
   int segments_at_once;
 
-  // Writing packed runs.
-  Divisor run_chunks;
-  Divisor packed_rows;
+  // Writing packed runs: threads along a run, runs at a time, and how far a thread moves on in the
+  // tile.
+  Divisor run_threads;
+  int runs_at_once;
+  int packed_step;
+  Divisor packed_rows, period;
 
   int write_step[kOperands<Op>];
   Indexer<int, 1, kMaxAxisRank> row_offset;
@@ -63,14 +69,15 @@ class StagedTile {
     shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedLanes>(corner) : 0;
   }
 
+  template <bool kPackedWrite>
   FASTOPS_DEVICE void stage() const {
     const int rows = at_most(p.tile.rows + p.tile.halo, p.write_size - first_row_);
-    if (p.tile.packed_read) {
+    if (!kPackedWrite && p.tile.packed_read) {
       // A group has as many rows as a vector has elements, and so as many vectors as a row has.
       const int start = origin_ + first_row_ * p.tile.pitch;
       const int vectors = (shift_ + rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
       stage_vectors(
-          threadIdx.x, vectors, kTileThreads, kStagedLanes,
+          threadIdx.x, vectors, blockDim.x, kStagedLanes,
           [&](int v) { return start + v * kStagedLanes; },
           [&](int v) { return (v + p.group_vectors.divmod(v).quotient) * kStagedLanes; });
     } else {
@@ -106,6 +113,7 @@ class StagedTile {
     if (first_segment >= p.segments_at_once) return;
     const int segment_rows = p.segment_threads.value() * N;
     const int own_row = first_segment * segment_rows + in_segment * N;
+    SiteOf<Op> site;
 #pragma unroll 1
     for (int column = first_column; column < columns_; column += p.column_threads.value()) {
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + column, batch_);
@@ -119,8 +127,10 @@ class StagedTile {
 #pragma unroll 1
       for (int row = own_row + skew; row < end; row += p.segments_at_once * segment_rows) {
         Chunk<Op> chunk;
-        chunk.clip(first_row_ + row, p.write_size);
-        if (!chunk.lanes) continue;
+        if (first_row_ + row < 0 || first_row_ + row + N > p.write_size) {
+          chunk.clip(first_row_ + row, p.write_size);
+          if (!chunk.lanes) continue;
+        }
         const T* from = top + row_start(row);
         if (p.tile.halo && p.tile.padded) {
           // The lanes from `next_group` on lie beyond one more vector of padding.
@@ -131,41 +141,53 @@ class StagedTile {
         } else {
           chunk.template gather<0>([&](int lane) { return from[lane * p.tile.pitch]; });
         }
-        finish(chunk, origin, first_row_ + row);
+        finish(chunk, site, origin, first_row_ + row);
       }
     }
   }
 
-  // Columns one period apart follow each other in the output, as one run.
+  // Columns one period apart follow each other in the output, as one run. A thread's vectors are
+  // whole columns apart, so it works out only once where in the tile its lanes lie.
   FASTOPS_DEVICE void write_packed() const {
     const int rows = p.write_size, period = p.tile.packed_write_period;
-    const int length = columns_ / period * rows, next_column = period * p.read_step;
+    const int length = p.period.divmod(columns_).quotient * rows,
+              next_column = period * p.read_step;
+    const auto [first_phase, in_run] = p.run_threads.divmod(threadIdx.x);
+    if (first_phase >= p.runs_at_once) return;
+    SiteOf<Op> site;
 #pragma unroll 1
-    for (int c = threadIdx.x; c < period * p.run_chunks.value(); c += kTileThreads) {
-      const auto [phase, in_run] = p.run_chunks.divmod(c);
+    for (int phase = first_phase; phase < period; phase += p.runs_at_once) {
       const OperandOffsets<Op> origin = p.column_offsets(first_column_ + phase, batch_);
-      const int start = in_run * N - misalignment<N>(p.operands.out + origin.of[0]);
-      Chunk<Op> chunk;
-      chunk.clip(start, length);
-      if (!chunk.lanes) continue;
+      int start = in_run * N - misalignment<N>(p.operands.out + origin.of[0]);
 
-      const T* top = shared_memory<T>() + shift_ + phase * p.read_step;
-      if (start < 0) {
-        chunk.template gather<0>([&](int lane) {
-          const DivMod at = p.packed_rows.divmod(at_least(start + lane, 0));
-          return top[row_start(at.remainder) + at.quotient * next_column];
-        });
-      } else {
-        const DivMod at = p.packed_rows.divmod(start);
-        int row = at.remainder;
-        top += at.quotient * next_column;
-        chunk.template gather<0>([&](int) {
-          const T value = top[row_start(row)];
-          if (++row == rows) row = 0, top += next_column;
-          return value;
-        });
+      // In bytes. Adding N columns keeps the dividend from being negative.
+      const DivMod at = p.packed_rows.divmod(start + N * rows);
+      int top = shift_ + phase * p.read_step + (at.quotient - N) * next_column, row = at.remainder;
+      int slots[N];
+#pragma unroll
+      for (int& slot : slots) {
+        slot = (top + row_start(row)) * static_cast<int>(sizeof(T));
+        if (++row == rows) row = 0, top += next_column;
       }
-      finish(chunk, origin, start);
+
+#pragma unroll 1
+      for (int moved = 0; start < length;
+           start += p.run_threads.value() * N, moved += p.packed_step) {
+        Chunk<Op> chunk;
+        const auto gather = [&](auto adjust) {
+          chunk.template gather<0>([&](int lane) {
+            return *reinterpret_cast<const T*>(shared_memory<char>() + adjust(slots[lane] + moved));
+          });
+        };
+        if (start >= 0 && start + N <= length) {
+          gather([](int slot) { return slot; });
+        } else {
+          // Lanes before the run's start read anything that is inside the tile.
+          chunk.clip(start, length);
+          gather([](int slot) { return at_least(slot, 0); });
+        }
+        finish(chunk, site, origin, start);
+      }
     }
   }
 
@@ -177,7 +199,14 @@ class StagedTile {
                                     Slot&& slot) const {
     const Span<T, int> span = p.operands.template input<0>();
     T* staged = shared_memory<T>();
-    if (p.tile.staging == Staging::kDrifting) {
+    if (p.stays_inside) {
+#pragma unroll 1
+      for (; i < end; i += step) {
+        start_staging</*kThroughL1=*/true>(staged + slot(i), span.data + source(i));
+      }
+      return;
+    }
+    if (p.tile.staging != Staging::kShifted) {
 #pragma unroll 1
       for (; i < end; i += step) {
         const int offset = source(i), early = misalignment<kStagedLanes>(span.data + offset);
@@ -185,18 +214,22 @@ class StagedTile {
       }
       return;
     }
-    if (p.tile.staging == Staging::kAligned) {
-#pragma unroll 1
-      for (; i < end; i += step) span.stage(staged + slot(i), source(i));
-      return;
-    }
+
 #pragma unroll 1
     for (; i < end; i += 2 * step) {
+      const int last = i + step < end ? i + step : i;
+      const int offsets[] = {source(i), source(last)};
+      if (!span.holds(offsets[0] - kStagedLanes, 3 * kStagedLanes) ||
+          !span.holds(offsets[1] - kStagedLanes, 3 * kStagedLanes)) {
+        span.stage_clipped(staged + slot(i), offsets[0]);
+        span.stage_clipped(staged + slot(last), offsets[1]);
+        continue;
+      }
       Window first, second;
-      first.load_within<kStagedLanes>(span, source(i));
-      if (i + step < end) second.load_within<kStagedLanes>(span, source(i + step));
+      first.load<kStagedLanes>(span.data + offsets[0]);
+      if (last != i) second.load<kStagedLanes>(span.data + offsets[1]);
       first.extract<T, kStagedLanes>().store_shared(staged + slot(i));
-      if (i + step < end) second.extract<T, kStagedLanes>().store_shared(staged + slot(i + step));
+      if (last != i) second.extract<T, kStagedLanes>().store_shared(staged + slot(last));
     }
   }
 
@@ -204,7 +237,8 @@ class StagedTile {
     return row * p.tile.pitch + (row & (p.tile.padded ? -kStagedLanes : 0));
   }
 
-  FASTOPS_DEVICE void finish(Chunk<Op>& chunk, const OperandOffsets<Op>& origin, int start) const {
+  FASTOPS_DEVICE void finish(Chunk<Op>& chunk, SiteOf<Op>& site, const OperandOffsets<Op>& origin,
+                             int start) const {
     chunk.place(p.operands, origin.of[0] + start, origin.of[kOperands<Op> - 1] + start);
     for_each_input<Op>([&](auto index) {
       constexpr int I = decltype(index)::value;
@@ -213,7 +247,7 @@ class StagedTile {
         chunk.template fetch<I>(p.operands, origin.of[I + 1] + start * step, step);
       }
     });
-    chunk.finish(p.operands);
+    chunk.finish(p.operands, site);
   }
 
   const TileParams<Op>& p;
@@ -224,21 +258,35 @@ class StagedTile {
   int shift_;   // Of the tile in shared memory.
 };
 
+// 0 leaves the number of registers to the compiler.
 template <typename Op>
-__global__ void __launch_bounds__(kTileThreads) map_tile(const __grid_constant__ TileParams<Op> p) {
+constexpr int min_tile_blocks(bool packed_write) {
+  if (!packed_write && !kNeedsRegisters<Op> && kInputs<Op> < 3) return 0;
+  return kLanes<Op> < 16 ? 4 : 3;
+}
+
+// Packed runs take registers, and so blocks per SM, that columns would rather keep.
+template <typename Op, bool kPackedWrite>
+__global__ void __launch_bounds__(kMaxTileThreads, min_tile_blocks<Op>(kPackedWrite))
+    map_tile(const __grid_constant__ TileParams<Op> p) {
 #pragma unroll 1
   for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
     if (index != blockIdx.x) sync_block();
     const StagedTile<Op> tile(p, index);
-    tile.stage();
-    p.tile.packed_write_period ? tile.write_packed() : tile.write_columns();
+    tile.template stage<kPackedWrite>();
+    if constexpr (kPackedWrite) {
+      tile.write_packed();
+    } else {
+      tile.write_columns();
+    }
   }
 }
 
-template <typename Op>
+template <typename Op, bool kPackedWrite>
 Status launch_tile(const Op& op, const Call& call) {
   constexpr int N = kLanes<Op>;
   const Tile& tile = call.plan.tile;
+  const int threads = call.plan.grid.threads;
   const Layout& layout = call.problem.layout;
   const Layout write = layout.select(tile.write_dims);
   Layout read = layout.select(tile.read_dims);
@@ -253,30 +301,36 @@ Status launch_tile(const Op& op, const Call& call) {
   p.read_tiles = Divisor(tile.read_tiles);
 
   // The fewest threads that cover `count` items in the fewest rounds.
-  const auto share = [](int count, int threads) {
-    return ceil_div(count, ceil_div(count, threads));
-  };
+  const auto share = [](int count, int most) { return ceil_div(count, ceil_div(count, most)); };
 
   const int row_threads =
       share(ceil_div((tile.columns - 1) * p.read_step + 1 + tile.overhang, kLanesOf<Input<Op, 0>>),
-            kTileThreads);
+            threads);
   p.row_threads = Divisor(row_threads);
-  p.rows_at_once = kTileThreads / row_threads;
+  p.rows_at_once = threads / row_threads;
+  p.stays_inside = tile.staging == Staging::kAligned && !(tile.packed_read && tile.halo) &&
+                   layout.extent(kStaged) % kLanesOf<Input<Op, 0>> == 0;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {
-    p.run_chunks = Divisor(ceil_div(tile.columns / period * tile.rows + N - 1, N));
+    // This many vectors are whole columns.
+    const int cycle = tile.rows / std::gcd(tile.rows, N);
+    const int run_threads = std::max(threads / period / cycle, 1) * cycle;
+    p.run_threads = Divisor(run_threads);
+    p.runs_at_once = threads / run_threads;
+    p.packed_step = run_threads * N / tile.rows * period * p.read_step * sizeof(Input<Op, 0>);
     p.packed_rows = Divisor(tile.rows);
+    p.period = Divisor(period);
   } else {
-    const int column_threads = share(tile.columns, kTileThreads / tile.segment);
+    const int column_threads = share(tile.columns, threads / tile.segment);
     p.segment_threads = Divisor(tile.segment);
     p.column_threads = Divisor(column_threads);
-    p.segments_at_once = kTileThreads / (tile.segment * column_threads);
+    p.segments_at_once = threads / (tile.segment * column_threads);
   }
   std::copy_n(layout[0].stride, kOperands<Op>, p.write_step);
   p.row_offset = decltype(p.row_offset)(write, kStaged);
   p.column_offsets = decltype(p.column_offsets)(read);
   p.batch_offsets = decltype(p.batch_offsets)(layout.select(~(tile.read_dims | tile.write_dims)));
-  return launch(map_tile<Op>, call.plan.grid, call.queue, p);
+  return launch(map_tile<Op, kPackedWrite>, call.plan.grid, call.queue, p);
 }
 
 }  // namespace fastops::map

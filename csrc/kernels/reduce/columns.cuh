@@ -161,7 +161,7 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> 
 
 // Long batches take registers, and so blocks per SM, that short walks would rather keep.
 template <typename Op, int N, bool kAligned, bool kLong>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+__global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
     reduce_columns(const __grid_constant__ ColumnsParams<Op> p) {
   p.operands.order_passes();
   const auto [y, x] = p.along.divmod(threadIdx.x);

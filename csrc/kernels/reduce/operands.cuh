@@ -186,7 +186,7 @@ FASTOPS_DEVICE auto sum_staged(TermAt&& term, const T* from, int step, int count
 template <typename S>
 FASTOPS_DEVICE S sum_across_lanes(S value, int lanes) {
 #pragma unroll 1
-  for (int distance = lanes >> 1; distance > 0; distance >>= 1) {
+  for (int distance = 1; distance < lanes; distance *= 2) {
     value += shuffle_xor(value, distance);
   }
   return value;

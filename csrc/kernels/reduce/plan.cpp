@@ -31,7 +31,7 @@ constexpr int kMaxDeferredTerms = 4096;
 constexpr int kMinFoldedRows = 32;
 
 // Folding on to whole cache lines stops at this width, past which the partial sums would grow.
-constexpr int kMaxLineFoldedVectorsPerSm = 64;
+constexpr int kMaxLineFoldedVectorsPerSm = 1024;
 
 // With a narrow inner dimension, the kernels are fast only for a single reduced one. So the first
 // pass takes the largest and leaves the others, whose bit set this returns, to the second.

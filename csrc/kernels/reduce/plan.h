@@ -11,10 +11,13 @@
 namespace fastops::reduce {
 
 constexpr int kThreads = 256;
-constexpr int kBlocksPerSm = 4;  // What the kernels' register limit guarantees.
-constexpr int kBatch = 4;        // Loads that a thread has in flight.
+
+constexpr int kBatch = 4;  // Loads that a thread has in flight.
 
 constexpr int kLongBatch = 8;  // The same, while it has that many left.
+
+// What the kernels' register limit guarantees. A mask's offsets, flags and counts take more.
+constexpr int blocks_per_sm(bool has_mask) { return has_mask ? 3 : 4; }
 
 constexpr int kDirectMaxTerms = 16;
 constexpr int kDirectMaxRank = 2;

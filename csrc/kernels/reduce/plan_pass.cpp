@@ -13,7 +13,13 @@ constexpr int kSlabTileBytes = 16 * 1024;
 
 // Short rows: a thread's set-up is most of its work, so there are few threads and few spare ones.
 constexpr int kShortRowThreads = 128;
-constexpr int kShortRowTileBytes = 16 * 1024;
+
+// Small tiles leave less to do after the last load, but tiny rows need more to share the set-up.
+constexpr int kShortRowTileBytes = 8 * 1024;
+constexpr int kTinyRowTileBytes = 16 * 1024;
+
+// Padding after shorter rows would cut the loads into pieces of less than a cache line.
+constexpr int kMinPaddedVectors = 8;
 
 // Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
 constexpr int kStagedRowBytes = 520;
@@ -42,7 +48,6 @@ constexpr int kMaxBatches = 64;
 constexpr int kColumnDepth = 8;
 constexpr int kAlignedColumnDepth = 16;
 constexpr int kMinColumnVectors = kLineBytes / kVectorBytes;
-constexpr int kNarrowestColumnVectors = 8;
 
 // Columns: among this many blocks, a nearly empty one does not matter.
 constexpr int kManyColumnBlocks = 16;
@@ -85,7 +90,9 @@ Pass start_pass(Kernel kernel, const Input& input) {
   return pass;
 }
 
-int64_t wave_of(const Input& input) { return int64_t{kBlocksPerSm} * input.sm_count; }
+int64_t wave_of(const Input& input) {
+  return int64_t{blocks_per_sm(input.has_mask)} * input.sm_count;
+}
 
 // Into how many shares to cut the work of `blocks` blocks, whose threads each load `batches` times:
 // enough for one full wave, or else for many.
@@ -142,9 +149,10 @@ std::optional<Pass> plan_short_rows(const Input& input) {
   Pass pass = start_pass(Kernel::kShortRows, input);
   pass.lanes = whole_vectors ? lanes : 1;
   // An odd number of vectors puts the rows of neighbouring threads in different banks.
-  pass.pitch = whole_vectors ? (length / lanes | 1) * lanes : length;
-  const int64_t most =
-      std::min(kShortRowTileBytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
+  pass.pitch =
+      whole_vectors && length >= kMinPaddedVectors * lanes ? (length / lanes | 1) * lanes : length;
+  const int tile_bytes = bytes <= kTinyRowBytes / 2 ? kTinyRowTileBytes : kShortRowTileBytes;
+  const int64_t most = std::min(tile_bytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
   // A tile's rows should keep the threads busy for a whole number of rounds.
   pass.grid.threads = most >= kBatch * kThreads ? kThreads : kShortRowThreads;
   const int round = most >= kBatch * pass.grid.threads ? kBatch * pass.grid.threads
@@ -246,8 +254,7 @@ int column_block_width(const Input& input, const Pass& pass, int64_t items, int6
   const auto blocks = [&] { return ceil_div<int64_t>(items, width); };
 
   // Narrower blocks fill the GPU with no second pass, if that is all it takes.
-  const int narrowest =
-      std::max<int>(input.may_split ? kNarrowestColumnVectors : 1, kThreads / deepest);
+  const int narrowest = std::max<int>(input.may_split ? kMinColumnVectors : 1, kThreads / deepest);
   const bool is_short =
       !input.may_split || items * rows <= wave * kThreads * kBatch * kSecondPassBatches;
   while (width > narrowest && 2 * blocks() <= wave && (is_short || 4 * blocks() > wave)) width /= 2;
@@ -262,8 +269,9 @@ int column_block_width(const Input& input, const Pass& pass, int64_t items, int6
   return ceil_div(items, std::max((items + width / 2) / width, ceil_div<int64_t>(items, kThreads)));
 }
 
-Pass plan_columns(const Input& input) {
+Pass plan_columns(const Input& input, int lanes) {
   Pass pass = start_pass(Kernel::kColumns, input);
+  pass.lanes = lanes;
   if (!input.has_mask && (input.may_split || pass.inner.size < pass.lanes)) {
     pass.fold = fold_for(pass);
     pass.leftover = pass.reduced.numel() % pass.fold * pass.inner.size;
@@ -273,6 +281,7 @@ Pass plan_columns(const Input& input) {
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
   // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
   if (!pass.aligned && is_expanded(input.layout) && pass.fold == 1) pass.lanes = 1;
+
   pass.vectors = ceil_div<int64_t>(pass.inner.size * pass.fold, pass.lanes);
   const int64_t rows = pass.reduced.numel() / pass.fold;
   const int64_t items = pass.kept.numel() * pass.vectors;
@@ -294,6 +303,14 @@ Pass plan_columns(const Input& input) {
     pass.grid.shared_bytes = kThreads * pass.lanes * input.sum_width;
   }
   return pass;
+}
+
+Pass plan_columns(const Input& input) {
+  const Pass in_vectors = plan_columns(input, lanes_of(input.layout, input.width));
+  if (in_vectors.aligned || in_vectors.splits == 1 || input.width < 4) return in_vectors;
+  // Single words fill whole lines too, and make enough blocks that there may be no second pass.
+  const Pass in_words = plan_columns(input, 1);
+  return in_words.splits == 1 && in_words.along * input.width >= kLineBytes ? in_words : in_vectors;
 }
 
 }  // namespace

@@ -86,16 +86,18 @@ FASTOPS_DEVICE Sum<Op> sum_piece(const RowsParams<Op>& p, const Place<Op>& segme
   const Place<Op> start = place(head + int64_t{first + x} * N);
   if (N == 1 || !p.has_edges || piece > 0) return sum_vectors<N>(p, start, count);
 
-  // The first round of the edges is in flight while the vectors are read.
-  const int tail = body % N;
+  // The edges go to the last threads, which have the fewest vectors. Their first round is in flight
+  // while those are read.
+  const int tail = body % N, along = 1 << p.along_log2, edge = along - 1 - x;
   const int64_t after = p.length - tail;
-  const T first_head = x < head ? data[place(x).in()] : T{};
-  const T first_tail = x < tail ? data[place(after + x).in()] : T{};
+  const T first_head = edge < head ? data[place(edge).in()] : T{};
+  const T first_tail = edge < tail ? data[place(after + edge).in()] : T{};
   Sum<Op> sum = sum_vectors<N>(p, start, count);
-  if (x < head) sum += p.operands.term(first_head, p.operands.flag_at(place(x)));
-  if (x < tail) sum += p.operands.term(first_tail, p.operands.flag_at(place(after + x)));
+  sum += (edge < head ? p.operands.term(first_head, p.operands.flag_at(place(edge))) : Sum<Op>{}) +
+         (edge < tail ? p.operands.term(first_tail, p.operands.flag_at(place(after + edge)))
+                      : Sum<Op>{});
 #pragma unroll 1
-  for (int i = x + (1 << p.along_log2); i < at_least(head, tail); i += 1 << p.along_log2) {
+  for (int i = edge + along; i < at_least(head, tail); i += along) {
     sum += (i < head ? p.operands.term_at(place(i)) : Sum<Op>{}) +
            (i < tail ? p.operands.term_at(place(after + i)) : Sum<Op>{});
   }
@@ -117,7 +119,7 @@ FASTOPS_DEVICE S sum_across_group(S value, int group) {
 }
 
 template <typename Op, int N>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+__global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
     reduce_rows(const __grid_constant__ RowsParams<Op> p) {
   p.operands.order_passes();
   const int group = 1 << p.group_log2;

@@ -75,7 +75,21 @@ T shuffle_xor(T value, int lane_mask) {
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() {}
 
+inline uint32_t byte_of(uint32_t word, int index) { return word >> 8 * index & 0xff; }
+
+inline int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
+
 inline uint32_t multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
+
+template <typename T>
+T multiply_rounded(T a, T b) {
+  const volatile T product = a * b;
+  return product;
+}
+
+inline float without_subnormals(float x) { return fpclassify(x) == FP_SUBNORMAL ? 0 : x; }
+inline float approximate_exp2(float x) { return without_subnormals(exp2f(x)); }
+inline float approximate_reciprocal(float x) { return without_subnormals(1 / x); }
 
 template <typename T>
 T maximum(T a, T b) {
@@ -160,6 +174,21 @@ inline uint8_t to_e5m2_saturating(float x) {
   return c10::Float8_e5m2(std::clamp(x, -57344.0f, 57344.0f)).x;
 }
 
+inline uint16_t to_e4m3_pair_saturating(float first, float second) {
+  return to_e4m3_saturating(first) | to_e4m3_saturating(second) << 8;
+}
+inline uint16_t to_e5m2_pair_saturating(float first, float second) {
+  return to_e5m2_saturating(first) | to_e5m2_saturating(second) << 8;
+}
+
+template <bool kSigned>
+uint32_t push_bytes(int32_t first, int32_t second, uint32_t rest) {
+  const auto byte = [](int32_t x) -> uint8_t {
+    return std::clamp(x, kSigned ? -128 : 0, kSigned ? 127 : 255);
+  };
+  return byte(first) | byte(second) << 8 | rest << 16;
+}
+
 template <typename Integer>
 Integer saturate(double x, Integer for_nan) {
   using Limits = std::numeric_limits<Integer>;
@@ -167,7 +196,12 @@ Integer saturate(double x, Integer for_nan) {
   if (x <= Limits::min()) return Limits::min();
   return x >= static_cast<double>(Limits::max()) ? Limits::max() : static_cast<Integer>(x);
 }
-inline int32_t to_int32(double x) { return saturate<int32_t>(x, 0); }
+inline int32_t to_int32(float x) { return saturate<int32_t>(x, 0); }
+inline int32_t to_int32(double x) { return saturate<int32_t>(x, INT32_MIN); }
+template <typename T>
+int32_t to_nearest_int32(T x) {
+  return to_int32(rint(x));
+}
 inline int64_t to_int64(double x) { return saturate<int64_t>(x, INT64_MIN); }
 
 inline bool has_code_for_current_device(const void*) { return true; }

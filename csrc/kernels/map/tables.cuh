@@ -1,0 +1,206 @@
+// Operands that a functor looks up by its site in the output: scales and biases per tensor, per
+// channel or per row. As inputs, their width would narrow the vectors and their strides would keep
+// the dimensions from merging. Being small, they come from the cache.
+#pragma once
+
+#include "kernels/common/indexer.cuh"
+#include "kernels/map/functor.cuh"
+#include "kernels/map/plan.h"
+
+namespace fastops::map {
+
+// Side operand I is table I. M is the type that the values are converted to.
+template <typename M, int kCount>
+class Tables {
+ public:
+  // Remembers the last run of the output over which every table had one value.
+  struct Site : map::Site {
+    int run_begin = 0, run_end = 0;
+    M values[kCount] = {};
+  };
+
+  Tables(const Call& call, const Table (&tables)[kCount]) {
+    const Layout& layout = call.problem.side_layout;
+    const bool has_rows = layout[0].stride[0] == 1;
+    length_ = has_rows ? layout[0].size : 1;
+
+    is_periodic_ = has_rows && length_ <= kMaxPeriod && layout.rank() == 2;
+    for (int i = 0; i < kCount; ++i) {
+      const int slot = side_slot(i);
+      tables_[i] = {call.problem.data[slot], static_cast<M>(tables[i].constant),
+                    has_rows ? static_cast<int>(layout[0].stride[slot]) : 0, tables[i].dtype};
+      are_constant_ &= tables_[i].data == nullptr;
+      vary_in_rows_ |= tables_[i].step != 0;
+      is_periodic_ = is_periodic_ && layout[1].stride[slot] == 0;
+    }
+    for (int d = layout.rank() - 1; d >= has_rows; --d, ++rank_) {
+      dims_[rank_].out_stride = Divisor(layout[d].stride[0]);
+      for (int i = 0; i < kCount; ++i) dims_[rank_].strides[i] = layout[d].stride[side_slot(i)];
+    }
+  }
+
+  // Whether each table has one value in all N lanes, which is then in `site.values`. Call this
+  // before using the inputs, so that its loads do not wait for theirs.
+  template <int N>
+  FASTOPS_DEVICE bool find(Site& site) const {
+    if (site.offset >= site.run_begin && site.offset + N <= site.run_end) return true;
+    if (are_constant_ || !site.lanes) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) site.values[i] = tables_[i].constant;
+      site.run_begin = 0, site.run_end = are_constant_ ? INT32_MAX : 0;
+      return true;
+    }
+    if (N > 1 && (vary_in_rows_ || !(site.lanes & 1))) return false;
+    int offsets[kCount];
+    site.run_begin = site.offset - locate(site.offset, offsets);
+    site.run_end = vary_in_rows_ ? 0 : site.run_begin + length_;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) site.values[i] = tables_[i].at(offsets[i]);
+    return N == 1 || site.offset + N <= site.run_end;
+  }
+
+  // Where find() says no: calls `f(I, values)` with table I's value in each lane, in order.
+  template <int N, typename F>
+  FASTOPS_DEVICE void for_each(const Site& site, F&& f) const {
+    if constexpr (N > 1) {
+      if (N >= kMaxPeriod && is_periodic_ && site.lanes == (1u << N) - 1) {
+        const int column = dims_[0].out_stride.divmod(site.offset).remainder;
+        return convert_each<N>(
+            f, [&](int i, const auto* data) { return cycle<N>(data, tables_[i].step, column); });
+      }
+      Walk walk;
+      const int skipped = site.lanes & 1 ? 0 : lowest_bit(site.lanes);
+      walk.left_in_row = length_ - locate(site.offset + skipped, walk.offsets) + skipped;
+      if (walk.left_in_row < N) locate(site.offset + walk.left_in_row, walk.next_row);
+      convert_each<N>(f, [&](int i, const auto* data) {
+        walk.offsets[i] -= skipped * tables_[i].step;
+        return gather<N>(data, i, site.lanes, walk);
+      });
+    }
+  }
+
+ private:
+  // The channels of an image.
+  static constexpr int kMaxPeriod = 4;
+
+  struct Source {
+    const void* data;
+    M constant;
+    int step;
+    DType dtype;
+
+    FASTOPS_DEVICE M widen(uint16_t bits) const {
+      return dtype == DType::kBFloat16 ? to_float(BFloat16{bits}) : to_float(Half{bits});
+    }
+
+    FASTOPS_DEVICE M at(uint32_t offset) const {
+      if (!data) return constant;
+      if (sizeof(M) == 8 || dtype == DType::kFloat32) return static_cast<const M*>(data)[offset];
+      return widen(static_cast<const uint16_t*>(data)[offset]);
+    }
+  };
+
+  // Where a vector's lane 0 is in each table, and its next row.
+  struct Walk {
+    int left_in_row;
+    int offsets[kCount];
+    int next_row[kCount] = {};
+  };
+
+  // An offset in the output, which does not overlap itself, gives the indices by division. Returns
+  // the column.
+  FASTOPS_DEVICE int locate(int position, int (&offsets)[kCount]) const {
+    const auto divide = [&](int d) {
+      const DivMod split = dims_[d].out_stride.divmod(position);
+      position = split.remainder;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) offsets[i] += split.quotient * dims_[d].strides[i];
+    };
+#pragma unroll
+    for (int& offset : offsets) offset = 0;
+    if (rank_ > 0) {
+      divide(0);
+      if (rank_ > 1) {
+        divide(1);
+#pragma unroll 1
+        for (int d = 2; d < rank_; ++d) divide(d);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) offsets[i] += position * tables_[i].step;
+    return position;
+  }
+
+  // `read(I, data)` gives a vector in the table's own dtype.
+  template <int N, typename F, typename Read>
+  FASTOPS_DEVICE void convert_each(F&& f, Read&& read) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Source& table = tables_[i];
+      if (!table.data) {
+        f(i, Vec<M, N>::repeat(table.constant));
+      } else if (sizeof(M) == 8 || table.dtype == DType::kFloat32) {
+        f(i, read(i, static_cast<const M*>(table.data)));
+      } else {
+        const auto bits = read(i, static_cast<const uint16_t*>(table.data));
+        f(i, transform<M>([&](uint16_t b) { return table.widen(b); }, bits));
+      }
+    }
+  }
+
+  // For a table that is one short row.
+  template <int N, typename T>
+  FASTOPS_DEVICE Vec<T, N> cycle(const T* data, int step, int column) const {
+    const auto first = Vec<T, kMaxPeriod>::generate([&](int) {
+      const T value = data[static_cast<uint32_t>(column * step)];
+      if (++column == length_) column = 0;
+      return value;
+    });
+    if (length_ == 3) return Vec<T, N>::generate([&](int lane) { return first[lane % 3]; });
+    return Vec<T, N>::generate([&](int lane) { return first[lane % 4]; });
+  }
+
+  template <int N, typename T>
+  FASTOPS_DEVICE Vec<T, N> gather(const T* data, int table, uint32_t lanes,
+                                  const Walk& walk) const {
+    constexpr int kPart = N < kLanesOf<T> ? N : kLanesOf<T>;
+    const int step = tables_[table].step;
+    int offset = walk.offsets[table], left_in_row = walk.left_in_row;
+    const bool is_whole = lanes == (1u << N) - 1;
+    if (is_whole && step == 1 && left_in_row >= N && misalignment<kPart>(data + offset) == 0) {
+      Vec<T, N> run;
+#pragma unroll
+      for (int i = 0; i < N / kPart; ++i) {
+        const auto part = Vec<T, kPart>::load(data + offset + i * kPart);
+        memcpy(run.words + i * part.kWords, part.words, sizeof(part.words));
+      }
+      return run;
+    }
+    if (is_whole && step == 0 && length_ >= N) {
+      return Vec<T, N>::splice(data[offset], data[left_in_row < N ? walk.next_row[table] : offset],
+                               left_in_row);
+    }
+
+    // The plan has seen to it that every row which the vector enters is this far from the last.
+    const int to_next_row = walk.next_row[table] - (offset + (left_in_row - 1) * step);
+    Vec<T, N> values;
+#pragma unroll 1
+    for (int lane = 0; lane < N; ++lane) {
+      values.push_back(lanes >> lane & 1 ? data[offset] : T{});
+      offset += --left_in_row ? step : to_next_row;
+      if (!left_in_row) left_in_row = length_;
+    }
+    return values;
+  }
+
+  bool are_constant_ = true, vary_in_rows_ = false, is_periodic_;
+  int length_;  // Of a row: a run of the output along which every table moves evenly.
+  Source tables_[kCount];
+  int rank_ = 0;
+  struct {
+    Divisor out_stride;
+    int strides[kCount];
+  } dims_[kMaxRank];  // The slowest first.
+};
+
+}  // namespace fastops::map

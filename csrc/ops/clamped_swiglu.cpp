@@ -1,0 +1,141 @@
+#include <ATen/OpMathType.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
+
+#include "ops/autograd.h"
+#include "ops/bounds.h"
+#include "ops/eligibility.h"
+#include "ops/map_call.h"
+
+namespace fastops {
+namespace {
+
+struct Parts {
+  at::Tensor gate, up;
+};
+
+Parts split(const at::Tensor& x, bool interleaved) {
+  const int64_t size = x.size(-1);
+  if (interleaved) return {x.slice(-1, 0, size, 2), x.slice(-1, 1, size, 2)};
+  return {x.slice(-1, 0, size / 2), x.slice(-1, size / 2, size)};
+}
+
+// Neighbours along the last dimension as single elements, or undefined if the layout has none.
+at::Tensor packed(const at::Tensor& x) {
+  const auto outer = x.strides().slice(0, x.dim() - 1);
+  if (x.stride(-1) != 1 || x.storage_offset() % 2 ||
+      std::any_of(outer.begin(), outer.end(), [](int64_t stride) { return stride % 2; })) {
+    return {};
+  }
+  return x.view(x.element_size() == 2   ? at::kInt
+                : x.element_size() == 4 ? at::kLong
+                                        : at::kComplexDouble);
+}
+
+struct SavedSwiglu {
+  SwigluOptions options;
+  kernels::Swiglu arguments;
+};
+
+Parts gradients_in_torch(const SavedSwiglu& saved, const at::Tensor& grad, const Parts& in) {
+  const auto [limit, alpha, up_bias, interleaved] = saved.options;
+  const at::ScalarType math = at::toOpMathType(grad.scalar_type());
+  const at::Tensor g = in.gate.to(math).clamp_max(limit), s = g.mul(alpha).sigmoid(),
+                   swish = g.mul(s);
+  const at::Tensor slope = s.add(swish.mul(s.neg().add(1)), alpha);
+  const at::Tensor of_gate = in.up.to(math).clamp(-limit, limit).add(up_bias).mul(slope).mul(grad);
+  return {at::where(passes_in_torch(in.gate, saved.arguments.gate_bounds), of_gate, 0)
+              .to(grad.scalar_type()),
+          at::where(passes_in_torch(in.up, saved.arguments.up_bounds), swish.mul(grad), 0)
+              .to(grad.scalar_type())};
+}
+
+struct ClampedSwigluBackward : Differentiable<ClampedSwigluBackward> {
+  static constexpr int kInputs = 2;
+
+  static variable_list gradients(AutogradContext* ctx, Step step, const at::Tensor& grad) {
+    auto saved = saved_struct<SavedSwiglu>(ctx);
+    const variable_list inputs = ctx->get_saved_variables();
+    const at::Tensor &x = inputs[0], &up = inputs[1];
+    variable_list result(kInputs);
+    const Reason reason =
+        in_kernel(step, saved.arguments, saved.options.interleaved, grad, x, up, result);
+    if (!reason) return result;
+    report_fallback(step, reason);
+    if (up.defined()) {
+      const Parts parts = gradients_in_torch(saved, grad, {x, up});
+      return {parts.gate, parts.up};
+    }
+    const Parts parts = gradients_in_torch(saved, grad, split(x, saved.options.interleaved));
+    return {saved.options.interleaved ? at::stack({parts.gate, parts.up}, -1).reshape(x.sizes())
+                                      : at::cat({parts.gate, parts.up}, -1),
+            {}};
+  }
+
+  static Reason in_kernel(Step step, kernels::Swiglu& arguments, bool interleaved,
+                          const at::Tensor& grad, const at::Tensor& x, const at::Tensor& up,
+                          variable_list& result) {
+    if (const Reason reason = check_backward(grad, x)) return reason;
+    if (const Reason reason = check_backward(grad, defined_or(up, x))) return reason;
+    const at::AutoDispatchBelowADInplaceOrView plain_views;
+    const auto kernel = [&](const map::Call& call) {
+      return kernels::clamped_swiglu_gradient(arguments, call);
+    };
+    result[0] = allocate_like(x, x.scalar_type());
+    const at::Tensor pairs = interleaved ? packed(x) : at::Tensor();
+    const at::Tensor out_pairs = pairs.defined() ? packed(result[0]) : at::Tensor();
+    arguments.is_packed = out_pairs.defined();
+    if (arguments.is_packed) return map_into(step, out_pairs, {&grad, &pairs}, kernel).declined;
+
+    if (up.defined()) result[1] = allocate_like(x, x.scalar_type());
+    const Parts in = up.defined() ? Parts{x, up} : split(x, interleaved);
+    const Parts out = up.defined() ? Parts{result[0], result[1]} : split(result[0], interleaved);
+    MapCall call(out.gate, {&grad, &in.gate, &in.up});
+    if (call.declined()) return call.declined();
+    call.add_twin(out.up);
+    call.run(step, kernel);
+    return nullptr;
+  }
+};
+
+}  // namespace
+
+Outcome clamped_swiglu(const at::Tensor& x, const at::Tensor& up, const SwigluOptions& options) {
+  const auto dtype = float_dtype_of(x);
+  if (!dtype || (up.defined() && up.scalar_type() != x.scalar_type())) return kUnsupportedDType;
+  if (up.defined() ? up.sizes() != x.sizes() || options.interleaved
+                   : x.dim() == 0 || x.size(-1) % 2) {
+    return "gate and up do not pair off";
+  }
+  const auto gate_bounds = fused_bounds(*dtype, std::nullopt, options.limit);
+  const auto up_bounds = fused_bounds(*dtype, -options.limit, options.limit);
+  if (!gate_bounds || !up_bounds) return kBadBound;
+
+  at::Tensor pairs;
+  Parts in{x, up};
+  if (!up.defined()) {
+    const at::AutoDispatchBelowADInplaceOrView plain_views;
+    if (options.interleaved) pairs = packed(x);
+    if (!pairs.defined()) in = split(x, options.interleaved);
+  }
+  const kernels::Swiglu arguments{*dtype,        *gate_bounds,    *up_bounds,
+                                  options.alpha, options.up_bias, pairs.defined()};
+  const at::Tensor out = allocate_like(pairs.defined() ? pairs : in.gate, x.scalar_type());
+  MapCall call = pairs.defined() ? MapCall(out, {&pairs}) : MapCall(out, {&in.gate, &in.up});
+  if (call.declined()) return call.declined();
+
+  const auto forward = [&](AutogradContext* ctx) {
+    call.run(Op::kClampedSwiglu,
+             [&](const map::Call& launch) { return kernels::clamped_swiglu(arguments, launch); });
+    if (ctx) {
+      ctx->save_for_backward({x, up});
+      save_struct(ctx, SavedSwiglu{options, arguments});
+    }
+    return out;
+  };
+  return ClampedSwigluBackward::run(Op::kClampedSwiglu, recording(needs_grad(x) || needs_grad(up)),
+                                    forward, x, defined_or(up, x));
+}
+
+}  // namespace fastops

@@ -1,0 +1,73 @@
+#include <ATen/OpMathType.h>
+#include <ATen/ops/where.h>
+
+#include "kernels/kernels.h"
+#include "ops/eligibility.h"
+#include "ops/ops.h"
+#include "ops/saved_reduction.h"
+
+namespace fastops {
+namespace {
+
+// The kernels read a byte per flag. Repeats stay repeats.
+at::Tensor as_bool(const at::Tensor& mask) {
+  if (mask.scalar_type() == at::kBool) return mask;
+  at::DimVector sizes(mask.sizes());
+  for (int64_t d = 0; d < mask.dim(); ++d) {
+    if (mask.strides()[d] == 0 && sizes[d] > 1) sizes[d] = 1;
+  }
+  return (sizes == mask.sizes() ? mask : mask.as_strided(sizes, mask.strides())).to(at::kBool);
+}
+
+struct MaskedMeanBackward : Differentiable<MaskedMeanBackward> {
+  static constexpr int kInputs = 1;
+
+  static variable_list gradients(AutogradContext* ctx, Step step, const at::Tensor& grad) {
+    const SavedReduction input(ctx);
+    const variable_list saved = ctx->get_saved_variables();
+    const at::Tensor mask = as_bool(saved[0]);
+    const at::Tensor share = input.with_dims_kept(grad.div(saved[1]).to(input.dtype));
+    const auto in_kernel = [&]() -> Outcome {
+      if (const Reason reason = check_backward(share)) return reason;
+      if (const Reason reason = check_tensor(mask)) return reason;
+      return map_into(step, input.allocate_gradient(grad.device()), {&share, &mask},
+                      [&](const map::Call& call) {
+                        return kernels::zero_unless(*dtype_of(input.dtype), call);
+                      });
+    };
+    return {or_in_torch(step, in_kernel(),
+                        [&] { return at::where(mask.expand(input.sizes), share, 0); })};
+  }
+};
+
+}  // namespace
+
+Outcome masked_mean(const at::Tensor& x, const at::Tensor& mask, c10::IntArrayRef dim_list,
+                    bool keepdim) {
+  if (!float_dtype_of(x) || !dtype_of(mask.scalar_type())) return kUnsupportedDType;
+  if (mask.device() != x.device()) return kDifferentDevices;
+  if (!at::is_expandable_to(mask.sizes(), x.sizes())) return kNoBroadcast;
+  const auto dims = DimSet::parse(dim_list, x.dim());
+  if (!dims) return kBadDims;
+  const at::DimVector sizes = dims->reduced_sizes(x.sizes(), keepdim);
+  const at::Tensor flags = as_bool(mask);
+  const at::Tensor out = allocate_contiguous(sizes, x.scalar_type(), x.device());
+  const at::Tensor counts =
+      needs_grad(x) ? allocate_contiguous(sizes, at::toOpMathType(x.scalar_type()), x.device())
+                    : at::Tensor();
+  ReduceCall call(out, x, *dims, flags, counts);
+  if (call.declined()) return call.declined();
+
+  const auto forward = [&](AutogradContext* ctx) {
+    call.run(Op::kMaskedMean, kernels::masked_mean);
+    if (ctx) {
+      // Autograd cannot save a tensor that was made in inference mode.
+      ctx->save_for_backward({flags.is_inference() ? flags.clone() : flags, counts});
+      SavedReduction::save(ctx, x, *dims);
+    }
+    return out;
+  };
+  return MaskedMeanBackward::run(Op::kMaskedMean, recording(needs_grad(x)), forward, x);
+}
+
+}  // namespace fastops

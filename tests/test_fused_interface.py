@@ -1,0 +1,124 @@
+"""What the four fused ops have in common: errors, modules and memory."""
+
+import copy
+import io
+
+import pytest
+import torch
+
+import fastops
+from fastops import clamp_mean, clamped_swiglu, masked_mean, nn, scale_clamp
+from tests.helpers import DEVICE, assert_same, rand
+
+ELSEWHERE = "cpu" if DEVICE.type == "cuda" else "meta"
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: scale_clamp(x, rand(3)), RuntimeError, r"scale has shape \(3,\).*\(4, 6\)"),
+        (lambda x: scale_clamp(x, 1, rand(2, 4, 6)), RuntimeError, "bias has shape"),
+        (lambda x: scale_clamp(x, x.to(ELSEWHERE)), RuntimeError, f"scale is on {ELSEWHERE}"),
+        (lambda x: scale_clamp(x, 1, x.to(ELSEWHERE)), RuntimeError, "bias is on"),
+        (lambda x: scale_clamp(x, out=x.to(ELSEWHERE)), RuntimeError, "out is on"),
+        (lambda x: scale_clamp(x, out=x[:2]), RuntimeError, r"out is .* \(2, 6\)"),
+        (lambda x: scale_clamp(x, dtype=torch.int8, out=x), RuntimeError, "out is torch.float32"),
+        (lambda x: scale_clamp(x, rand(6, grad=True), out=x), RuntimeError, "out cannot be used"),
+        (lambda x: scale_clamp(x, "2"), TypeError, "scale must be a number"),
+        (lambda x: scale_clamp(x, min=x), TypeError, "min must be a number"),
+        (lambda x: scale_clamp(x, dtype=torch.bool), TypeError, "dtype must be"),
+        (lambda x: scale_clamp(x.cfloat()), TypeError, "x must be real"),
+        (lambda x: scale_clamp([1.0]), TypeError, "x must be a tensor"),
+        (
+            lambda x: scale_clamp(x, memory_format=torch.channels_last),
+            RuntimeError,
+            "channels_last",
+        ),
+        (lambda x: masked_mean(x, rand(4), 0), RuntimeError, r"mask has shape \(4,\)"),
+        (lambda x: masked_mean(x, x.to(ELSEWHERE), 0), RuntimeError, "mask is on"),
+        (lambda x: masked_mean(x, None, 0), TypeError, "mask must be a tensor"),
+        (lambda x: masked_mean(x, x, 2), IndexError, "Dimension out of range"),
+        (lambda x: clamp_mean(x, 0, 6, (0, -2)), RuntimeError, "dim 0 appears multiple times"),
+        (lambda x: clamp_mean(x, None, None, 0), RuntimeError, "'min' or 'max'"),
+        (lambda x: clamp_mean(x, 0, x, 0), TypeError, "max must be a number"),
+        (lambda x: clamped_swiglu(x[:, 1:], 7), RuntimeError, "x needs an even last dimension"),
+        (lambda x: clamped_swiglu(x[0, 0], 7), RuntimeError, "x needs an even last dimension"),
+        (lambda x: clamped_swiglu((x, x[0]), 7), RuntimeError, r"in x, .* up has \(6,\)"),
+        (lambda x: clamped_swiglu((x, x.to(ELSEWHERE)), 7), RuntimeError, "in x, .* up is on"),
+        (lambda x: clamped_swiglu((x, None), 7), TypeError, "up in x must be a tensor"),
+        (lambda x: clamped_swiglu((x, x, x), 7), TypeError, "x must be a tensor or a pair"),
+        (lambda x: clamped_swiglu((x, x), 7, interleaved=True), ValueError, "interleaved"),
+        (lambda x: clamped_swiglu(x, None), TypeError, "limit must be a number"),
+    ],
+)
+def test_errors_name_the_argument(call, error, message):
+    x = rand(4, 6)
+    before = x.clone()
+    with pytest.raises(error, match=message):
+        call(x)
+    assert_same(x, before)
+
+
+def saved_and_loaded(module):
+    file = io.BytesIO()
+    torch.save(module, file)
+    file.seek(0)
+    return torch.load(file, weights_only=False)
+
+
+@pytest.mark.parametrize("restore", [lambda module: module, copy.deepcopy, saved_and_loaded])
+def test_modules(restore):
+    x, scale, mask = rand(2, 3, 4, 6), rand(3, 1, 1), rand(4, 1) > 0
+    options = {"round": True, "dtype": torch.int8, "memory_format": torch.channels_last}
+    gated = {"alpha": 2.0, "up_bias": 1.0, "interleaved": True}
+    for module, inputs, expected in [
+        (
+            nn.ScaleClamp(scale, 1, -5, 9, **options),
+            [x],
+            scale_clamp(x, scale, 1, -5, 9, **options),
+        ),
+        (nn.MaskedMean(2, keepdim=True), [x, mask], masked_mean(x, mask, 2, True)),
+        (nn.ClampMean(0, 6, (2, 3)), [x], clamp_mean(x, 0, 6, (2, 3))),
+        (nn.ClampedSwiGLU(3, **gated), [x], clamped_swiglu(x, 3, **gated)),
+    ]:
+        assert_same(restore(module)(*inputs), expected)
+
+
+def test_scale_clamp_holds_buffers_and_parameters():
+    module = nn.ScaleClamp(torch.ones(3), torch.nn.Parameter(torch.zeros(3)), 0, 6).to(DEVICE)
+    assert sorted(module.state_dict()) == ["bias", "scale"]
+    assert [name for name, _ in module.named_parameters()] == ["bias"]
+    module(torch.ones(2, 3, device=DEVICE)).sum().backward()
+    assert module.bias.grad.tolist() == [2, 2, 2]
+    assert "scale=tensor of shape (3,)" in repr(module)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: scale_clamp(x, x[0].detach(), 1, 0, 6, dtype=torch.float32),
+        lambda x: masked_mean(x, x[:, :1].detach().expand(x.shape), 0),
+        lambda x: clamp_mean(x, 0, 6, 1),
+        lambda x: clamped_swiglu(x, 7),
+        lambda x: clamped_swiglu(x, 7, interleaved=True),
+    ],
+)
+def test_nothing_of_the_inputs_size_is_allocated(op):
+    def extra_bytes(call):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        result = call()
+        return result, torch.cuda.max_memory_allocated() - before - result.nbytes
+
+    x = rand(8192, 4096, dtype=torch.bfloat16, grad=True)
+    mask_and_scratch = x.numel() // 8 + 3 * 2**20
+    y, in_forward = extra_bytes(lambda: op(x))
+    incoming = torch.ones_like(y)
+    _, in_backward = extra_bytes(lambda: torch.autograd.grad(y, x, incoming)[0])
+    assert max(in_forward, in_backward) <= mask_and_scratch
+
+
+def test_the_ops_are_public():
+    assert {"scale_clamp", "masked_mean", "clamp_mean", "clamped_swiglu"} <= set(fastops.__all__)
