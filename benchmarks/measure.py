@@ -88,7 +88,8 @@ def _check(case: Case, functions: dict[str, Function], operands: Operands) -> li
         expected = functions["eager"](**operands)
     if ours.itemsize == 1:
         ours, expected = ours.view(torch.uint8), expected.view(torch.uint8)
-    torch.testing.assert_close(ours, expected, rtol=tolerance, atol=tolerance)
+    if not torch.equal(ours, expected):  # Which needs far less memory.
+        torch.testing.assert_close(ours, expected, rtol=tolerance, atol=tolerance)
     return [str(call) for call in calls]
 
 

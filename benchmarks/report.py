@@ -1,7 +1,9 @@
 """Results as Markdown tables and as JSON."""
 
+import argparse
 import json
 import platform
+import re
 import statistics
 from collections.abc import Iterable, Iterator
 from datetime import date
@@ -17,6 +19,13 @@ Result = dict[str, Any]
 # A smaller difference than both of these is noise.
 LOSS_RATIO = 1.03
 LOSS_US = 0.3
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
 
 def loses(times: dict[str, float]) -> bool:
@@ -35,8 +44,40 @@ def _rows(results: Iterable[Result]) -> Iterator[tuple[str, dict[str, float]]]:
             yield "the same, after a torch kernel", result["us_after_torch_kernel"]
 
 
+def markdown(rows: list[list[str]]) -> str:
+    """A table that is aligned, so that it reads in a terminal too."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in others)]
+    return "\n".join(
+        "| " + " | ".join([label.ljust(first), *map(str.rjust, cells, others)]) + " |"
+        for label, *cells in [rows[0], rule, *rows[1:]]
+    )
+
+
+def models_table(results: list[Result]) -> str:
+    names = [name for name in ("fastops", "eager", "compile") if name in results[0]["ms"]]
+    rows = [["Model", *(f"{name} {unit}" for unit in ("ms", "GiB") for name in names)]]
+    rows[0] += ["time / eager", "memory / eager"] + ["compiling, s"] * ("compile" in names)
+    for result in results:
+        measures = result["ms"], result["gib"]
+        figures = [measure[name] for measure in measures for name in names]
+        figures += [measure["fastops"] / measure["eager"] for measure in measures]
+        rows.append([result["case"], *(f"{figure:.2f}" for figure in figures)])
+        if "compile" in names:
+            rows[-1].append(f"{result['compile_s']:.0f}")
+    return markdown(rows)
+
+
+def conformance_table(results: list[Result]) -> str:
+    keys = ["direct", "direct_on_kernels", "routed", "routed_on_kernels", "errors"]
+    rows = [["Op", "Direct", "on our kernels", "Routed", "on our kernels", "Errors"]]
+    rows += [[f"`{r['case']}`", *(str(r.get(key, 0)) for key in keys)] for r in results]
+    rows.append(["All", *(str(sum(r.get(key, 0) for r in results)) for key in keys)])
+    return markdown(rows)
+
+
 def table(results: list[Result], summarize: bool = True) -> str:
-    """One group's results, aligned so that they read in a terminal too."""
+    """One group's results."""
     names = list(results[0]["us"])
     baseline = "stream" if "stream" in names else "eager"
     rows = [["Case (times in µs)", *names, f"fastops / {baseline}"]]
@@ -44,12 +85,7 @@ def table(results: list[Result], summarize: bool = True) -> str:
         ratio = f"{times['fastops'] / times[baseline]:.2f}"
         verdict = "loses, " if baseline == "stream" and loses(times) else ""
         rows.append([label, *(f"{times[name]:.1f}" for name in names), verdict + ratio])
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])
-    lines = [
-        "| " + " | ".join([label.ljust(first), *map(str.rjust, cells, others)]) + " |"
-        for label, *cells in rows
-    ]
+    lines = [markdown(rows)]
     if summarize and baseline == "stream":
         lines += ["", summary(results)]
     return "\n".join(lines)
@@ -80,7 +116,7 @@ def write_json(path: Path, results: list[Result]) -> None:
         "cuda": torch.version.cuda,
         "python": platform.python_version(),
     }
-    rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2))
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 3))
     lines = ",\n".join(json.dumps(result) for result in rounded)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f'{{"environment": {json.dumps(environment)}, "results": [\n{lines}\n]}}\n')

@@ -3,7 +3,6 @@
 import argparse
 import multiprocessing
 import os
-import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -27,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
         "--filter",
         default="",
         metavar="REGEX",
-        type=pattern,
+        type=report.pattern,
         help="only cases whose 'group: text' matches",
     )
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
@@ -41,13 +40,6 @@ def parse_arguments() -> argparse.Namespace:
         "--json", type=Path, default=Path("build/benchmark.json"), help="default: %(default)s"
     )
     return parser.parse_args()
-
-
-def pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
 
 def keep_autotuning_private() -> None:

@@ -100,7 +100,35 @@ def reduction_cases(seed: int) -> list[Case]:
     ]
 
 
-SWEEPS = {"layouts": layout_cases, "axes": axes_cases, "reductions": reduction_cases}
+def scaling_cases(seed: int) -> list[Case]:
+    """One case per kernel, at about 2^28 elements and at ten times that, which is past 2^31."""
+    copy = "x.clone(memory_format=NCHW)", "clone(x,memory_format=NCHW)"
+    kernels = {
+        "flat": ("R(bf16,{},2**14)", "F.relu6(x)", "relu6(x)"),
+        "aligned_rows": ("R(bf16,{},2**14+8)[:,8:]", *copy),
+        "rows": ("R(bf16,{},2**14+1)[:,2:]", *copy),
+        "repeat": ("R(bf16,{},334,1).expand(-1,-1,49)", *copy),
+        "strided": ("R(bf16,{},5461,4)[...,:3]", *copy),
+        "tile": ("R(bf16,{},128,128).mT", *copy),
+        "narrow_tile": ("R(bf16,{},4,4096).mT", *copy),
+        "mean, rows": ("R(bf16,{},2**14)", "x.mean(1)", "mean(x,1)"),
+        "mean, short_rows": ("R(bf16,{},334,49)", "x.mean(2)", "mean(x,2)"),
+        "mean, columns": ("R(bf16,{},2**14)", "x.mean(0)", "mean(x,0)"),
+        "mean, slabs": ("R(bf16,{},780,7,3)", "x.mean(2)", "mean(x,2)"),
+    }
+    return [
+        Case(kernel, f"x={setup.format(rows)}", eager, ours)
+        for kernel, (setup, eager, ours) in kernels.items()
+        for rows in (2**14, 10 * 2**14)
+    ]
+
+
+SWEEPS = {
+    "layouts": layout_cases,
+    "axes": axes_cases,
+    "reductions": reduction_cases,
+    "scaling": scaling_cases,
+}
 
 
 def main() -> None:

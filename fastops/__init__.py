@@ -3,10 +3,12 @@
 from fastops import nn
 from fastops._activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
 from fastops._clamp import clamp, clamp_, clamp_max, clamp_min, clip
+from fastops._convert import ConversionReport, convert
 from fastops._copy import clone, contiguous, copy, copy_
 from fastops._fused_means import clamp_mean, masked_mean
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
 from fastops._reduce import mean, sum
+from fastops._routing import disable, enable, enabled, is_enabled
 from fastops._scale_clamp import scale_clamp
 from fastops._swiglu import clamped_swiglu
 
@@ -14,6 +16,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Call",
+    "ConversionReport",
     "FallbackError",
     "clamp",
     "clamp_",
@@ -24,12 +27,17 @@ __all__ = [
     "clip",
     "clone",
     "contiguous",
+    "convert",
     "copy",
     "copy_",
+    "disable",
+    "enable",
+    "enabled",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
     "hardtanh_",
+    "is_enabled",
     "launch_limits",
     "masked_mean",
     "mean",

@@ -1,12 +1,15 @@
 """What the fused ops' plain-torch definitions share: argument checks and working dtypes."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Proxy
 from torch.fx.node import map_aggregate
+
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, Real)
 
 
 def result_dtype(x: Tensor) -> torch.dtype:
@@ -15,6 +18,12 @@ def result_dtype(x: Tensor) -> torch.dtype:
 
 def math_dtype(*dtypes: torch.dtype) -> torch.dtype:
     return torch.float64 if 8 in [dtype.itemsize for dtype in dtypes] else torch.float32
+
+
+def clamp(x: Tensor, min: float | None, max: float | None) -> Tensor:
+    """With both bounds as floats: the ONNX exporter fails on a float beside an int."""
+    low, high = (None if bound is None else torch.sym_float(bound) for bound in (min, max))
+    return x.clamp(low, high)
 
 
 def as_fx_leaf(op: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
@@ -35,8 +44,7 @@ def check_tensor(op: str, name: str, value: object) -> None:
 
 
 def check_number(op: str, name: str, value: object, optional: bool = False) -> None:
-    is_number = hasattr(value, "__float__") and not isinstance(value, Tensor)
-    if not (isinstance(value, (int, float)) or is_number or (optional and value is None)):
+    if not isinstance(value, _NUMBERS) and not (optional and value is None):
         raise TypeError(f"{op}(): {name} must be a number, not {type(value).__name__}")
 
 

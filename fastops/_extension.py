@@ -28,15 +28,23 @@ class Unavailable:
     def set_limits(self, blocks: int, threads: int) -> None:
         """There are no launches to limit."""
 
+    def set_routing(self, is_on: bool) -> None:
+        if is_on and torch.cuda.is_available():
+            self._warn_once()
+
+    def _warn_once(self) -> None:
+        if not self._warned:
+            self._warned = True
+            message = f"fastops has no kernels and is using PyTorch's: {self.advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
     def __getattr__(self, op: str) -> Callable[..., None]:
         if op.startswith("_"):
             raise AttributeError(op)
 
         def decline(tensor: object, *_: object) -> None:
-            if not self._warned and isinstance(tensor, torch.Tensor) and tensor.is_cuda:
-                self._warned = True
-                message = f"fastops has no kernels and is using PyTorch's: {self.advice}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            if isinstance(tensor, torch.Tensor) and tensor.is_cuda:
+                self._warn_once()
             if self._listening:
                 from fastops._observe import notify
 

@@ -46,5 +46,5 @@ def clamp_mean(
     define.check_tensor("clamp_mean", "x", x)
     define.check_number("clamp_mean", "min", min, optional=True)
     define.check_number("clamp_mean", "max", max, optional=True)
-    clamped = x.to(define.math_dtype(x.dtype)).clamp(min, max)
+    clamped = define.clamp(x.to(define.math_dtype(x.dtype)), min, max)
     return clamped.mean(dim, keepdim).to(define.result_dtype(x))

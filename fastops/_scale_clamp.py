@@ -46,7 +46,7 @@ def scale_clamp(
     if bias is not None:
         y = y + (bias.to(math) if isinstance(bias, Tensor) else bias)
     if min is not None or max is not None:
-        y = y.clamp(min, max)
+        y = define.clamp(y, min, max)
     if round:
         y = y.round()
     y = _saturate(y, dtype)

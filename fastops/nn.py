@@ -59,11 +59,15 @@ class Hardswish(torch.nn.Hardswish):
         return hardswish(input, self.inplace)
 
 
+def _is_global(output_size: object, spatial_dims: int) -> bool:
+    sizes = output_size if isinstance(output_size, Sequence) else [output_size] * spatial_dims
+    return len(sizes) == spatial_dims and all(type(n) is int and n == 1 for n in sizes)
+
+
 def _pool_natively(input: Tensor, output_size: object, spatial_dims: int) -> Tensor | None:
     if is_dynamo_compiling():
         return None
-    sizes = output_size if isinstance(output_size, Sequence) else [output_size] * spatial_dims
-    is_global = len(sizes) == spatial_dims and all(type(n) is int and n == 1 for n in sizes)
+    is_global = _is_global(output_size, spatial_dims)
     return _extension.native.adaptive_avg_pool(input, spatial_dims, is_global)
 
 

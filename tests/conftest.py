@@ -2,18 +2,16 @@ import pytest
 import torch
 
 import fastops
-from fastops import _extension
-from tests.helpers import ON_GPU
+
+pytest.register_assert_rewrite("tests.helpers", "tests.fused")
+
+from tests import backend  # noqa: E402
+from tests.helpers import ON_GPU  # noqa: E402
+from tests.programs import PROGRAMS, make_program  # noqa: E402
 
 
 def pytest_configure():
-    if not ON_GPU:
-        from tests import emulator
-
-        _extension.native = emulator.load()
-        torch.set_num_threads(1)
-    elif isinstance(_extension.native, _extension.Unavailable):
-        raise pytest.UsageError(f"There is a GPU but no extension: {_extension.native.advice}")
+    backend.set_up()
 
 
 def pytest_report_header():
@@ -35,3 +33,9 @@ def _seeded_and_strict(request):
     else:
         with fastops.strict():
             yield
+    fastops.disable()
+
+
+@pytest.fixture(params=PROGRAMS)
+def program(request, _seeded_and_strict):
+    return make_program(request.param)

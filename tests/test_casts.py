@@ -1,5 +1,7 @@
 """Casts round as PyTorch's do."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -18,6 +20,7 @@ from tests.helpers import (
     assert_same,
     assert_values,
     every_bit_pattern,
+    gradient,
     rand,
     tensor,
 )
@@ -49,6 +52,16 @@ def test_rounding(source, target):
     if not ON_GPU and target in (torch.uint8, torch.int8):
         x = x[x.abs() < 2**31]  # Past that, the result is the platform's choice.
     assert_same(fastops.copy(x, dtype=target), x.to(target))
+
+
+@pytest.mark.parametrize("narrow", FLOATS[:2])
+@pytest.mark.parametrize("other", FLOATS + FLOAT8S)
+def test_gradients_of_every_16_bit_value(narrow, other):
+    patterns = every_bit_pattern(narrow)
+    for x, incoming in [(patterns.to(other), patterns), (patterns, patterns.to(other))]:
+        assert_same(
+            gradient(partial(fastops.copy, dtype=incoming.dtype), x, incoming), incoming.to(x.dtype)
+        )
 
 
 def test_results_that_the_platform_chooses():

@@ -1,14 +1,17 @@
 """What only a GPU can show: streams, graphs, devices and tensors past 2^31 elements."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
 import fastops
-from tests.helpers import assert_same, gradient, tensor, whole_numbers
+from tests.helpers import assert_same, gradient, tensor, uses, whole_numbers
 
-pytestmark = pytest.mark.gpu
+# One group, so that parallel workers do not hold several huge tensors at once.
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 
 def one_of_each(x):
@@ -18,6 +21,8 @@ def one_of_each(x):
         fastops.clamp(x, x[0, 0], x[1]),
         fastops.sum(x),
         fastops.sum(x, 0),
+        fastops.scale_clamp(x, x[0], 1, -9, 9),
+        fastops.masked_mean(x, x == 2, 0),
         gradient(lambda t: fastops.relu6(t.clone()[:, 1:], inplace=True), x),
     ]
 
@@ -30,6 +35,8 @@ def assert_one_of_each(results, x):
         x.clamp(x[0, 0], x[1]),
         x.sum(),
         x.sum(0),
+        (x * x[0] + 1).clamp(-9, 9),
+        torch.full_like(x[0], 2),
         gradient(lambda t: relu6(t[:, 1:]), x),
     ]
     for pair in zip(results, expected, strict=True):
@@ -122,3 +129,63 @@ def test_reductions_past_2_to_the_31(huge):
     torch.testing.assert_close(
         fastops.mean(huge.view(-1, 7), 0, dtype=torch.float32), huge[:7].float(), **close
     )
+
+
+def assert_many_blocks(calls):
+    assert all(int(re.search(r"blocks=(\d+)", call.plan)[1]) > 65_535 for call in calls), calls
+
+
+@pytest.mark.parametrize(
+    ("kernel", "view"),
+    [
+        ("flat", lambda x: x),
+        ("aligned_rows", lambda x: x[: 2**31 + 2**20].view(-1, 2**15)[:, 8:]),
+        ("rows", lambda x: x.view(46_400, -1)[:, 1:]),
+        ("repeat", lambda x: x[: 44 * 10**6, None].expand(-1, 49)),
+        ("strided", lambda x: x.view(-1, 7)[:, None, :3].expand(-1, 3, 3)),
+        ("tile", lambda x: x.view(-1, 320, 245).mT),
+        ("narrow_tile", lambda x: x.view(-1, 7, 1600).mT),
+    ],
+)
+def test_every_elementwise_kernel_past_both_limits(huge, kernel, view):
+    x = view(huge)
+    assert x.numel() > 2**31
+    with uses(kernel) as calls:
+        y = fastops.clamp(x, 0, 6, out=x.new_empty(x.shape))
+    assert_many_blocks(calls)
+    assert torch.equal(y, x.clamp(0, 6))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shape", "dim"),
+    [
+        ("rows", (-1, 7 * 64), 1),
+        ("short_rows", (-1, 7), 1),
+        ("columns", (7, -1), 0),
+        ("slabs", (-1, 5, 7), 1),
+    ],
+)
+def test_every_reduction_kernel_past_both_limits(huge, kernel, shape, dim):
+    x = huge.view(shape)
+    with uses(kernel) as calls:
+        total = fastops.sum(x, dim)
+    assert_many_blocks(calls)
+    assert torch.equal(total, x.sum(dim))
+
+
+def test_fused_ops_past_2_to_the_31(huge):
+    """The rows repeat, so a few of them give the right result for all."""
+    x = huge.view(-1, 7 * 160)
+    scale = whole_numbers(x.shape[1])
+    for op in (
+        lambda t: fastops.scale_clamp(t, scale, 1, -9, 9),
+        lambda t: fastops.masked_mean(t, t > 0, 1),
+        lambda t: fastops.clamp_mean(t, 0, 6, 1),
+        lambda t: fastops.clamped_swiglu(t, 4),
+        lambda t: fastops.clamped_swiglu(t, 4, interleaved=True),
+    ):
+        for part in (op, partial(gradient, op)):
+            result = part(x)
+            assert torch.equal(result, part(x[:3])[0].expand_as(result))
+            del result
+    assert torch.equal(fastops.masked_mean(x, x[0] > 0, 0), x[0].clamp(min=0))

@@ -9,8 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import fastops
 from fastops import __main__ as report
 from fastops import _extension
-from tests.helpers import rand
-from tests.test_compilers import EveryOp
+from tests.programs import assert_close, make_input
 
 pytestmark = pytest.mark.falls_back
 
@@ -21,12 +20,12 @@ def without_extension(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:fastops has no kernels")
-def test_every_op_works_without_the_extension(request):
-    x = rand(3, 4)
-    expected = EveryOp()(x)
+def test_every_op_works_without_the_extension(request, program):
+    x = make_input()
+    expected = program(x)
     request.getfixturevalue("without_extension")
-    with fastops.record() as calls, fastops.launch_limits(blocks=1):
-        torch.testing.assert_close(EveryOp()(x).float(), expected.float())
+    with fastops.record() as calls, fastops.launch_limits(blocks=1), fastops.enabled():
+        assert_close([program(x)], [expected])
     assert {call.fallback for call in calls} == {"the extension is not loaded"}
     with pytest.raises(fastops.FallbackError), fastops.strict():
         fastops.relu(x)

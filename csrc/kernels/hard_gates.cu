@@ -10,7 +10,7 @@ FASTOPS_DEVICE M gate_times_six(M x) {
 }
 
 template <typename T>
-struct Hardsigmoid : map::WritesMask {
+struct Hardsigmoid : map::WritesMask, map::SeldomTransposed {
   using Out = T;
   using Inputs = std::tuple<T>;
 
@@ -22,7 +22,7 @@ struct Hardsigmoid : map::WritesMask {
 };
 
 template <typename T>
-struct Hardswish {
+struct Hardswish : map::SeldomTransposed {
   using Out = T;
   using Inputs = std::tuple<T>;
 

@@ -51,6 +51,7 @@ struct Differentiable : torch::autograd::Function<Derived> {
     variable_list result(kOtherArguments + Derived::kInputs);
     if (grads[0].defined()) {
       const Step step(static_cast<Op>(ctx->saved_data["op"].toInt()), /*backward=*/true);
+      const ProfiledStep profiled(step);
       const variable_list own = Derived::gradients(ctx, step, grads[0]);
       std::copy(own.begin(), own.end(), result.begin() + kOtherArguments);
     }
@@ -64,7 +65,9 @@ inline const at::Tensor& defined_or(const at::Tensor& input, const at::Tensor& o
 }
 
 // Bumps the version of a tensor that the op wrote into, and rewrites its history if there is any.
+// Below autograd, both are the dispatcher's job.
 inline void mark_written(AutogradContext* ctx, const at::Tensor& tensor) {
+  if (c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::ADInplaceOrView)) return;
   ctx ? ctx->mark_dirty({tensor}) : torch::autograd::impl::bump_version(tensor);
 }
 

@@ -15,6 +15,7 @@ constexpr c10::DispatchKeySet kPlainKeys{c10::DispatchKey::CUDA, c10::DispatchKe
                                          c10::DispatchKey::AutocastCUDA,
                                          c10::DispatchKey::ADInplaceOrView};
 constexpr c10::DeviceType kType = c10::kCUDA;
+constexpr c10::DispatchKey kKey = c10::DispatchKey::CUDA;
 
 constexpr int64_t kMaxMapExtent = map::kMaxExtent;
 

@@ -5,6 +5,7 @@
 #include "ops/arguments.h"
 #include "ops/eligibility.h"
 #include "ops/observe.h"
+#include "ops/route.h"
 
 namespace fastops {
 namespace {
@@ -22,6 +23,7 @@ PyObject* dispatch(Op op, Read&& read) {
   Outcome outcome = args.declined();
   if (!outcome.declined) {
     const py::gil_scoped_release unlocked;
+    const ProfiledStep profiled(op);
     outcome = call();
   }
   if (!outcome.declined) return THPVariable_Wrap(std::move(outcome.result));
@@ -174,9 +176,8 @@ PyMethodDef method(const char* name) {
 void notify_python(const Event& event) {
   const py::gil_scoped_acquire locked;
   try {
-    const std::string op = c10::str(name_of(event.step.op), event.step.backward ? "_backward" : "");
     py::module_::import("fastops._observe")
-        .attr("notify")(op, event.kernel, event.plan, event.fallback);
+        .attr("notify")(event.step.name(), event.kernel, event.plan, event.fallback);
   } catch (py::error_already_set& error) {
     // In this form, the autograd engine carries an exception from its thread to the caller's.
     error.restore();
@@ -214,6 +215,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   if (PyModule_AddFunctions(m.ptr(), ops) != 0) throw py::error_already_set();
 
   m.def("set_listening", [](bool listening) { listener = listening ? notify_python : nullptr; });
+  m.def("set_routing", set_routing);
   m.def("set_limits", [](int blocks, int threads) {
     block_limit = blocks;
     flat_threads = threads;

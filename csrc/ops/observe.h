@@ -2,6 +2,8 @@
 // CUDA backward runs on another thread than the one that set it.
 #pragma once
 
+#include <ATen/record_function.h>
+
 #include <atomic>
 #include <climits>
 #include <string>
@@ -32,6 +34,18 @@ template <typename Describe>
 void report_kernel(Step step, const char* kernel, Describe&& describe) {
   if (const auto notify = listener.load()) notify({step, kernel, describe(), nullptr});
 }
+
+// Shows a step in torch.profiler, as fastops::name, for as long as it lives.
+class ProfiledStep {
+ public:
+  explicit ProfiledStep(Step step) {
+    auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+    if (callbacks) range_.emplace(std::move(*callbacks)).before("fastops::" + step.name());
+  }
+
+ private:
+  std::optional<at::RecordFunction> range_;
+};
 
 inline std::string describe(const Grid& grid, int max_blocks) {
   return c10::str("blocks=", std::min<int64_t>(grid.tiles, max_blocks), " threads=", grid.threads);

@@ -43,6 +43,8 @@ struct Step {
   Step(Op op, bool backward = false) : op(op), backward(backward) {}
   Op op;
   bool backward;
+
+  std::string name() const { return c10::str(name_of(op), backward ? "_backward" : ""); }
 };
 
 // Why a call is left to PyTorch, or null if it is not.

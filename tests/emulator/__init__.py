@@ -14,9 +14,14 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
 
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
 def load():
-    """Compiles what is out of date and imports the result."""
-    build = ROOT / "build" / f"emulator-{sys.implementation.cache_tag}-{torch.__version__}"
+    """Compiles what is out of date and imports the result, with sanitizers if ASan is preloaded."""
+    checks = SANITIZERS if "libasan" in os.environ.get("LD_PRELOAD", "") else []
+    name = "sanitized" if checks else "emulator"
+    build = ROOT / "build" / f"{name}-{sys.implementation.cache_tag}-{torch.__version__}"
     build.mkdir(parents=True, exist_ok=True)
     files = [HERE / "fibers.cpp"]
     for source in sources.translation_units():
@@ -24,7 +29,10 @@ def load():
         wrapper = build / (source.replace("/", "_") + ".cpp")
         sources.write_if_changed(wrapper, f'#include "{ROOT / source}"\n')
         files.append(wrapper)
+    # Instrumented code takes many times longer to optimise.
+    flags = ["-O0" if checks else "-O1", "-g0", "-fno-strict-aliasing", *torch_rules.defines()]
     environment = {
+        "LD_PRELOAD": "",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "MAX_JOBS": os.environ.get("MAX_JOBS", str(os.cpu_count())),
     }
@@ -32,7 +40,8 @@ def load():
         return cpp_extension.load(
             "fastops_emulator",
             [str(file) for file in files],
-            extra_cflags=["-O1", "-g0", "-fno-strict-aliasing", *torch_rules.defines()],
+            extra_cflags=[*flags, *checks],
+            extra_ldflags=checks,
             extra_include_paths=[str(HERE), str(ROOT / "csrc")],
             build_directory=str(build),
             with_cuda=False,

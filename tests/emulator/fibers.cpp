@@ -14,8 +14,13 @@ namespace emulator {
 namespace {
 
 constexpr int kWarpSize = 32;
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kStackBytes = 512 * 1024;
+constexpr int kGuardBytes = 0;  // The sanitizer's own guard catches reads too.
+#else
 constexpr size_t kStackBytes = 64 * 1024;
 constexpr int kGuardBytes = 64;
+#endif
 constexpr unsigned char kPoison = 0xff;  // NaN in every float type.
 
 struct Fiber {

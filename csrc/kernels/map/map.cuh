@@ -13,8 +13,8 @@ template <typename Op>
 constexpr Repertoire repertoire_of() {
   const bool vectors = !kIs<Op, SeldomUsed>, tiles = !kIs<Op, SeldomTransposed>;
   const bool ignores_site = !kIs<Op, ReadsMask> && std::is_same_v<SiteOf<Op>, Site>;
-  return {vectors, vectors && kInputs<Op> == 1 && kLanes<Op> > 2 && ignores_site, tiles,
-          tiles && kInputs<Op> == 1};
+  return {vectors, vectors && kInputs<Op> == 1 && kLanes<Op> > kMaxScalarLanes && ignores_site,
+          tiles, tiles && kInputs<Op> == 1};
 }
 
 template <typename Op>
@@ -28,8 +28,11 @@ Status run(const Op& op, const Call& call) {
   }
   if constexpr (kHas.vectors) {
     if (plan.kernel == Kernel::kFlat) return launch_flat(op, call);
-    if (plan.kernel == Kernel::kRows) return launch_rows(op, call);
+
     if (plan.kernel == Kernel::kAlignedRows) return launch_strided<Op, kLanes<Op>>(op, call);
+  }
+  if constexpr (kHas.vectors && kLanes<Op> > kMaxScalarLanes) {
+    if (plan.kernel == Kernel::kRows) return launch_rows(op, call);
   }
   if constexpr (kHas.repeats) {
     if (plan.kernel == Kernel::kRepeat) return launch_repeat(op, call);

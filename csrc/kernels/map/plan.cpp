@@ -12,9 +12,6 @@ constexpr int kFlatThreads = 128;
 // A misaligned row of the output with fewer vectors than this has hardly a whole one to store.
 constexpr int kMinRaggedChunks = 4;
 
-// Single elements of eight bytes take fewer instructions than ragged pairs of them.
-constexpr int kMaxScalarLanes = 2;
-
 // Past this, a thread's elements share no cache line, and neighbouring threads' should.
 constexpr int kMaxGatheredStep = 8;
 

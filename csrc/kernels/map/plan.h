@@ -15,6 +15,9 @@ constexpr int kRepeatUnroll = 4;
 // Single elements likewise, of which narrow types need more to cover the latency.
 constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 2 * lanes; }
 
+// Single elements of eight bytes take fewer instructions than ragged pairs of them.
+constexpr int kMaxScalarLanes = 2;
+
 constexpr int kMaxFlatThreads = 1024;
 constexpr int kRowsThreads = 128;
 constexpr int kMaxTileThreads = 256;

@@ -11,6 +11,7 @@ constexpr c10::DispatchKeySet kPlainKeys{c10::DispatchKey::CPU, c10::DispatchKey
                                          c10::DispatchKey::AutocastCPU,
                                          c10::DispatchKey::ADInplaceOrView};
 constexpr c10::DeviceType kType = c10::kCPU;
+constexpr c10::DispatchKey kKey = c10::DispatchKey::CPU;
 
 // So low that tests reach the splitting of large calls.
 constexpr int64_t kMaxMapExtent = 1 << 17;

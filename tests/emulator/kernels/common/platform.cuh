@@ -204,7 +204,7 @@ int32_t to_nearest_int32(T x) {
 }
 inline int64_t to_int64(double x) { return saturate<int64_t>(x, INT64_MIN); }
 
-inline bool has_code_for_current_device(const void*) { return true; }
+inline bool has_code_for_current_device(const void*) { return !getenv("FASTOPS_EMULATE_NO_CODE"); }
 
 template <typename Params>
 Status launch(void (*kernel)(Params), const Grid& grid, const Queue& queue, const Params& params) {

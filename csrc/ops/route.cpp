@@ -1,0 +1,141 @@
+#include "ops/route.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <mutex>
+
+#include "ops/device.h"
+#include "ops/eligibility.h"
+#include "ops/observe.h"
+#include "ops/ops.h"
+
+namespace fastops {
+namespace {
+
+std::atomic<bool> is_routing{false};
+
+// An overload's arguments, in the order of its schema.
+using Values = c10::ArrayRef<c10::IValue>;
+using Handler = Outcome (*)(Op, Values);
+
+enum class Writes { kNew, kSelf, kOut };
+
+at::Tensor tensor_or_none(const c10::IValue& value) {
+  return value.isTensor() ? value.toTensor() : at::Tensor();
+}
+
+Outcome route_copy(Op, Values values) {
+  return copy_into(values[0].toTensor(), values[1].toTensor());
+}
+
+// (self, bounds..., out?), where clamp has two bounds and its one-sided variants have one.
+template <Writes kWrites>
+Outcome route_clamp(Op op, Values values) {
+  const c10::IValue none;
+  const c10::IValue& low = op == Op::kClampMax ? none : values[1];
+  const c10::IValue& high = op == Op::kClampMin ? none : values[op == Op::kClamp ? 2 : 1];
+  const auto run = [&](const auto& lows, const auto& highs) {
+    return clamp(op, values[0].toTensor(), lows, highs, kWrites == Writes::kSelf,
+                 kWrites == Writes::kOut ? values.back().toTensor() : at::Tensor());
+  };
+  if (low.isTensor() || high.isTensor()) return run(tensor_or_none(low), tensor_or_none(high));
+  for (const c10::IValue* bound : {&low, &high}) {
+    if (!bound->isNone() && !bound->isInt() && !bound->isDouble()) return kBadBound;
+  }
+  return run(low.toOptional<at::Scalar>(), high.toOptional<at::Scalar>());
+}
+
+// (self, dim, keepdim, dtype, out?). Autocast has had its say by now.
+template <Writes kWrites>
+Outcome route_reduction(Op op, Values values) {
+  const at::Tensor& x = values[0].toTensor();
+  const at::Tensor out = kWrites == Writes::kOut ? values.back().toTensor() : at::Tensor();
+  const at::ScalarType dtype =
+      values[3].toOptional<at::ScalarType>().value_or((out.defined() ? out : x).scalar_type());
+  return reduce_dims(op, x, values[1].isNone() ? at::DimVector() : values[1].toDimVector(),
+                     values[2].toBool(), dtype, out);
+}
+
+class Route final : public c10::OperatorKernel {
+ public:
+  Route(Op op, Handler handler, const c10::OperatorHandle& overload)
+      : op_(op),
+        handler_(handler),
+        arity_(overload.schema().arguments().size()),
+        original_(overload.getComputedKernelForDispatchKey(device::kKey)) {}
+
+  void operator()(const c10::OperatorHandle& overload, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) {
+    Outcome outcome = is_routing ? try_ours(torch::jit::last(*stack, arity_)) : "routing is off";
+    if (outcome.declined) return original_.callBoxed(overload, keys, stack);
+    torch::jit::drop(*stack, arity_);
+    stack->emplace_back(std::move(outcome.result));
+  }
+
+ private:
+  Outcome try_ours(Values values) const {
+    // The kernels above this one record the gradient and bump the version.
+    const c10::AutoGradMode no_grad(false);
+    const at::AutoDispatchBelowADInplaceOrView no_versions;
+    // The call's keys would not do: copy_ gets lazily negated tensors with that key stripped.
+    for (const c10::IValue& value : values) {
+      if (!value.isTensor()) continue;
+      if (!value.toTensor().defined()) return "a tensor is undefined";
+      if (const Reason reason = check_tensor(value.toTensor())) return reason;
+    }
+    const ProfiledStep profiled(op_);
+    return handler_(op_, values);
+  }
+
+  Op op_;
+  Handler handler_;
+  size_t arity_;
+  c10::SafeKernelFunction original_;
+};
+
+// The dispatcher warns when a kernel is replaced, which here is the point.
+struct IgnoreWarnings final : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+};
+
+void register_routes() {
+  IgnoreWarnings ignore;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&ignore);
+  // Never destroyed: other threads may still be running ops at exit.
+  auto* library =
+      new torch::Library(torch::Library::IMPL, "aten", device::kKey, __FILE__, __LINE__);
+  const auto add = [&](Op op, const std::string& name, const std::string& variant,
+                       Handler handler) {
+    const auto overload =
+        c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(), variant.c_str());
+    library->impl(
+        (variant.empty() ? name : name + "." + variant).c_str(),
+        torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Route>(op, handler, overload)));
+  };
+
+  add(Op::kCopyInto, "copy_", "", route_copy);
+  for (const Op op : {Op::kClamp, Op::kClampMin, Op::kClampMax}) {
+    const std::string name = name_of(op);
+    for (const std::string bounds : {"", "Tensor"}) {
+      add(op, name, bounds, route_clamp<Writes::kNew>);
+      add(op, name + "_", bounds, route_clamp<Writes::kSelf>);
+      add(op, name, bounds.empty() ? "out" : "Tensor_out", route_clamp<Writes::kOut>);
+    }
+  }
+  // The overloads without `dim` call these.
+  add(Op::kMean, "mean", "dim", route_reduction<Writes::kNew>);
+  add(Op::kMean, "mean", "out", route_reduction<Writes::kOut>);
+  add(Op::kSum, "sum", "dim_IntList", route_reduction<Writes::kNew>);
+  add(Op::kSum, "sum", "IntList_out", route_reduction<Writes::kOut>);
+}
+
+}  // namespace
+
+void set_routing(bool is_on) {
+  static std::once_flag registered;
+  if (is_on) std::call_once(registered, register_routes);
+  is_routing = is_on;
+}
+
+}  // namespace fastops

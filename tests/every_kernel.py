@@ -1,0 +1,147 @@
+"""Launches every kernel of every op, for the sanitizers. The results are for other tests to check.
+
+Run as `python -m tests.every_kernel`. On a GPU, `--list-missed` compares what ran with what was
+compiled.
+"""
+
+import itertools
+import sys
+from functools import partial
+
+import torch
+
+import fastops
+from tests import backend
+from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, misaligned, rand
+
+# Given a maker of tensors, each gives a layout that reaches one kernel or one of its paths, when it
+# is read into a contiguous tensor.
+MAP_LAYOUTS = [
+    lambda make: make(4100),
+    lambda make: make(4103)[3:],
+    lambda make: make(9, 96)[:, :64],
+    lambda make: make(9, 97)[:, 1:75],
+    lambda make: make(30, 1).expand(30, 50),
+    lambda make: make(9, 900)[:, ::9],
+    lambda make: make(90, 4)[:, :2],
+    lambda make: make(96, 80).t(),
+    lambda make: make(98, 83).t(),
+    lambda make: make(3, 34, 61)[:, 1:33].permute(2, 0, 1),
+    lambda make: make(1502, 3).t(),
+    lambda make: make(6, 1501).t(),
+]
+
+WIDTHS = [torch.uint8, torch.float16, torch.float32, torch.float64]
+
+
+def contiguous_like(x, dtype=None):
+    return torch.empty(x.shape, dtype=dtype or x.dtype, device=DEVICE)
+
+
+def with_backward(op, x, incoming=None):
+    y = op(x.requires_grad_())
+    torch.autograd.grad(y, x, torch.ones_like(y) if incoming is None else incoming)
+
+
+def run_elementwise(layout):
+    def make(dtype):
+        return layout(partial(rand, dtype=dtype))
+
+    for dtype in [*FLOATS, *INTEGERS]:
+        x = make(dtype)
+        fastops.clamp(x, 1, 5, out=contiguous_like(x))
+        fastops.clamp(x, x.flatten()[0], x, out=contiguous_like(x))
+    fastops.copy_(contiguous_like(x, torch.complex128), make(torch.complex128))
+    for source, target in itertools.product(
+        [*WIDTHS, torch.bfloat16, torch.int32, torch.int64], WIDTHS
+    ):
+        x = make(source)
+        if source == target or source.is_floating_point or target.is_floating_point:
+            # The offset keeps a copy's elements from being widened.
+            fastops.copy_(misaligned(contiguous_like(x, target), int(source == target)), x)
+            fastops.copy_(contiguous_like(x, target), x)
+        for sizes in (x.shape[-1:], (*x.shape[:-1], 1)):
+            scale, bias = rand(*sizes), rand(*sizes, dtype=torch.bfloat16)
+            fastops.scale_clamp(x, scale, bias, 0, 6, out=contiguous_like(x, target))
+
+    for dtype in FLOATS:
+        shape = make(dtype).shape
+        for op in (fastops.relu6, fastops.hardsigmoid, fastops.hardswish):
+            with_backward(op, make(dtype))
+            with_backward(op, rand(*shape, dtype=dtype), make(dtype))
+        for result in FLOATS[1:]:
+            op = partial(fastops.scale_clamp, scale=rand(shape[-1]), max=6, dtype=result)
+            with_backward(op, rand(*shape, dtype=dtype), make(result))
+        for result in {dtype, torch.promote_types(dtype, torch.float32)}:
+            op = partial(fastops.mean, dim=0, dtype=result)
+            with_backward(op, rand(2, *shape, dtype=dtype), make(result))
+            with_backward(op, rand(1, *shape, dtype=dtype), make(result))
+        mask = make(torch.bool)
+        for op in (
+            partial(fastops.clamp_mean, min=0, max=6),
+            partial(fastops.masked_mean, mask=mask),
+        ):
+            with_backward(partial(op, dim=0), rand(1, *shape, dtype=dtype), make(dtype))
+        with_backward(lambda t: fastops.clamped_swiglu((t, t), 7), make(dtype))
+        pairs = make({2: torch.float32, 4: torch.float64, 8: torch.complex128}[dtype.itemsize])
+        if pairs.stride(-1) == 1:
+            with_backward(
+                partial(fastops.clamped_swiglu, limit=7, interleaved=True), pairs.view(dtype)
+            )
+
+
+def reductions(sms):
+    """Shapes, dims and a step for the last dimension. Plans depend on the number of SMs."""
+    many = 100 * sms
+    yield from [((3, 40), 0, 1), ((9, 40), 0, 1), ((40, 1024), 1, 1), ((40, 1001), 1, 1)]
+    yield from [((40, 300), 1, 2), ((40, 1024), 0, 1), ((40, 1023), 0, 1), ((20, 900), 0, 2)]
+    yield from [((20, 40 * many), 0, 2), ((17, 8 * many), 0, 1)]
+    yield from [((many, length), 1, 1) for length in (3, 16, 49, 64)]
+    yield from [((15 * many, 3), 1, 1), ((900, 7, 3), 1, 1)]
+    # Each with a second pass.
+    yield from [((rows, 20 * many), 1, 1) for rows in (1, 3, 5)]
+    yield from [((12 * many // width, 8 * width), 0, 1) for width in (1, 16, 128)]
+    yield from [((many // 2, width), 0, 1) for width in (3, 49, 257)]
+    yield from [((16, many // 8, length), (0, 2), 1) for length in (3, 4, 7, 16, 17, 40)]
+    yield from [((16, many, length), (0, 2), 1) for length in (4, 5)]
+    yield from [((20, terms, 301, 3), (0, 2), 1) for terms in (2, 9)]
+    yield from [((20, 60, 20, width), (0, 2), 1) for width in (3, 4, 8, 31, 32)]
+
+
+def run_reductions(shape, dims, step):
+    for dtype in FLOATS:
+        x = rand(*shape, dtype=dtype)[..., ::step]
+        fastops.sum(x, dims)
+        fastops.clamp_mean(x, 0, 6, dims)
+        for sizes in (x.shape, (*x.shape[:-1], 1)):
+            fastops.masked_mean(x, rand(*sizes, dtype=torch.bool), dims)
+
+
+def run_all():
+    sms = torch.cuda.get_device_properties().multi_processor_count if ON_GPU else 2
+    with fastops.strict(), fastops.record() as calls:
+        for layout in MAP_LAYOUTS:
+            run_elementwise(layout)
+        for case in reductions(sms):
+            run_reductions(*case)
+    return calls
+
+
+def missed_kernels():
+    from buildlib import machine_code
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        run_all()
+        torch.cuda.synchronize()
+    compiled = {torch._C._demangle(name) for name, _ in machine_code.dump("-res-usage")}
+    missed = compiled - {event.name for event in profile.events()}
+    return len(compiled), sorted(name for name in missed if "probe" not in name)
+
+
+if __name__ == "__main__":
+    backend.set_up()
+    if "--list-missed" in sys.argv:
+        count, missed = missed_kernels()
+        print(f"{len(missed)} of {count} kernels did not run", *missed, sep="\n")
+    else:
+        print(f"{len(run_all())} calls")

@@ -1,0 +1,93 @@
+"""Small modules that between them use every op, for the compilers, exporters and transforms.
+
+Each takes a (batch, 3, height, 8) tensor and is deterministic.
+"""
+
+import torch
+
+import fastops
+from tests.helpers import DEVICE, rand
+
+
+class DropIns(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.linspace(0.5, 1.5, 8))
+        self.pool = fastops.nn.AdaptiveAvgPool2d(1)
+        self.clamp = fastops.nn.Clamp(max=20.0)
+
+    def forward(self, x):
+        x = x * self.weight
+        y = fastops.relu6(x) + fastops.hardtanh_(x * 2) + fastops.relu(x) + fastops.hardswish(x)
+        y = fastops.clamp(y, 0.5, 9.0) * fastops.hardsigmoid(x) + fastops.clamp_min(x, 1)
+        wide = fastops.copy(fastops.clamp_max(x, 3), dtype=torch.float64).transpose(2, 3)
+        y = fastops.contiguous(y.transpose(2, 3)) + wide.float()
+        y = fastops.copy_(fastops.clone(y), self.clamp(y))
+        return fastops.mean(y, 2, keepdim=True) + fastops.sum(y, (1, 2), True) / 9 + self.pool(y)
+
+
+class Fused(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        scale = torch.nn.Parameter(torch.tensor([0.5, 1.0, 2.0]).view(3, 1, 1))
+        self.affine = fastops.nn.ScaleClamp(scale, torch.linspace(-1, 1, 8), -5, 6.5)
+        self.gate = fastops.nn.ClampedSwiGLU(3, alpha=1.702, up_bias=1, interleaved=True)
+
+    def forward(self, x):
+        y = self.affine(x)
+        levels = fastops.scale_clamp(x, 32, round=True, dtype=torch.int8)
+        gated = self.gate(y) + fastops.clamped_swiglu(y, 4)
+        gated = gated + fastops.clamped_swiglu((gated, y[..., 4:]), 5)
+        picked = fastops.masked_mean(gated, x[..., :1] > 0, 2)
+        return picked + fastops.clamp_mean(y + levels / 128, 0.5, 6, (2, 3))[..., None]
+
+
+def small_network():
+    nn = torch.nn
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1),
+        nn.ReLU6(inplace=True),
+        nn.Conv2d(8, 8, 1),
+        nn.Sequential(nn.Hardswish(), nn.Hardtanh(-0.25, 2.0), nn.Conv2d(8, 8, 1), nn.ReLU(True)),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, 4),
+        nn.Hardsigmoid(),
+    )
+
+
+def converted():
+    model = small_network()
+    fastops.convert(model)
+    return model
+
+
+PROGRAMS = {"drop_ins": DropIns, "fused": Fused, "converted": converted}
+
+
+def make_program(name):
+    return PROGRAMS[name]().to(DEVICE)
+
+
+def make_input(batch=4, height=6):
+    return rand(batch, 3, height, 8)
+
+
+def result_and_gradients(function, module, x):
+    """`function` stands in for `module`, whose parameters it shares."""
+    x = x.detach().requires_grad_()
+    y = function(x)
+    module.zero_grad()
+    y.float().square().sum().backward()
+    return [y.detach(), x.grad, *(parameter.grad for parameter in module.parameters())]
+
+
+def on_our_kernels(module, x):
+    with fastops.strict():
+        return result_and_gradients(module, module, x)
+
+
+def assert_close(actual, expected):
+    """Relative to the largest element, since these programs add up terms of both signs."""
+    for ours, theirs in zip(actual, expected, strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5 * theirs.abs().max().item())

@@ -1,0 +1,87 @@
+"""torch.distributed: two gloo ranks anywhere, and NCCL on each GPU there is."""
+
+import copy
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.nn.parallel import DistributedDataParallel
+
+import fastops
+from tests import backend
+from tests.programs import PROGRAMS, assert_close, make_input, make_program, on_our_kernels
+
+pytestmark = pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed")
+
+
+def run_rank(rank, ranks, library, store, checks):
+    backend.set_up()
+    if library == "nccl":
+        torch.cuda.set_device(rank)
+    dist.init_process_group(library, f"file://{store}", rank=rank, world_size=ranks)
+    torch.manual_seed(0)
+    for check in checks:
+        check(rank, ranks)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def check_data_parallel(wrap, rank, ranks):
+    for name in PROGRAMS:
+        program, x = make_program(name), make_input(2 * ranks)
+        expected = on_our_kernels(copy.deepcopy(program), x)[2:]
+        parallel = wrap(program)
+        with fastops.strict(), fastops.enabled():
+            (parallel(x.chunk(ranks)[rank]).square().sum() * ranks).backward()
+        grads = [parameter.grad for parameter in program.parameters()]
+        assert_close([g.full_tensor() if isinstance(g, DTensor) else g for g in grads], expected)
+
+
+def check_ddp(rank, ranks):
+    check_data_parallel(DistributedDataParallel, rank, ranks)
+
+
+def check_fsdp(rank, ranks):
+    check_data_parallel(fully_shard, rank, ranks)
+
+
+def check_dtensor(rank, ranks):
+    """On the CPU, which is all that gloo's collectives are sure to take."""
+    mesh = init_device_mesh("cpu", (ranks,))
+    x, mask = torch.randn(4, 6) * 4, torch.rand(4, 1) > 0.3
+    scale = torch.randn(6)
+    spread = [
+        distribute_tensor(x, mesh, [Shard(0)]),
+        distribute_tensor(mask, mesh, [Shard(0)]),
+        distribute_tensor(scale, mesh, [Replicate()]),
+    ]
+    for op in [
+        lambda x, mask, scale: fastops.relu6(x) + fastops.hardswish(x) + fastops.clamp(x, 0, 1),
+        lambda x, mask, scale: fastops.contiguous(fastops.copy(x, dtype=torch.float64).t()),
+        lambda x, mask, scale: fastops.mean(x, 0),
+        lambda x, mask, scale: fastops.sum(x, 0),
+        lambda x, mask, scale: fastops.scale_clamp(x, scale, 1, 0, 6),
+        lambda x, mask, scale: fastops.masked_mean(x, mask, 0),
+        lambda x, mask, scale: fastops.clamp_mean(x, 0, 6, 0),
+        lambda x, mask, scale: fastops.clamped_swiglu(x, 7),
+    ]:
+        with fastops.enabled():
+            result = op(*spread)
+        assert isinstance(result, DTensor)
+        torch.testing.assert_close(result.full_tensor(), op(x, mask, scale))
+
+
+def spawn(ranks, library, folder, *checks):
+    torch.multiprocessing.spawn(run_rank, (ranks, library, folder / "store", checks), ranks)
+
+
+def test_ddp_and_dtensor_on_two_gloo_ranks(tmp_path):
+    spawn(2, "gloo", tmp_path, check_ddp, check_dtensor)
+
+
+@pytest.mark.gpu
+def test_ddp_and_fsdp2_under_nccl(tmp_path):
+    spawn(min(torch.cuda.device_count(), 2), "nccl", tmp_path, check_ddp, check_fsdp)

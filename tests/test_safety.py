@@ -1,0 +1,119 @@
+"""Long runs, exhausted memory and unknown GPUs."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+
+import fastops
+from tests import every_kernel
+from tests.helpers import ON_GPU, assert_same, rand
+from tests.programs import make_input, result_and_gradients
+
+
+def run_python(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_pytorchs_own_inputs():
+    done = run_python("-m", "tests.conformance")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
+    assert {call.kernel for call in every_kernel.run_all()} == {
+        *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile"),
+        *("direct", "short_rows", "slabs", "columns"),
+    }
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = [("fields", ctypes.c_size_t * 10)]
+
+
+def memory_in_use():
+    gc.collect()
+    libc = ctypes.CDLL(None)
+    libc.mallinfo2.restype = MallocInfo
+    return {
+        "heap bytes": libc.mallinfo2().fields[7],
+        "Python objects": sys.getallocatedblocks(),
+        "GPU bytes": torch.cuda.memory_allocated(),
+    }
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
+@pytest.mark.falls_back
+def test_a_long_loop_leaks_nothing(program):
+    x, steps = make_input(1, 2), 2000 if ON_GPU else 500
+
+    def run():
+        for _ in range(steps):
+            with fastops.enabled(), fastops.strict():
+                result_and_gradients(program, program, x)
+                program(x)  # A graph that backward never frees.
+                with suppress(fastops.FallbackError):
+                    fastops.sum(x.long())
+            fastops.sum(x.long())
+        return memory_in_use()
+
+    before, after = run(), run()
+    growth = {name: (after[name] - before[name]) / steps for name in before}
+    # Each limit is less than the smallest thing that one step could leak.
+    assert growth["heap bytes"] < 16, growth
+    assert growth["Python objects"] < 0.5, growth
+    assert growth["GPU bytes"] == 0, growth
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "op",
+    [
+        fastops.relu6,
+        fastops.relu_,
+        lambda x: fastops.hardswish(x, inplace=True),
+        lambda x: fastops.contiguous(x.t()),
+        lambda x: fastops.mean(x, 0),
+        lambda x: fastops.scale_clamp(x, 2, 1, 0, 6),
+        lambda x: fastops.masked_mean(x, x, 1),
+        lambda x: fastops.clamp_mean(x, 0, 6, 0),
+        lambda x: fastops.clamped_swiglu(x, 7),
+        lambda x: fastops.enable() or x.t().contiguous(),
+    ],
+)
+def test_running_out_of_memory_leaves_the_input_whole(op):
+    original = rand(2, 2**27, dtype=torch.float16, grad=True)
+    x = original.clone()
+    node = x.grad_fn
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(0.0)
+    try:
+        cached = []
+        with suppress(torch.OutOfMemoryError):
+            while True:
+                cached.append(x.new_empty(2**22))
+        with pytest.raises(torch.OutOfMemoryError):
+            op(x)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert_same(x, original)
+    assert (x._version, x.grad_fn) == (0, node)
+    assert op(x).isfinite().all()
+
+
+@pytest.mark.skipif(ON_GPU, reason=".ci/gpu checks this with a build for another GPU")
+def test_a_gpu_without_code_gets_one_warning_and_the_fallback():
+    done = run_python("-m", "tests.no_code", FASTOPS_EMULATE_NO_CODE="1")
+    assert done.returncode == 0, done.stderr
