@@ -40,7 +40,7 @@ class Job:
         return f"{self.model}, {'training' if self.trains else 'inference'}, batch {self.batch}"
 
 
-TRAINING_BATCHES = {"MobileNetV2": 256, "MobileNetV3": 256, "Swin-T": 128}
+TRAINING_BATCHES = {"MobileNetV2": 256, "MobileNetV3": 256, "Swin-T": 256}
 TIMM_NAMES = {"MobileNetV3": "mobilenetv3_large_100", "Swin-T": "swin_tiny_patch4_window7_224"}
 JOBS = [
     Job(model, batch if trains else 1, trains)
@@ -103,16 +103,10 @@ def prepare(job: Job, contender: str) -> tuple[Step, float, float]:
 
 
 def measure(job: Job, compiled: bool, all_compiled: Any, turn: Any) -> report.Result:
-    """In a fresh process, so that eager is timed before fastops registers anything too."""
+    """Compiles, waits for the other jobs to, then times the contenders with the GPU to itself."""
     steps: dict[str, Step] = {}
     result: report.Result = {"group": "models", "case": str(job), "ms": {}, "gib": {}}
     rounds, count = TRAINING_TURNS if job.trains else INFERENCE_TURNS
-
-    def take_turns() -> None:
-        for _ in range(rounds):
-            for name, step in steps.items():
-                ms = 1000 * seconds(step, count)
-                result["ms"][name] = min(ms, result["ms"].get(name, ms))
 
     try:
         # cuBLAS's workspaces are allocated once, and must not count against the first contender.
@@ -127,7 +121,10 @@ def measure(job: Job, compiled: bool, all_compiled: Any, turn: Any) -> report.Re
     with turn:
         for name in ("eager", "fastops"):
             steps[name], _, result["gib"][name] = prepare(job, name)
-            take_turns()
+        for _ in range(rounds):
+            for name, step in steps.items():
+                ms = 1000 * seconds(step, count)
+                result["ms"][name] = min(ms, result["ms"].get(name, ms))
         steps.clear()
         torch.cuda.empty_cache()
     return result
@@ -138,7 +135,7 @@ def main() -> None:
     parser.add_argument("--filter", default="", metavar="REGEX", type=report.pattern)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument(
-        "--together", action="store_true", help="compile all at once, in about 40 GiB of GPU memory"
+        "--together", action="store_true", help="compile all at once, in about 60 GiB of GPU memory"
     )
     parser.add_argument(
         "--json", type=Path, default=Path("build/models.json"), help="default: %(default)s"

@@ -1,9 +1,10 @@
-"""Rewrites the tables and the chart of docs/performance.md from benchmarks/results/."""
+"""Rewrites the tables and the charts of the docs from benchmarks/results/."""
 
 import json
 import re
 import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
@@ -13,17 +14,29 @@ from benchmarks.report import Result
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
-PAGE = ROOT / "docs" / "performance.md"
-CHART = ROOT / "docs" / "reductions.png"
+DOCS = ROOT / "docs"
+PAGES = [DOCS / "performance.md", DOCS / "compatibility.md"]
 
 
 def load(name: str) -> list[Result]:
     return list(json.loads((RESULTS / f"{name}.json").read_text())["results"])
 
 
-def hardware() -> str:
-    used = json.loads((RESULTS / "cases.json").read_text())["environment"]
+def hardware(name: str) -> str:
+    used = json.loads((RESULTS / f"{name}.json").read_text())["environment"]
     return f"Measured on an {used['gpu']} with torch {used['torch']} and Python {used['python']}."
+
+
+def with_hardware(name: str, table: Callable[[list[Result]], str]) -> str:
+    return f"{hardware(name)}\n\n{table(load(name))}"
+
+
+def scaling(results: list[Result]) -> str:
+    rows = [["Kernel (times in µs)", "About 2^28 elements", "Ten times that", "Ratio"]]
+    for kernel, members in report.by_group(results).items():
+        small, large = (result["us"]["fastops"] for result in members)
+        rows.append([kernel, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"])
+    return report.markdown(rows)
 
 
 def distribution(results: list[Result]) -> str:
@@ -56,7 +69,14 @@ def sections() -> dict[str, str]:
         group: report.table(members) for group, members in report.by_group(load("cases")).items()
     }
     sweeps = {name: distribution(load(name)) for name in ("layouts", "axes", "reductions")}
-    return {"hardware": hardware(), **tables, **sweeps}
+    return {
+        "hardware": hardware("cases"),
+        "models": with_hardware("models", report.models_table),
+        "conformance": with_hardware("conformance", report.conformance_table),
+        "scaling": scaling(load("scaling")),
+        **tables,
+        **sweeps,
+    }
 
 
 def render(page: str) -> str:
@@ -68,38 +88,10 @@ def render(page: str) -> str:
     )
 
 
-def width_of(result: Result) -> int:
-    return int(re.findall(r"(\d+)\);", result["case"])[0])
-
-
-def plot_reductions() -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 6), layout="constrained")
-    panels = figure.subplots(2, 2, sharex=True, sharey=True).flat
-    groups = report.by_group(load("reductions"))
-    for panel, (group, members) in zip(panels, groups.items(), strict=True):
-        even = [result for result in members if width_of(result) % 2 == 0]
-        odd = [result for result in members if width_of(result) % 2 == 1]
-        for name, label, results, style in [
-            ("fastops", "fastops, powers of two", even, "C0-"),
-            ("fastops", "fastops, odd", odd, "C0--"),
-            ("eager", "eager, powers of two", even, "C1-"),
-            ("eager", "eager, odd", odd, "C1--"),
-            ("stream", "stream", even, "k:"),
-        ]:
-            rates = [result["bytes"] / result["us"][name] / 1000 for result in results]
-            panel.plot(list(map(width_of, results)), rates, style, label=label, linewidth=1.3)
-        panel.set_xscale("log", base=2)
-        panel.set_title("mean of {}, {}".format(*group.split()))
-        panel.grid(alpha=0.3)
-    panel.set_ylim(bottom=0)
-    panel.legend(loc="lower right", fontsize="small")
-    figure.supxlabel("last dimension of a 128 MiB matrix")
-    figure.supylabel("GB/s")
-    figure.savefig(CHART, dpi=100)
-
-
 if __name__ == "__main__":
-    PAGE.write_text(render(PAGE.read_text()))
-    plot_reductions()
+    from benchmarks import charts
+
+    for page in PAGES:
+        page.write_text(render(page.read_text()))
+    charts.reductions(load("reductions")).savefig(DOCS / "reductions.png", dpi=100)
+    charts.speedups(load("cases")).savefig(DOCS / "speedups.png", dpi=100)

@@ -113,6 +113,7 @@ def scaling_cases(seed: int) -> list[Case]:
         "narrow_tile": ("R(bf16,{},4,4096).mT", *copy),
         "mean, rows": ("R(bf16,{},2**14)", "x.mean(1)", "mean(x,1)"),
         "mean, short_rows": ("R(bf16,{},334,49)", "x.mean(2)", "mean(x,2)"),
+        "mean, warp_rows": ("R(bf16,{},256,64)", "x.mean(2)", "mean(x,2)"),
         "mean, columns": ("R(bf16,{},2**14)", "x.mean(0)", "mean(x,0)"),
         "mean, slabs": ("R(bf16,{},780,7,3)", "x.mean(2)", "mean(x,2)"),
     }

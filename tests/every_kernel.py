@@ -22,6 +22,7 @@ MAP_LAYOUTS = [
     lambda make: make(9, 96)[:, :64],
     lambda make: make(9, 97)[:, 1:75],
     lambda make: make(30, 1).expand(30, 50),
+    lambda make: make(30, 1).expand(30, 64),
     lambda make: make(9, 900)[:, ::9],
     lambda make: make(90, 4)[:, :2],
     lambda make: make(96, 80).t(),
@@ -58,8 +59,9 @@ def run_elementwise(layout):
         x = make(source)
         if source == target or source.is_floating_point or target.is_floating_point:
             # The offset keeps a copy's elements from being widened.
-            fastops.copy_(misaligned(contiguous_like(x, target), int(source == target)), x)
+            fastops.copy_(misaligned(rand(*x.shape, dtype=target), int(source == target)), x)
             fastops.copy_(contiguous_like(x, target), x)
+        fastops.scale_clamp(x, 2, 1, out=contiguous_like(x, target))
         for sizes in (x.shape[-1:], (*x.shape[:-1], 1)):
             scale, bias = rand(*sizes), rand(*sizes, dtype=torch.bfloat16)
             fastops.scale_clamp(x, scale, bias, 0, 6, out=contiguous_like(x, target))
@@ -67,6 +69,7 @@ def run_elementwise(layout):
     for dtype in FLOATS:
         shape = make(dtype).shape
         for op in (fastops.relu6, fastops.hardsigmoid, fastops.hardswish):
+            op(make(dtype))
             with_backward(op, make(dtype))
             with_backward(op, rand(*shape, dtype=dtype), make(dtype))
         for result in FLOATS[1:]:
@@ -84,10 +87,10 @@ def run_elementwise(layout):
             with_backward(partial(op, dim=0), rand(1, *shape, dtype=dtype), make(dtype))
         with_backward(lambda t: fastops.clamped_swiglu((t, t), 7), make(dtype))
         pairs = make({2: torch.float32, 4: torch.float64, 8: torch.complex128}[dtype.itemsize])
-        if pairs.stride(-1) == 1:
-            with_backward(
-                partial(fastops.clamped_swiglu, limit=7, interleaved=True), pairs.view(dtype)
-            )
+        interleaved = (
+            pairs[..., None].as_strided((*pairs.shape, 1), (*pairs.stride(), 1)).view(dtype)
+        )
+        with_backward(partial(fastops.clamped_swiglu, limit=7, interleaved=True), interleaved)
 
 
 def reductions(sms):
@@ -95,15 +98,15 @@ def reductions(sms):
     many = 100 * sms
     yield from [((3, 40), 0, 1), ((9, 40), 0, 1), ((40, 1024), 1, 1), ((40, 1001), 1, 1)]
     yield from [((40, 300), 1, 2), ((40, 1024), 0, 1), ((40, 1023), 0, 1), ((20, 900), 0, 2)]
-    yield from [((20, 40 * many), 0, 2), ((17, 8 * many), 0, 1)]
-    yield from [((many, length), 1, 1) for length in (3, 16, 49, 64)]
+    yield from [((20, 40 * many), 0, 2), ((17, 8 * many), 0, 1), ((many, 1024), 0, 1)]
+    yield from [((many, length), 1, 1) for length in (3, 16, 24, 49, 64)]
     yield from [((15 * many, 3), 1, 1), ((900, 7, 3), 1, 1)]
     # Each with a second pass.
     yield from [((rows, 20 * many), 1, 1) for rows in (1, 3, 5)]
     yield from [((12 * many // width, 8 * width), 0, 1) for width in (1, 16, 128)]
     yield from [((many // 2, width), 0, 1) for width in (3, 49, 257)]
     yield from [((16, many // 8, length), (0, 2), 1) for length in (3, 4, 7, 16, 17, 40)]
-    yield from [((16, many, length), (0, 2), 1) for length in (4, 5)]
+    yield from [((16, many, length), (0, 2), 1) for length in (4, 5, 6, 8)]
     yield from [((20, terms, 301, 3), (0, 2), 1) for terms in (2, 9)]
     yield from [((20, 60, 20, width), (0, 2), 1) for width in (3, 4, 8, 31, 32)]
 

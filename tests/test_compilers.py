@@ -79,6 +79,13 @@ def test_compiling_with_routing_on():
         assert_close(result_and_gradients(compiled, model, x), expected)
 
 
+def test_compiled_autograd(program):
+    x = make_input()
+    expected = on_our_kernels(program, x)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        assert_close(result_and_gradients(program, program, x), expected)
+
+
 def test_fx_keeps_the_fused_kernels():
     traced = torch.fx.symbolic_trace(lambda x: fastops.clamp_mean(x, 0, 6, 0))
     with fastops.strict(), fastops.record() as calls:

@@ -36,6 +36,6 @@ def test_the_guide_quotes_the_source():
     assert [quote for quote in quotes if squeezed(quote) not in source] == []
 
 
-def test_published_figures_are_current():
-    page = publish.PAGE.read_text()
-    assert publish.render(page) == page
+@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
+def test_published_figures_are_current(page):
+    assert publish.render(page.read_text()) == page.read_text()

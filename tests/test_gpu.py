@@ -161,6 +161,7 @@ def test_every_elementwise_kernel_past_both_limits(huge, kernel, view):
     [
         ("rows", (-1, 7 * 64), 1),
         ("short_rows", (-1, 7), 1),
+        ("warp_rows", (-1, 64), 1),
         ("columns", (7, -1), 0),
         ("slabs", (-1, 5, 7), 1),
     ],

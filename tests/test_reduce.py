@@ -96,7 +96,8 @@ def test_autocast_sums_to_float32():
 
 def test_edge_values():
     assert_values(fastops.sum(tensor([-0.0])), 0.0)
-    assert_values(fastops.sum(tensor([-0.0] * 5000)), 0.0)
+    for length in (3, 17, 32, 5000):
+        assert_values(fastops.sum(tensor([[-0.0] * length] * 200), 1), [0.0] * 200)
     assert_values(fastops.sum(tensor([INF, 1, 1])), INF)
     assert_values(fastops.sum(tensor([INF, -INF])), NAN)
     assert_values(fastops.mean(tensor([49984] * 4, torch.float16)), 49984)

@@ -35,7 +35,7 @@ def test_pytorchs_own_inputs():
 def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
     assert {call.kernel for call in every_kernel.run_all()} == {
         *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile"),
-        *("direct", "short_rows", "slabs", "columns"),
+        *("direct", "short_rows", "warp_rows", "slabs", "columns"),
     }
 
 

@@ -107,7 +107,12 @@ def test_default_dtype():
 
 @pytest.mark.parametrize(
     "dtypes",
-    [(torch.uint8, torch.bfloat16), (torch.float32, torch.float16), (torch.int8, torch.int8)],
+    [
+        (torch.uint8, torch.bfloat16),
+        (torch.float32, torch.float16),
+        (torch.int8, torch.int8),
+        (torch.float16, torch.int8),
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("shape", [(2, 3, 21, 40), (3, 24, 7, 7), (2, 4, 2, 2), (2, 5, 16, 16)])

@@ -12,7 +12,7 @@ namespace fastops::map {
 
 // Offsets are computed for the output, then the inputs, then the mask if the functor uses one.
 template <typename Op>
-constexpr int kOperands = 1 + kInputs<Op> + (kIs<Op, WritesMask> || kIs<Op, ReadsMask>);
+constexpr int kOperands = 1 + kInputs<Op> + kUsesMask<Op>;
 
 template <typename Op>
 using OperandOffsets = Offsets<int, kOperands<Op>>;

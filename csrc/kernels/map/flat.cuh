@@ -44,8 +44,9 @@ FASTOPS_DEVICE void map_flat_tile(const FlatParams<Op>& p, int tile) {
   for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands, site);
 }
 
+// With tables, and no minimum of blocks, the compiler would spill to fit in a second large one.
 template <typename Op>
-__global__ void __launch_bounds__(kMaxFlatThreads, kNeedsRegisters<Op>)
+__global__ void __launch_bounds__(kMaxFlatThreads, kHasTables<Op>)
     map_flat(const __grid_constant__ FlatParams<Op> p) {
   int tile = blockIdx.x;
 #pragma unroll 1

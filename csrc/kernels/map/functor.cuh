@@ -50,9 +50,11 @@ constexpr bool kIs = std::is_base_of_v<Tag, Op>;
 template <typename Op>
 using SiteOf = typename std::conditional_t<kIs<Op, TakesSite>, Op, TakesSite>::Site;
 
-// Left to itself, the compiler spills a few of such a functor's registers to fit in more blocks.
 template <typename Op>
-constexpr bool kNeedsRegisters = !std::is_same_v<SiteOf<Op>, Site>;
+constexpr bool kHasTables = !std::is_same_v<SiteOf<Op>, Site>;
+
+template <typename Op>
+constexpr bool kUsesMask = kIs<Op, WritesMask> || kIs<Op, ReadsMask>;
 
 template <typename Op>
 constexpr int kInputs = std::tuple_size_v<typename Op::Inputs>;

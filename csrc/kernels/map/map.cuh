@@ -12,7 +12,7 @@ namespace fastops::map {
 template <typename Op>
 constexpr Repertoire repertoire_of() {
   const bool vectors = !kIs<Op, SeldomUsed>, tiles = !kIs<Op, SeldomTransposed>;
-  const bool ignores_site = !kIs<Op, ReadsMask> && std::is_same_v<SiteOf<Op>, Site>;
+  const bool ignores_site = !kIs<Op, ReadsMask> && !kHasTables<Op>;
   return {vectors, vectors && kInputs<Op> == 1 && kLanes<Op> > kMaxScalarLanes && ignores_site,
           tiles, tiles && kInputs<Op> == 1};
 }

@@ -13,6 +13,7 @@ constexpr int kTileBytes = 16 * 1024;
 // A narrow tile's threads have much to set up, so fewer of them do more each.
 constexpr int kNarrowTileThreads = 128;
 constexpr int kNarrowTileBytes = 12 * 1024;
+constexpr int kWideningTileBytes = 8 * 1024;  // Each staged byte is more work there.
 
 // As for flat work, DRAM prefers smaller blocks, where a thread has the instructions to spare.
 constexpr int kAlignedTileBytes = 12 * 1024;
@@ -177,8 +178,9 @@ std::optional<Plan> plan_tile(const Problem& problem, int lanes) {
   const bool is_plain =
       !period && !tile.packed_read && !tile.halo && width > 1 && tile.staging == Staging::kAligned;
   const bool is_narrow = period || tile.packed_read;
+  const int narrow_bytes = problem.width[0] > width ? kWideningTileBytes : kNarrowTileBytes;
   const int capacity = (is_plain    ? kAlignedTileBytes
-                        : is_narrow ? kNarrowTileBytes
+                        : is_narrow ? narrow_bytes
                                     : kTileBytes) /
                        width;
   const int run =

@@ -39,6 +39,14 @@ class Tables {
     }
   }
 
+  // Whether find() will always say yes.
+  bool are_uniform(const Call& call, int lanes) const {
+    const Problem& problem = call.problem;
+    return are_constant_ ||
+           (!vary_in_rows_ && length_ % lanes == 0 && problem.misalignment(0, lanes) == 0 &&
+            problem.side_layout.keeps_alignment(0, 1, lanes));
+  }
+
   // Whether each table has one value in all N lanes, which is then in `site.values`. Call this
   // before using the inputs, so that its loads do not wait for theirs.
   template <int N>

@@ -258,10 +258,10 @@ class StagedTile {
   int shift_;   // Of the tile in shared memory.
 };
 
-// 0 leaves the number of registers to the compiler.
+// 0 leaves the registers to the compiler, which would spill those of the larger kernels.
 template <typename Op>
 constexpr int min_tile_blocks(bool packed_write) {
-  if (!packed_write && !kNeedsRegisters<Op> && kInputs<Op> < 3) return 0;
+  if (!packed_write && !(kHasTables<Op> && kUsesMask<Op>) && kInputs<Op> < 3) return 0;
   return kLanes<Op> < 16 ? 4 : 3;
 }
 

@@ -240,14 +240,15 @@ Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queu
   p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
   p.row_offsets = decltype(p.row_offsets)(rows, kIn);
   constexpr int N = kLanesOf<typename Op::In>;
-  auto kernel =
-      pass.aligned ? reduce_columns<Op, N, true, false> : reduce_columns<Op, N, false, false>;
-  if (pass.lanes == 1) kernel = reduce_columns<Op, 1, true, false>;
-  if constexpr (!kIsMasked<Op>) {
-    if (pass.has_long_batches) {
-      kernel =
-          pass.lanes == 1 ? reduce_columns<Op, 1, true, true> : reduce_columns<Op, N, true, true>;
-    }
+  constexpr int kFew = kFewestLanes<typename Op::In>;
+  constexpr bool kLong = !kIsMasked<Op>;
+  auto kernel = reduce_columns<Op, N, /*kAligned=*/N == 1, false>;
+  if (pass.lanes < N) {
+    kernel = pass.has_long_batches ? reduce_columns<Op, kFew, true, kLong>
+                                   : reduce_columns<Op, kFew, true, false>;
+  } else if (pass.aligned) {
+    kernel = pass.has_long_batches ? reduce_columns<Op, N, true, kLong>
+                                   : reduce_columns<Op, N, true, false>;
   }
   return launch(kernel, pass.grid, queue, p);
 }

@@ -28,6 +28,13 @@ constexpr bool kIsMasked = std::is_base_of_v<Masked, Op>;
 template <typename Op>
 using Sum = std::conditional_t<kIsMasked<Op>, Tally<Math<typename Op::In>>, Math<typename Op::In>>;
 
+// Partial sums lie side by side, so a type that only they have needs no kernels for single
+// elements.
+template <typename T>
+constexpr int kFewestLanes = 1;
+template <typename S>
+constexpr int kFewestLanes<Tally<S>> = kLanesOf<Tally<S>>;
+
 // Offsets are computed for the input and, if there is one, the mask.
 template <typename Op>
 constexpr int kSources = 1 + kIsMasked<Op>;
@@ -182,11 +189,11 @@ FASTOPS_DEVICE auto sum_staged(TermAt&& term, const T* from, int step, int count
   return sum;
 }
 
-// The sum over `lanes` neighbouring lanes, a power of two.
+// The sum over `lanes` neighbouring lanes, a power of two, or over every `step`-th of them.
 template <typename S>
-FASTOPS_DEVICE S sum_across_lanes(S value, int lanes) {
+FASTOPS_DEVICE S sum_across_lanes(S value, int lanes, int step = 1) {
 #pragma unroll 1
-  for (int distance = 1; distance < lanes; distance *= 2) {
+  for (int distance = step; distance < lanes; distance *= 2) {
     value += shuffle_xor(value, distance);
   }
   return value;

@@ -76,6 +76,7 @@ const char* kernel_name(Kernel kernel) {
     case Kernel::kDirect: return "direct";
     case Kernel::kRows: return "rows";
     case Kernel::kShortRows: return "short_rows";
+    case Kernel::kWarpRows: return "warp_rows";
     case Kernel::kColumns: return "columns";
     default: return "slabs";
   }

@@ -41,7 +41,7 @@ struct Problem {
   void* counts = nullptr;
 };
 
-enum class Kernel { kDirect, kRows, kShortRows, kColumns, kSlabs };
+enum class Kernel { kDirect, kRows, kShortRows, kWarpRows, kColumns, kSlabs };
 
 // One launch. The fastest dimension, along which vectors are loaded, is `inner`; the others are
 // in `kept` and `reduced`. The direct kernel has no inner dimension.
@@ -79,7 +79,6 @@ struct Pass {
 
   // Short rows and slabs.
   int slabs_per_tile = 0;
-  int pitch = 0;  // Elements from one staged slab to the next.
 };
 
 // If there is a second pass, the first writes `partials` sums for it.

@@ -18,8 +18,8 @@ constexpr int kShortRowThreads = 128;
 constexpr int kShortRowTileBytes = 8 * 1024;
 constexpr int kTinyRowTileBytes = 16 * 1024;
 
-// Padding after shorter rows would cut the loads into pieces of less than a cache line.
-constexpr int kMinPaddedVectors = 8;
+constexpr int kWarpRowThreads = 128;
+constexpr int kMaxWarpRowVectors = 16;
 
 // Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
 constexpr int kStagedRowBytes = 520;
@@ -127,11 +127,25 @@ std::optional<Pass> plan_direct(const Input& input) {
 }
 
 void size_staged_tiles(Pass& pass, const Input& input, int64_t slabs_per_tile) {
+  const int64_t slab_size = pass.reduced.numel() * pass.inner.size;
   pass.slabs_per_tile = slabs_per_tile;
   pass.grid.tiles = ceil_div(pass.kept.numel(), slabs_per_tile);
   // A misaligned tile reaches into one more vector.
   pass.grid.shared_bytes =
-      round_up<int64_t>(slabs_per_tile * pass.pitch * input.width, kVectorBytes) + kVectorBytes;
+      round_up<int64_t>(slabs_per_tile * slab_size * input.width, kVectorBytes) + kVectorBytes;
+}
+
+std::optional<Pass> plan_warp_rows(const Input& input) {
+  Pass pass = start_pass(Kernel::kWarpRows, input);
+  const int64_t vectors = pass.inner.size / pass.lanes, rows = pass.kept.numel();
+  if (vectors < kBatch || vectors > kMaxWarpRowVectors || rows > kMaxCount ||
+      floor_power_of_two(vectors) * pass.lanes != pass.inner.size ||
+      !starts_aligned(input, pass.lanes, 1)) {
+    return std::nullopt;
+  }
+  pass.along = vectors;
+  pass.grid = {ceil_div<int64_t>(rows * vectors, kWarpRowThreads * kBatch), kWarpRowThreads};
+  return pass;
 }
 
 std::optional<Pass> plan_short_rows(const Input& input) {
@@ -148,9 +162,6 @@ std::optional<Pass> plan_short_rows(const Input& input) {
 
   Pass pass = start_pass(Kernel::kShortRows, input);
   pass.lanes = whole_vectors ? lanes : 1;
-  // An odd number of vectors puts the rows of neighbouring threads in different banks.
-  pass.pitch =
-      whole_vectors && length >= kMinPaddedVectors * lanes ? (length / lanes | 1) * lanes : length;
   const int tile_bytes = bytes <= kTinyRowBytes / 2 ? kTinyRowTileBytes : kShortRowTileBytes;
   const int64_t most = std::min(tile_bytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
   // A tile's rows should keep the threads busy for a whole number of rounds.
@@ -178,7 +189,7 @@ std::optional<Pass> plan_slabs(const Input& input) {
   const int64_t slabs = pass.kept.numel();
   if (slabs > kMaxCount) return std::nullopt;
   pass.lanes = 1;
-  pass.pitch = terms * width;
+
   size_staged_tiles(
       pass, input, std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count)));
   pass.across = floor_power_of_two(
@@ -186,11 +197,13 @@ std::optional<Pass> plan_slabs(const Input& input) {
   return pass;
 }
 
-// Only a dense input can be staged as one flat run.
-std::optional<Pass> plan_staged(const Input& input) {
+// These kernels read the input as one flat run.
+std::optional<Pass> plan_dense(const Input& input) {
   if (input.has_mask || !is_dense(input.layout)) return std::nullopt;
   switch (reduced_dims(input.layout)) {
-    case 1: return plan_short_rows(input);
+    case 1:
+      if (const auto pass = plan_warp_rows(input)) return pass;
+      return plan_short_rows(input);
     case 2: return plan_slabs(input);
     default: return std::nullopt;
   }
@@ -333,7 +346,7 @@ bool starts_aligned(const Input& input, int elements, int inner_rank) {
 Pass plan_pass(const Input& input) {
   const Layout& layout = input.layout;
   if (const auto pass = plan_direct(input)) return *pass;
-  if (const auto pass = plan_staged(input)) return *pass;
+  if (const auto pass = plan_dense(input)) return *pass;
   return layout[0].stride[kOut] == 0 ? plan_rows(input) : plan_columns(input);
 }
 

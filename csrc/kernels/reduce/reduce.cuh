@@ -7,6 +7,7 @@
 #include "kernels/reduce/rows.cuh"
 #include "kernels/reduce/short_rows.cuh"
 #include "kernels/reduce/slabs.cuh"
+#include "kernels/reduce/warp_rows.cuh"
 
 namespace fastops::reduce {
 
@@ -14,6 +15,7 @@ template <typename Op>
 Status run_pass(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
   if constexpr (!kIsMasked<Op>) {
     if (pass.kernel == Kernel::kShortRows) return launch_short_rows(operands, pass, queue);
+    if (pass.kernel == Kernel::kWarpRows) return launch_warp_rows(operands, pass, queue);
     if (pass.kernel == Kernel::kSlabs) return launch_slabs(operands, pass, queue);
   }
   switch (pass.kernel) {

@@ -165,7 +165,9 @@ Status launch_rows(const Operands<Op>& operands, const Pass& pass, const Queue& 
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
   p.segment_offsets = decltype(p.segment_offsets)(pass.reduced, kIn);
   constexpr int N = kLanesOf<typename Op::In>;
-  return launch(pass.lanes == 1 ? reduce_rows<Op, 1> : reduce_rows<Op, N>, pass.grid, queue, p);
+  return launch(
+      pass.lanes < N ? reduce_rows<Op, kFewestLanes<typename Op::In>> : reduce_rows<Op, N>,
+      pass.grid, queue, p);
 }
 
 }  // namespace fastops::reduce

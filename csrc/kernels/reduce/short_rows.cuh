@@ -10,9 +10,9 @@ template <typename Op>
 struct ShortRowsParams {
   Operands<Op> operands;
   int tiles, rows, rows_per_tile;
-  int pitch;
+  int length;
   bool has_many_rows;  // Each thread has several, whose outputs are contiguous.
-  Divisor length;
+
   Indexer<int64_t, 1> row_output;
 };
 
@@ -49,12 +49,12 @@ FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Op>& p, const typename O
 #pragma unroll
     for (int u = 0; u < kBatch; ++u) {
       const bool exists = row + u * threads < rows;
-      from[u] = staged + (exists ? row + u * threads : row) * p.pitch;
+      from[u] = staged + (exists ? row + u * threads : row) * p.length;
       count += exists;
     }
     Sum<Op> sums[kBatch] = {};
 #pragma unroll 1
-    for (int i = 0; i < p.length.value(); i += N) {
+    for (int i = 0; i < p.length; i += N) {
 #pragma unroll
       for (int u = 0; u < kBatch; ++u) sums[u] += sum_staged_vector<N>(p, from[u] + i);
     }
@@ -67,25 +67,20 @@ template <typename Op, int N>
 __global__ void __launch_bounds__(kThreads)
     reduce_short_rows(const __grid_constant__ ShortRowsParams<Op> p) {
   p.operands.order_passes();
-  const int length = p.length.value();
+
 #pragma unroll 1
   for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
     if (tile != blockIdx.x) sync_block();
     const int first_row = tile * p.rows_per_tile;
     const int rows = at_most(p.rows_per_tile, p.rows - first_row);
-    const auto* staged =
-        stage_run(p.operands.in, int64_t{first_row} * length, rows * length, [&](int i) {
-          return N == kLanesOf<typename Op::In>
-                     ? i + p.length.divmod(i).quotient * (p.pitch - length)
-                     : i;
-        });
+    const auto* staged = stage_run(p.operands.in, int64_t{first_row} * p.length, rows * p.length);
     if (p.has_many_rows) {
       sum_many_rows<N>(p, staged, first_row, rows);
       continue;
     }
 #pragma unroll 1
     for (int row = threadIdx.x; row < rows; row += blockDim.x) {
-      p.operands.store(sum_row<N, N == 1 ? 16 : 4>(p, staged + row * p.pitch, length),
+      p.operands.store(sum_row<N, N == 1 ? 16 : 4>(p, staged + row * p.length, p.length),
                        p.row_output(first_row + row).of[kOut]);
     }
   }
@@ -97,9 +92,9 @@ Status launch_short_rows(const Operands<Op>& operands, const Pass& pass, const Q
   p.tiles = pass.grid.tiles;
   p.rows = pass.kept.numel();
   p.rows_per_tile = pass.slabs_per_tile;
-  p.pitch = pass.pitch;
+  p.length = pass.inner.size;
   p.has_many_rows = pass.kept.rank() == 1 && pass.slabs_per_tile >= kBatch * pass.grid.threads;
-  p.length = Divisor(pass.inner.size);
+
   p.row_output = decltype(p.row_output)(pass.kept);
   constexpr int N = kLanesOf<typename Op::In>;
   return launch(pass.lanes == 1 ? reduce_short_rows<Op, 1> : reduce_short_rows<Op, N>, pass.grid,

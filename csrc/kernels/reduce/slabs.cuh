@@ -30,8 +30,8 @@ __global__ void __launch_bounds__(kThreads)
     if (tile != blockIdx.x) sync_block();
     const int first_slab = tile * p.slabs_per_tile;
     const int slabs = at_most(p.slabs_per_tile, p.slabs - first_slab);
-    const auto* staged = stage_run(p.operands.in, int64_t{first_slab} * p.slab_size,
-                                   slabs * p.slab_size, [](int i) { return i; });
+    const auto* staged =
+        stage_run(p.operands.in, int64_t{first_slab} * p.slab_size, slabs * p.slab_size);
 #pragma unroll 1
     for (int first = 0; first < slabs * width; first += kThreads >> p.across_log2) {
       const int output = first + (threadIdx.x >> p.across_log2);
@@ -54,7 +54,7 @@ Status launch_slabs(const Operands<Op>& operands, const Pass& pass, const Queue&
   p.tiles = pass.grid.tiles;
   p.slabs = pass.kept.numel();
   p.slabs_per_tile = pass.slabs_per_tile;
-  p.slab_size = pass.pitch;
+  p.slab_size = pass.reduced.numel() * pass.inner.size;
   p.terms = pass.reduced.numel();
   p.across_log2 = __builtin_ctz(pass.across);
   p.width = Divisor(pass.inner.size);

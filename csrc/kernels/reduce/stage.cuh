@@ -6,10 +6,9 @@
 namespace fastops::reduce {
 
 // Stages the aligned vectors that cover `length` elements from `start`, and returns where the first
-// of those elements is. `slot` maps a vector's offset in the run to its offset in shared memory.
-template <typename T, typename Slot>
-FASTOPS_DEVICE const T* stage_run(const Span<T, int64_t>& in, int64_t start, int length,
-                                  Slot&& slot) {
+// of those elements is.
+template <typename T>
+FASTOPS_DEVICE const T* stage_run(const Span<T, int64_t>& in, int64_t start, int length) {
   constexpr int N = kLanesOf<T>;
   const int shift = misalignment<N>(in.data + start);
   const int end = shift + length, step = blockDim.x * N;
@@ -18,11 +17,11 @@ FASTOPS_DEVICE const T* stage_run(const Span<T, int64_t>& in, int64_t start, int
     const T* from = in.data + start - shift;
 #pragma unroll 4
     for (int i = threadIdx.x * N; i < end; i += step) {
-      start_staging</*kThroughL1=*/false>(staged + slot(i), from + i);
+      start_staging</*kThroughL1=*/false>(staged + i, from + i);
     }
   } else {
 #pragma unroll 1
-    for (int i = threadIdx.x * N; i < end; i += step) in.stage(staged + slot(i), start - shift + i);
+    for (int i = threadIdx.x * N; i < end; i += step) in.stage(staged + i, start - shift + i);
   }
   finish_staging();
   return staged + shift;

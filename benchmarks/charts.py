@@ -1,0 +1,80 @@
+"""The charts of the docs."""
+
+import re
+import statistics
+
+from matplotlib.figure import Figure
+
+from benchmarks import report
+from benchmarks.report import Result
+
+GROUP_NAMES = {
+    "clamp": "Activations and clamps",
+    "train": "Forward plus backward",
+    "copy": "Copies, casts, transposes",
+    "mean": "Means",
+    "fused": "Fused ops",
+    "more_fused": "Fused ops",
+}
+
+
+def speedups(measured: list[Result]) -> Figure:
+    """Every case as a dot, so that the ties and losses show too."""
+    kinds: dict[str, list[dict[str, float]]] = {}
+    for result in measured:
+        if result["group"] in GROUP_NAMES:
+            kinds.setdefault(GROUP_NAMES[result["group"]], []).append(result["us"])
+
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    panel = figure.subplots()
+    for peer, label, shift, color in [
+        ("eager", "over eager", -0.18, "C0"),
+        ("compile", "over torch.compile", 0.18, "C1"),
+    ]:
+        for row, cases in enumerate(kinds.values()):
+            ratios = [times[peer] / times["fastops"] for times in cases]
+            heights = [row + shift] * len(ratios)
+            panel.plot(ratios, heights, "o", color=color, alpha=0.5, label=None if row else label)
+            mean = statistics.geometric_mean(ratios)
+            panel.plot(mean, row + shift, "k|", markersize=12)
+    panel.plot([], [], "k|", markersize=12, label="geometric mean")
+    panel.axvline(1, color="gray", linewidth=0.8, zorder=0)
+    panel.set_xscale("log")
+    ticks = [1, 1.5, 2, 3, 5, 10, 15]
+    panel.set_xticks(ticks, [f"{tick}\N{MULTIPLICATION SIGN}" for tick in ticks])
+    panel.minorticks_off()
+    panel.set_yticks(range(len(kinds)), list(kinds))
+    panel.invert_yaxis()
+    panel.set_xlabel("speed-up in GPU time, one dot per benchmark case")
+    panel.legend(loc="upper right", fontsize="small")
+    return figure
+
+
+def width_of(result: Result) -> int:
+    return int(re.findall(r"(\d+)\);", result["case"])[0])
+
+
+def reductions(measured: list[Result]) -> Figure:
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    panels = figure.subplots(2, 2, sharex=True, sharey=True).flat
+    groups = report.by_group(measured)
+    for panel, (group, members) in zip(panels, groups.items(), strict=True):
+        even = [result for result in members if width_of(result) % 2 == 0]
+        odd = [result for result in members if width_of(result) % 2 == 1]
+        for name, label, results, style in [
+            ("fastops", "fastops, powers of two", even, "C0-"),
+            ("fastops", "fastops, odd", odd, "C0--"),
+            ("eager", "eager, powers of two", even, "C1-"),
+            ("eager", "eager, odd", odd, "C1--"),
+            ("stream", "stream", even, "k:"),
+        ]:
+            rates = [result["bytes"] / result["us"][name] / 1000 for result in results]
+            panel.plot(list(map(width_of, results)), rates, style, label=label, linewidth=1.3)
+        panel.set_xscale("log", base=2)
+        panel.set_title("mean of {}, {}".format(*group.split()))
+        panel.grid(alpha=0.3)
+    panel.set_ylim(bottom=0)
+    panel.legend(loc="lower right", fontsize="small")
+    figure.supxlabel("last dimension of a 128 MiB matrix")
+    figure.supylabel("GB/s")
+    return figure
