@@ -37,7 +37,12 @@ struct Differentiable : torch::autograd::Function<Derived> {
       return attach_node<Derived>(kOtherArguments, body_in, inputs...);
     }
 #endif
-    return Derived::apply(op, body, inputs...);
+    AutogradContext* context = nullptr;
+    const auto noting_context = [&](AutogradContext* ctx) { return body(context = ctx); };
+    at::Tensor result = Derived::apply(op, Body(noting_context), inputs...);
+    // Compiled autograd refuses a node that still lists what it wrote. The result keeps it alive.
+    context->mark_dirty({});
+    return result;
   }
 
   template <typename... Inputs>
@@ -59,9 +64,9 @@ struct Differentiable : torch::autograd::Function<Derived> {
   }
 };
 
-// A node's inputs must be defined. An absent one is given as another, and gets no gradient.
-inline const at::Tensor& defined_or(const at::Tensor& input, const at::Tensor& other) {
-  return input.defined() ? input : other;
+// How a node takes an input that may be absent.
+inline std::optional<at::Tensor> if_defined(const at::Tensor& input) {
+  return input.defined() ? std::optional(input) : std::nullopt;
 }
 
 // Bumps the version of a tensor that the op wrote into, and rewrites its history if there is any.

@@ -77,7 +77,7 @@ struct ClampedSwigluBackward : Differentiable<ClampedSwigluBackward> {
                           const at::Tensor& grad, const at::Tensor& x, const at::Tensor& up,
                           variable_list& result) {
     if (const Reason reason = check_backward(grad, x)) return reason;
-    if (const Reason reason = check_backward(grad, defined_or(up, x))) return reason;
+    if (const Reason reason = up.defined() ? check_backward(grad, up) : nullptr) return reason;
     const at::AutoDispatchBelowADInplaceOrView plain_views;
     const auto kernel = [&](const map::Call& call) {
       return kernels::clamped_swiglu_gradient(arguments, call);
@@ -135,7 +135,7 @@ Outcome clamped_swiglu(const at::Tensor& x, const at::Tensor& up, const SwigluOp
     return out;
   };
   return ClampedSwigluBackward::run(Op::kClampedSwiglu, recording(needs_grad(x) || needs_grad(up)),
-                                    forward, x, defined_or(up, x));
+                                    forward, x, if_defined(up));
 }
 
 }  // namespace fastops

@@ -76,7 +76,7 @@ Outcome scale_clamp(const at::Tensor& x, const Coefficient& scale, const Coeffic
     return out;
   };
   return ScaleClampBackward::run(Op::kScaleClamp, recording(records_grad), forward, x,
-                                 defined_or(inputs.scale, x), defined_or(inputs.bias, x));
+                                 if_defined(inputs.scale), if_defined(inputs.bias));
 }
 
 }  // namespace fastops

@@ -9,9 +9,8 @@ namespace {
 Outcome input_gradient(Step step, const ScaleClampBackward::Saved& saved, const SavedMask& mask,
                        const at::Tensor& grad, const at::Tensor& scale) {
   if (const Reason reason = check_backward(grad)) return reason;
-  for (const at::Tensor* tensor : {&mask.bits(), &defined_or(scale, grad)}) {
-    if (const Reason reason = check_tensor(*tensor)) return reason;
-  }
+  if (const Reason reason = check_tensor(mask.bits())) return reason;
+  if (const Reason reason = scale.defined() ? check_tensor(scale) : nullptr) return reason;
   const auto scales = TableOperand::make({scale, saved.constant_scale}, 1, saved.math);
   if (!scales) return kHookChangedInput;
   const at::Tensor out =

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kWarpSize = 32;
 #ifdef __SANITIZE_ADDRESS__
-constexpr size_t kStackBytes = 512 * 1024;
+constexpr size_t kStackBytes = 128 * 1024;
 constexpr int kGuardBytes = 0;  // The sanitizer's own guard catches reads too.
 #else
 constexpr size_t kStackBytes = 64 * 1024;
