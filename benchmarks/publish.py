@@ -32,10 +32,11 @@ def with_hardware(name: str, table: Callable[[list[Result]], str]) -> str:
 
 
 def scaling(results: list[Result]) -> str:
-    rows = [["Kernel (times in µs)", "About 2^28 elements", "Ten times that", "Ratio"]]
+    rows = [["Kernel", "Small, µs", "Large, µs", "Ratio", "Small / stream", "Large / stream"]]
     for kernel, members in report.by_group(results).items():
         small, large = (result["us"]["fastops"] for result in members)
-        rows.append([kernel, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"])
+        ratios = [large / small, *map(report.over_stream, members)]
+        rows.append([kernel, f"{small:.1f}", f"{large:.1f}", *(f"{ratio:.2f}" for ratio in ratios)])
     return report.markdown(rows)
 
 

@@ -1,4 +1,4 @@
-"""Memory-bound CUDA ops that drop in for PyTorch's: the clamp family, copies, mean and sum."""
+"""Memory-bound CUDA ops that drop in for PyTorch's: clamps, copies, means, and fused ops."""
 
 from fastops import nn
 from fastops._activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_

@@ -36,6 +36,11 @@ def as_fx_leaf(op: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
     return None if proxy is None else proxy.tracer.create_proxy("call_function", op, args, kwargs)
 
 
+def can_check_sizes() -> bool:
+    """Under `jit.trace` sizes are tensors, and comparing them warns."""
+    return not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+
+
 def check_tensor(op: str, name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{op}(): {name} must be a tensor, not {type(value).__name__}")
@@ -58,7 +63,7 @@ def check_broadcasts(op: str, name: str, value: Tensor, x: Tensor) -> None:
     # As in PyTorch, one CPU number goes with any device.
     if value.dim() > 0 or not value.is_cpu:
         check_device(op, name, value, x)
-    if torch.jit.is_tracing():  # Sizes are tensors there.
+    if not can_check_sizes():
         return
     sizes = zip(value.shape[::-1], x.shape[::-1], strict=False)
     if value.dim() > x.dim() or any(size != 1 and size != wanted for size, wanted in sizes):

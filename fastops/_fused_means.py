@@ -1,5 +1,7 @@
 """Means that pick or clamp their terms as they read them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -24,9 +26,10 @@ def masked_mean(x: Tensor, mask: Tensor, dim: Dims, keepdim: bool = False) -> Te
 
     define.check_tensor("masked_mean", "x", x)
     define.check_broadcasts("masked_mean", "mask", mask, x)
+    dims: Any = dim
     picked = mask.to(x.device, torch.bool).expand_as(x)
-    total = torch.where(picked, x.to(define.math_dtype(x.dtype)), 0).sum(dim, keepdim)
-    return (total / picked.sum(dim, keepdim).clamp(min=1)).to(define.result_dtype(x))
+    total = torch.where(picked, x.to(define.math_dtype(x.dtype)), 0).sum(dims, keepdim)
+    return (total / picked.sum(dims, keepdim).clamp(min=1)).to(define.result_dtype(x))
 
 
 def clamp_mean(
@@ -47,4 +50,5 @@ def clamp_mean(
     define.check_number("clamp_mean", "min", min, optional=True)
     define.check_number("clamp_mean", "max", max, optional=True)
     clamped = define.clamp(x.to(define.math_dtype(x.dtype)), min, max)
-    return clamped.mean(dim, keepdim).to(define.result_dtype(x))
+    dims: Any = dim
+    return clamped.mean(dims, keepdim).to(define.result_dtype(x))

@@ -49,7 +49,7 @@ def clamped_swiglu(
 
 def _split(x: GateAndUp, interleaved: bool) -> tuple[Tensor, Tensor]:
     op = "clamped_swiglu"
-    checks_sizes = not torch.jit.is_tracing()  # Sizes are tensors there.
+    checks_sizes = define.can_check_sizes()
     if isinstance(x, Tensor):
         define.check_tensor(op, "x", x)
         if x.dim() == 0 or (checks_sizes and x.shape[-1] % 2):
