@@ -37,15 +37,26 @@ def _search_path_of(python: str) -> list[str]:
     return list(json.loads(output.splitlines()[-1]))
 
 
+def _activated_python() -> list[str]:
+    """Found on PATH, because uv points VIRTUAL_ENV at its build environment."""
+    for folder in map(Path, os.get_exec_path()):
+        root = folder.parent
+        is_environment = (root / "pyvenv.cfg").exists() or (root / "conda-meta").exists()
+        if is_environment and not root.samefile(sys.prefix):
+            # Only a torch for this version of Python can be imported here.
+            python = folder / "python{}.{}".format(*sys.version_info)
+            return [str(python)]
+    return []
+
+
 def _borrow_torch() -> bool:
     """Makes the target environment's torch importable, if it has one."""
     if _has_torch(sys.path):
         return True
     # pip builds with the target's interpreter. uv does not, so there the activated one must do.
-    activated = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     pythons = [sys.executable]
-    if activated and "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
-        pythons.append(str(Path(activated, "bin", "python")))
+    if "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
+        pythons += _activated_python()
     for python in pythons:
         path = _search_path_of(python)
         if _has_torch(path):
