@@ -28,8 +28,6 @@ def clamp(x: Tensor, min: float | None, max: float | None) -> Tensor:
 
 def as_fx_leaf(op: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
     """Under `torch.fx`, records one call to `op`, whose checks a proxy could not answer."""
-    if torch.compiler.is_dynamo_compiling():
-        return None
     values: list[Any] = []
     map_aggregate((args, kwargs), values.append)
     proxy = next((value for value in values if isinstance(value, Proxy)), None)

@@ -1,8 +1,15 @@
 """Inputs and comparisons. On the emulator, CPU tensors play the part of CUDA tensors."""
 
+import copy
+import io
 import math
+import os
+import pickle
 import re
+import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -133,3 +140,23 @@ def assert_same_outcome(ours, theirs):
             assert str(raised.value) == str(error)
     else:
         assert_same(ours(), expected)
+
+
+def restored_copies(module):
+    """By deepcopy, pickle and torch.save. A pickle may not name our private files, which move."""
+    file = io.BytesIO()
+    torch.save(module, file)
+    file.seek(0)
+    pickled = pickle.dumps(module)
+    assert b"fastops._" not in pickled
+    return copy.deepcopy(module), pickle.loads(pickled), torch.load(file, weights_only=False)
+
+
+def run_python(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )

@@ -1,8 +1,5 @@
 """Eager PyTorch's other features, around programs that use every op."""
 
-import copy
-import io
-import pickle
 from functools import partial
 
 import pytest
@@ -10,7 +7,7 @@ import torch
 from torch.utils import checkpoint
 
 import fastops
-from tests.helpers import DEVICE, INF, assert_same, assert_values, rand, tensor
+from tests.helpers import DEVICE, INF, assert_same, assert_values, rand, restored_copies, tensor
 from tests.programs import assert_close, make_input, on_our_kernels, result_and_gradients
 
 
@@ -86,16 +83,8 @@ def test_inference_mode(program):
 
 
 def test_copying_and_saving(program):
-    file, x = io.BytesIO(), make_input()
-    torch.save(program, file)
-    file.seek(0)
-    pickled = pickle.dumps(program)
-    assert b"fastops._" not in pickled
-    for restored in (
-        copy.deepcopy(program),
-        pickle.loads(pickled),
-        torch.load(file, weights_only=False),
-    ):
+    x = make_input()
+    for restored in restored_copies(program):
         assert_same(restored(x), program(x))
 
 

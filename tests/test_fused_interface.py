@@ -1,14 +1,11 @@
 """What the four fused ops have in common: errors, modules and memory."""
 
-import copy
-import io
-
 import pytest
 import torch
 
 import fastops
 from fastops import clamp_mean, clamped_swiglu, masked_mean, nn, scale_clamp
-from tests.helpers import DEVICE, assert_same, rand
+from tests.helpers import DEVICE, assert_same, rand, restored_copies
 
 ELSEWHERE = "cpu" if DEVICE.type == "cuda" else "meta"
 
@@ -60,15 +57,7 @@ def test_errors_name_the_argument(call, error, message):
     assert_same(x, before)
 
 
-def saved_and_loaded(module):
-    file = io.BytesIO()
-    torch.save(module, file)
-    file.seek(0)
-    return torch.load(file, weights_only=False)
-
-
-@pytest.mark.parametrize("restore", [lambda module: module, copy.deepcopy, saved_and_loaded])
-def test_modules(restore):
+def test_modules():
     x, scale, mask = rand(2, 3, 4, 6), rand(3, 1, 1), rand(4, 1) > 0
     options = {"round": True, "dtype": torch.int8, "memory_format": torch.channels_last}
     gated = {"alpha": 2.0, "up_bias": 1.0, "interleaved": True}
@@ -82,7 +71,8 @@ def test_modules(restore):
         (nn.ClampMean(0, 6, (2, 3)), [x], clamp_mean(x, 0, 6, (2, 3))),
         (nn.ClampedSwiGLU(3, **gated), [x], clamped_swiglu(x, 3, **gated)),
     ]:
-        assert_same(restore(module)(*inputs), expected)
+        for each in (module, *restored_copies(module)):
+            assert_same(each(*inputs), expected)
 
 
 def test_scale_clamp_holds_buffers_and_parameters():

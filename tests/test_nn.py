@@ -1,9 +1,5 @@
 """The modules of fastops.nn."""
 
-import copy
-import io
-import pickle
-
 import pytest
 import torch
 
@@ -16,6 +12,7 @@ from tests.helpers import (
     falls_back,
     gradient,
     rand,
+    restored_copies,
     tensor,
     uses,
     whole_numbers,
@@ -100,16 +97,7 @@ def test_modules_survive_copying_and_saving():
         fastops.nn.ReLU6(), fastops.nn.Clamp(0, 7), fastops.nn.Mean(0, True)
     )
     model.function = fastops.relu6
-    saved = io.BytesIO()
-    torch.save(model, saved)
-    saved.seek(0)
-    pickled = pickle.dumps(model)
-    assert b"fastops._" not in pickled
-    for restored in (
-        copy.deepcopy(model),
-        pickle.loads(pickled),
-        torch.load(saved, weights_only=False),
-    ):
+    for restored in restored_copies(model):
         assert_values(restored(tensor([9])), [6])
         assert restored.function is fastops.relu6
 

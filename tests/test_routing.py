@@ -1,9 +1,6 @@
 """fastops.enable(). References are computed with it off."""
 
-import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import pytest
 import torch
@@ -20,6 +17,7 @@ from tests.helpers import (
     assert_values,
     gradient,
     rand,
+    run_python,
     tensor,
     whole_numbers,
 )
@@ -230,10 +228,5 @@ fastops.enable()
 assert all(now != then for now, then in zip(tables(), before))
 assert not torch._C._len_torch_function_stack() and not torch._C._len_torch_dispatch_stack()
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=Path(__file__).parents[1],
-        capture_output=True,
-        text=True,
-    )
+    done = run_python("-c", script)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr

@@ -2,29 +2,16 @@
 
 import ctypes
 import gc
-import os
-import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import torch
 
 import fastops
 from tests import every_kernel
-from tests.helpers import ON_GPU, assert_same, rand
+from tests.helpers import ON_GPU, assert_same, rand, run_python
 from tests.programs import make_input, result_and_gradients
-
-
-def run_python(*arguments, **environment):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
 
 
 def test_pytorchs_own_inputs():
