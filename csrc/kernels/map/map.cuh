@@ -23,7 +23,8 @@ Status run(const Op& op, const Call& call) {
   const Plan& plan = call.plan = make_plan(call.problem, kHas, call.flat_threads);
   const Mask& mask = call.problem.mask;
   if (mask.unwritten_bytes && plan.shares_mask_words) {
-    const Status status = clear_bytes(mask.data, mask.unwritten_bytes, call.queue);
+    const Status status =
+        clear_bytes(mask.data + mask.first_bit / 8, mask.unwritten_bytes, call.queue);
     if (status != kSuccess) return status;
   }
   if constexpr (kHas.vectors) {

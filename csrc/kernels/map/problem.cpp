@@ -46,7 +46,10 @@ std::optional<Problem> Problem::split_off(int64_t max_extent) {
   rest.layout[d].size -= kept;
   for (k = 0; k < kMaxOperands; ++k) rest.data[k] += kept * layout[d].stride[k] * width[k];
   if (mask.data) rest.mask.first_bit += kept * layout[d].stride[operands];
-  rest.mask.unwritten_bytes = 0;
+  // Runs of whole words each look after their own, since they may take different kernels. Scattered
+  // parts all OR their bits in, so the first clears for both.
+  if (mask.unwritten_bytes && !mask.is_scattered) mask.unwritten_bytes = kept / 8;
+  rest.mask.unwritten_bytes -= mask.unwritten_bytes;
   layout.simplify();
   rest.layout.simplify();
   return rest;

@@ -18,8 +18,10 @@ constexpr int64_t mask_bytes(int64_t numel) { return ceil_div<int64_t>(numel, 32
 struct Mask {
   uint8_t* data = nullptr;
   int64_t first_bit = 0;
-  int64_t unwritten_bytes = 0;  // Of a mask that the call writes, if no piece has started on it.
-  bool is_scattered = false;    // This piece's bits are not a run of whole words.
+  // From `first_bit` on, the bytes of a mask being written that this piece is the first to touch.
+  // It must clear them if it ORs its bits in.
+  int64_t unwritten_bytes = 0;
+  bool is_scattered = false;  // This piece's bits are not a run of whole words.
 };
 
 // Side operands have no say in the plan: tables that the functor reads (see tables.cuh), or a twin
@@ -48,7 +50,8 @@ struct Problem {
   // For a plain copy: merges the elements of each row into the widest that every row allows.
   void widen_elements();
 
-  // If an operand spans more than `max_extent` elements, keeps one part and returns the rest.
+  // If an operand spans more than `max_extent` elements, keeps one part and returns the rest,
+  // which must run after it.
   std::optional<Problem> split_off(int64_t max_extent);
 
   // Moves the side operands from `layout`, which may then merge further, to `side_layout`. This
