@@ -86,6 +86,18 @@ def test_compiled_autograd(program):
         assert_close(result_and_gradients(program, program, x), expected)
 
 
+def test_compiled_autograd_captures_once(program):
+    """Its cache key holds all that forward saved, so nothing in that may vary from call to call."""
+    counts = torch._dynamo.utils.counters["compiled_autograd"]
+    before = counts["captures"]
+    for depth in range(4):
+        # Other work in between leaves other bytes on the stack.
+        torch.einsum("ij,jk", rand(depth + 1, 3), rand(3, 2)).sort().values.tolist()
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+            result_and_gradients(program, program, make_input())
+    assert counts["captures"] - before == 1
+
+
 def test_fx_keeps_the_fused_kernels():
     traced = torch.fx.symbolic_trace(lambda x: fastops.clamp_mean(x, 0, 6, 0))
     with fastops.strict(), fastops.record() as calls:

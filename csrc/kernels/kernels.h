@@ -90,7 +90,7 @@ struct Swiglu {
   DType dtype;
   FloatBounds gate_bounds, up_bounds;
   double alpha, up_bias;
-  bool is_packed;  // Each gate and its up are one element of twice the width.
+  bool is_packed = false;  // Each gate and its up are one element of twice the width.
 };
 
 // (gate, up), or (packed)

@@ -84,22 +84,6 @@ at::Tensor or_in_torch(Step step, const Outcome& outcome, InTorch&& in_torch) {
   return in_torch();
 }
 
-// Keeps one plain struct for backward.
-template <typename T>
-void save_struct(AutogradContext* ctx, const T& value) {
-  static_assert(std::is_trivially_copyable_v<T>);
-  std::vector<int64_t> words(ceil_div(sizeof(T), sizeof(int64_t)));
-  std::memcpy(words.data(), &value, sizeof(T));
-  ctx->saved_data["struct"] = std::move(words);
-}
-
-template <typename T>
-T saved_struct(AutogradContext* ctx) {
-  T value;
-  std::memcpy(&value, ctx->saved_data["struct"].toIntVector().data(), sizeof(T));
-  return value;
-}
-
 // The memory order of `tensor`, for backward to give its result. A contiguous one needs no entry.
 inline void save_order(AutogradContext* ctx, const at::Tensor& tensor) {
   if (!tensor.is_contiguous()) ctx->saved_data["strides"] = c10::IntArrayRef(dense_strides(tensor));

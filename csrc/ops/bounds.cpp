@@ -1,6 +1,7 @@
 #include "ops/bounds.h"
 
 #include <ATen/OpMathType.h>
+#include <ATen/ops/where.h>
 #include <c10/util/bit_cast.h>
 
 #include <cmath>
@@ -106,14 +107,14 @@ std::optional<kernels::FloatBounds> float_bounds(Op op, DType dtype, const Bound
   }
 }
 
-at::Tensor passes_in_torch(const at::Tensor& x, const kernels::FloatBounds& bounds) {
-  const bool is_double = x.scalar_type() == at::kDouble;
-  const auto value_of = [&](uint64_t bits) -> double {
-    return is_double ? c10::bit_cast<double>(bits)
-                     : c10::bit_cast<float>(static_cast<uint32_t>(bits));
-  };
-  const at::Tensor wide = is_double ? x : x.to(at::kFloat);
-  return wide.ge(value_of(bounds.pass_low)).logical_and(wide.le(value_of(bounds.pass_high)));
+at::Tensor pass_in_torch(const at::Tensor& grad, const at::Tensor& x, const Bound& low,
+                         const Bound& high) {
+  if (!low && !high) return grad;
+  const at::Tensor wide = x.scalar_type() == at::kDouble ? x : x.detach().to(at::kFloat);
+  constexpr bool kTies = torch_rules::kClampPassesTies;
+  const auto above = [&] { return kTies ? wide.ge(*low) : wide.gt(*low); };
+  const auto below = [&] { return kTies ? wide.le(*high) : wide.lt(*high); };
+  return at::where(!high ? above() : !low ? below() : above().logical_and(below()), grad, 0);
 }
 
 std::optional<std::pair<int64_t, int64_t>> integer_bounds(Op op, DType dtype,

@@ -26,8 +26,10 @@ inline void stop_gradient(kernels::FloatBounds& bounds) {
   bounds.pass_high = 0;
 }
 
-// Where that clamp's gradient passes, from torch operators.
-at::Tensor passes_in_torch(const at::Tensor& x, const kernels::FloatBounds& bounds);
+// `grad` where that clamp of `x` passes it, and else 0, from torch operators. `x` may have any
+// dtype, since a saved-tensor hook may have changed it.
+at::Tensor pass_in_torch(const at::Tensor& grad, const at::Tensor& x, const Bound& low,
+                         const Bound& high);
 
 std::optional<std::pair<int64_t, int64_t>> integer_bounds(Op op, DType dtype, const Bound& low,
                                                           const Bound& high);

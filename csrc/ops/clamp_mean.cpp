@@ -1,5 +1,3 @@
-#include <ATen/ops/where.h>
-
 #include "ops/bounds.h"
 #include "ops/eligibility.h"
 #include "ops/saved_reduction.h"
@@ -12,18 +10,20 @@ struct ClampMeanBackward : Differentiable<ClampMeanBackward> {
 
   static variable_list gradients(AutogradContext* ctx, Step step, const at::Tensor& incoming) {
     const SavedReduction input(ctx);
-    const auto bounds = saved_struct<kernels::FloatBounds>(ctx);
+    const Bound low = ctx->saved_data["low"].toOptional<at::Scalar>(),
+                high = ctx->saved_data["high"].toOptional<at::Scalar>();
     const at::Tensor x = ctx->get_saved_variables()[0], grad = input.with_dims_kept(incoming);
     const auto in_kernel = [&]() -> Outcome {
       if (const Reason reason = check_backward(grad, x)) return reason;
-      return map_into(
-          step, input.allocate_gradient(grad.device()), {&x, &grad}, [&](const map::Call& call) {
-            return kernels::clamp_mean_gradient(*float_dtype_of(x), bounds, input.terms(), call);
-          });
+      const DType dtype = *dtype_of(input.dtype);
+      return map_into(step, input.allocate_gradient(grad.device()), {&x, &grad},
+                      [&](const map::Call& call) {
+                        return kernels::clamp_mean_gradient(dtype, *fused_bounds(dtype, low, high),
+                                                            input.terms(), call);
+                      });
     };
-    return {or_in_torch(step, in_kernel(), [&] {
-      return at::where(passes_in_torch(x, bounds), grad.div(input.terms()), 0);
-    })};
+    return {or_in_torch(step, in_kernel(),
+                        [&] { return pass_in_torch(grad.div(input.terms()), x, low, high); })};
   }
 };
 
@@ -49,7 +49,8 @@ Outcome clamp_mean(const at::Tensor& x, const Bound& low, const Bound& high,
     if (ctx) {
       ctx->save_for_backward({x});
       SavedReduction::save(ctx, x, *dims);
-      save_struct(ctx, *bounds);
+      ctx->saved_data["low"] = low;
+      ctx->saved_data["high"] = high;
     }
     return out;
   };

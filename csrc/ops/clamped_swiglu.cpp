@@ -1,7 +1,6 @@
 #include <ATen/OpMathType.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
-#include <ATen/ops/where.h>
 
 #include "ops/autograd.h"
 #include "ops/bounds.h"
@@ -33,52 +32,66 @@ at::Tensor packed(const at::Tensor& x) {
                                         : at::kComplexDouble);
 }
 
-struct SavedSwiglu {
-  SwigluOptions options;
-  kernels::Swiglu arguments;
-};
+// Nothing if the limit is not one that the kernels take.
+std::optional<kernels::Swiglu> kernel_arguments(DType dtype, const SwigluOptions& options) {
+  const auto gate_bounds = fused_bounds(dtype, std::nullopt, options.limit);
+  const auto up_bounds = fused_bounds(dtype, -options.limit, options.limit);
+  if (!gate_bounds || !up_bounds) return std::nullopt;
+  return kernels::Swiglu{dtype, *gate_bounds, *up_bounds, options.alpha, options.up_bias};
+}
 
-Parts gradients_in_torch(const SavedSwiglu& saved, const at::Tensor& grad, const Parts& in) {
-  const auto [limit, alpha, up_bias, interleaved] = saved.options;
+void save_options(AutogradContext* ctx, const SwigluOptions& options) {
+  ctx->saved_data["limit"] = options.limit;
+  ctx->saved_data["alpha"] = options.alpha;
+  ctx->saved_data["up_bias"] = options.up_bias;
+  ctx->saved_data["interleaved"] = options.interleaved;
+}
+
+SwigluOptions saved_options(AutogradContext* ctx) {
+  auto& saved = ctx->saved_data;
+  return {saved["limit"].toDouble(), saved["alpha"].toDouble(), saved["up_bias"].toDouble(),
+          saved["interleaved"].toBool()};
+}
+
+Parts gradients_in_torch(const SwigluOptions& options, const at::Tensor& grad, const Parts& in) {
+  const auto [limit, alpha, up_bias, interleaved] = options;
   const at::ScalarType math = at::toOpMathType(grad.scalar_type());
   const at::Tensor g = in.gate.to(math).clamp_max(limit), s = g.mul(alpha).sigmoid(),
                    swish = g.mul(s);
   const at::Tensor slope = s.add(swish.mul(s.neg().add(1)), alpha);
   const at::Tensor of_gate = in.up.to(math).clamp(-limit, limit).add(up_bias).mul(slope).mul(grad);
-  return {at::where(passes_in_torch(in.gate, saved.arguments.gate_bounds), of_gate, 0)
-              .to(grad.scalar_type()),
-          at::where(passes_in_torch(in.up, saved.arguments.up_bounds), swish.mul(grad), 0)
-              .to(grad.scalar_type())};
+  return {pass_in_torch(of_gate, in.gate, std::nullopt, limit).to(grad.scalar_type()),
+          pass_in_torch(swish.mul(grad), in.up, -limit, limit).to(grad.scalar_type())};
 }
 
 struct ClampedSwigluBackward : Differentiable<ClampedSwigluBackward> {
   static constexpr int kInputs = 2;
 
   static variable_list gradients(AutogradContext* ctx, Step step, const at::Tensor& grad) {
-    auto saved = saved_struct<SavedSwiglu>(ctx);
+    const SwigluOptions options = saved_options(ctx);
     const variable_list inputs = ctx->get_saved_variables();
     const at::Tensor &x = inputs[0], &up = inputs[1];
     variable_list result(kInputs);
-    const Reason reason =
-        in_kernel(step, saved.arguments, saved.options.interleaved, grad, x, up, result);
+    const Reason reason = in_kernel(step, options, grad, x, up, result);
     if (!reason) return result;
     report_fallback(step, reason);
     if (up.defined()) {
-      const Parts parts = gradients_in_torch(saved, grad, {x, up});
+      const Parts parts = gradients_in_torch(options, grad, {x, up});
       return {parts.gate, parts.up};
     }
-    const Parts parts = gradients_in_torch(saved, grad, split(x, saved.options.interleaved));
-    return {saved.options.interleaved ? at::stack({parts.gate, parts.up}, -1).reshape(x.sizes())
-                                      : at::cat({parts.gate, parts.up}, -1),
+    const Parts parts = gradients_in_torch(options, grad, split(x, options.interleaved));
+    return {options.interleaved ? at::stack({parts.gate, parts.up}, -1).reshape(x.sizes())
+                                : at::cat({parts.gate, parts.up}, -1),
             {}};
   }
 
-  static Reason in_kernel(Step step, kernels::Swiglu& arguments, bool interleaved,
-                          const at::Tensor& grad, const at::Tensor& x, const at::Tensor& up,
-                          variable_list& result) {
+  static Reason in_kernel(Step step, const SwigluOptions& options, const at::Tensor& grad,
+                          const at::Tensor& x, const at::Tensor& up, variable_list& result) {
     if (const Reason reason = check_backward(grad, x)) return reason;
     if (const Reason reason = up.defined() ? check_backward(grad, up) : nullptr) return reason;
     const at::AutoDispatchBelowADInplaceOrView plain_views;
+    const bool interleaved = options.interleaved;
+    kernels::Swiglu arguments = kernel_arguments(float_dtype_of(x).value(), options).value();
     const auto kernel = [&](const map::Call& call) {
       return kernels::clamped_swiglu_gradient(arguments, call);
     };
@@ -108,9 +121,8 @@ Outcome clamped_swiglu(const at::Tensor& x, const at::Tensor& up, const SwigluOp
                    : x.dim() == 0 || x.size(-1) % 2) {
     return "gate and up do not pair off";
   }
-  const auto gate_bounds = fused_bounds(*dtype, std::nullopt, options.limit);
-  const auto up_bounds = fused_bounds(*dtype, -options.limit, options.limit);
-  if (!gate_bounds || !up_bounds) return kBadBound;
+  auto arguments = kernel_arguments(*dtype, options);
+  if (!arguments) return kBadBound;
 
   at::Tensor pairs;
   Parts in{x, up};
@@ -119,18 +131,17 @@ Outcome clamped_swiglu(const at::Tensor& x, const at::Tensor& up, const SwigluOp
     if (options.interleaved) pairs = packed(x);
     if (!pairs.defined()) in = split(x, options.interleaved);
   }
-  const kernels::Swiglu arguments{*dtype,        *gate_bounds,    *up_bounds,
-                                  options.alpha, options.up_bias, pairs.defined()};
+  arguments->is_packed = pairs.defined();
   const at::Tensor out = allocate_like(pairs.defined() ? pairs : in.gate, x.scalar_type());
   MapCall call = pairs.defined() ? MapCall(out, {&pairs}) : MapCall(out, {&in.gate, &in.up});
   if (call.declined()) return call.declined();
 
   const auto forward = [&](AutogradContext* ctx) {
     call.run(Op::kClampedSwiglu,
-             [&](const map::Call& launch) { return kernels::clamped_swiglu(arguments, launch); });
+             [&](const map::Call& launch) { return kernels::clamped_swiglu(*arguments, launch); });
     if (ctx) {
       ctx->save_for_backward({x, up});
-      save_struct(ctx, SavedSwiglu{options, arguments});
+      save_options(ctx, options);
     }
     return out;
   };

@@ -46,7 +46,7 @@ at::Tensor sum_to(Step step, const at::Tensor& terms, const at::DimVector& sizes
 // Autograd casts each result to its input's dtype.
 variable_list ScaleClampBackward::gradients(AutogradContext* ctx, Step step,
                                             const at::Tensor& incoming) {
-  const auto saved = saved_struct<Saved>(ctx);
+  const Saved saved = restore(ctx);
   const variable_list tensors = ctx->get_saved_variables();
   const at::Tensor &x = tensors[1], &scale = tensors[2];
   const bool must_widen = incoming.element_size() == 1 || saved.math == at::kDouble;

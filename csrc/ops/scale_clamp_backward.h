@@ -30,10 +30,20 @@ struct ScaleClampBackward : Differentiable<ScaleClampBackward> {
                    const at::Tensor& mask, const at::Tensor& out) {
     ctx->save_for_backward(
         {mask, saved.for_scale ? in.x : at::Tensor(), saved.for_x ? in.scale : at::Tensor()});
-    save_struct(ctx, saved);
+    ctx->saved_data["x_type"] = saved.x_type;
+    ctx->saved_data["math"] = saved.math;
+    ctx->saved_data["constant_scale"] = saved.constant_scale;
+    ctx->saved_data["for_x"] = saved.for_x;
     save_order(ctx, out);
     if (saved.for_scale) ctx->saved_data["scale_sizes"] = in.scale.sizes();
     if (saved.for_bias) ctx->saved_data["bias_sizes"] = in.bias.sizes();
+  }
+
+  static Saved restore(AutogradContext* ctx) {
+    auto& data = ctx->saved_data;
+    return {data["x_type"].toScalarType(),     data["math"].toScalarType(),
+            data["constant_scale"].toDouble(), data["for_x"].toBool(),
+            data.count("scale_sizes") > 0,     data.count("bias_sizes") > 0};
   }
 
   static variable_list gradients(AutogradContext* ctx, Step step, const at::Tensor& incoming);
