@@ -58,3 +58,12 @@ def test_data_that_is_cast_after_forward(name, dtype, later):
     x.data = x.data.to(later)
     y.sum().backward()
     torch.testing.assert_close(x.grad.float(), expected.float())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(("saved_as", "count"), [(torch.float16, 70_000), (torch.bfloat16, 257)])
+def test_a_hook_that_compresses_floats_leaves_counts_exact(saved_as, count, dtype):
+    x = whole_numbers(count, dtype=dtype)
+    with fastops.strict(), floats_to(saved_as):
+        grad = gradient(lambda t: fastops.masked_mean(t, x == x, 0), x)
+    assert_values(grad, [1 / count] * count)

@@ -1,4 +1,4 @@
-#include <ATen/OpMathType.h>
+#include <ATen/ops/div.h>
 #include <ATen/ops/where.h>
 
 #include "kernels/kernels.h"
@@ -26,17 +26,22 @@ struct MaskedMeanBackward : Differentiable<MaskedMeanBackward> {
     const SavedReduction input(ctx);
     const variable_list saved = ctx->get_saved_variables();
     const at::Tensor mask = as_bool(saved[0]);
-    const at::Tensor share = input.with_dims_kept(grad.div(saved[1]).to(input.dtype));
+    // Beside a 16-bit gradient, an integer would be rounded to 16 bits.
+    const at::Tensor counts = grad.element_size() == 2 ? saved[1].to(at::kFloat) : saved[1];
     const auto in_kernel = [&]() -> Outcome {
-      if (const Reason reason = check_backward(share)) return reason;
+      if (const Reason reason = check_backward(grad)) return reason;
       if (const Reason reason = check_tensor(mask)) return reason;
+      at::Tensor quotients = allocate_contiguous(grad.sizes(), input.dtype, grad.device());
+      const at::Tensor share = input.with_dims_kept(at::div_out(quotients, grad, counts));
       return map_into(step, input.allocate_gradient(grad.device()), {&share, &mask},
                       [&](const map::Call& call) {
                         return kernels::zero_unless(*dtype_of(input.dtype), call);
                       });
     };
-    return {or_in_torch(step, in_kernel(),
-                        [&] { return at::where(mask.expand(input.sizes), share, 0); })};
+    return {or_in_torch(step, in_kernel(), [&] {
+      const at::Tensor share = input.with_dims_kept(grad.div(counts).to(input.dtype));
+      return at::where(mask.expand(input.sizes), share, 0);
+    })};
   }
 };
 
@@ -52,9 +57,9 @@ Outcome masked_mean(const at::Tensor& x, const at::Tensor& mask, c10::IntArrayRe
   const at::DimVector sizes = dims->reduced_sizes(x.sizes(), keepdim);
   const at::Tensor flags = as_bool(mask);
   const at::Tensor out = allocate_contiguous(sizes, x.scalar_type(), x.device());
+  // Integers, so that a saved-tensor hook which compresses floats leaves them exact.
   const at::Tensor counts =
-      needs_grad(x) ? allocate_contiguous(sizes, at::toOpMathType(x.scalar_type()), x.device())
-                    : at::Tensor();
+      needs_grad(x) ? allocate_contiguous(sizes, at::kLong, x.device()) : at::Tensor();
   ReduceCall call(out, x, *dims, flags, counts);
   if (call.declined()) return call.declined();
 

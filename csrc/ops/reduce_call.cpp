@@ -84,7 +84,7 @@ ReduceCall::ReduceCall(const at::Tensor& out, const at::Tensor& x, DimSet dims,
   if (is_empty_) return;
   problem_.has_mask = true;
   problem_.mask = static_cast<const uint8_t*>(mask.const_data_ptr());
-  if (counts.defined()) problem_.counts = counts.mutable_data_ptr();
+  if (counts.defined()) problem_.counts = counts.mutable_data_ptr<int64_t>();
   declined_ = describe(out, x, dims, /*scale=*/1, mask);
 }
 

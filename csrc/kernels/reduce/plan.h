@@ -34,11 +34,10 @@ struct Problem {
   double scale;  // Applied to each sum before it is rounded to out_dtype.
 
   // With a mask, each sum is divided by the number of its terms whose byte is not zero. The
-  // divisors, at least 1, also go to `counts` if it is set, in the accumulation type and the
-  // output's layout.
+  // divisors, at least 1, also go to `counts` if it is set, in the output's layout.
   bool has_mask = false;
   const uint8_t* mask = nullptr;
-  void* counts = nullptr;
+  int64_t* counts = nullptr;
 };
 
 enum class Kernel { kDirect, kRows, kShortRows, kWarpRows, kColumns, kSlabs };

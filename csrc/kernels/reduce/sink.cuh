@@ -71,10 +71,10 @@ template <typename S>
 struct Sink<Tally<S>> {
   Tally<S>* partials;
   Sink<S> means;
-  S* counts;
+  int64_t* counts;
 
   static Sink for_result(const Problem& problem) {
-    return {nullptr, Sink<S>::for_result(problem), static_cast<S*>(problem.counts)};
+    return {nullptr, Sink<S>::for_result(problem), problem.counts};
   }
   static Sink for_partials(const Call& call) { return {static_cast<Tally<S>*>(call.partials)}; }
 
@@ -93,7 +93,7 @@ struct Sink<Tally<S>> {
     for (int i = 0; i < N; ++i) {
       const S terms = at_least(tallies[i].count, S{1});
       quotients[i] = tallies[i].sum / terms;
-      if (counts && i < count) counts[offset + i * step] = terms;
+      if (counts && i < count) counts[offset + i * step] = to_int64(terms);
     }
     means.store(quotients, offset, step, count);
   }
