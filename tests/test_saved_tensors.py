@@ -67,3 +67,38 @@ def test_a_hook_that_compresses_floats_leaves_counts_exact(saved_as, count, dtyp
     with fastops.strict(), floats_to(saved_as):
         grad = gradient(lambda t: fastops.masked_mean(t, x == x, 0), x)
     assert_values(grad, [1 / count] * count)
+
+
+TWO_TENSORS = {
+    "scale": lambda a, b: fastops.scale_clamp(a, b, None, -9.5, 9.5),
+    "bias": lambda a, b: fastops.scale_clamp(a, 2, b, -9.5, 9.5),
+    "swiglu": lambda a, b: fastops.clamped_swiglu((a, b), 3.5),
+    "masked_mean": lambda a, b: fastops.masked_mean(a, b, 1) + b.sum(1),
+    "clamp": lambda a, b: fastops.clamp(a, b),
+    "copy_": lambda a, b: fastops.copy_(a.clone(), b),
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", TWO_TENSORS)
+@pytest.mark.parametrize("frozen_first", [True, False])
+def test_an_operand_that_was_made_in_inference_mode(name, dtype, frozen_first):
+    plain, learned = whole_numbers(6, 8, dtype=dtype), whole_numbers(6, 8, dtype=dtype)
+    with torch.inference_mode():
+        frozen = plain.clone()
+
+    def gradient_beside(other):
+        op = TWO_TENSORS[name]
+        with fastops.record() as calls:
+            grad = gradient(lambda t: op(other, t) if frozen_first else op(t, other), learned)
+        return grad, [call.fallback for call in calls]
+
+    expected, fallbacks = gradient_beside(plain)
+    if name == "clamp" and fallbacks[0]:
+        # PyTorch's clamp runs, and saves both operands.
+        with pytest.raises(RuntimeError, match="Inference tensors cannot be saved"):
+            gradient_beside(frozen)
+        return
+    actual, fallbacks = gradient_beside(frozen)
+    assert torch.equal(actual, expected)
+    assert not any(fallbacks)

@@ -84,6 +84,15 @@ at::Tensor or_in_torch(Step step, const Outcome& outcome, InTorch&& in_torch) {
   return in_torch();
 }
 
+// Keeps tensors that the caller passed in. Autograd refuses one that was made in inference mode,
+// because it has no version counter, so that one is copied.
+inline void save_inputs(AutogradContext* ctx, variable_list inputs) {
+  for (at::Tensor& input : inputs) {
+    if (input.defined() && input.is_inference()) input = input.clone();
+  }
+  ctx->save_for_backward(std::move(inputs));
+}
+
 // The memory order of `tensor`, for backward to give its result. A contiguous one needs no entry.
 inline void save_order(AutogradContext* ctx, const at::Tensor& tensor) {
   if (!tensor.is_contiguous()) ctx->saved_data["strides"] = c10::IntArrayRef(dense_strides(tensor));

@@ -140,7 +140,7 @@ Outcome clamped_swiglu(const at::Tensor& x, const at::Tensor& up, const SwigluOp
     call.run(Op::kClampedSwiglu,
              [&](const map::Call& launch) { return kernels::clamped_swiglu(*arguments, launch); });
     if (ctx) {
-      ctx->save_for_backward({x, up});
+      save_inputs(ctx, {x, up});
       save_options(ctx, options);
     }
     return out;

@@ -66,8 +66,7 @@ Outcome masked_mean(const at::Tensor& x, const at::Tensor& mask, c10::IntArrayRe
   const auto forward = [&](AutogradContext* ctx) {
     call.run(Op::kMaskedMean, kernels::masked_mean);
     if (ctx) {
-      // Autograd cannot save a tensor that was made in inference mode.
-      ctx->save_for_backward({flags.is_inference() ? flags.clone() : flags, counts});
+      save_inputs(ctx, {flags, counts});
       SavedReduction::save(ctx, x, *dims);
     }
     return out;

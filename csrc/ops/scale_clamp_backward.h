@@ -28,8 +28,8 @@ struct ScaleClampBackward : Differentiable<ScaleClampBackward> {
 
   static void save(AutogradContext* ctx, const Saved& saved, const Inputs& in,
                    const at::Tensor& mask, const at::Tensor& out) {
-    ctx->save_for_backward(
-        {mask, saved.for_scale ? in.x : at::Tensor(), saved.for_x ? in.scale : at::Tensor()});
+    save_inputs(
+        ctx, {mask, saved.for_scale ? in.x : at::Tensor(), saved.for_x ? in.scale : at::Tensor()});
     ctx->saved_data["x_type"] = saved.x_type;
     ctx->saved_data["math"] = saved.math;
     ctx->saved_data["constant_scale"] = saved.constant_scale;
