@@ -181,14 +181,56 @@ def test_double_backward(table):
         assert torch.autograd.gradgradcheck(op, x)
 
 
-@pytest.mark.falls_back
 @pytest.mark.parametrize(
     "op", [fastops.relu, fastops.hardtanh, lambda x: fastops.relu_(x.clone()[1:])]
 )
-def test_second_derivative_of_a_linear_piece_is_zero(op):
+def test_higher_derivatives_of_a_linear_piece_are_zero(op):
     x = tensor([-2, 0.5, 3], grad=True)
     (first,) = torch.autograd.grad(op(x).sum(), x, create_graph=True)
-    assert_values(torch.autograd.grad(first.sum(), x)[0], [0, 0, 0])
+    (second,) = torch.autograd.grad(first.sum(), x, retain_graph=True)
+    assert_values(second, [0, 0, 0])
+
+    incoming = torch.ones_like(op(x), requires_grad=True)
+    (first,) = torch.autograd.grad(op(x), x, incoming, create_graph=True)
+    (mixed,) = torch.autograd.grad(first.sum(), incoming, create_graph=True)
+    assert_values(torch.autograd.grad(mixed.sum(), x)[0], [0, 0, 0])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", ["relu", "relu6", "hardtanh", "clamp", "clamp_max"])
+def test_a_gradient_penalty_stays_on_our_kernels(name, layout, dtype):
+    x = LAYOUTS[layout](rand(*LAYOUT_SHAPE, dtype=dtype)).requires_grad_()
+    incoming, direction = rand(*x.shape, dtype=dtype, grad=True), rand(*x.shape, dtype=dtype)
+
+    def derivatives(op):
+        (first,) = torch.autograd.grad(op(x), x, incoming, create_graph=True)
+        return first, *torch.autograd.grad(first, (incoming, x), direction, allow_unused=True)
+
+    ours, theirs = ELEMENTWISE[name]
+    with fastops.record() as calls:
+        actual = derivatives(ours)
+    assert [call.op for call in calls] == [name, *[f"{name}_backward"] * 2]
+    torch.testing.assert_close(actual, derivatives(theirs), rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["relu", "relu6", "clamp"])
+def test_a_gradient_penalty_takes_no_more_memory_than_in_torch(name):
+    x, incoming = rand(2**24, grad=True), rand(2**24, grad=True)
+
+    def peaks(op):
+        torch.cuda.reset_peak_memory_stats()
+        start = torch.cuda.memory_allocated()
+        (first,) = torch.autograd.grad(op(x) * 2, x, incoming, create_graph=True)
+        after_first = torch.cuda.max_memory_allocated()
+        torch.autograd.grad(first.square().sum(), (x, incoming), allow_unused=True)
+        return after_first - start, torch.cuda.max_memory_allocated() - start
+
+    ours, theirs = map(peaks, ELEMENTWISE[name])
+    mask = x.numel() // 8
+    assert ours[0] <= theirs[0] + mask
+    assert ours[1] <= theirs[1] + mask
 
 
 @pytest.mark.parametrize(

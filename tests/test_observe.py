@@ -46,8 +46,8 @@ def test_strict_raises_before_writing_and_then_lets_go():
 
 def test_strict_covers_backward():
     x = rand(5, grad=True)
-    y = fastops.relu6(x).sum()
-    with pytest.raises(fastops.FallbackError, match="relu6_backward"), fastops.strict():
+    y = fastops.hardswish(x).sum()
+    with pytest.raises(fastops.FallbackError, match="hardswish_backward"), fastops.strict():
         torch.autograd.grad(y, x, create_graph=True)
 
 

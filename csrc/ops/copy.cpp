@@ -35,7 +35,7 @@ void run_copy(Step step, MapCall& call, at::ScalarType to, at::ScalarType from) 
 at::Tensor source_gradient(AutogradContext* ctx, Step step, const at::Tensor& grad) {
   const at::ScalarType dtype = ctx->saved_data["dtype"].toScalarType();
   if (dtype == grad.scalar_type()) return grad;
-  const Reason reason = check_backward(grad);
+  const Reason reason = check_op_in_backward(grad);
   return or_in_torch(step, reason ? reason : copy(step, grad, dtype, at::MemoryFormat::Preserve),
                      [&] { return grad.to(dtype); });
 }

@@ -75,15 +75,18 @@ Reason check_out(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRe
   return check_writable(out, false);
 }
 
-Reason check_backward(const at::Tensor& tensor) {
-  if (c10::GradMode::is_enabled()) return "backward builds a graph";
+Reason check_op_in_backward(const at::Tensor& tensor) {
   if (const Reason reason = check_thread()) return reason;
   return check_tensor(tensor);
 }
 
+Reason check_backward(const at::Tensor& tensor) {
+  return needs_grad(tensor) ? "backward builds a graph" : check_op_in_backward(tensor);
+}
+
 Reason check_backward(const at::Tensor& grad, const at::Tensor& saved) {
   if (const Reason reason = check_backward(grad)) return reason;
-  if (const Reason reason = check_tensor(saved)) return reason;
+  if (const Reason reason = check_backward(saved)) return reason;
   return saved.scalar_type() == grad.scalar_type() ? nullptr : kHookChangedInput;
 }
 

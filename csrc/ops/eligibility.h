@@ -24,7 +24,10 @@ Reason check_writable(const at::Tensor& tensor, bool records_grad);
 Reason check_out(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef sizes,
                  at::ScalarType dtype);
 
-// Backward may run a raw kernel on `tensor`: it builds no graph, and nothing wraps the tensor.
+// Backward may hand `tensor` to an op of ours, which autograd then records if it builds a graph.
+Reason check_op_in_backward(const at::Tensor& tensor);
+
+// Backward may run a raw kernel on `tensor`, which also means that no graph is built from it.
 Reason check_backward(const at::Tensor& tensor);
 
 // The same, with a saved input that had the gradient's dtype.

@@ -1,6 +1,5 @@
 #include "ops/masked.h"
 
-#include "kernels/kernels.h"
 #include "ops/eligibility.h"
 #include "ops/saved_mask.h"
 
@@ -11,8 +10,7 @@ struct MaskedBackward : Differentiable<MaskedBackward> {
   static constexpr int kInputs = 1;
 
   static variable_list gradients(AutogradContext* ctx, Step step, const at::Tensor& grad) {
-    const SavedMask mask(ctx, step, ctx->get_saved_variables()[0], grad);
-    return {mask.apply(grad, step.op == Op::kHardsigmoid ? kernels::kOneSixth : 1)};
+    return {SavedMask(ctx, step, ctx->get_saved_variables()[0], grad).apply(grad)};
   }
 };
 

@@ -15,15 +15,13 @@ class SavedMask {
   // A kernel that reads the mask writes to this.
   at::Tensor allocate_result(const at::Tensor& grad, at::ScalarType dtype) const;
 
-  // grad * slope where the mask is set, else 0.
-  at::Tensor apply(const at::Tensor& grad, double slope = 1) const;
-
-  // The same from torch operators, for when a raw kernel would hide the computation from autograd
-  // or from a transform.
-  at::Tensor apply_in_torch(const at::Tensor& grad, double slope = 1) const;
+  // `grad` times the op's slope where the mask is set, else 0. It can be differentiated again.
+  at::Tensor apply(const at::Tensor& grad) const;
 
  private:
-  Outcome apply_in_kernel(const at::Tensor& grad, double slope) const;
+  double slope() const;
+  Outcome apply_in_kernel(const at::Tensor& grad, const at::Tensor& input) const;
+  at::Tensor apply_in_torch(const at::Tensor& grad, const at::Tensor& input) const;
 
   Step step_;
   at::Tensor bits_;

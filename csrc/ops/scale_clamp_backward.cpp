@@ -10,7 +10,7 @@ Outcome input_gradient(Step step, const ScaleClampBackward::Saved& saved, const 
                        const at::Tensor& grad, const at::Tensor& scale) {
   if (const Reason reason = check_backward(grad)) return reason;
   if (const Reason reason = check_tensor(mask.bits())) return reason;
-  if (const Reason reason = scale.defined() ? check_tensor(scale) : nullptr) return reason;
+  if (const Reason reason = scale.defined() ? check_backward(scale) : nullptr) return reason;
   const auto scales = TableOperand::make({scale, saved.constant_scale}, 1, saved.math);
   if (!scales) return kHookChangedInput;
   const at::Tensor out =
@@ -34,7 +34,7 @@ at::Tensor sum_to(Step step, const at::Tensor& terms, const at::DimVector& sizes
     if (d < added || sizes[d - added] == 1) dims.push_back(d);
   }
   if (dims.empty()) return terms;
-  const Reason reason = check_backward(terms);
+  const Reason reason = check_op_in_backward(terms);
   return or_in_torch(
              step, reason ? reason : reduce_dims(Op::kSum, terms, dims, /*keepdim=*/true, math, {}),
              [&] { return terms.sum(dims, /*keepdim=*/true, math); })
@@ -70,7 +70,7 @@ variable_list ScaleClampBackward::gradients(AutogradContext* ctx, Step step,
     result[0] = passed;
   } else {
     result[0] = or_in_torch(step, input_gradient(step, saved, mask, grad, scale), [&] {
-      const at::Tensor wide = mask.apply_in_torch(grad).to(saved.math);
+      const at::Tensor wide = (passed.defined() ? passed : mask.apply(grad)).to(saved.math);
       return scale.defined() ? wide.mul(scale) : wide.mul(saved.constant_scale);
     });
   }
