@@ -14,7 +14,7 @@ GateAndUp = Tensor | Sequence[Tensor]
 
 def clamped_swiglu(
     x: GateAndUp,
-    limit: float,
+    limit: float | None,
     *,
     alpha: float = 1.0,
     up_bias: float = 0.0,
@@ -23,8 +23,8 @@ def clamped_swiglu(
     """`(up.clamp(-limit, limit) + up_bias) * g * sigmoid(alpha * g)`; `g = gate.clamp(max=limit)`.
 
     `x` holds gate and up as the halves of its last dimension, or `interleaved` there with gate
-    first, or is a pair `(gate, up)`. Computes in float32, or float64 for 64-bit dtypes, and rounds
-    once. Backward saves only `x`.
+    first, or is a pair `(gate, up)`. A `limit` of None clamps nothing. Computes in float32, or
+    float64 for 64-bit dtypes, and rounds once. Backward saves only `x`.
     """
     if not is_dynamo_compiling():
         first, second = (
@@ -38,13 +38,14 @@ def clamped_swiglu(
             return result
 
     for name, value in (("limit", limit), ("alpha", alpha), ("up_bias", up_bias)):
-        define.check_number("clamped_swiglu", name, value)
+        define.check_number("clamped_swiglu", name, value, optional=name == "limit")
     gate, up = _split(x, interleaved)
     dtype = torch.promote_types(define.result_dtype(gate), define.result_dtype(up))
     math = define.math_dtype(gate.dtype, up.dtype)
-    g = gate.to(math).clamp(max=limit)
-    y = (up.to(math).clamp(-limit, limit) + up_bias) * (g * torch.sigmoid(alpha * g))
-    return y.to(dtype)
+    gate, up = gate.to(math), up.to(math)
+    if limit is not None:
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+    return ((up + up_bias) * (gate * torch.sigmoid(alpha * gate))).to(dtype)
 
 
 def _split(x: GateAndUp, interleaved: bool) -> tuple[Tensor, Tensor]:

@@ -249,7 +249,12 @@ class ClampedSwiGLU(torch.nn.Module):
     """Applies `fastops.clamped_swiglu`."""
 
     def __init__(
-        self, limit: float, *, alpha: float = 1.0, up_bias: float = 0.0, interleaved: bool = False
+        self,
+        limit: float | None,
+        *,
+        alpha: float = 1.0,
+        up_bias: float = 0.0,
+        interleaved: bool = False,
     ) -> None:
         super().__init__()
         self.limit = limit

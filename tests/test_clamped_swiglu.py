@@ -64,12 +64,13 @@ def test_every_finite_gate(dtype):
 
 @pytest.mark.falls_back
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_edges_equal_the_definition(dtype):
+@pytest.mark.parametrize("limit", [7, INF, None])
+def test_edges_equal_the_definition(dtype, limit):
     values = tensor([NAN, INF, -INF, 7, -7, 0, -200, 8], dtype)
     gate, up = torch.cartesian_prod(values, values).unbind(1)
 
     def op(*pair):
-        return clamped_swiglu(pair, 7, **OPTIONS)
+        return clamped_swiglu(pair, limit, **OPTIONS)
 
     with fastops.strict():
         ours, incoming = with_gradients(op, gate, up)
@@ -81,6 +82,16 @@ def test_defaults():
     gate, up = rand(40), rand(40)
     expected = torch.nn.functional.silu(gate) * up
     torch.testing.assert_close(clamped_swiglu([gate, up], INF), expected)
+
+
+@pytest.mark.falls_back
+def test_no_limit_is_a_plain_swiglu():
+    x, module = rand(3, 16, dtype=torch.float64) * 10, fastops.nn.ClampedSwiGLU(None)
+    expected, incoming = with_gradients(lambda t: torch.nn.functional.silu(t[:, :8]) * t[:, 8:], x)
+    with fastops.strict():
+        torch.testing.assert_close(with_gradients(module, x, incoming=incoming)[0], expected)
+    torch.testing.assert_close(in_torch(module, x), expected[0])
+    assert torch.autograd.gradgradcheck(module, x.requires_grad_())
 
 
 @pytest.mark.parametrize(("form", "kernel"), [("halves", "aligned_rows"), ("interleaved", "flat")])

@@ -46,7 +46,7 @@ ELSEWHERE = "cpu" if DEVICE.type == "cuda" else "meta"
         (lambda x: clamped_swiglu((x, None), 7), TypeError, "up in x must be a tensor"),
         (lambda x: clamped_swiglu((x, x, x), 7), TypeError, "x must be a tensor or a pair"),
         (lambda x: clamped_swiglu((x, x), 7, interleaved=True), ValueError, "interleaved"),
-        (lambda x: clamped_swiglu(x, None), TypeError, "limit must be a number"),
+        (lambda x: clamped_swiglu(x, "7"), TypeError, "limit must be a number"),
     ],
 )
 def test_errors_name_the_argument(call, error, message):

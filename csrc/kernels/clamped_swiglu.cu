@@ -11,9 +11,14 @@ struct Gated : map::SeldomTransposed {
   using M = Math<T>;
   Limits<M> gates, ups;
   M alpha, up_bias;
+  bool all_pass;
 
   explicit Gated(const Swiglu& a)
-      : gates(a.gate_bounds), ups(a.up_bounds), alpha(a.alpha), up_bias(a.up_bias) {}
+      : gates(a.gate_bounds),
+        ups(a.up_bounds),
+        alpha(a.alpha),
+        up_bias(a.up_bias),
+        all_pass(a.passes_everywhere) {}
 
   // An exact division and exponential would take a 16-bit element's whole instruction budget.
   FASTOPS_DEVICE M sigmoid(M g) const {
@@ -37,8 +42,8 @@ struct Gated : map::SeldomTransposed {
         widen(grad) * (ups.clamp(widen(up)) + up_bias) * (s + alpha * swish * (1 - s));
     const M of_up = widen(grad) * swish;
     return Vec<M, 2>::generate([&](int i) {
-      return i == 0 ? (widen(gate) <= gates.pass_high ? of_gate : 0)
-                    : (ups.passes(widen(up)) ? of_up : 0);
+      return i == 0 ? (all_pass | (widen(gate) <= gates.pass_high) ? of_gate : 0)
+                    : (all_pass | ups.passes(widen(up)) ? of_up : 0);
     });
   }
 };

@@ -89,6 +89,7 @@ Status clamp_mean_gradient(DType dtype, const FloatBounds& bounds, int64_t terms
 struct Swiglu {
   DType dtype;
   FloatBounds gate_bounds, up_bounds;
+  bool passes_everywhere;  // The gradient, even at NaN.
   double alpha, up_bias;
   bool is_packed = false;  // Each gate and its up are one element of twice the width.
 };

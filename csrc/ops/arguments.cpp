@@ -64,6 +64,10 @@ Bound Arguments::optional_number(py::handle value) {
   return value.is_none() ? Bound() : number(value);
 }
 
+std::optional<double> Arguments::optional_real(py::handle value) {
+  return value.is_none() ? std::nullopt : std::optional(number(value).toDouble());
+}
+
 Coefficient Arguments::coefficient(py::handle value) {
   return is_tensor(value) ? Coefficient{tensor(value), {}}
                           : Coefficient{{}, optional_number(value)};

@@ -24,6 +24,7 @@ class Arguments {
   int64_t integer(py::handle value);
   at::Scalar number(py::handle value);
   Bound optional_number(py::handle value);
+  std::optional<double> optional_real(py::handle value);
   Coefficient coefficient(py::handle value);
   bool flag(py::handle value);
   at::DimVector dims(py::handle value);

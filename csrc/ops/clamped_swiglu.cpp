@@ -32,12 +32,17 @@ at::Tensor packed(const at::Tensor& x) {
                                         : at::kComplexDouble);
 }
 
+Bound lower_limit(const SwigluOptions& options) {
+  return options.limit ? Bound(-*options.limit) : std::nullopt;
+}
+
 // Nothing if the limit is not one that the kernels take.
 std::optional<kernels::Swiglu> kernel_arguments(DType dtype, const SwigluOptions& options) {
   const auto gate_bounds = fused_bounds(dtype, std::nullopt, options.limit);
-  const auto up_bounds = fused_bounds(dtype, -options.limit, options.limit);
+  const auto up_bounds = fused_bounds(dtype, lower_limit(options), options.limit);
   if (!gate_bounds || !up_bounds) return std::nullopt;
-  return kernels::Swiglu{dtype, *gate_bounds, *up_bounds, options.alpha, options.up_bias};
+  return kernels::Swiglu{dtype,          *gate_bounds,  *up_bounds,
+                         !options.limit, options.alpha, options.up_bias};
 }
 
 void save_options(AutogradContext* ctx, const SwigluOptions& options) {
@@ -49,19 +54,21 @@ void save_options(AutogradContext* ctx, const SwigluOptions& options) {
 
 SwigluOptions saved_options(AutogradContext* ctx) {
   auto& saved = ctx->saved_data;
-  return {saved["limit"].toDouble(), saved["alpha"].toDouble(), saved["up_bias"].toDouble(),
-          saved["interleaved"].toBool()};
+  return {saved["limit"].toOptional<double>(), saved["alpha"].toDouble(),
+          saved["up_bias"].toDouble(), saved["interleaved"].toBool()};
 }
 
 Parts gradients_in_torch(const SwigluOptions& options, const at::Tensor& grad, const Parts& in) {
   const auto [limit, alpha, up_bias, interleaved] = options;
   const at::ScalarType math = at::toOpMathType(grad.scalar_type());
-  const at::Tensor g = in.gate.to(math).clamp_max(limit), s = g.mul(alpha).sigmoid(),
-                   swish = g.mul(s);
+  at::Tensor g = in.gate.to(math), up = in.up.to(math);
+  if (limit) g = g.clamp_max(*limit), up = up.clamp(-*limit, *limit);
+  const at::Tensor s = g.mul(alpha).sigmoid(), swish = g.mul(s);
   const at::Tensor slope = s.add(swish.mul(s.neg().add(1)), alpha);
-  const at::Tensor of_gate = in.up.to(math).clamp(-limit, limit).add(up_bias).mul(slope).mul(grad);
-  return {pass_in_torch(of_gate, in.gate, std::nullopt, limit).to(grad.scalar_type()),
-          pass_in_torch(swish.mul(grad), in.up, -limit, limit).to(grad.scalar_type())};
+  const at::Tensor of_gate = up.add(up_bias).mul(slope).mul(grad);
+  return {
+      pass_in_torch(of_gate, in.gate, std::nullopt, limit).to(grad.scalar_type()),
+      pass_in_torch(swish.mul(grad), in.up, lower_limit(options), limit).to(grad.scalar_type())};
 }
 
 struct ClampedSwigluBackward : Differentiable<ClampedSwigluBackward> {

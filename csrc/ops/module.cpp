@@ -143,7 +143,7 @@ PyObject* bound_swiglu(handle input, handle up, handle limit, handle alpha, hand
                        handle interleaved) {
   return dispatch(Op::kClampedSwiglu, [&](Arguments& args) {
     return [&x = args.tensor(input), &second = args.optional_tensor(up),
-            options = SwigluOptions{args.number(limit).toDouble(), args.number(alpha).toDouble(),
+            options = SwigluOptions{args.optional_real(limit), args.number(alpha).toDouble(),
                                     args.number(up_bias).toDouble(), args.flag(interleaved)}] {
       return clamped_swiglu(x, second, options);
     };

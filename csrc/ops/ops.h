@@ -57,7 +57,8 @@ Outcome clamp_mean(const at::Tensor& x, const Bound& low, const Bound& high, c10
                    bool keepdim);
 
 struct SwigluOptions {
-  double limit, alpha, up_bias;
+  std::optional<double> limit;
+  double alpha, up_bias;
   bool interleaved;
 };
 
