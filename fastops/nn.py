@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from fastops import _extension
@@ -120,8 +121,22 @@ def _describe(module: torch.nn.Module, *names: str) -> str:
     return ", ".join(f"{name}={text(getattr(module, name))}" for name in names)
 
 
+def _beside(other: Bound | None, bound: Bound | None, input: Tensor) -> Bound | None:
+    """`bound`, as a tensor if it is a number that `torch.clamp` would refuse beside `other`."""
+    if not isinstance(bound, (int, float)) or not isinstance(other, (Tensor, Proxy)):
+        return bound
+    if isinstance(other, Tensor) and other.dim() == 0 and not other.requires_grad:
+        return bound  # PyTorch reads such a tensor as a number.
+    # An empty sum has the dtype that the three promote to, and launches no kernel.
+    promoted = input.new_empty(0) + input.new_empty(0, dtype=other.dtype) + bound
+    return promoted.new_full((), bound)
+
+
 class Clamp(torch.nn.Module):
-    """Applies `fastops.clamp`. Tensor bounds become buffers, or stay parameters."""
+    """Applies `fastops.clamp`. Tensor bounds become buffers, or stay parameters.
+
+    One bound may be a number and the other a tensor.
+    """
 
     min: Bound | None
     max: Bound | None
@@ -136,9 +151,9 @@ class Clamp(torch.nn.Module):
         self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.inplace:
-            return clamp_(input, self.min, self.max)
-        return clamp(input, self.min, self.max)
+        low, high = self.min, self.max
+        low, high = _beside(high, low, input), _beside(low, high, input)
+        return clamp_(input, low, high) if self.inplace else clamp(input, low, high)
 
     def extra_repr(self) -> str:
         return _describe(self, "min", "max") + (", inplace=True" if self.inplace else "")

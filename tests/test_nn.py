@@ -86,6 +86,50 @@ def test_tensor_bounds_move_with_the_module():
     assert_same(module(tensor([-1, -1], torch.float16)), tensor([0, 1], torch.float16))
 
 
+@pytest.mark.falls_back
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("shape", [(), (1,), (4,)])
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda module: module,
+        torch.fx.symbolic_trace,
+        lambda module: torch.compile(module, fullgraph=True, backend="aot_eager"),
+    ],
+    ids=["eager", "fx", "compile"],
+)
+def test_a_number_beside_a_learned_bound(capture, shape, inplace):
+    torch.compiler.reset()
+    limit = torch.nn.Parameter(torch.full(shape, 2.0, device=DEVICE))
+    x = tensor([-1, 1, 3, 4], grad=True)
+    y = capture(fastops.nn.Clamp(0, limit, inplace))(x.clone())
+    y.sum().backward()
+    assert_values(y, [0, 1, 2, 2])
+    assert_values(x.grad, [0, 1, 0, 0])
+    assert_values(limit.grad.sum(), 2)
+
+
+def test_a_number_beside_a_buffer():
+    with uses("flat"):
+        assert_values(fastops.nn.Clamp(tensor([0, 5, 9]), 7)(tensor([-1, 8, 1])), [0, 7, 7])
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize(
+    ("dtype", "bound_dtype", "low", "result"),
+    [
+        (torch.float16, torch.float16, 0.1, torch.float16),
+        (torch.float16, torch.float32, 0.1, torch.float32),
+        (torch.float64, torch.float32, 0.1, torch.float64),
+        (torch.int64, torch.int64, 0.5, torch.float32),
+        (torch.int64, torch.int64, 2**53 + 1, torch.int64),
+    ],
+)
+def test_a_number_beside_a_tensor_is_rounded_once(dtype, bound_dtype, low, result):
+    module = fastops.nn.Clamp(low, tensor([2**60], bound_dtype))
+    assert_same(module(tensor([0], dtype)), tensor([low], result))
+
+
 def test_mean():
     x = tensor([[1, 3], [5, 7]], torch.float16)
     assert_same(fastops.nn.Mean()(x), tensor(4, torch.float16))
