@@ -40,7 +40,8 @@ def scale_clamp(
 
     dtype = _check(x, scale, bias, min, max, dtype, out)
     math = define.math_dtype(x.dtype, dtype)
-    y = x.to(math)
+    # A dense copy, since `scale` or `bias` would choose the order where an expanded `x` has none.
+    y = x.to(math, copy=True)
     if scale is not None:
         y = y * (scale.to(math) if isinstance(scale, Tensor) else scale)
     if bias is not None:

@@ -45,7 +45,8 @@ def clamped_swiglu(
     gate, up = gate.to(math), up.to(math)
     if limit is not None:
         gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
-    return ((up + up_bias) * (gate * torch.sigmoid(alpha * gate))).to(dtype)
+    # The first factor's memory order is the result's.
+    return (gate * torch.sigmoid(alpha * gate) * (up + up_bias)).to(dtype)
 
 
 def _split(x: GateAndUp, interleaved: bool) -> tuple[Tensor, Tensor]:

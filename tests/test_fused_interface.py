@@ -1,10 +1,13 @@
 """What the four fused ops have in common: errors, modules and memory."""
 
+import random
+
 import pytest
 import torch
 
 import fastops
 from fastops import clamp_mean, clamped_swiglu, masked_mean, nn, scale_clamp
+from tests.fused import in_torch
 from tests.helpers import DEVICE, assert_same, rand, restored_copies
 
 ELSEWHERE = "cpu" if DEVICE.type == "cuda" else "meta"
@@ -55,6 +58,42 @@ def test_errors_name_the_argument(call, error, message):
     with pytest.raises(error, match=message):
         call(x)
     assert_same(x, before)
+
+
+def in_any_order(shape, rng):
+    """A random tensor that is permuted, and has gaps or repeats."""
+    order = rng.sample(range(len(shape)), len(shape))
+    steps = [rng.choice([0, 1, 1, 2]) for _ in shape]
+    x = rand(*(shape[d] * steps[d] or 1 for d in order)).permute(
+        torch.tensor(order).argsort().tolist()
+    )
+    return x[tuple(slice(None, None, step or 1) for step in steps)].expand(shape)
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda a, b: scale_clamp(a, b),
+        lambda a, b: scale_clamp(a, 2, b, 0, 6, dtype=torch.int32),
+        lambda a, b: clamped_swiglu((a, b), 7),
+        lambda a, b: clamped_swiglu((a, b), None),
+        lambda a, b: clamped_swiglu(a, 7),
+        lambda a, b: clamped_swiglu(a, None, interleaved=True),
+        lambda a, b: masked_mean(a, b, 0),
+        lambda a, b: clamp_mean(a, 0, 6, 0),
+    ],
+)
+def test_kernel_and_definition_give_the_same_strides(op):
+    rng = random.Random(0)
+    pairs = [(rand(1, 4).expand(3, 4), rand(4, 3).t())]
+    for _ in range(200):
+        shape = [rng.choice([2, 3, 5]) for _ in range(rng.randint(1, 3))] + [4]
+        pairs.append((in_any_order(shape, rng), in_any_order(shape, rng)))
+    for a, b in pairs:
+        with fastops.strict():
+            ours = op(a, b)
+        assert ours.stride() == in_torch(op, a, b).stride(), (a.shape, a.stride(), b.stride())
 
 
 def test_modules():
