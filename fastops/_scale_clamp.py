@@ -50,22 +50,32 @@ def scale_clamp(
         y = define.clamp(y, min, max)
     if round:
         y = y.round()
-    y = _saturate(y, dtype)
+    y = _fit_float(y, dtype) if dtype.is_floating_point else _fit_integer(y, dtype)
     if out is not None:
         return out.copy_(y)
     return y.to(dtype, memory_format=memory_format, copy=True)
 
 
-def _saturate(y: Tensor, dtype: torch.dtype) -> Tensor:
-    if dtype.is_floating_point:
-        if dtype.itemsize > 1:
-            return y
-        most = torch.finfo(dtype).max
-        # Saturating is part of the cast, which passes the gradient whole.
-        moved = y.detach().clamp(-most, most)
-        return (
-            torch.where(y.isfinite(), moved + (y - y.detach()), moved) if y.requires_grad else moved
-        )
+def _fit_float(y: Tensor, dtype: torch.dtype) -> Tensor:
+    """Prepares for a cast that saturates if it is to float8, and that rounds only once."""
+    saturates = dtype.itemsize == 1
+    # Some versions of PyTorch would round to float32 on the way.
+    rounds = y.dtype == torch.float64 and dtype.itemsize <= 2
+    if not saturates and not rounds:
+        return y
+    info, moved = torch.finfo(dtype), y.detach()
+    if saturates:
+        moved = moved.clamp(-info.max, info.max)
+    if rounds:
+        exponent = moved.abs().clamp(info.tiny, info.max).log2().floor()
+        spacing = 2**exponent * info.eps
+        moved = (moved / spacing).round() * spacing
+    # Both are part of the cast, which passes the gradient whole. Subtracting keeps a zero's sign.
+    return torch.where(y.isfinite(), moved - (y.detach() - y), moved if saturates else y)
+
+
+def _fit_integer(y: Tensor, dtype: torch.dtype) -> Tensor:
+    """Prepares for a cast that saturates, and that makes NaN 0."""
     limits = torch.iinfo(dtype)
     y = y.detach().nan_to_num(0.0).clamp(min=float(limits.min))
     if dtype.itemsize < y.dtype.itemsize:

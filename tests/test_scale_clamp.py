@@ -55,8 +55,6 @@ def test_every_pair_of_dtypes_equals_the_definition(source):
     x = rand(9, 67, dtype=source)
     if source in FLOATS:
         x[0, :6] = tensor([NAN, INF, -INF, 6e4, -6e4, 0.25])
-    # Quarters keep the float64 results short, so that rounding them twice changes nothing.
-    x = (x * 4).round() / 4 if source in FLOATS else x
     for dtype, rounds in itertools.product(RESULTS, [False, True]):
         options = {"round": rounds, "dtype": dtype}
         for arguments in [(x, 2.5, -0.5), (x.t(), tensor(range(9)), None, -9.5, 200), (x,)]:
@@ -87,9 +85,28 @@ def test_rounding():
     assert_values(scale_clamp(x[:2], min=2, max=1), [1, 1])
 
 
-def test_float64_rounds_once():
-    x = tensor([1 + 2**-11 + 2**-40], torch.float64)
-    assert_values(scale_clamp(x, dtype=torch.float16), [1 + 2**-10])
+@pytest.mark.falls_back
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, *FLOAT8S])
+def test_float64_rounds_once(dtype, grad):
+    """Just beside every tie, where rounding to float32 first would land on it."""
+    values = every_bit_pattern(dtype).double()
+    values = values[values.isfinite() & ~values.signbit()].sort().values
+    if dtype.itemsize > 1:
+        # The next value, if there were one, is where these dtypes overflow.
+        values = torch.cat([values, 2 * values[-1:] - values[-2:-1]])
+    below, above = values[:-1], values[1:]
+    ties = (below + above) / 2
+    evens = torch.where(torch.arange(len(ties), device=DEVICE) % 2 == 0, below, above)
+    x = torch.cat([ties * (1 - 2**-30), ties, ties * (1 + 2**-30), values])
+    expected = torch.cat([below, evens, above, values])
+    x, expected = (
+        torch.cat([x, -x]).requires_grad_(grad),
+        torch.cat([expected, -expected]).to(dtype),
+    )
+    with fastops.strict():
+        assert_same(scale_clamp(x, dtype=dtype), expected)
+    assert_same(in_torch(scale_clamp, x, dtype=dtype), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
