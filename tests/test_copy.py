@@ -11,6 +11,7 @@ from tests.helpers import (
     INTEGERS,
     LAYOUT_SHAPE,
     LAYOUTS,
+    ON_GPU,
     assert_copies_into,
     assert_same,
     assert_values,
@@ -58,6 +59,27 @@ def test_memory_formats(shape, memory_format):
             assert_same(
                 fastops.contiguous(x, memory_format), x.contiguous(memory_format=memory_format)
             )
+
+
+@pytest.mark.parametrize(
+    ("view", "keeps_bytes"),
+    [
+        (lambda x: x, True),
+        (lambda x: x[3:4, 2:3], True),
+        (lambda x: x.t(), False),
+        (lambda x: x[:, ::2], False),
+        (lambda x: x[:, 1:], False),
+        (lambda x: x[:1].expand(x.shape), False),
+        *[(lambda x, n=n: x[:, :n], False) for n in (2, 4, 8, 16, 48)],
+    ],
+)
+def test_a_bool_whose_byte_is_neither_0_nor_1(view, keeps_bytes):
+    """PyTorch copies a dense run's bytes, and otherwise reads and writes each bool."""
+    source = view(torch.arange(64 * 64, device=DEVICE).remainder(256).byte().view(64, 64))
+    expected = source if keeps_bytes else source.clamp(max=1)
+    for copy_ in [fastops.copy_, *[torch.Tensor.copy_] * ON_GPU]:
+        result = copy_(source.new_empty(source.shape, dtype=torch.bool), source.view(torch.bool))
+        assert_same(result.view(torch.uint8), expected, strides=False)
 
 
 def test_channels_last_3d():

@@ -51,6 +51,7 @@ Status mean_gradient(DType to, DType from, int64_t terms, const map::Call& call)
 
 // (source)
 Status copy(const map::Call& call);
+Status copy_bools(const map::Call& call);  // Any byte but 0 becomes 1.
 Status cast(DType to, DType from, CastRules rules, const map::Call& call);
 
 constexpr bool can_cast(DType to, DType from) {

@@ -20,8 +20,10 @@ Reason check_dtypes(at::ScalarType to_type, at::ScalarType from_type) {
 
 void run_copy(Step step, MapCall& call, at::ScalarType to, at::ScalarType from) {
   if (to == from) {
+    // A byte that is viewed as a bool may be neither 0 nor 1. Only PyTorch's memcpy keeps it so.
+    const bool makes_bools = to == at::kBool && !call.is_memcpy();
     call.widen_elements();
-    call.run(step, kernels::copy);
+    call.run(step, makes_bools ? kernels::copy_bools : kernels::copy);
   } else {
     call.run(step, [&](const map::Call& launch) {
       return kernels::cast(*dtype_of(to), *dtype_of(from),

@@ -65,6 +65,12 @@ Reason MapCall::check_overlap() const {
   return nullptr;
 }
 
+bool MapCall::is_memcpy() const {
+  if (numel_ <= 1 || problem_.data[0] == problem_.data[1]) return true;
+  const Dim& dim = problem_.layout[0];
+  return problem_.layout.rank() == 1 && dim.stride[0] == 1 && dim.stride[1] == 1;
+}
+
 void MapCall::widen_elements() {
   if (numel_ > 0) problem_.widen_elements();
 }

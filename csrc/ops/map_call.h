@@ -28,6 +28,9 @@ class MapCall {
   // Set if the shapes do not broadcast, the tensors overlap, or they have too many dimensions.
   Reason declined() const { return declined_; }
 
+  // Of a copy: whether it is one dense run, or its source is its destination.
+  bool is_memcpy() const;
+
   void widen_elements();
 
   // A second output, with the sizes and strides of the first, that overlaps nothing.
