@@ -81,6 +81,15 @@ def test_a_device_that_is_not_current():
     assert (result.item(), result.device.index, torch.cuda.current_device()) == (6, 1, 0)
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_copy_on_write_tensor_on_a_device_that_is_not_current():
+    original = torch.full((2**20,), 7.0, device="cuda:1")
+    lazy, before = torch._lazy_clone(original), torch.cuda.memory_allocated(0)
+    fastops.relu6(lazy, inplace=True)
+    assert torch.cuda.memory_allocated(0) == before
+    assert (lazy[0].item(), original[0].item()) == (6, 7)
+
+
 @pytest.fixture
 def huge():
     """Past 2^31 elements, in a pattern whose period divides no power of two."""

@@ -9,6 +9,13 @@
 
 namespace fastops {
 
+// Where to write a tensor's elements. A copy-on-write tensor gets memory of its own here, and torch
+// takes that from whichever device is current.
+inline void* writable_data(const at::Tensor& tensor) {
+  const device::Guard guard(tensor.device());
+  return tensor.mutable_data_ptr();
+}
+
 // The strides of a dense tensor in the same order as `tensor`.
 inline at::DimVector dense_strides(const at::Tensor& tensor) {
   if (tensor.is_non_overlapping_and_dense()) return at::DimVector(tensor.strides());

@@ -23,7 +23,13 @@ constexpr int64_t kMaxMapExtent = map::kMaxExtent;
 class Guard {
  public:
   explicit Guard(c10::Device where) {
-    if (c10::cuda::current_device() != where.index()) guard_.emplace(where);
+    if (c10::cuda::current_device() != where.index()) {
+      guard_.emplace(where);
+    } else {
+      // To spare a GPU a context that it may never need, torch can put off switching to it, and
+      // call it current all the same.
+      c10::cuda::SetTargetDevice();
+    }
   }
 
  private:

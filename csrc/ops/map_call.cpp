@@ -27,7 +27,7 @@ Reason MapCall::build(const at::Tensor& out, Tensors inputs, Tensors tables) {
   // The output comes first: asking to write may move a copy-on-write tensor that is also an input.
   for (int k = 0; k < kMaxOperands; ++k) {
     if (!slots[k]) continue;
-    const void* data = k == 0 ? out.mutable_data_ptr() : slots[k]->const_data_ptr();
+    const void* data = k == 0 ? writable_data(out) : slots[k]->const_data_ptr();
     problem_.data[k] = static_cast<char*>(const_cast<void*>(data));
     problem_.width[k] = slots[k]->element_size();
   }

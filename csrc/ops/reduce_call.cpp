@@ -90,7 +90,7 @@ ReduceCall::ReduceCall(const at::Tensor& out, const at::Tensor& x, DimSet dims,
 
 Reason ReduceCall::describe(const at::Tensor& out, const at::Tensor& x, DimSet dims, double scale,
                             const at::Tensor& mask) {
-  problem_.out = out.mutable_data_ptr();
+  problem_.out = writable_data(out);
   problem_.in = x.const_data_ptr();
   problem_.in_dtype = *float_dtype_of(x);
   problem_.out_dtype = *float_dtype_of(out);
