@@ -20,6 +20,7 @@ def test_a_deferred_switch_and_a_copy_on_write_tensor(tmp_path):
         [
             *("c++", "-std=c++20", "-rdynamic", Path(__file__).with_name("two_gpus.cpp")),
             *(f"-I{folder}" for folder in includes),
+            "-Wl,--copy-dt-needed-entries",  # For the CUDA runtime that c10_cuda links to.
             *(f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lc10", "-lc10_cuda", "-ltorch_cpu"),
             *("-o", program),
         ],

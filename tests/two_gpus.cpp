@@ -35,6 +35,11 @@ at::Tensor byte_in(c10::Storage storage) {
 
 }  // namespace
 
+extern "C" cudaError_t cudaGetDeviceCount(int* count) {
+  *count = 2;
+  return cudaSuccess;
+}
+
 extern "C" cudaError_t cudaGetDevice(int* device) {
   *device = real_device;
   return cudaSuccess;
