@@ -62,6 +62,11 @@ def test_every_finite_gate(dtype):
     check_against_float64(*FORMS["halves"], torch.cat([gate, rand(len(gate), dtype=dtype)]))
 
 
+def with_silu(gate, up):
+    alpha = OPTIONS["alpha"]
+    return torch.nn.functional.silu(alpha * gate) / alpha * (up + OPTIONS["up_bias"])
+
+
 @pytest.mark.falls_back
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("limit", [7, INF, None])
@@ -75,6 +80,13 @@ def test_edges_equal_the_definition(dtype, limit):
     with fastops.strict():
         ours, incoming = with_gradients(op, gate, up)
     theirs, _ = with_gradients(lambda *pair: in_torch(op, *pair), gate, up, incoming=incoming)
+    if limit != 7:
+        # A listed difference: beside an infinite `up`, the gate's gradient is that of torch's silu.
+        like_silu, _ = with_gradients(
+            with_silu, gate.float(), up.float(), incoming=incoming.float()
+        )
+        listed = up.isinf() & gate.isfinite()
+        theirs = [theirs[0], like_silu[1].to(dtype).where(listed, theirs[1]), theirs[2]]
     torch.testing.assert_close(ours, theirs, equal_nan=True)
 
 
