@@ -3,7 +3,7 @@
 from fastops import nn
 from fastops._activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
 from fastops._clamp import clamp, clamp_, clamp_max, clamp_min, clip
-from fastops._convert import ConversionReport, convert
+from fastops._convert import ConversionReport, convert, revert
 from fastops._copy import clone, contiguous, copy, copy_
 from fastops._fused_means import clamp_mean, masked_mean
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
@@ -46,6 +46,7 @@ __all__ = [
     "relu",
     "relu6",
     "relu_",
+    "revert",
     "scale_clamp",
     "strict",
     "sum",

@@ -1,6 +1,7 @@
 """Modules. Those that torch has are subclasses of torch's, with the same arguments and state."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -35,27 +36,53 @@ __all__ = [
 ]
 
 
-class Hardtanh(torch.nn.Hardtanh):
+class _Twin(torch.nn.Module):
+    """The second base of a module that torch has too, so that torch's class keeps its signature."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._become_fx_leaf()
+
+    def _become_fx_leaf(self) -> None:
+        """torch.fx keeps a module whole, with its name and hooks, if `__module__` is in torch.nn.
+
+        Only the instance may say so, since pickle finds the class by its `__module__`.
+        A user's subclass is traced into, as a subclass of torch's module is.
+        """
+        if type(self).__module__ == __name__:
+            self.__module__ = type(self).__bases__[0].__module__
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        state.pop("__module__", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._become_fx_leaf()
+
+
+class Hardtanh(torch.nn.Hardtanh, _Twin):
     def forward(self, input: Tensor) -> Tensor:
         return hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
-class ReLU6(torch.nn.ReLU6):
+class ReLU6(torch.nn.ReLU6, _Twin):
     def forward(self, input: Tensor) -> Tensor:
         return hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
-class ReLU(torch.nn.ReLU):
+class ReLU(torch.nn.ReLU, _Twin):
     def forward(self, input: Tensor) -> Tensor:
         return relu(input, self.inplace)
 
 
-class Hardsigmoid(torch.nn.Hardsigmoid):
+class Hardsigmoid(torch.nn.Hardsigmoid, _Twin):
     def forward(self, input: Tensor) -> Tensor:
         return hardsigmoid(input, self.inplace)
 
 
-class Hardswish(torch.nn.Hardswish):
+class Hardswish(torch.nn.Hardswish, _Twin):
     def forward(self, input: Tensor) -> Tensor:
         return hardswish(input, self.inplace)
 
@@ -72,7 +99,7 @@ def _pool_natively(input: Tensor, output_size: object, spatial_dims: int) -> Ten
     return _extension.native.adaptive_avg_pool(input, spatial_dims, is_global)
 
 
-class AdaptiveAvgPool1d(torch.nn.AdaptiveAvgPool1d):
+class AdaptiveAvgPool1d(torch.nn.AdaptiveAvgPool1d, _Twin):
     """Runs our mean when the output size is 1, and PyTorch's pooling otherwise."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -83,7 +110,7 @@ class AdaptiveAvgPool1d(torch.nn.AdaptiveAvgPool1d):
         return F.adaptive_avg_pool1d(input, self.output_size)
 
 
-class AdaptiveAvgPool2d(torch.nn.AdaptiveAvgPool2d):
+class AdaptiveAvgPool2d(torch.nn.AdaptiveAvgPool2d, _Twin):
     """Runs our mean when the output size is 1, and PyTorch's pooling otherwise."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -94,7 +121,7 @@ class AdaptiveAvgPool2d(torch.nn.AdaptiveAvgPool2d):
         return F.adaptive_avg_pool2d(input, self.output_size)
 
 
-class AdaptiveAvgPool3d(torch.nn.AdaptiveAvgPool3d):
+class AdaptiveAvgPool3d(torch.nn.AdaptiveAvgPool3d, _Twin):
     """Runs our mean when the output size is 1, and PyTorch's pooling otherwise."""
 
     def forward(self, input: Tensor) -> Tensor:
