@@ -28,8 +28,8 @@ class Unavailable:
     def set_limits(self, blocks: int, threads: int) -> None:
         """There are no launches to limit."""
 
-    def set_routing(self, is_on: bool) -> None:
-        if is_on and torch.cuda.is_available():
+    def set_routing(self, copy: bool, clamp: bool, reduce: bool) -> None:
+        if (copy or clamp or reduce) and torch.cuda.is_available():
             self._warn_once()
 
     def _warn_once(self) -> None:

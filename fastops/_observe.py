@@ -3,12 +3,12 @@
 The state is process-wide and not per thread, because CUDA backward runs on a thread of its own.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fastops import _extension
+from fastops._scopes import Scopes
 
 _MAX_BLOCKS = 2**31 - 1
 _WARP_SIZE = 32
@@ -34,63 +34,53 @@ class Call:
         return f"{self.op}: {self.kernel} {self.plan}".rstrip()
 
 
-@dataclass(eq=False)
-class _Scope:
+@dataclass(frozen=True)
+class _Request:
     calls: list[Call] | None = None
+    routed_fallbacks: bool = False
     is_strict: bool = False
     blocks: int | None = None
     threads: int | None = None
 
 
-# Scopes on different threads need not end in the reverse order of their starts.
-_scopes: list[_Scope] = []
-_lock = threading.Lock()
-
-
-def _publish() -> None:
-    newest_first = _scopes[::-1]
-    _extension.native.set_listening(any(s.is_strict or s.calls is not None for s in _scopes))
+def _publish(requests: list[_Request]) -> None:
+    _extension.native.set_listening(any(r.is_strict or r.calls is not None for r in requests))
     _extension.native.set_limits(
-        next((s.blocks for s in newest_first if s.blocks), _MAX_BLOCKS),
-        next((s.threads for s in newest_first if s.threads), 0),
+        next((r.blocks for r in requests if r.blocks), _MAX_BLOCKS),
+        next((r.threads for r in requests if r.threads), 0),
     )
 
 
-@contextmanager
-def _entered(scope: _Scope) -> Iterator[None]:
-    with _lock:
-        _scopes.append(scope)
-        _publish()
-    try:
-        yield
-    finally:
-        with _lock:
-            _scopes.remove(scope)
-            _publish()
+_requests = Scopes(_publish)
 
 
-def notify(op: str, kernel: str | None, plan: str, fallback: str | None) -> None:
+def notify(
+    op: str, kernel: str | None, plan: str, fallback: str | None, is_routed_fallback: bool = False
+) -> None:
     """The extension calls this for every op while something listens."""
-    scopes = _scopes.copy()
-    for scope in scopes:
-        if scope.calls is not None:
-            scope.calls.append(Call(op, kernel, plan, fallback))
-    if fallback and any(scope.is_strict for scope in scopes):
+    requests = [r for r in _requests.settings() if r.routed_fallbacks or not is_routed_fallback]
+    for request in requests:
+        if request.calls is not None:
+            request.calls.append(Call(op, kernel, plan, fallback))
+    if fallback and any(request.is_strict for request in requests):
         raise FallbackError(f"fastops.{op} would fall back to PyTorch, because {fallback}")
 
 
 @contextmanager
-def record() -> Iterator[list[Call]]:
-    """Collects a `Call` for every fastops op that runs inside the block, backward included."""
+def record(*, routed_fallbacks: bool = False) -> Iterator[list[Call]]:
+    """Collects a `Call` for every fastops op that runs inside the block, backward included.
+
+    With `routed_fallbacks`, also for the calls that `enable()` passed on to PyTorch.
+    """
     calls: list[Call] = []
-    with _entered(_Scope(calls=calls)):
+    with _requests.entered(_Request(calls, routed_fallbacks)):
         yield calls
 
 
 @contextmanager
 def strict() -> Iterator[None]:
     """Makes a fallback to PyTorch raise `FallbackError`, before anything is written."""
-    with _entered(_Scope(is_strict=True)):
+    with _requests.entered(_Request(is_strict=True)):
         yield
 
 
@@ -112,5 +102,5 @@ def launch_limits(blocks: int | None = None, threads: int | None = None) -> Iter
     """
     _check_limit("blocks", blocks, 1, _MAX_BLOCKS)
     _check_limit("threads", threads, _WARP_SIZE, _MAX_THREADS)
-    with _entered(_Scope(blocks=blocks, threads=threads)):
+    with _requests.entered(_Request(blocks=blocks, threads=threads)):
         yield

@@ -1,52 +1,58 @@
 """Sending PyTorch's own `copy_`, `clamp`, `mean` and `sum` through our kernels."""
 
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from fastops import _extension
+from fastops._scopes import Scopes
 
-# Routing is on while this has a member. Blocks on different threads may end in any order.
-_requests: set[object] = set()
-_UNTIL_DISABLED = object()
-_lock = threading.Lock()
+_ALL = ("copy", "clamp", "reduce")
 
 
-def _request(token: object) -> None:
-    with _lock:
-        _extension.native.set_routing(True)
-        _requests.add(token)
+def _newest(requests: list[frozenset[str]]) -> frozenset[str]:
+    return requests[0] if requests else frozenset()
 
 
-def enable() -> None:
+def _publish(requests: list[frozenset[str]]) -> None:
+    ops = _newest(requests)
+    _extension.native.set_routing("copy" in ops, "clamp" in ops, "reduce" in ops)
+
+
+_requests = Scopes(_publish)
+
+
+def _request(ops: str | Iterable[str], more_ops: tuple[str, ...]) -> frozenset[str]:
+    first = ops if isinstance(ops, Iterable) and not isinstance(ops, str) else [ops]
+    names = [*first, *more_ops]
+    for name in names:
+        if name not in _ALL:
+            raise ValueError(f"the ops to route are 'copy', 'clamp' and 'reduce', not {name!r}")
+    return frozenset(names)
+
+
+def enable(ops: str | Iterable[str] = _ALL, *more_ops: str) -> None:
     """Routes PyTorch's CUDA `copy_`, `clamp`, `mean` and `sum` through fastops, in every thread.
 
     That covers `.contiguous()`, `.to()`, `.reshape()`, autocast's casts and backward. Calls that
     fastops has no kernel for go to PyTorch's, also under `strict()`.
+
+    `enable("copy", "clamp")` keeps PyTorch's bits, as only "reduce" adds in another order.
     """
-    _request(_UNTIL_DISABLED)
+    _requests.set_standing(_request(ops, more_ops))
 
 
 def disable() -> None:
     """Turns routing off, also for the rest of any `enabled()` block."""
-    with _lock:
-        _requests.clear()
-        _extension.native.set_routing(False)
+    _requests.clear()
 
 
 def is_enabled() -> bool:
-    """Whether `enable()` or an `enabled()` block is in force."""
-    return bool(_requests)
+    """Whether any op is routed."""
+    return bool(_newest(_requests.settings()))
 
 
 @contextmanager
-def enabled() -> Iterator[None]:
-    """Turns routing on until the block ends."""
-    token = object()
-    _request(token)
-    try:
+def enabled(ops: str | Iterable[str] = _ALL, *more_ops: str) -> Iterator[None]:
+    """Routes these ops, and no others, until the block ends. See `enable`."""
+    with _requests.entered(_request(ops, more_ops)):
         yield
-    finally:
-        with _lock:
-            _requests.discard(token)
-            _extension.native.set_routing(bool(_requests))

@@ -191,6 +191,68 @@ def test_switching():
     assert not is_routing()
 
 
+def routed_ops():
+    x = whole_numbers(3, 2)
+    with fastops.record(routed_fallbacks=True) as calls:
+        x.clone(), x.clamp(0, 1), x.clamp_min(0), x.clamp_max(0), x.sum(), x.mean()
+    assert all(call.kernel for call in calls)
+    assert bool(calls) == fastops.is_enabled()
+    return list(dict.fromkeys(call.op for call in calls))  # The CPU's own mean copies too.
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ops"),
+    [
+        ((), ["copy_", "clamp", "clamp_min", "clamp_max", "sum", "mean"]),
+        (("copy",), ["copy_"]),
+        (("clamp",), ["clamp", "clamp_min", "clamp_max"]),
+        (("reduce", "copy"), ["copy_", "sum", "mean"]),
+        (({"reduce"},), ["sum", "mean"]),
+        (([],), []),
+    ],
+)
+def test_choosing_the_ops(arguments, ops):
+    with fastops.enabled(*arguments):
+        assert routed_ops() == ops
+    assert routed_ops() == []
+    fastops.enable(*arguments)
+    assert routed_ops() == ops
+
+
+def test_the_newest_choice_holds():
+    fastops.enable()
+    fastops.enable(ops=["reduce"])
+    with fastops.enabled(ops="copy"):
+        assert routed_ops() == ["copy_"]
+    assert routed_ops() == ["sum", "mean"]
+
+
+@pytest.mark.parametrize("arguments", [("mean",), ("copy", "sum"), (["copy", 1],), (True,)])
+def test_an_unknown_op_changes_nothing(arguments):
+    with pytest.raises(ValueError, match="'copy', 'clamp' and 'reduce'"):
+        fastops.enable(*arguments)
+    assert routed_ops() == []
+
+
+def test_without_reduce_sums_keep_torchs_bits():
+    x = rand(300, 700)
+    with fastops.enabled("copy", "clamp"):
+        actual = x.t().contiguous().relu().mean(1)
+    assert_same(actual, x.t().contiguous().relu().mean(1))
+
+
+def test_record_lists_routed_fallbacks_on_request():
+    x, integers = rand(3), rand(3, dtype=torch.int64)
+    with (
+        fastops.enabled(),
+        fastops.record() as plain,
+        fastops.record(routed_fallbacks=True) as full,
+    ):
+        x.sum(), integers.sum()
+    assert [call.op for call in plain] == ["sum"]
+    assert full == [*plain, fastops.Call("sum", None, "", "there is no kernel for this dtype")]
+
+
 def test_switching_while_other_threads_run():
     x, stop, results = whole_numbers(40, 30), threading.Event(), []
     expected = x.sum(0)

@@ -14,22 +14,21 @@ constexpr Reason kUnusualArgument = "an argument is not a plain Python value of 
 
 const at::Tensor kUndefined;
 
-py::handle default_device_mode() {
-  static py::gil_safe_call_once_and_store<py::object> type;
-  const auto find = []() -> py::object {
-    return py::module_::import("torch.utils._device").attr("DeviceContext");
-  };
-  return type.call_once_and_store_result(find).get_stored();
-}
+py::handle default_device_mode;
 
 }  // namespace
+
+void Arguments::import_types() {
+  py::object type = py::module_::import("torch.utils._device").attr("DeviceContext");
+  default_device_mode = type.release();
+}
 
 void Arguments::check_modes() {
   using Modes = at::impl::PythonTorchFunctionTLS;
   if (!at::impl::torch_function_mode_enabled()) return;
   const auto& mode = Modes::get_stack_at(0);
   const py::handle type = py::type::handle_of(mode->ptr(&mode->pyinterpreter()));
-  const bool only_default_device = Modes::stack_len() == 1 && type.is(default_device_mode());
+  const bool only_default_device = Modes::stack_len() == 1 && type.is(default_device_mode);
   if (!only_default_device) decline("a __torch_function__ mode is active");
 }
 
@@ -80,11 +79,16 @@ bool Arguments::flag(py::handle value) {
 
 at::DimVector Arguments::dims(py::handle value) {
   if (value.is_none()) return {};
-  PyObject* sequence = value.ptr();
-  if (!PyTuple_Check(sequence) && !PyList_Check(sequence)) return {integer(value)};
+  if (PyList_Check(value.ptr())) {
+    // A copy, because without the GIL another thread may resize the list.
+    const auto copy = py::reinterpret_steal<py::object>(PyList_AsTuple(value.ptr()));
+    if (!copy) throw py::error_already_set();
+    return dims(copy);
+  }
+  if (!PyTuple_Check(value.ptr())) return {integer(value)};
   at::DimVector result;
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(sequence); ++i) {
-    result.push_back(integer(PySequence_Fast_GET_ITEM(sequence, i)));
+  for (const py::handle dim : py::reinterpret_borrow<py::tuple>(value)) {
+    result.push_back(integer(dim));
   }
   return result;
 }

@@ -11,6 +11,9 @@ namespace fastops {
 // After the first argument that it cannot read, declined() is set and the values mean nothing.
 class Arguments {
  public:
+  // Call once, on import. Done at first use, a fork could catch another thread halfway through it.
+  static void import_types();
+
   Reason declined() const { return declined_; }
   void decline(Reason reason) {
     if (!declined_) declined_ = reason;

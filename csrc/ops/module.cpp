@@ -177,7 +177,8 @@ void notify_python(const Event& event) {
   const py::gil_scoped_acquire locked;
   try {
     py::module_::import("fastops._observe")
-        .attr("notify")(event.step.name(), event.kernel, event.plan, event.fallback);
+        .attr("notify")(event.step.name(), event.kernel, event.plan, event.fallback,
+                        event.is_routed_fallback);
   } catch (py::error_already_set& error) {
     // In this form, the autograd engine carries an exception from its thread to the caller's.
     error.restore();
@@ -189,7 +190,8 @@ void notify_python(const Event& event) {
 
 }  // namespace
 
-PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m, py::mod_gil_not_used()) {
+  Arguments::import_types();
   static PyMethodDef ops[] = {
       method<bound_hardtanh>("hardtanh"),
       method<bound_activation<Op::kRelu6, relu6>>("relu6"),

@@ -18,6 +18,7 @@ struct Event {
   const char* kernel = nullptr;
   std::string plan;
   Reason fallback = nullptr;
+  bool is_routed_fallback = false;
 };
 
 // Null while nobody listens, so that a call pays for one load. A listener may throw.
@@ -28,6 +29,10 @@ inline std::atomic<int> flat_threads{0};  // 0 leaves the choice to the plan.
 
 inline void report_fallback(Step step, Reason reason) {
   if (const auto notify = listener.load()) notify({step, nullptr, {}, reason});
+}
+
+inline void report_routed_fallback(Step step, Reason reason) {
+  if (const auto notify = listener.load()) notify({step, nullptr, {}, reason, true});
 }
 
 template <typename Describe>

@@ -3,8 +3,9 @@
 
 namespace fastops {
 
-// The first call that turns routing on registers kernels with the dispatcher. They then stay, since
-// removing one races with other threads' calls, and pass everything on while routing is off.
-void set_routing(bool is_on);
+// Turning a kind of op on registers its kernels with the dispatcher. They then stay, since removing
+// one races with other threads' calls, and pass everything on while that kind is off.
+// Calls to this must not overlap.
+void set_routing(bool copy, bool clamp, bool reduce);
 
 }  // namespace fastops
