@@ -4,6 +4,7 @@ Run as `python -m tests.conformance [FILE.json]`. It needs a process of its own,
 PyTorch's test data freezes `torch.backends`.
 """
 
+import itertools
 import sys
 import warnings
 from collections import Counter, defaultdict
@@ -16,7 +17,7 @@ import torch
 import fastops
 from benchmarks import report
 from tests import backend
-from tests.helpers import DEVICE, ON_GPU, assert_same
+from tests.helpers import DEVICE, FLOATS, ON_GPU, assert_same, whole_numbers
 
 EMULATED_ELEMENTS = 10_000
 
@@ -55,6 +56,37 @@ DROP_INS = {
     "nn.functional.adaptive_avg_pool1d": (pool(fastops.nn.AdaptiveAvgPool1d), None),
     "nn.functional.adaptive_avg_pool2d": (pool(fastops.nn.AdaptiveAvgPool2d), None),
     "nn.functional.adaptive_avg_pool3d": (pool(fastops.nn.AdaptiveAvgPool3d), None),
+}
+
+# A fallback equals PyTorch trivially, so this many direct and routed cases must run on our kernels.
+# Each is about a tenth below the emulator's count, as the samples vary with torch and the device.
+LEAST_ON_KERNELS = {
+    "hardtanh": (530, 530),
+    "relu": (560, 560),
+    "relu6": (530, 530),
+    "hardsigmoid": (240, 0),
+    "hardswish": (28, 0),
+    "clamp": (270, 270),
+    "clamp_min": (760, 760),
+    "clamp_max": (760, 760),
+    "clone": (770, 770),
+    "contiguous": (770, 480),
+    "to": (0, 210),
+    "half": (300, 330),
+    "bfloat16": (300, 330),
+    "float": (300, 330),
+    "sum": (72, 72),
+    "mean": (72, 72),
+    "adaptive_avg_pool1d": (28, 28),
+    "adaptive_avg_pool2d": (22, 22),
+    "adaptive_avg_pool3d": (28, 28),
+    "nn.AdaptiveAvgPool1d": (25, 25),
+    "nn.AdaptiveAvgPool2d": (25, 25),
+    "nn.AdaptiveAvgPool3d": (22, 22),
+    "nn.Hardswish": (7, 0),
+    "nn.Hardtanh": (11, 11),
+    "nn.ReLU": (14, 14),
+    "nn.ReLU6": (14, 14),
 }
 
 
@@ -133,6 +165,14 @@ class Tally:
             except BaseException as error:
                 self.failures.append(f"{name}, {way}, {x.dtype} {tuple(x.shape)}: {error}")
 
+    def shortfalls(self):
+        return [
+            f"{name}, {way}: {count} cases ran on our kernels, not at least {least}"
+            for name, leasts in LEAST_ON_KERNELS.items()
+            for way, least in zip(("direct", "routed"), leasts, strict=True)
+            if (count := self.counts[name][f"{way}_on_kernels"]) < least
+        ]
+
 
 def on_a_copy(function):
     def call(x, *args, **kwargs):
@@ -175,11 +215,25 @@ def check_modules(tally):
         ours = getattr(fastops.nn, info.module_cls.__name__, None)
         if ours is None or not issubclass(ours, info.module_cls):
             continue
-        for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        for dtype in FLOATS:
             for sample in info.module_inputs_func(info, DEVICE, dtype, True, True):
                 made, called = sample.constructor_input, sample.forward_input
                 modules = (kind(*made.args, **made.kwargs) for kind in (ours, info.module_cls))
                 tally.check(f"nn.{ours.__name__}", *modules, called.args, called.kwargs)
+
+
+def check_global_pools(tally):
+    """PyTorch's samples seldom ask for an output size of 1, and only that runs on our kernels."""
+    for dims, dtype in itertools.product((1, 2, 3), FLOATS):
+        name = f"AdaptiveAvgPool{dims}d"
+        kinds = getattr(fastops.nn, name), getattr(torch.nn, name)
+        function = getattr(torch.nn.functional, f"adaptive_avg_pool{dims}d")
+        batch = whole_numbers(2, 3, *(4, 2, 8)[:dims], dtype=dtype)
+        channels_last = batch.movedim(1, -1).contiguous().movedim(-1, 1)
+        for x, size in itertools.product((batch, batch[0], channels_last), (1, (1,) * dims)):
+            x = x.detach().requires_grad_()
+            tally.check(f"adaptive_avg_pool{dims}d", pool(kinds[0]), function, (x, size), {})
+            tally.check(f"nn.{name}", *(kind(size) for kind in kinds), (x,), {})
 
 
 def main():
@@ -188,10 +242,13 @@ def main():
     tally = Tally()
     check_functions(tally)
     check_modules(tally)
+    check_global_pools(tally)
     results = [{"case": name, **counts} for name, counts in tally.counts.items()]
     print(report.conformance_table(results), *tally.failures[:40], sep="\n")
-    if tally.failures or len(results) < len(DROP_INS):
-        sys.exit(f"{len(tally.failures)} cases differ from PyTorch, among {len(results)} ops.")
+    if tally.failures:
+        sys.exit(f"{len(tally.failures)} cases differ from PyTorch.")
+    if shortfalls := tally.shortfalls():
+        sys.exit("\n".join(shortfalls))
     if len(sys.argv) > 1:
         report.write_json(Path(sys.argv[1]), results)
 

@@ -1,7 +1,7 @@
 """Launches every kernel of every op, for the sanitizers. The results are for other tests to check.
 
-Run as `python -m tests.every_kernel`. On a GPU, `--list-missed` compares what ran with what was
-compiled.
+Run as `python -m tests.every_kernel`. On a GPU, `--list-missed` fails if a kernel that was
+compiled did not run.
 """
 
 import itertools
@@ -146,5 +146,6 @@ if __name__ == "__main__":
     if "--list-missed" in sys.argv:
         count, missed = missed_kernels()
         print(f"{len(missed)} of {count} kernels did not run", *missed, sep="\n")
+        sys.exit(1 if missed or count == 0 else 0)
     else:
         print(f"{len(run_all())} calls")

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import fastops
-from tests import every_kernel
+from tests import conformance, every_kernel
 from tests.helpers import ON_GPU, assert_same, rand, run_python
 from tests.programs import make_input, result_and_gradients
 
@@ -19,10 +19,26 @@ def test_pytorchs_own_inputs():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_conformance_run_fails_if_the_kernels_do_not_run():
+    tally = conformance.Tally()
+    x = rand(3)
+    for _ in range(560):
+        tally.check("relu", torch.relu, torch.relu, (x,), {})
+    assert not tally.failures
+    assert [line for line in tally.shortfalls() if line.startswith("relu,")] == [
+        "relu, direct: 0 cases ran on our kernels, not at least 560"
+    ]
+
+
 def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
-    assert {call.kernel for call in every_kernel.run_all()} == {
-        *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile"),
-        *("direct", "short_rows", "warp_rows", "slabs", "columns"),
+    # Both engines have a kernel named `rows`.
+    reductions, elementwise = set(), set()
+    for call in every_kernel.run_all():
+        is_reduction = call.op in ("sum", "mean", "clamp_mean", "masked_mean")
+        (reductions if is_reduction else elementwise).add(call.kernel)
+    assert reductions == {"direct", "short_rows", "warp_rows", "slabs", "rows", "columns"}
+    assert elementwise == {
+        *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile")
     }
 
 
