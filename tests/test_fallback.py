@@ -131,6 +131,15 @@ def test_unusual_calls(call):
         assert_same_outcome(lambda: call(fastops), lambda: call(InTorch()))
 
 
+@pytest.mark.parametrize("alias", ["x", "a", "x1"])
+def test_numpys_names_for_the_input_are_refused(alias):
+    """A listed difference."""
+    for name, options in (("sum", {}), ("clamp", {"min": 0})):
+        assert getattr(torch, name)(**{alias: x()}, **options).is_floating_point()
+        with pytest.raises(TypeError, match=f"'({alias}|input)'"):
+            getattr(fastops, name)(**{alias: x()}, **options)
+
+
 OPS = {
     "relu6": lambda m, t: m.relu6(t),
     "hardswish": lambda m, t: m.hardswish(t),
