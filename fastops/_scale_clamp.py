@@ -68,7 +68,7 @@ def _fit_float(y: Tensor, dtype: torch.dtype) -> Tensor:
         moved = moved.clamp(-info.max, info.max)
     if rounds:
         exponent = moved.abs().clamp(info.tiny, info.max).log2().floor()
-        spacing = 2**exponent * info.eps
+        spacing = exponent.exp2() * info.eps  # On CUDA, `2**exponent` is not exact.
         moved = (moved / spacing).round() * spacing
     # Both are part of the cast, which passes the gradient whole. Subtracting keeps a zero's sign.
     return torch.where(y.isfinite(), moved - (y.detach() - y), moved if saturates else y)
