@@ -2,9 +2,9 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
 from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -15,6 +15,9 @@ from buildlib import sources, toolkit
 
 EXTENSION = "fastops._C"
 ARCHITECTURES_WITHOUT_GPU = "8.0;9.0+PTX"
+
+# Not setuptools' own folder, which an editable install throws away.
+OBJECTS = sources.ROOT / "build" / "objects"
 
 
 def choose_architectures() -> str:
@@ -30,52 +33,60 @@ def choose_architectures() -> str:
     return ARCHITECTURES_WITHOUT_GPU
 
 
-def configure(cuda: toolkit.Toolkit) -> tuple[Extension, Any, dict[str, Any]]:
-    # torch reads CUDA_HOME on import, and without ninja on PATH compiles one file at a time.
-    os.environ["CUDA_HOME"] = str(cuda.home)
-    os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+def compile_binaries(cuda: toolkit.Toolkit) -> tuple[Path, Path]:
+    """Returns the extension and the kernel library."""
     import pybind11
+    from torch.utils.cpp_extension import _get_cuda_arch_flags
+
+    from buildlib import binding, kernel_library, steps
+
+    kernel_steps = kernel_library.cuda_steps(OBJECTS, cuda, _get_cuda_arch_flags())
+    library = kernel_steps[-1].output
+    extension = OBJECTS / f"binding-{binding.tag()}" / "_C.so"
+    binding_steps = binding.steps(extension, library, ["-O2"], ["-lc10_cuda"])
+    # These headers are searched last, so the pybind11 that most builds of torch bundle wins.
+    steps.run([*binding_steps, *kernel_steps], OBJECTS, cuda.environment(pybind11.get_include()))
+    return extension, library
+
+
+def install(built: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Writing over a library would crash any process that has it loaded.
+    target.unlink(missing_ok=True)
+    shutil.copy(built, target)
+
+
+def describe_build() -> dict[str, str | None]:
     import torch
-    from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 
-    from buildlib import torch_rules
-
-    # The version is a flag so that objects left from another torch are out of date.
-    version = f"-DFASTOPS_TORCH_VERSION={torch.__version__}"
-    extension: Extension = CUDAExtension(
-        EXTENSION,
-        sources.translation_units(),
-        depends=sources.all_files(),
-        include_dirs=[str(sources.ROOT / "csrc")],
-        extra_compile_args={
-            "cxx": ["-O2", "-g0", "-fvisibility=hidden", version, *torch_rules.defines()],
-            "nvcc": ["-O2", "-Xfatbin=-compress-all", "-Xcompiler=-fvisibility=hidden"],
-        },
-    )
-    # Last, because the pybind11 that most builds of torch bundle must win.
-    extension.include_dirs.append(pybind11.get_include())
-    # The toolkit from PyPI has no unversioned link to this library.
-    extension.libraries[extension.libraries.index("cudart")] = f":libcudart.so.{cuda.major}"
-    info = {
+    return {
         "torch": torch.__version__,
         "cuda": torch.version.cuda,
         "architectures": choose_architectures(),
     }
-    return extension, BuildExtension, info
 
 
 try:
-    extension, base_command, build_info = configure(toolkit.find())
-    extensions = [extension]
+    cuda = toolkit.find()
+    extensions, build_info = [Extension(EXTENSION, sources=[])], describe_build()
 except toolkit.CannotBuild as cause:
-    extensions, base_command, build_info = [], build_ext, {"not_built": str(cause)}
+    extensions, build_info = [], {"not_built": str(cause)}
 
 
-class BuildAndRecord(base_command):  # type: ignore[misc, valid-type]
+class BuildAndRecord(build_ext):
+    library: Path | None = None
+
+    def build_extension(self, extension: Extension) -> None:
+        built, self.library = compile_binaries(cuda)
+        install(built, Path(self.get_ext_fullpath(extension.name)))
+
     def run(self) -> None:
         super().run()
+        # Only now does this name the source folder, in an editable install.
         package = Path(self.get_ext_fullpath(EXTENSION)).parent
         package.mkdir(parents=True, exist_ok=True)
+        if self.library:
+            install(self.library, package / self.library.name)
         (package / "_build_info.json").write_text(json.dumps(build_info))
 
 

@@ -1,4 +1,4 @@
-"""Checks the compiled extension: flat kernels use 128-bit accesses, and no kernel spills."""
+"""Checks the kernel library: flat kernels use 128-bit accesses, and no kernel spills."""
 
 import re
 import sys
@@ -19,7 +19,7 @@ def main() -> None:
     resources = dump("-res-usage")
     flat = [(name, code) for name, code in dump("-sass") if "map_flat" in name]
     if not flat:
-        sys.exit("The extension has no flat kernels.")
+        sys.exit("The library has no flat kernels.")
     faults = [f"spills: {name}" for name, usage in resources if "STACK:0 " not in usage]
     faults += [
         f"no 128-bit accesses: {name}" for name, code in flat if not is_vectorized(name, code)

@@ -14,7 +14,7 @@ MUTATIONS = {
     "a tail": ("reduce/rows.cuh", "const int tail = body % N,", "const int tail = body % N / 2,"),
     "a barrier": ("reduce/rows.cuh", "= value;\n  sync_block();", "= value;"),
     "the NaN rule": (
-        "clamp.cu",
+        "functors/clamp_float.cu",
         "select(less(x, below), low, x)",
         "select(less_equal(below, x), x, low)",
     ),

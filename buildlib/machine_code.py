@@ -1,4 +1,4 @@
-"""Reads the compiled extension's machine code, which needs no GPU."""
+"""Reads the kernel library's machine code, which needs no GPU."""
 
 import re
 import shutil
@@ -6,6 +6,8 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+
+from buildlib import kernel_library
 
 
 def _package_folder(name: str) -> Path:
@@ -17,8 +19,7 @@ def _package_folder(name: str) -> Path:
 
 def dump(option: str) -> list[tuple[str, str]]:
     """Each kernel's mangled name and cuobjdump's output for it, once per architecture."""
-    tag = f"{sys.version_info.major}{sys.version_info.minor}"
-    (library,) = _package_folder("fastops").glob(f"_C.cpython-{tag}*.so")
+    library = _package_folder("fastops") / kernel_library.NAME
     tool = shutil.which("cuobjdump") or _package_folder("triton") / "backends/nvidia/bin/cuobjdump"
     text = subprocess.check_output(
         [tool, option, library],

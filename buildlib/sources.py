@@ -1,33 +1,42 @@
-"""The extension's source files, relative to the project's root."""
+"""The C++ and CUDA source files, and what each includes."""
 
+import re
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-UNIFIED_OPS = "build/unified_ops.cpp"
+KERNELS = ROOT / "csrc" / "kernels"
+BINDING = ROOT / "csrc" / "torch"
 
 
-def _matching(*suffixes: str) -> list[str]:
-    files = (path for path in (ROOT / "csrc").rglob("*") if path.suffix in suffixes)
-    return sorted(path.relative_to(ROOT).as_posix() for path in files)
+def translation_units(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix in (".cpp", ".cu"))
 
 
-def translation_units() -> list[str]:
-    """What to compile. The files of csrc/ops/ go in one unit, which this writes if it is stale.
+@cache
+def quoted_includes(source: Path) -> list[str]:
+    """The project's own headers are in quotes, and all others in angle brackets."""
+    return re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE)
 
-    Each spends ten seconds on torch's headers, and one or two on its own code.
+
+def with_headers(source: Path, search_path: Sequence[Path]) -> list[Path]:
+    """`source`, and every file of the project that compiling it reads.
+
+    A compiler's own list would name the toolkit's headers too. pip may unpack those in a new folder
+    for each build, and everything would then look out of date.
     """
-    sources = _matching(".cpp", ".cu")
-    ops = [source for source in sources if source.startswith("csrc/ops/")]
-    text = "".join(f'#include "{source.removeprefix("csrc/")}"\n' for source in ops)
-    write_if_changed(ROOT / UNIFIED_OPS, text)
-    return [UNIFIED_OPS, *(source for source in sources if source not in ops)]
+    files = [source]
+    for file in files:
+        for name in quoted_includes(file):
+            candidates = (folder / name for folder in (file.parent, *search_path))
+            header = next((path for path in candidates if path.exists()), None)
+            if header and header not in files:
+                files.append(header)
+    return files
 
 
 def write_if_changed(path: Path, text: str) -> None:
     if not path.exists() or path.read_text() != text:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-
-
-def all_files() -> list[str]:
-    return _matching(".cpp", ".cu", ".h", ".cuh")

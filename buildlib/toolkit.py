@@ -22,7 +22,26 @@ class CannotBuild(Exception):
 @dataclass(frozen=True)
 class Toolkit:
     home: Path
-    major: int
+    version: tuple[int, ...]
+
+    @property
+    def major(self) -> int:
+        return self.version[0]
+
+    def environment(self, *header_folders: str) -> dict[str, str]:
+        """Where compilers find the toolkit, and any other headers that the build has fetched.
+
+        pip unpacks those in a new folder each time. In a command, that would look like a change.
+        """
+        folders = {
+            "PATH": [self.home / "bin"],
+            "CPLUS_INCLUDE_PATH": [self.home / "include", *map(Path, header_folders)],
+            "LIBRARY_PATH": [self.home / "lib"],
+        }
+        return {
+            name: os.pathsep.join(filter(None, [*map(str, ours), os.environ.get(name)]))
+            for name, ours in folders.items()
+        }
 
 
 def _inspect(nvcc: Path) -> Toolkit | None:
@@ -33,8 +52,11 @@ def _inspect(nvcc: Path) -> Toolkit | None:
     except OSError:
         return None
     here = re.search(r"_HERE_=(.+)", steps)
-    major = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", steps)
-    return Toolkit(Path(here[1]).resolve().parent, int(major[1])) if here and major else None
+    found = dict(re.findall(r"__CUDACC_VER_(MAJOR|MINOR|BUILD)__=(\d+)", steps))
+    if not here or len(found) < 3:
+        return None
+    version = tuple(int(found[part]) for part in ("MAJOR", "MINOR", "BUILD"))
+    return Toolkit(Path(here[1]).resolve().parent, version)
 
 
 def _installed() -> Iterator[Toolkit]:

@@ -1,7 +1,7 @@
 """Asks the installed torch about the results that differ between its versions.
 
-The formulas are the same on every device, so the CPU can answer. csrc/ops/torch_rules.h says what
-each rule means.
+The formulas are the same on every device, so the CPU can answer. csrc/torch/runtime/torch_rules.h
+says what each rule means.
 """
 
 import math
@@ -19,7 +19,7 @@ def probe() -> dict[str, bool]:
     just_above_tie = torch.tensor(1 + 2**-11 + 2**-40, dtype=torch.float64)
     return {
         "CLAMP_PASSES_TIES": _gradient(x.clamp(-1, 1), x)[0].item() == 1,
-        "TENSOR_CLAMP_IS_MASKED": _gradient(x.clamp(-one, one), x).tolist() == [1, 0],
+        "TENSOR_CLAMP_NEEDS_ONE_BIT": _gradient(x.clamp(-one, one), x).tolist() == [1, 0],
         # This one is a property of the CUDA kernel alone.
         "CLAMP_ORDERS_ZEROS": torch.__version__ < "2.14.0.dev0",
         "E4M3_SATURATES": torch.tensor(1e3).to(torch.float8_e4m3fn).item() == 448,

@@ -1,5 +1,7 @@
 """Each op returns None for a call that PyTorch must handle."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 def hardtanh(input: object, min: object, max: object, inplace: object, /) -> Tensor | None: ...
@@ -46,6 +48,10 @@ def clamp_mean(
 def clamped_swiglu(
     x: object, up: object, limit: object, alpha: object, up_bias: object, interleaved: object, /
 ) -> Tensor | None: ...
-def set_listening(listening: bool, /) -> None: ...
+
+# Gets each call's op, kernel, plan, reason for falling back, and whether that was a routed call.
+Listener = Callable[[str, str | None, str, str | None, bool], None]
+
+def set_listener(listener: Listener | None, /) -> None: ...
 def set_routing(copy: bool, clamp: bool, reduce: bool, /) -> None: ...
 def set_limits(blocks: int, threads: int, /) -> None: ...

@@ -20,10 +20,10 @@ class Unavailable:
     def __init__(self, problem: str) -> None:
         self.advice = f"{problem}. To build, run `{REBUILD}` in the fastops source folder."
         self._warned = False
-        self._listening = False
+        self._listener: Callable[..., None] | None = None
 
-    def set_listening(self, listening: bool) -> None:
-        self._listening = listening
+    def set_listener(self, listener: Callable[..., None] | None) -> None:
+        self._listener = listener
 
     def set_limits(self, blocks: int, threads: int) -> None:
         """There are no launches to limit."""
@@ -45,10 +45,8 @@ class Unavailable:
         def decline(tensor: object, *_: object) -> None:
             if isinstance(tensor, torch.Tensor) and tensor.is_cuda:
                 self._warn_once()
-            if self._listening:
-                from fastops._observe import notify
-
-                notify(op, None, "", "the extension is not loaded")
+            if listener := self._listener:
+                listener(op, None, "", "the extension is not loaded", False)
 
         setattr(self, op, decline)
         return decline

@@ -44,7 +44,8 @@ class _Request:
 
 
 def _publish(requests: list[_Request]) -> None:
-    _extension.native.set_listening(any(r.is_strict or r.calls is not None for r in requests))
+    listens = any(r.is_strict or r.calls is not None for r in requests)
+    _extension.native.set_listener(_notify if listens else None)
     _extension.native.set_limits(
         next((r.blocks for r in requests if r.blocks), _MAX_BLOCKS),
         next((r.threads for r in requests if r.threads), 0),
@@ -54,8 +55,8 @@ def _publish(requests: list[_Request]) -> None:
 _requests = Scopes(_publish)
 
 
-def notify(
-    op: str, kernel: str | None, plan: str, fallback: str | None, is_routed_fallback: bool = False
+def _notify(
+    op: str, kernel: str | None, plan: str, fallback: str | None, is_routed_fallback: bool
 ) -> None:
     """The extension calls this for every op while something listens."""
     requests = [r for r in _requests.settings() if r.routed_fallbacks or not is_routed_fallback]

@@ -228,9 +228,9 @@ def test_a_gradient_penalty_takes_no_more_memory_than_in_torch(name):
         return after_first - start, torch.cuda.max_memory_allocated() - start
 
     ours, theirs = map(peaks, ELEMENTWISE[name])
-    mask = x.numel() // 8
-    assert ours[0] <= theirs[0] + mask
-    assert ours[1] <= theirs[1] + mask
+    bits = x.numel() // 8
+    assert ours[0] <= theirs[0] + bits
+    assert ours[1] <= theirs[1] + bits
 
 
 @pytest.mark.parametrize(

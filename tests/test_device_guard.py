@@ -15,7 +15,7 @@ def test_a_deferred_switch_and_a_copy_on_write_tensor(tmp_path):
     except toolkit.CannotBuild as cause:
         pytest.skip(str(cause))
     program, (libraries,) = tmp_path / "two_gpus", cpp_extension.library_paths()
-    includes = [*cpp_extension.include_paths(), cuda.home / "include", sources.ROOT / "csrc"]
+    includes = [*cpp_extension.include_paths(), cuda.home / "include", sources.BINDING]
     subprocess.run(
         [
             *("c++", "-std=c++20", "-rdynamic", Path(__file__).with_name("two_gpus.cpp")),

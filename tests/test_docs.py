@@ -28,7 +28,7 @@ def test_the_guide_quotes_the_source():
     def squeezed(text):
         return "".join(text.split())
 
-    files = [*ROOT.glob("fastops/*.py"), *ROOT.glob("csrc/*/*.c*")]
+    files = [*ROOT.glob("fastops/**/*.py"), *ROOT.glob("csrc/**/*.c*")]
     source = squeezed("".join(file.read_text() for file in files))
     guide = (ROOT / "docs" / "adding-an-op.md").read_text()
     quotes = re.findall(r"```(?:py|cpp)\n(.*?)```", guide, re.DOTALL)

@@ -142,11 +142,11 @@ def test_nothing_of_the_inputs_size_is_allocated(op):
         return result, torch.cuda.max_memory_allocated() - before - result.nbytes
 
     x = rand(8192, 4096, dtype=torch.bfloat16, grad=True)
-    mask_and_scratch = x.numel() // 8 + 3 * 2**20
+    bits_and_scratch = x.numel() // 8 + 3 * 2**20
     y, in_forward = extra_bytes(lambda: op(x))
     incoming = torch.ones_like(y)
     _, in_backward = extra_bytes(lambda: torch.autograd.grad(y, x, incoming)[0])
-    assert max(in_forward, in_backward) <= mask_and_scratch
+    assert max(in_forward, in_backward) <= bits_and_scratch
 
 
 def test_the_ops_are_public():

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fastops
-from tests.helpers import assert_same, gradient, tensor, uses, whole_numbers
+from tests.helpers import assert_same, gradient, run_python, tensor, uses, whole_numbers
 
 # One group, so that parallel workers do not hold several huge tensors at once.
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
@@ -199,3 +199,26 @@ def test_fused_ops_past_2_to_the_31(huge):
             assert torch.equal(result, part(x[:3])[0].expand_as(result))
             del result
     assert torch.equal(fastops.masked_mean(x, x[0] > 0, 0), x[0].clamp(min=0))
+
+
+@pytest.mark.parametrize(
+    "first_call",
+    [
+        "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): y = op()\ngraph.replay()",
+        "y = ThreadPoolExecutor().submit(op).result()",
+    ],
+    ids=["in_a_capture", "on_a_new_thread"],
+)
+def test_the_librarys_own_cuda_runtime_starts_anywhere(first_call):
+    script = f"""
+from concurrent.futures import ThreadPoolExecutor
+import torch, fastops
+x = torch.full((2**20,), 9.0, device="cuda")
+def op():
+    with fastops.strict():
+        return fastops.mean(fastops.relu6(x))
+{first_call}
+assert y.item() == 6
+"""
+    done = run_python("-c", script)
+    assert done.returncode == 0, done.stderr

@@ -48,7 +48,7 @@ def paused_thread(work):
 
 
 @pytest.mark.parametrize(
-    ("block", "setter"), [(fastops.enabled, "set_routing"), (fastops.record, "set_listening")]
+    ("block", "setter"), [(fastops.enabled, "set_routing"), (fastops.record, "set_listener")]
 )
 def test_a_fork_while_another_thread_enters_a_block(block, setter, monkeypatch):
     def enter(pause):

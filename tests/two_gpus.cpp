@@ -1,11 +1,12 @@
 // Runs the real device guard and torch's real c10_cuda on a pretended machine with two GPUs: this
 // program's CUDA runtime functions take the place of the library's. It prints where each step ran.
 #include <c10/core/impl/COW.h>
+#include <c10/cuda/CUDAGuard.h>
 
 #include <cstdio>
 #include <cstdlib>
 
-#include "ops/allocate.h"
+#include "runtime/allocate.h"
 
 namespace c10::cuda::_internal {
 void setHasPrimaryContext(bool (*)(DeviceIndex));

@@ -3,16 +3,12 @@
 
 #include <utility>
 
-#include "kernels/common/indexer.cuh"
-#include "kernels/common/window.cuh"
+#include "kernels/core/indexer.cuh"
+#include "kernels/core/window.cuh"
 #include "kernels/map/functor.cuh"
-#include "kernels/map/plan.h"
+#include "kernels/map/run.h"
 
 namespace fastops::map {
-
-// Offsets are computed for the output, then the inputs, then the mask if the functor uses one.
-template <typename Op>
-constexpr int kOperands = 1 + kInputs<Op> + kUsesMask<Op>;
 
 template <typename Op>
 using OperandOffsets = Offsets<int, kOperands<Op>>;
@@ -21,21 +17,21 @@ template <typename Op>
 struct Operands {
   typename Op::Out* out;
   Span<void, int> inputs[kInputs<Op>];
-  uint8_t* mask;
+  uint8_t* saved_bits;
   int first_bit;
-  bool shares_mask_words;
+  bool shares_bit_words;
   Op op;
   typename Op::Out* twin;
 
-  Operands(const Op& functor, const Call& call)
-      : out(reinterpret_cast<typename Op::Out*>(call.problem.data[0])),
-        mask(call.problem.mask.data + call.problem.mask.first_bit / 32 * 4),
-        first_bit(call.problem.mask.first_bit % 32),
-        shares_mask_words(call.plan.shares_mask_words),
+  Operands(const Op& functor, const Piece& piece)
+      : out(reinterpret_cast<typename Op::Out*>(piece.problem.data[0])),
+        saved_bits(piece.problem.bits.data + piece.problem.bits.first_bit / 32 * 4),
+        first_bit(piece.problem.bits.first_bit % 32),
+        shares_bit_words(piece.plan.shares_bit_words),
         op(functor),
-        twin(reinterpret_cast<typename Op::Out*>(call.problem.data[side_slot(0)])) {
+        twin(reinterpret_cast<typename Op::Out*>(piece.problem.data[side_slot(0)])) {
     for (int k = 1; k <= kInputs<Op>; ++k) {
-      inputs[k - 1] = {call.problem.data[k], static_cast<int>(call.problem.layout.extent(k))};
+      inputs[k - 1] = {piece.problem.data[k], static_cast<int>(piece.problem.layout.extent(k))};
     }
   }
 
@@ -51,9 +47,9 @@ struct Chunk {
   static constexpr uint32_t kAllLanes = (1u << N) - 1;
 
   int offset = 0;  // Of lane 0 in the output,
-  int bit = 0;     // and in the mask.
+  int bit = 0;     // and in the saved bits.
   uint32_t lanes = kAllLanes;
-  uint32_t mask_byte = 0;
+  uint32_t saved_byte = 0;
   Window inputs[kInputs<Op>];
 
   // Keeps the lanes within [0, size), for a chunk whose lane 0 is at `start`.
@@ -63,11 +59,11 @@ struct Chunk {
   }
 
   // Call this once the chunk is known to have a lane.
-  FASTOPS_DEVICE void place(const Operands<Op>& operands, int out_offset, int mask_offset) {
+  FASTOPS_DEVICE void place(const Operands<Op>& operands, int out_offset, int bit_offset) {
     offset = out_offset;
-    bit = operands.first_bit + mask_offset;
-    // An op that reads a mask writes a new, dense tensor, so a chunk's bits lie in one byte.
-    if constexpr (kIs<Op, ReadsMask>) mask_byte = operands.mask[bit >> 3];
+    bit = operands.first_bit + bit_offset;
+    // An op that reads saved bits writes a new, dense tensor, so a chunk's bits lie in one byte.
+    if constexpr (kReadsBits<Op>) saved_byte = operands.saved_bits[bit >> 3];
   }
 
   // Starts reading input I, whose lanes lie `step` apart from `start` on.
@@ -99,33 +95,34 @@ struct Chunk {
     inputs[I].put(Vec<Input<Op, I>, N>::generate(element));
   }
 
-  // Every lane of the warp must call this, unless the plan shares mask words.
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, SiteOf<Op>& site) const {
-    finish(operands, site, std::make_integer_sequence<int, kInputs<Op>>{});
+  // Every lane of the warp must call this, unless the plan shares bit words.
+  FASTOPS_DEVICE void finish(const Operands<Op>& operands, PositionOf<Op>& position) const {
+    finish(operands, position, std::make_integer_sequence<int, kInputs<Op>>{});
   }
 
  private:
   using Out = typename Op::Out;
 
   template <int... I>
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, SiteOf<Op>& site,
+  FASTOPS_DEVICE void finish(const Operands<Op>& operands, PositionOf<Op>& position,
                              std::integer_sequence<int, I...>) const {
-    finish(operands, site, inputs[I].template extract<Input<Op, I>, N>()...);
+    finish(operands, position, inputs[I].template extract<Input<Op, I>, N>()...);
   }
 
   template <typename... T>
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, SiteOf<Op>& site,
+  FASTOPS_DEVICE void finish(const Operands<Op>& operands, PositionOf<Op>& position,
                              const Vec<T, N>&... in) const {
-    static_cast<Site&>(site) = {offset, lanes, operands.mask != nullptr, mask_byte >> (bit & 7)};
-    const auto result = apply(operands.op, site, in...);
-    if constexpr (kIs<Op, WritesTwins>) {
+    static_cast<Position&>(position) = {offset, lanes, operands.saved_bits != nullptr,
+                                        saved_byte >> (bit & 7)};
+    const auto result = apply(operands.op, position, in...);
+    if constexpr (Op::kTraits.writes_twins) {
       store(operands.out, result.first, true);
       store(operands.twin, result.second, misalignment<N>(operands.twin + offset) == 0);
     } else {
       store(operands.out, result, true);
     }
-    if constexpr (kIs<Op, WritesMask> && kLanes<Op> <= 8) {
-      if (site.has_mask) store_mask(operands, site.mask_bits & lanes);
+    if constexpr (kWritesBits<Op>) {
+      if (position.has_saved_bits) store_saved_bits(operands, position.saved_bits & lanes);
     }
   }
 
@@ -140,10 +137,10 @@ struct Chunk {
     }
   }
 
-  FASTOPS_DEVICE void store_mask(const Operands<Op>& operands, uint32_t bits) const {
-    if (operands.shares_mask_words) {
+  FASTOPS_DEVICE void store_saved_bits(const Operands<Op>& operands, uint32_t bits) const {
+    if (operands.shares_bit_words) {
       if (!bits) return;
-      uint32_t* word = reinterpret_cast<uint32_t*>(operands.mask) + (bit >> 5);
+      uint32_t* word = reinterpret_cast<uint32_t*>(operands.saved_bits) + (bit >> 5);
       const uint64_t placed = uint64_t{bits} << (bit & 31);
       if (static_cast<uint32_t>(placed)) atomic_or(word, placed);
       if (placed >> 32) atomic_or(word + 1, placed >> 32);
@@ -152,7 +149,7 @@ struct Chunk {
     // Neighbouring lanes hold neighbouring chunks; the first of each byte collects the others'.
 #pragma unroll
     for (int held = N; held < 8; held *= 2) bits |= shuffle_xor(bits, held / N) << held;
-    if (lanes && threadIdx.x % (8 / N) == 0) operands.mask[bit >> 3] = bits;
+    if (lanes && threadIdx.x % (8 / N) == 0) operands.saved_bits[bit >> 3] = bits;
   }
 };
 

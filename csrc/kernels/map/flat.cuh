@@ -9,7 +9,7 @@ namespace fastops::map {
 
 template <typename Op>
 struct FlatParams {
-  int plain_tiles;  // Leading tiles that are whole, with every operand aligned.
+  int plain_tiles;
   int tiles;
   Operands<Op> operands;
   int numel;
@@ -39,9 +39,9 @@ FASTOPS_DEVICE void map_flat_tile(const FlatParams<Op>& p, int tile) {
     });
     chunk.place(p.operands, start, start);
   }
-  SiteOf<Op> site;
+  PositionOf<Op> position;
 #pragma unroll
-  for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands, site);
+  for (const Chunk<Op>& chunk : chunks) chunk.finish(p.operands, position);
 }
 
 // With tables, and no minimum of blocks, the compiler would spill to fit in a second large one.
@@ -56,16 +56,16 @@ __global__ void __launch_bounds__(kMaxFlatThreads, kHasTables<Op>)
 }
 
 template <typename Op>
-Status launch_flat(const Op& op, const Call& call) {
-  const Plan& plan = call.plan;
-  const Dim& dim = call.problem.layout[0];
-  FlatParams<Op> p{
-      0, static_cast<int>(plan.grid.tiles), {op, call}, static_cast<int>(dim.size), plan.head};
+Status launch_kernel(const FlatPlan& flat, const Op& op, const Piece& piece) {
+  const Plan& plan = piece.plan;
+  const Dim& dim = piece.problem.layout[0];
+  FlatParams<Op> p{flat.plain_tiles,
+                   static_cast<int>(plan.grid.tiles),
+                   {op, piece},
+                   static_cast<int>(dim.size),
+                   flat.head};
   std::copy_n(dim.stride + 1, kInputs<Op>, p.step);
-  if (!plan.head && !plan.shifted && std::count(p.step, p.step + kInputs<Op>, 0) == 0) {
-    p.plain_tiles = p.numel / (plan.grid.threads * kFlatUnroll * plan.lanes);
-  }
-  return launch(map_flat<Op>, plan.grid, call.queue, p);
+  return launch(map_flat<Op>, plan.grid, piece.context, p);
 }
 
 }  // namespace fastops::map

@@ -1,60 +1,74 @@
-// What an op hands to the elementwise engine. A functor names its types and maps elements:
+// What an op hands to the elementwise engine. A functor names its types and traits, and maps
+// elements:
 //
 //   using Out = T;  using Inputs = std::tuple<A, B>;
+//   static constexpr map::Traits kTraits{};
 //   Out operator()(A, B) const;  // Or a float, which is then rounded to a 16-bit Out.
-//
-// It may also derive from the tags below.
 #pragma once
 
 #include <tuple>
 
-#include "kernels/common/vec.cuh"
+#include "kernels/core/vec.cuh"
+#include "kernels/map/plan.h"
 
 namespace fastops::map {
 
 // Where a vector lies in the output.
-struct Site {
+struct Position {
   int offset;      // Of lane 0.
   uint32_t lanes;  // A bit for each lane that is inside the output.
-  bool has_mask;
-  uint32_t mask_bits;  // Likewise a bit per lane; the others mean nothing.
+  bool has_saved_bits;
+  uint32_t saved_bits;  // Likewise a bit per lane; the others mean nothing.
 };
 
-// Maps whole Vecs, to work on packed elements or to make a run-time choice only once.
-struct TakesVectors {};
-// Also takes a `Site&`, as its first argument. A thread keeps its site from one vector to the next,
-// so a functor may name a derived type in which to remember things.
-struct TakesSite : TakesVectors {
-  using Site = map::Site;
+enum class Takes {
+  kElements,
+  kVectors,  // To work on packed elements, or to make a run-time choice only once.
+  // The first argument is a `Position&`. With tables it is the functor's own `Position`, in which
+  // they remember things: a thread keeps it from one vector to the next.
+  kPositionAndVectors,
 };
-// Sets the site's mask bits, if it has a mask. That takes vectors of at most 8 lanes.
-struct WritesMask : TakesSite {};
-// Finds them set.
-struct ReadsMask : TakesSite {};
-// Returns Twins. The second goes to the call's side operand, which has the output's strides.
-struct WritesTwins : TakesVectors {};
 
-// Two tags save compile time, by leaving out the kernels for calls that are rare. The others still
-// take any layout.
-struct SeldomTransposed {};
-struct SeldomUsed : SeldomTransposed {};
+enum class BitsUse {
+  kNone,
+  kWrites,  // The functor sets the position's saved bits, if it has any.
+  kReads,   // It finds them set.
+};
+
+// Leaving out the kernels for calls that are rare saves compile time. The rest take any layout.
+enum class Compiles { kEveryKernel, kNoTiles, kOnlyStrided };
+
+struct Traits {
+  Takes takes = Takes::kElements;
+  BitsUse saved_bits = BitsUse::kNone;
+  int tables = 0;             // See tables.cuh.
+  bool writes_twins = false;  // Returns Twins. The second goes to the problem's twin.
+  Compiles compiles = Compiles::kEveryKernel;
+};
 
 template <typename T, int N>
 struct Twins {
   Vec<T, N> first, second;
 };
 
-template <typename Op, typename Tag>
-constexpr bool kIs = std::is_base_of_v<Tag, Op>;
+template <typename Op>
+constexpr bool kHasTables = Op::kTraits.tables > 0;
 
 template <typename Op>
-using SiteOf = typename std::conditional_t<kIs<Op, TakesSite>, Op, TakesSite>::Site;
+constexpr bool kWritesBits = Op::kTraits.saved_bits == BitsUse::kWrites;
 
 template <typename Op>
-constexpr bool kHasTables = !std::is_same_v<SiteOf<Op>, Site>;
+constexpr bool kReadsBits = Op::kTraits.saved_bits == BitsUse::kReads;
 
 template <typename Op>
-constexpr bool kUsesMask = kIs<Op, WritesMask> || kIs<Op, ReadsMask>;
+constexpr bool kUsesBits = kWritesBits<Op> || kReadsBits<Op>;
+
+struct WithoutTables {
+  using Position = map::Position;
+};
+
+template <typename Op>
+using PositionOf = typename std::conditional_t<kHasTables<Op>, Op, WithoutTables>::Position;
 
 template <typename Op>
 constexpr int kInputs = std::tuple_size_v<typename Op::Inputs>;
@@ -70,6 +84,32 @@ constexpr int lanes_for(std::tuple<Inputs...>*) {
 template <typename Op>
 constexpr int kLanes = lanes_for<typename Op::Out>(static_cast<typename Op::Inputs*>(nullptr));
 
+// Offsets are computed for the output, then the inputs, then any saved bits.
+template <typename Op>
+constexpr int kOperands = 1 + kInputs<Op> + kUsesBits<Op>;
+
+// The kernels for a functor. One that asks for what the engine cannot do does not compile.
+template <typename Op>
+constexpr CompiledKernels compiled_kernels() {
+  constexpr Traits kTraits = Op::kTraits;
+  static_assert(!kUsesBits<Op> || kLanes<Op> <= 8, "a vector's saved bits must fit in a byte");
+  static_assert(kTraits.takes == Takes::kPositionAndVectors || !(kUsesBits<Op> || kHasTables<Op>),
+                "saved bits and tables need the position");
+  static_assert(kTraits.takes != Takes::kElements || !kTraits.writes_twins, "twins are vectors");
+  static_assert(!kHasTables<Op> || !kTraits.writes_twins, "a twin and a table would share a slot");
+  static_assert(kOperands<Op> + kTraits.tables + kTraits.writes_twins <= kMaxOperands,
+                "the operands and the side operands would share a slot");
+
+  const bool vectors = kTraits.compiles != Compiles::kOnlyStrided;
+  const bool tiles = kTraits.compiles == Compiles::kEveryKernel;
+  const bool maps_values_alone = !kReadsBits<Op> && !kHasTables<Op> && !kTraits.writes_twins;
+  return {
+      .flat_and_rows = vectors,
+      .repeat = vectors && kInputs<Op> == 1 && kLanes<Op> > kMaxScalarLanes && maps_values_alone,
+      .tile = tiles,
+      .packed_tile = tiles && kInputs<Op> == 1};
+}
+
 // Calls `f` with the index of each input, as a compile-time constant.
 template <typename Op, int I = 0, typename F>
 FASTOPS_DEVICE void for_each_input(F&& f) {
@@ -80,10 +120,10 @@ FASTOPS_DEVICE void for_each_input(F&& f) {
 }
 
 template <typename Op, int N, typename... T>
-FASTOPS_DEVICE auto apply(const Op& op, SiteOf<Op>& site, const Vec<T, N>&... in) {
-  if constexpr (kIs<Op, TakesSite>) {
-    return op(site, in...);
-  } else if constexpr (kIs<Op, TakesVectors>) {
+FASTOPS_DEVICE auto apply(const Op& op, PositionOf<Op>& position, const Vec<T, N>&... in) {
+  if constexpr (Op::kTraits.takes == Takes::kPositionAndVectors) {
+    return op(position, in...);
+  } else if constexpr (Op::kTraits.takes == Takes::kVectors) {
     return op(in...);
   } else {
     return transform<typename Op::Out>(op, in...);

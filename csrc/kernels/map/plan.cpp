@@ -23,15 +23,16 @@ bool is_flat(const Problem& problem) {
 }
 
 Plan plan_flat(const Problem& problem, int lanes, int threads) {
-  Plan plan{Kernel::kFlat, {}, lanes};
-  plan.head = problem.misalignment(0, lanes);
+  const Dim& dim = problem.layout[0];
+  FlatPlan flat{.head = problem.misalignment(0, lanes)};
+  bool has_single_values = false;
   for (int k = 1; k < problem.operands; ++k) {
-    plan.shifted |= problem.layout[0].stride[k] && problem.misalignment(k, lanes) != plan.head;
+    flat.shifted |= dim.stride[k] && problem.misalignment(k, lanes) != flat.head;
+    has_single_values |= dim.stride[k] == 0;
   }
-  plan.grid = {ceil_div<int>(problem.layout[0].size + plan.head, threads * kFlatUnroll * lanes),
-               threads};
-  plan.shares_mask_words = plan.head != 0;
-  return plan;
+  const int tile = threads * kFlatUnroll * lanes;
+  if (!flat.head && !flat.shifted && !has_single_values) flat.plain_tiles = dim.size / tile;
+  return {flat, {ceil_div<int>(dim.size + flat.head, tile), threads}, lanes, flat.head != 0};
 }
 
 std::optional<Plan> plan_rows(const Problem& problem, int lanes, bool may_repeat) {
@@ -47,21 +48,23 @@ std::optional<Plan> plan_rows(const Problem& problem, int lanes, bool may_repeat
   }
   if (!is_whole && lanes <= kMaxScalarLanes) return std::nullopt;
 
-  Plan plan{is_whole ? Kernel::kAlignedRows : Kernel::kRows, {}, lanes};
-  int64_t chunks = ceil_div<int64_t>(layout.numel(), lanes);
-  if (!is_whole && (layout.extent(0) != layout.numel() || problem.misalignment(0, lanes) != 0)) {
-    const bool aligned = problem.runs_aligned(0, 1, lanes);
-    if (!aligned && length < kMinRaggedChunks * lanes) return std::nullopt;
-    plan.row_chunks = ceil_div(length + (aligned ? 0 : lanes - 1), lanes);
-    plan.shares_mask_words = true;
-    chunks = plan.row_chunks * (layout.numel() / length);
+  const auto grid = [](int64_t chunks, int unroll) {
+    return Grid{ceil_div<int64_t>(chunks, kRowsThreads * unroll), kRowsThreads};
+  };
+  const int64_t chunks = ceil_div<int64_t>(layout.numel(), lanes);
+  if (is_whole) return Plan{AlignedRowsPlan{}, grid(chunks, kRowsUnroll), lanes};
+
+  const bool runs_on = layout.extent(0) == layout.numel() && problem.misalignment(0, lanes) == 0;
+  if (runs_on && may_repeat && layout[0].stride[1] == 0 && !problem.bits.data) {
+    return Plan{RepeatPlan{}, grid(chunks, kRepeatUnroll), lanes};
   }
-  const bool repeats =
-      may_repeat && !is_whole && !plan.row_chunks && layout[0].stride[1] == 0 && !problem.mask.data;
-  if (repeats) plan.kernel = Kernel::kRepeat;
-  plan.grid = {ceil_div<int64_t>(chunks, kRowsThreads * (repeats ? kRepeatUnroll : kRowsUnroll)),
-               kRowsThreads};
-  return plan;
+  if (runs_on) return Plan{RaggedRowsPlan{0}, grid(chunks, kRowsUnroll), lanes};
+
+  const bool aligned = problem.runs_aligned(0, 1, lanes);
+  if (!aligned && length < kMinRaggedChunks * lanes) return std::nullopt;
+  const int row_chunks = ceil_div(length + (aligned ? 0 : lanes - 1), lanes);
+  return Plan{RaggedRowsPlan{row_chunks}, grid(row_chunks * (layout.numel() / length), kRowsUnroll),
+              lanes, /*shares_bit_words=*/true};
 }
 
 // A vector may run over several rows of a table only if they are evenly spaced.
@@ -70,56 +73,62 @@ bool sides_allow_vectors(const Problem& problem, int lanes) {
   return sides.rank() <= 2 || sides[0].size >= lanes;
 }
 
-Plan choose(const Problem& problem, Repertoire repertoire, int flat_threads) {
+Plan choose(const Problem& problem, CompiledKernels compiled, int flat_threads) {
   const int lanes =
       kVectorBytes / *std::max_element(problem.width, problem.width + problem.operands);
-  if (repertoire.vectors && sides_allow_vectors(problem, lanes)) {
+  if (compiled.flat_and_rows && sides_allow_vectors(problem, lanes)) {
     if (is_flat(problem)) {
       return plan_flat(problem, lanes, flat_threads ? flat_threads : kFlatThreads);
     }
-    if (repertoire.tiles) {
-      const auto plan = plan_tile(problem, lanes);
-      if (plan && (repertoire.packed_tiles || !plan->tile.packed_write_period)) return *plan;
+    if (const auto tiling = compiled.tile ? plan_tile(problem, lanes) : std::nullopt) {
+      const auto& [tile, grid] = *tiling;
+      if (compiled.packed_tile || !tile.packed_write_period) {
+        return {tile, grid, lanes, /*shares_bit_words=*/true};
+      }
     }
-    if (const auto plan = plan_rows(problem, lanes, repertoire.repeats)) return *plan;
+    if (const auto plan = plan_rows(problem, lanes, compiled.repeat)) return *plan;
   }
   const int64_t tiles =
       ceil_div<int64_t>(problem.layout.numel(), kRowsThreads * strided_unroll(lanes));
-  return {Kernel::kStrided, {tiles, kRowsThreads}, 1};
+  return {StridedPlan{}, {tiles, kRowsThreads}, 1};
+}
+
+const char* name_of(const FlatPlan&) { return "flat"; }
+const char* name_of(const AlignedRowsPlan&) { return "aligned_rows"; }
+const char* name_of(const RaggedRowsPlan&) { return "rows"; }
+const char* name_of(const RepeatPlan&) { return "repeat"; }
+const char* name_of(const StridedPlan&) { return "strided"; }
+const char* name_of(const TilePlan& tile) {
+  return tile.packed_read || tile.packed_write_period ? "narrow_tile" : "tile";
 }
 
 }  // namespace
 
-Plan make_plan(const Problem& problem, Repertoire repertoire, int flat_threads) {
-  Plan plan = choose(problem, repertoire, flat_threads);
-  plan.shares_mask_words |= problem.mask.is_scattered;
+Plan make_plan(const Problem& problem, CompiledKernels compiled, int flat_threads) {
+  Plan plan = choose(problem, compiled, flat_threads);
+  plan.shares_bit_words |= problem.bits.is_scattered;
   return plan;
 }
 
 const char* kernel_name(const Plan& plan) {
-  switch (plan.kernel) {
-    case Kernel::kFlat: return "flat";
-    case Kernel::kAlignedRows: return "aligned_rows";
-    case Kernel::kRows: return "rows";
-    case Kernel::kRepeat: return "repeat";
-    case Kernel::kStrided: return "strided";
-    default: return plan.tile.packed_read || plan.tile.packed_write_period ? "narrow_tile" : "tile";
-  }
+  return std::visit([](const auto& kernel) { return name_of(kernel); }, plan.kernel);
 }
 
 std::string describe(const Problem& problem, const Plan& plan) {
-  constexpr const char* kStagingNames[] = {"aligned", "drifting", "shifted"};
   std::ostringstream text;
   text << "shape=";
   for (int d = problem.layout.rank() - 1; d >= 0; --d) {
     text << problem.layout[d].size << (d ? "x" : "");
   }
   text << " lanes=" << plan.lanes;
-  if (plan.kernel == Kernel::kFlat) text << " head=" << plan.head << " shifted=" << plan.shifted;
-  if (plan.kernel == Kernel::kRows) text << " row_chunks=" << plan.row_chunks;
-  if (plan.kernel == Kernel::kTile) {
-    text << " tile=" << plan.tile.rows << "x" << plan.tile.columns << " halo=" << plan.tile.halo
-         << " staging=" << kStagingNames[static_cast<int>(plan.tile.staging)];
+  if (const auto* flat = std::get_if<FlatPlan>(&plan.kernel)) {
+    text << " head=" << flat->head << " shifted=" << flat->shifted;
+  } else if (const auto* rows = std::get_if<RaggedRowsPlan>(&plan.kernel)) {
+    text << " row_chunks=" << rows->row_chunks;
+  } else if (const auto* tile = std::get_if<TilePlan>(&plan.kernel)) {
+    constexpr const char* kStagingNames[] = {"aligned", "drifting", "shifted"};
+    text << " tile=" << tile->rows << "x" << tile->columns << " halo=" << tile->halo
+         << " staging=" << kStagingNames[static_cast<int>(tile->staging)];
   }
   return text.str();
 }

@@ -2,15 +2,63 @@
 
 #include <algorithm>
 
+#include "kernels/map/overlap.h"
+
 namespace fastops::map {
 
-void Problem::attach_mask(uint8_t* bits, bool is_written) {
+Problem::Problem(const TensorView& out, Tensors inputs, Tensors tables)
+    : operands(1 + inputs.size()) {
+  const TensorView* slots[kMaxOperands] = {&out};
+  std::copy(inputs.begin(), inputs.end(), slots + 1);
+  for (const TensorView* table : tables) {
+    slots[side_slot(sides++)] = table->is_present() ? table : nullptr;
+  }
+  declined = lay_out(slots);
+  if (has_work()) declined = check_addresses(*this);
+}
+
+Reason Problem::lay_out(const TensorView* const (&slots)[kMaxOperands]) {
+  const TensorView& out = *slots[0];
+  for (int k = 0; k < kMaxOperands; ++k) {
+    if (!slots[k]) continue;
+    if (k > 0 && !slots[k]->broadcasts_to(out)) return kNoBroadcast;
+    data[k] = static_cast<char*>(slots[k]->data);
+    width[k] = slots[k]->width;
+  }
+  if (out.numel() == 0) return nullptr;
+
+  for (int from_end = 1; from_end <= out.rank; ++from_end) {
+    Dim dim{out.sizes[out.rank - from_end], {}};
+    for (int k = 0; k < kMaxOperands; ++k) {
+      if (slots[k]) dim.stride[k] = slots[k]->broadcast_stride(from_end);
+    }
+    if (!layout.append(dim)) return kTooManyDimensions;
+  }
+  layout.simplify();
+  return nullptr;
+}
+
+void Problem::write_bits(const TensorView& saved) {
+  read_bits(saved);
+  if (bits.data) bits.unwritten_bytes = saved_bits_bytes(layout.numel());
+}
+
+void Problem::read_bits(const TensorView& saved) {
+  if (!saved.is_present() || !has_work()) return;
   int64_t position = 1;
   for (int d = 0; d < layout.rank(); ++d) {
     layout[d].stride[operands] = position;
     position *= layout[d].size;
   }
-  mask = {bits, 0, is_written ? mask_bytes(position) : 0};
+  bits.data = static_cast<uint8_t*>(saved.data);
+}
+
+void Problem::add_twin(const TensorView& twin) {
+  constexpr int kSlot = side_slot(0);
+  sides = 1;
+  data[kSlot] = static_cast<char*>(twin.data);
+  width[kSlot] = twin.width;
+  for (int d = 0; d < layout.rank(); ++d) layout[d].stride[kSlot] = layout[d].stride[0];
 }
 
 void Problem::widen_elements() {
@@ -26,33 +74,6 @@ void Problem::widen_elements() {
     for (int d = 1; d < layout.rank(); ++d) layout[d].stride[k] /= factor;
   }
   layout.simplify();
-}
-
-std::optional<Problem> Problem::split_off(int64_t max_extent) {
-  int k = 0;
-  while (k < kMaxOperands && (!data[k] || layout.extent(k) <= max_extent)) ++k;
-  if (k == kMaxOperands) return std::nullopt;
-
-  const auto reach = [&](const Dim& dim) { return (dim.size - 1) * dim.stride[k]; };
-  const int d = std::max_element(layout.begin(), layout.end(),
-                                 [&](const Dim& a, const Dim& b) { return reach(a) < reach(b); }) -
-                layout.begin();
-  // A power of two keeps both parts aligned alike, and a flat mask in whole words.
-  const int64_t kept = floor_power_of_two(layout[d].size - 1);
-  mask.is_scattered |= layout.rank() > 1 || kept % 32 != 0;
-
-  Problem rest = *this;
-  layout[d].size = kept;
-  rest.layout[d].size -= kept;
-  for (k = 0; k < kMaxOperands; ++k) rest.data[k] += kept * layout[d].stride[k] * width[k];
-  if (mask.data) rest.mask.first_bit += kept * layout[d].stride[operands];
-  // Runs of whole words each look after their own, since they may take different kernels. Scattered
-  // parts all OR their bits in, so the first clears for both.
-  if (mask.unwritten_bytes && !mask.is_scattered) mask.unwritten_bytes = kept / 8;
-  rest.mask.unwritten_bytes -= mask.unwritten_bytes;
-  layout.simplify();
-  rest.layout.simplify();
-  return rest;
 }
 
 void Problem::detach_sides() {

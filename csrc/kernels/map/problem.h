@@ -1,25 +1,20 @@
-// One elementwise call, and the rewrites that come before planning it.
+// One elementwise call: its operands, with their dimensions sorted and merged.
 #pragma once
 
-#include <optional>
+#include <initializer_list>
 
-#include "kernels/common/dtype.h"
-#include "kernels/common/launch.h"
-#include "kernels/common/layout.h"
+#include "kernels/core/call.h"
+#include "kernels/core/launch.h"
+#include "kernels/core/layout.h"
 
 namespace fastops::map {
 
-// Kernels compute offsets in 32 bits, which halves their index arithmetic. Larger calls are split.
-constexpr int64_t kMaxExtent = int64_t{1} << 30;
-
-constexpr int64_t mask_bytes(int64_t numel) { return ceil_div<int64_t>(numel, 32) * 4; }
-
-// One bit per element, numbered in the output's memory order. Its strides follow the inputs'.
-struct Mask {
+// One bit per element, numbered in the output's memory order.
+struct SavedBits {
   uint8_t* data = nullptr;
   int64_t first_bit = 0;
-  // From `first_bit` on, the bytes of a mask being written that this piece is the first to touch.
-  // It must clear them if it ORs its bits in.
+  // From `first_bit` on, the bytes being written that this piece is the first to touch. It must
+  // clear them if it ORs its bits in.
   int64_t unwritten_bytes = 0;
   bool is_scattered = false;  // This piece's bits are not a run of whole words.
 };
@@ -28,31 +23,34 @@ struct Mask {
 // of the output. They take a problem's last slots.
 constexpr int side_slot(int side) { return kMaxOperands - 1 - side; }
 
-// A table has a float dtype: float64 for double arithmetic, and any other for float.
-struct Table {
-  DType dtype;
-  double constant;  // Every value, if the call has no data for it.
-};
-
-// Operand 0 is the output.
+// The slots are: the output, the inputs, the saved bits (strides only), and the side operands.
 struct Problem {
-  Layout layout;
-  int operands = 0;
+  using Tensors = std::initializer_list<const TensorView*>;
+
+  // A table is absent if it is a constant.
+  Problem(const TensorView& out, Tensors inputs, Tensors tables = {});
+
+  Reason declined = nullptr;
+  Layout layout;  // Has no dimensions if the output is empty.
+  int operands;   // The output and the inputs.
   char* data[kMaxOperands] = {};
   int width[kMaxOperands] = {};  // Bytes per element.
-  Mask mask;
+  SavedBits bits;
 
   int sides = 0;
   Layout side_layout;  // Of the output and the side operands.
 
-  void attach_mask(uint8_t* bits, bool is_written);
+  bool has_work() const { return !declined && layout.rank() > 0; }
+
+  // `saved` may be absent.
+  void write_bits(const TensorView& saved);
+  void read_bits(const TensorView& saved);
+
+  // A second output, with the sizes and strides of the first, that overlaps nothing.
+  void add_twin(const TensorView& twin);
 
   // For a plain copy: merges the elements of each row into the widest that every row allows.
   void widen_elements();
-
-  // If an operand spans more than `max_extent` elements, keeps one part and returns the rest,
-  // which must run after it.
-  std::optional<Problem> split_off(int64_t max_extent);
 
   // Moves the side operands from `layout`, which may then merge further, to `side_layout`. This
   // comes after splitting.
@@ -63,6 +61,9 @@ struct Problem {
 
   // Whether every run along `run_dims`, a bit set, starts at a multiple of `elements`.
   bool runs_aligned(int operand, unsigned run_dims, int elements) const;
+
+ private:
+  Reason lay_out(const TensorView* const (&slots)[kMaxOperands]);
 };
 
 }  // namespace fastops::map

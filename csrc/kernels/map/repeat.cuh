@@ -45,9 +45,9 @@ __global__ void __launch_bounds__(kRowsThreads)
     }
 #pragma unroll
     for (int u = 0; u < kRepeatUnroll; ++u) {
-      SiteOf<Op> unmasked{};
+      PositionOf<Op> anywhere{};
       const auto both =
-          apply(p.operands.op, unmasked, Vec<T, 2>::generate([&](int i) { return values[u][i]; }));
+          apply(p.operands.op, anywhere, Vec<T, 2>::generate([&](int i) { return values[u][i]; }));
       const auto result = Vec<typename Op::Out, N>::splice(both[0], both[1], splits[u]);
       const int offset = first + u * kRowsThreads * N;
       if (offset + N <= p.numel) {
@@ -61,15 +61,15 @@ __global__ void __launch_bounds__(kRowsThreads)
 }
 
 template <typename Op>
-Status launch_repeat(const Op& op, const Call& call) {
-  const Layout& layout = call.problem.layout;
-  RepeatParams<Op> p{{op, call}};
-  p.tiles = call.plan.grid.tiles;
+Status launch_kernel(const RepeatPlan&, const Op& op, const Piece& piece) {
+  const Layout& layout = piece.problem.layout;
+  RepeatParams<Op> p{{op, piece}};
+  p.tiles = piece.plan.grid.tiles;
   p.numel = layout.numel();
   p.last_row = p.numel / layout[0].size - 1;
   p.length = Divisor(layout[0].size);
   p.row_offset = decltype(p.row_offset)(layout.select(~1u), 1);
-  return launch(map_repeat<Op>, call.plan.grid, call.queue, p);
+  return launch(map_repeat<Op>, piece.plan.grid, piece.context, p);
 }
 
 }  // namespace fastops::map

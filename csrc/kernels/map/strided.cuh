@@ -36,17 +36,17 @@ __global__ void __launch_bounds__(kRowsThreads)
       });
       chunks[u].place(p.operands, at.of[0], at.of[kOperands<Op> - 1]);
     }
-    SiteOf<Op> site;
+    PositionOf<Op> position;
 #pragma unroll
-    for (const Chunk<Op, N>& chunk : chunks) chunk.finish(p.operands, site);
+    for (const Chunk<Op, N>& chunk : chunks) chunk.finish(p.operands, position);
   }
 }
 
 template <typename Op, int N>
-Status launch_strided(const Op& op, const Call& call) {
-  const Plan& plan = call.plan;
-  Layout layout = call.problem.layout;
-  StridedParams<Op> p{{op, call}};
+Status launch_strided(const Op& op, const Piece& piece) {
+  const Plan& plan = piece.plan;
+  Layout layout = piece.problem.layout;
+  StridedParams<Op> p{{op, piece}};
   for (int i = 0; i < kInputs<Op>; ++i) p.repeats[i] = layout[0].stride[i + 1] == 0;
   layout[0].size /= plan.lanes;
   for (int64_t& stride : layout[0].stride) stride *= plan.lanes;
@@ -54,7 +54,17 @@ Status launch_strided(const Op& op, const Call& call) {
   p.chunks = layout.numel();
   p.offsets = decltype(p.offsets)(layout.select(~0u));
   constexpr int kUnroll = N == kLanes<Op> ? kRowsUnroll : strided_unroll(kLanes<Op>);
-  return launch(map_strided<Op, N, kUnroll>, plan.grid, call.queue, p);
+  return launch(map_strided<Op, N, kUnroll>, plan.grid, piece.context, p);
+}
+
+template <typename Op>
+Status launch_kernel(const AlignedRowsPlan&, const Op& op, const Piece& piece) {
+  return launch_strided<Op, kLanes<Op>>(op, piece);
+}
+
+template <typename Op>
+Status launch_kernel(const StridedPlan&, const Op& op, const Piece& piece) {
+  return launch_strided<Op, 1>(op, piece);
 }
 
 }  // namespace fastops::map

@@ -1,33 +1,39 @@
-// Operands that a functor looks up by its site in the output: scales and biases per tensor, per
+// Operands that a functor looks up by its position in the output: scales and biases per tensor, per
 // channel or per row. As inputs, their width would narrow the vectors and their strides would keep
 // the dimensions from merging. Being small, they come from the cache.
 #pragma once
 
-#include "kernels/common/indexer.cuh"
+#include "kernels/core/indexer.cuh"
 #include "kernels/map/functor.cuh"
-#include "kernels/map/plan.h"
+#include "kernels/map/run.h"
 
 namespace fastops::map {
+
+// A table has a float dtype: float64 for double arithmetic, and any other for float.
+struct Table {
+  DType dtype;
+  double constant;  // Every value, if the problem has no data for it.
+};
 
 // Side operand I is table I. M is the type that the values are converted to.
 template <typename M, int kCount>
 class Tables {
  public:
   // Remembers the last run of the output over which every table had one value.
-  struct Site : map::Site {
+  struct Position : map::Position {
     int run_begin = 0, run_end = 0;
     M values[kCount] = {};
   };
 
-  Tables(const Call& call, const Table (&tables)[kCount]) {
-    const Layout& layout = call.problem.side_layout;
+  Tables(const Piece& piece, const Table (&tables)[kCount]) {
+    const Layout& layout = piece.problem.side_layout;
     const bool has_rows = layout[0].stride[0] == 1;
     length_ = has_rows ? layout[0].size : 1;
 
     is_periodic_ = has_rows && length_ <= kMaxPeriod && layout.rank() == 2;
     for (int i = 0; i < kCount; ++i) {
       const int slot = side_slot(i);
-      tables_[i] = {call.problem.data[slot], static_cast<M>(tables[i].constant),
+      tables_[i] = {piece.problem.data[slot], static_cast<M>(tables[i].constant),
                     has_rows ? static_cast<int>(layout[0].stride[slot]) : 0, tables[i].dtype};
       are_constant_ &= tables_[i].data == nullptr;
       vary_in_rows_ |= tables_[i].step != 0;
@@ -40,49 +46,50 @@ class Tables {
   }
 
   // Whether find() will always say yes.
-  bool are_uniform(const Call& call, int lanes) const {
-    const Problem& problem = call.problem;
+  bool are_uniform(const Piece& piece, int lanes) const {
+    const Problem& problem = piece.problem;
     return are_constant_ ||
            (!vary_in_rows_ && length_ % lanes == 0 && problem.misalignment(0, lanes) == 0 &&
             problem.side_layout.keeps_alignment(0, 1, lanes));
   }
 
-  // Whether each table has one value in all N lanes, which is then in `site.values`. Call this
+  // Whether each table has one value in all N lanes, which is then in `position.values`. Call this
   // before using the inputs, so that its loads do not wait for theirs.
   template <int N>
-  FASTOPS_DEVICE bool find(Site& site) const {
-    if (site.offset >= site.run_begin && site.offset + N <= site.run_end) return true;
-    if (are_constant_ || !site.lanes) {
+  FASTOPS_DEVICE bool find(Position& position) const {
+    if (position.offset >= position.run_begin && position.offset + N <= position.run_end)
+      return true;
+    if (are_constant_ || !position.lanes) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) site.values[i] = tables_[i].constant;
-      site.run_begin = 0, site.run_end = are_constant_ ? INT32_MAX : 0;
+      for (int i = 0; i < kCount; ++i) position.values[i] = tables_[i].constant;
+      position.run_begin = 0, position.run_end = are_constant_ ? INT32_MAX : 0;
       return true;
     }
-    if (N > 1 && (vary_in_rows_ || !(site.lanes & 1))) return false;
+    if (N > 1 && (vary_in_rows_ || !(position.lanes & 1))) return false;
     int offsets[kCount];
-    site.run_begin = site.offset - locate(site.offset, offsets);
-    site.run_end = vary_in_rows_ ? 0 : site.run_begin + length_;
+    position.run_begin = position.offset - locate(position.offset, offsets);
+    position.run_end = vary_in_rows_ ? 0 : position.run_begin + length_;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) site.values[i] = tables_[i].at(offsets[i]);
-    return N == 1 || site.offset + N <= site.run_end;
+    for (int i = 0; i < kCount; ++i) position.values[i] = tables_[i].at(offsets[i]);
+    return N == 1 || position.offset + N <= position.run_end;
   }
 
   // Where find() says no: calls `f(I, values)` with table I's value in each lane, in order.
   template <int N, typename F>
-  FASTOPS_DEVICE void for_each(const Site& site, F&& f) const {
+  FASTOPS_DEVICE void for_each(const Position& position, F&& f) const {
     if constexpr (N > 1) {
-      if (N >= kMaxPeriod && is_periodic_ && site.lanes == (1u << N) - 1) {
-        const int column = dims_[0].out_stride.divmod(site.offset).remainder;
+      if (N >= kMaxPeriod && is_periodic_ && position.lanes == (1u << N) - 1) {
+        const int column = dims_[0].out_stride.divmod(position.offset).remainder;
         return convert_each<N>(
             f, [&](int i, const auto* data) { return cycle<N>(data, tables_[i].step, column); });
       }
       Walk walk;
-      const int skipped = site.lanes & 1 ? 0 : lowest_bit(site.lanes);
-      walk.left_in_row = length_ - locate(site.offset + skipped, walk.offsets) + skipped;
-      if (walk.left_in_row < N) locate(site.offset + walk.left_in_row, walk.next_row);
+      const int skipped = position.lanes & 1 ? 0 : lowest_bit(position.lanes);
+      walk.left_in_row = length_ - locate(position.offset + skipped, walk.offsets) + skipped;
+      if (walk.left_in_row < N) locate(position.offset + walk.left_in_row, walk.next_row);
       convert_each<N>(f, [&](int i, const auto* data) {
         walk.offsets[i] -= skipped * tables_[i].step;
-        return gather<N>(data, i, site.lanes, walk);
+        return gather<N>(data, i, position.lanes, walk);
       });
     }
   }
@@ -117,10 +124,10 @@ class Tables {
 
   // An offset in the output, which does not overlap itself, gives the indices by division. Returns
   // the column.
-  FASTOPS_DEVICE int locate(int position, int (&offsets)[kCount]) const {
+  FASTOPS_DEVICE int locate(int out_offset, int (&offsets)[kCount]) const {
     const auto divide = [&](int d) {
-      const DivMod split = dims_[d].out_stride.divmod(position);
-      position = split.remainder;
+      const DivMod split = dims_[d].out_stride.divmod(out_offset);
+      out_offset = split.remainder;
 #pragma unroll
       for (int i = 0; i < kCount; ++i) offsets[i] += split.quotient * dims_[d].strides[i];
     };
@@ -135,8 +142,8 @@ class Tables {
       }
     }
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) offsets[i] += position * tables_[i].step;
-    return position;
+    for (int i = 0; i < kCount; ++i) offsets[i] += out_offset * tables_[i].step;
+    return out_offset;
   }
 
   // `read(I, data)` gives a vector in the table's own dtype.

@@ -215,28 +215,28 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
 }
 
 template <typename Op>
-Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
+Status launch_kernel(const ColumnsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+                     const Context& context) {
   Layout rows = pass.reduced;
-  if (pass.fold > 1) rows[0] = {rows[0].size / pass.fold, {0, pass.inner.size * pass.fold}};
-  ColumnsParams<Op> p{operands, pass.inner.size, pass.inner.size * pass.fold,
+  if (plan.fold > 1) rows[0] = {rows[0].size / plan.fold, {0, pass.inner.size * plan.fold}};
+  ColumnsParams<Op> p{operands, pass.inner.size, pass.inner.size * plan.fold,
                       Place<Op>(pass.inner)};
   if (rows.rank()) p.row_step = Place<Op>(rows[0]);
   p.out_step = pass.inner.stride[kOut];
   p.split_stride = pass.split_stride;
-  p.leftover = pass.leftover;
+  p.leftover = plan.leftover;
   p.tiles = pass.grid.tiles;
-  p.items = pass.kept.numel() * pass.vectors;
+  p.items = pass.kept.numel() * plan.vectors;
   p.rows = rows.numel();
   p.share = pass.share;
-  p.across = pass.across;
-  p.combines_as_block = pass.combines_as_block;
-  p.block_rows = pass.across * pass.fold;
-  p.block_columns = pass.along * pass.lanes / pass.fold;
-  const int spare_threads = std::min(kThreads / p.block_columns, p.block_rows);
-  p.lanes_log2 = __builtin_ctz(floor_power_of_two(std::clamp(spare_threads, 1, kWarpSize)));
-  p.along = Divisor(pass.along);
+  p.across = plan.across;
+  p.combines_as_block = plan.combines_as_block;
+  p.block_rows = plan.across * plan.fold;
+  p.block_columns = plan.along * pass.lanes / plan.fold;
+  p.lanes_log2 = __builtin_ctz(plan.column_lanes);
+  p.along = Divisor(plan.along);
   p.item_tiles = Divisor(pass.grid.tiles / pass.splits);
-  p.row_vectors = Divisor(pass.vectors);
+  p.row_vectors = Divisor(plan.vectors);
   p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
   p.row_offsets = decltype(p.row_offsets)(rows, kIn);
   constexpr int N = kLanesOf<typename Op::In>;
@@ -244,13 +244,13 @@ Status launch_columns(const Operands<Op>& operands, const Pass& pass, const Queu
   constexpr bool kLong = !kIsMasked<Op>;
   auto kernel = reduce_columns<Op, N, /*kAligned=*/N == 1, false>;
   if (pass.lanes < N) {
-    kernel = pass.has_long_batches ? reduce_columns<Op, kFew, true, kLong>
+    kernel = plan.has_long_batches ? reduce_columns<Op, kFew, true, kLong>
                                    : reduce_columns<Op, kFew, true, false>;
-  } else if (pass.aligned) {
-    kernel = pass.has_long_batches ? reduce_columns<Op, N, true, kLong>
+  } else if (plan.aligned) {
+    kernel = plan.has_long_batches ? reduce_columns<Op, N, true, kLong>
                                    : reduce_columns<Op, N, true, false>;
   }
-  return launch(kernel, pass.grid, queue, p);
+  return launch(kernel, pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

@@ -32,15 +32,16 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Op>
-Status launch_direct(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
+Status launch_kernel(const DirectPlan& plan, const Operands<Op>& operands, const Pass& pass,
+                     const Context& context) {
   DirectParams<Op> p{operands};
   p.outputs = pass.kept.numel();
   p.terms = pass.reduced.numel();
   if (pass.reduced.rank()) p.step = Place<Op, int>(pass.reduced[0]);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
   const auto kernel =
-      p.terms <= kBatch ? reduce_direct<Op, kBatch> : reduce_direct<Op, kDirectMaxTerms>;
-  return launch(kernel, pass.grid, queue, p);
+      plan.max_terms == kBatch ? reduce_direct<Op, kBatch> : reduce_direct<Op, kDirectMaxTerms>;
+  return launch(kernel, pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

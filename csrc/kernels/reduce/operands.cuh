@@ -1,78 +1,12 @@
 // What every reduction kernel reads and writes.
-//
-// A functor turns an element into a term as it is loaded:
-//
-//   using In = T;
-//   Math<T> operator()(T) const;
-//
-// If it derives from Masked, the call has a mask, and the result is the mean of the terms it picks.
 #pragma once
 
-#include "kernels/common/indexer.cuh"
-#include "kernels/common/window.cuh"
+#include "kernels/core/window.cuh"
+#include "kernels/reduce/place.cuh"
 #include "kernels/reduce/sink.cuh"
+#include "kernels/reduce/sums.cuh"
 
 namespace fastops::reduce {
-
-struct Masked {};
-
-template <typename T>
-struct Widen {
-  using In = T;
-  FASTOPS_DEVICE Math<T> operator()(T x) const { return widen(x); }
-};
-
-template <typename Op>
-constexpr bool kIsMasked = std::is_base_of_v<Masked, Op>;
-
-template <typename Op>
-using Sum = std::conditional_t<kIsMasked<Op>, Tally<Math<typename Op::In>>, Math<typename Op::In>>;
-
-// Partial sums lie side by side, so a type that only they have needs no kernels for single
-// elements.
-template <typename T>
-constexpr int kFewestLanes = 1;
-template <typename S>
-constexpr int kFewestLanes<Tally<S>> = kLanesOf<Tally<S>>;
-
-// Offsets are computed for the input and, if there is one, the mask.
-template <typename Op>
-constexpr int kSources = 1 + kIsMasked<Op>;
-
-// Where a term is.
-template <typename Op, typename Offset = int64_t>
-struct Place : Offsets<Offset, kSources<Op>> {
-  using Base = Offsets<Offset, kSources<Op>>;
-
-  Place() = default;
-  FASTOPS_DEVICE Place(const Base& offsets) : Base(offsets) {}
-
-  // From offsets that include the output's.
-  FASTOPS_DEVICE explicit Place(const Offsets<Offset, 1 + kSources<Op>>& all) {
-#pragma unroll
-    for (int k = 0; k < kSources<Op>; ++k) this->of[k] = all.of[kIn + k];
-  }
-
-  // As a step along `dim`.
-  explicit Place(const Dim& dim) { std::copy_n(dim.stride + kIn, kSources<Op>, this->of); }
-
-  FASTOPS_DEVICE Offset in() const { return this->of[0]; }
-  FASTOPS_DEVICE Offset mask() const { return this->of[kSources<Op> - 1]; }
-
-  FASTOPS_DEVICE Place moved(Offset count, const Place& step) const {
-    Place place = *this;
-#pragma unroll
-    for (int k = 0; k < kSources<Op>; ++k) place.of[k] += count * step.of[k];
-    return place;
-  }
-
-  // Along a dimension on which the input has stride 1, unless vectors have one lane.
-  template <int N>
-  FASTOPS_DEVICE Place along(Offset count, Place step) const {
-    if (N > 1) step.of[0] = 1;
-    return moved(count, step);
-  }
-};
 
 // The mask's bytes for a vector of terms.
 template <int N>
@@ -157,46 +91,10 @@ FASTOPS_DEVICE Vec<T, N> load_terms(const T* from) {
   }
 }
 
-// Adds in pairs, which rounds less than a running sum.
-template <int kCount, typename TermAt>
-FASTOPS_DEVICE auto sum_in_pairs(TermAt&& term, int first = 0) {
-  if constexpr (kCount == 1) {
-    return term(first);
-  } else {
-    return sum_in_pairs<kCount / 2>(term, first) +
-           sum_in_pairs<kCount / 2>(term, first + kCount / 2);
-  }
-}
-
 template <typename Op, int N>
 FASTOPS_DEVICE Sum<Op> sum_vector(const Operands<Op>& operands, const Vec<typename Op::In, N>& vec,
                                   const Flags<N>& flags = {}) {
   return sum_in_pairs<N>([&](int i) { return operands.term(vec[i], flags[i]); });
-}
-
-// The sum of `term` at `count` places in shared memory, `step` apart.
-template <typename T, typename TermAt>
-FASTOPS_DEVICE auto sum_staged(TermAt&& term, const T* from, int step, int count) {
-  decltype(term(from)) sum{};
-#pragma unroll 2
-  for (; count >= kBatch; count -= kBatch, from += kBatch * step) {
-    sum += sum_in_pairs<kBatch>([&](int i) { return term(from + i * step); });
-  }
-#pragma unroll
-  for (int i = 0; i < kBatch - 1; ++i) {
-    if (i < count) sum += term(from + i * step);
-  }
-  return sum;
-}
-
-// The sum over `lanes` neighbouring lanes, a power of two, or over every `step`-th of them.
-template <typename S>
-FASTOPS_DEVICE S sum_across_lanes(S value, int lanes, int step = 1) {
-#pragma unroll 1
-  for (int distance = step; distance < lanes; distance *= 2) {
-    value += shuffle_xor(value, distance);
-  }
-  return value;
 }
 
 }  // namespace fastops::reduce

@@ -2,7 +2,6 @@
 
 #include <numeric>
 #include <sstream>
-#include <utility>
 
 #include "kernels/reduce/plan_pass.h"
 
@@ -54,8 +53,9 @@ unsigned deferred_dims(const Layout& layout, int width) {
 // wider matrix. That is free where a second pass runs anyway, to add the parts of such a row.
 int rows_to_fold(const Input& input, const Pass& unfolded) {
   const Layout& layout = input.layout;
-  if (unfolded.kernel != Kernel::kColumns || unfolded.lanes == 1 || unfolded.fold > 1 ||
-      input.has_mask || reduced_dims(layout) != 2 || layout[1].stride[kIn] != layout[0].size) {
+  const auto* columns = std::get_if<ColumnsPlan>(&unfolded.kernel);
+  if (!columns || unfolded.lanes == 1 || columns->fold > 1 || input.has_mask ||
+      reduced_dims(layout) != 2 || layout[1].stride[kIn] != layout[0].size) {
     return 1;
   }
   const int64_t width = layout[0].size, rows = layout[1].size;
@@ -65,36 +65,35 @@ int rows_to_fold(const Input& input, const Pass& unfolded) {
     return starts_aligned(input, elements, 2) && rows >= kMinFoldedRows * fold ? fold : 0;
   };
   const int to_lines = fold_to(kLineBytes);
-  if (to_lines && to_lines * unfolded.vectors <= kMaxLineFoldedVectorsPerSm * input.sm_count) {
+  if (to_lines && to_lines * columns->vectors <= kMaxLineFoldedVectorsPerSm * input.sm_count) {
     return to_lines;
   }
   return std::max(fold_to(kVectorBytes), 1);
 }
 
-const char* kernel_name(Kernel kernel) {
-  switch (kernel) {
-    case Kernel::kDirect: return "direct";
-    case Kernel::kRows: return "rows";
-    case Kernel::kShortRows: return "short_rows";
-    case Kernel::kWarpRows: return "warp_rows";
-    case Kernel::kColumns: return "columns";
-    default: return "slabs";
-  }
+const char* name_of(const DirectPlan&) { return "direct"; }
+const char* name_of(const WarpRowsPlan&) { return "warp_rows"; }
+const char* name_of(const ShortRowsPlan&) { return "short_rows"; }
+const char* name_of(const SlabsPlan&) { return "slabs"; }
+const char* name_of(const RowsPlan&) { return "rows"; }
+const char* name_of(const ColumnsPlan&) { return "columns"; }
+
+const char* kernel_name(const Pass& pass) {
+  return std::visit([](const auto& kernel) { return name_of(kernel); }, pass.kernel);
 }
+
+// Every kernel is described in the terms of the general ones.
+Reading reading_of(const DirectPlan&) { return {.aligned = true, .along = 1, .across = 1}; }
+Reading reading_of(const ShortRowsPlan&) { return {.aligned = true, .along = 1, .across = 1}; }
+Reading reading_of(const WarpRowsPlan& plan) {
+  return {.aligned = true, .along = plan.row_vectors, .across = 1};
+}
+Reading reading_of(const SlabsPlan& plan) {
+  return {.aligned = true, .along = 1, .across = plan.across};
+}
+Reading reading_of(const Reading& reading) { return reading; }
 
 }  // namespace
-
-void drop_repeated_terms(Problem& problem) {
-  Layout& layout = problem.layout;
-  const Dim& slowest = layout[layout.rank() - 1];
-  if (slowest.stride[kIn] != 0 || problem.has_mask || layout.numel() == 0) return;
-  for (int d = 0; d < layout.rank(); ++d) {
-    if (layout[d].stride[kIn] == 0 && layout[d].stride[kOut] == 0) {
-      problem.scale *= std::exchange(layout[d].size, 1);
-    }
-  }
-  layout.simplify(kIn);
-}
 
 bool can_plan(const Problem& problem) {
   const Layout& layout = problem.layout;
@@ -126,7 +125,7 @@ Plan make_plan(const Problem& problem, int sm_count) {
     return Input{walked,
                  problem.in,
                  width_of(problem.in_dtype),
-                 sum_width(problem),
+                 problem.sum_width(),
                  sm_count,
                  /*may_split=*/true,
                  problem.has_mask};
@@ -160,28 +159,37 @@ Plan make_plan(const Problem& problem, int sm_count) {
     }
   }
   Plan plan{plan_pass(input_in(to_partials))};
-  if (fold > 1) plan.first.leftover = layout[1].size % fold * layout[0].size;
+  if (fold > 1) {
+    std::get<ColumnsPlan>(plan.first.kernel).leftover = layout[1].size % fold * layout[0].size;
+  }
   plan.first.split_stride = sums;
   plan.partials = sums * plan.first.splits;
   from_partials.append({plan.first.splits, {0, sums}});
   from_partials.simplify(kIn);
-  plan.second = plan_pass({from_partials, nullptr, sum_width(problem), sum_width(problem), sm_count,
-                           /*may_split=*/false});
+  plan.second =
+      plan_pass({from_partials, nullptr, problem.sum_width(), problem.sum_width(), sm_count,
+                 /*may_split=*/false});
   plan.second->grid.overlaps_previous = true;
   return plan;
 }
 
-const char* kernel_name(const Plan& plan) { return kernel_name(plan.first.kernel); }
+const char* kernel_name(const Plan& plan) { return kernel_name(plan.first); }
 
 std::string describe(const Plan& plan) {
   const Pass& pass = plan.first;
+  const Reading reading = std::visit([](const auto& k) { return reading_of(k); }, pass.kernel);
   std::ostringstream text;
-  text << "inner=" << pass.inner.size << " lanes=" << pass.lanes << " aligned=" << pass.aligned
-       << " group=" << pass.along << "x" << pass.across << " splits=" << pass.splits;
-  if (pass.fold > 1) text << " fold=" << pass.fold;
-  if (pass.slabs_per_tile) text << " slabs_per_tile=" << pass.slabs_per_tile;
+  text << "inner=" << pass.inner.size << " lanes=" << pass.lanes << " aligned=" << reading.aligned
+       << " group=" << reading.along << "x" << reading.across << " splits=" << pass.splits;
+  if (const auto* columns = std::get_if<ColumnsPlan>(&pass.kernel); columns && columns->fold > 1) {
+    text << " fold=" << columns->fold;
+  } else if (const auto* slabs = std::get_if<SlabsPlan>(&pass.kernel)) {
+    text << " slabs_per_tile=" << slabs->slabs_per_tile;
+  } else if (const auto* rows = std::get_if<ShortRowsPlan>(&pass.kernel)) {
+    text << " slabs_per_tile=" << rows->rows_per_tile;
+  }
   if (plan.second) {
-    text << " partials=" << plan.partials << " then=" << kernel_name(plan.second->kernel);
+    text << " partials=" << plan.partials << " then=" << kernel_name(*plan.second);
   }
   return text.str();
 }

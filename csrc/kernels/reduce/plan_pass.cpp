@@ -76,18 +76,17 @@ bool is_dense(const Layout& layout) {
   return true;
 }
 
-Pass start_pass(Kernel kernel, const Input& input) {
+// The caller sets the kernel and the number of tiles.
+Pass start_pass(const Input& input, bool has_inner_dim = true) {
   const Layout& layout = input.layout;
   const unsigned reduced = reduced_dims(layout);
-  const unsigned outer = kernel == Kernel::kDirect ? ~0u : ~1u;
-  Pass pass{kernel,
-            {0, kThreads},
-            layout[0],
-            layout.select(~reduced & outer),
-            layout.select(reduced & outer),
-            layout.extent(kIn)};
-  if (kernel != Kernel::kDirect) pass.lanes = lanes_of(layout, input.width);
-  return pass;
+  const unsigned outer = has_inner_dim ? ~1u : ~0u;
+  return {.grid = {0, kThreads},
+          .lanes = has_inner_dim ? lanes_of(layout, input.width) : 1,
+          .inner = layout[0],
+          .kept = layout.select(~reduced & outer),
+          .reduced = layout.select(reduced & outer),
+          .extent = layout.extent(kIn)};
 }
 
 int64_t wave_of(const Input& input) {
@@ -116,19 +115,19 @@ void split(Pass& pass, int64_t steps, int64_t splits, int64_t multiple) {
 
 std::optional<Pass> plan_direct(const Input& input) {
   if (input.layout.numel() > kDirectMaxElements) return std::nullopt;
-  Pass pass = start_pass(Kernel::kDirect, input);
+  Pass pass = start_pass(input, /*has_inner_dim=*/false);
   const bool is_simple = pass.reduced.rank() <= 1 && pass.kept.rank() <= kDirectMaxRank;
   if (!is_simple || pass.reduced.numel() > kDirectMaxTerms ||
       std::max(pass.extent, input.layout.extent(kMask)) > kMaxCount) {
     return std::nullopt;
   }
+  pass.kernel = DirectPlan{pass.reduced.numel() <= kBatch ? kBatch : kDirectMaxTerms};
   pass.grid = {ceil_div<int64_t>(pass.kept.numel(), kDirectThreads), kDirectThreads};
   return pass;
 }
 
 void size_staged_tiles(Pass& pass, const Input& input, int64_t slabs_per_tile) {
   const int64_t slab_size = pass.reduced.numel() * pass.inner.size;
-  pass.slabs_per_tile = slabs_per_tile;
   pass.grid.tiles = ceil_div(pass.kept.numel(), slabs_per_tile);
   // A misaligned tile reaches into one more vector.
   pass.grid.shared_bytes =
@@ -136,14 +135,14 @@ void size_staged_tiles(Pass& pass, const Input& input, int64_t slabs_per_tile) {
 }
 
 std::optional<Pass> plan_warp_rows(const Input& input) {
-  Pass pass = start_pass(Kernel::kWarpRows, input);
+  Pass pass = start_pass(input);
   const int64_t vectors = pass.inner.size / pass.lanes, rows = pass.kept.numel();
   if (vectors < kBatch || vectors > kMaxWarpRowVectors || rows > kMaxCount ||
       floor_power_of_two(vectors) * pass.lanes != pass.inner.size ||
       !starts_aligned(input, pass.lanes, 1)) {
     return std::nullopt;
   }
-  pass.along = vectors;
+  pass.kernel = WarpRowsPlan{static_cast<int>(vectors)};
   pass.grid = {ceil_div<int64_t>(rows * vectors, kWarpRowThreads * kBatch), kWarpRowThreads};
   return pass;
 }
@@ -160,7 +159,7 @@ std::optional<Pass> plan_short_rows(const Input& input) {
   // Misaligned rows of whole vectors would all start in a few banks.
   if (!whole_vectors && bytes % (2 * kVectorBytes) == 0) return std::nullopt;
 
-  Pass pass = start_pass(Kernel::kShortRows, input);
+  Pass pass = start_pass(input);
   pass.lanes = whole_vectors ? lanes : 1;
   const int tile_bytes = bytes <= kTinyRowBytes / 2 ? kTinyRowTileBytes : kShortRowTileBytes;
   const int64_t most = std::min(tile_bytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
@@ -169,7 +168,10 @@ std::optional<Pass> plan_short_rows(const Input& input) {
   const int round = most >= kBatch * pass.grid.threads ? kBatch * pass.grid.threads
                     : most >= pass.grid.threads        ? pass.grid.threads
                                                        : kWarpSize;
-  size_staged_tiles(pass, input, std::max<int64_t>((most + round / 4) / round, 1) * round);
+  const int rows_per_tile = std::max<int64_t>((most + round / 4) / round, 1) * round;
+  size_staged_tiles(pass, input, rows_per_tile);
+  pass.kernel = ShortRowsPlan{rows_per_tile,
+                              pass.kept.rank() == 1 && rows_per_tile >= kBatch * pass.grid.threads};
   return pass;
 }
 
@@ -185,15 +187,17 @@ std::optional<Pass> plan_slabs(const Input& input) {
     return std::nullopt;
   }
 
-  Pass pass = start_pass(Kernel::kSlabs, input);
+  Pass pass = start_pass(input);
   const int64_t slabs = pass.kept.numel();
   if (slabs > kMaxCount) return std::nullopt;
   pass.lanes = 1;
 
-  size_staged_tiles(
-      pass, input, std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count)));
-  pass.across = floor_power_of_two(
-      std::clamp<int64_t>(std::min(kThreads / (pass.slabs_per_tile * width), terms), 1, kWarpSize));
+  const int slabs_per_tile =
+      std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
+  size_staged_tiles(pass, input, slabs_per_tile);
+  const int across = floor_power_of_two(
+      std::clamp<int64_t>(std::min(kThreads / (slabs_per_tile * width), terms), 1, kWarpSize));
+  pass.kernel = SlabsPlan{slabs_per_tile, across};
   return pass;
 }
 
@@ -210,12 +214,13 @@ std::optional<Pass> plan_dense(const Input& input) {
 }
 
 Pass plan_rows(const Input& input) {
-  Pass pass = start_pass(Kernel::kRows, input);
-  pass.aligned = starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
-  pass.vectors = std::max<int64_t>(pass.inner.size / pass.lanes, 1);
+  Pass pass = start_pass(input);
+  RowsPlan& plan = pass.kernel.emplace<RowsPlan>();
+  plan.aligned = starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
+  plan.vectors = std::max<int64_t>(pass.inner.size / pass.lanes, 1);
   const int64_t outputs = pass.kept.numel();
   const int64_t segments = pass.reduced.numel();
-  const int64_t vectors = segments * pass.vectors;
+  const int64_t vectors = segments * plan.vectors;
 
   // A small problem gives each thread less, to use more of the GPU.
   const int64_t per_thread = std::clamp<int64_t>(
@@ -224,22 +229,22 @@ Pass plan_rows(const Input& input) {
     return std::min<int64_t>(ceil_power_of_two(ceil_div(count, per_thread + per_thread / 4)),
                              kThreads);
   };
-  const int64_t fewest = std::clamp<int64_t>(pass.vectors / (kBatch - 1),
-                                             std::min<int64_t>(pass.vectors, 2), kMinRowThreads);
-  pass.along = std::max(threads_for(pass.vectors), floor_power_of_two(fewest));
-  pass.across =
-      std::clamp<int64_t>(threads_for(vectors) / pass.along, 1, floor_power_of_two(segments));
+  const int64_t fewest = std::clamp<int64_t>(plan.vectors / (kBatch - 1),
+                                             std::min<int64_t>(plan.vectors, 2), kMinRowThreads);
+  plan.along = std::max(threads_for(plan.vectors), floor_power_of_two(fewest));
+  plan.across =
+      std::clamp<int64_t>(threads_for(vectors) / plan.along, 1, floor_power_of_two(segments));
 
-  pass.has_long_batches = pass.along >= kMinColumnVectors && starts_own_lines(input, 1);
+  plan.has_long_batches = plan.along >= kMinColumnVectors && starts_own_lines(input, 1);
 
-  const int64_t batches = ceil_div<int64_t>(vectors, pass.along * pass.across * kBatch);
+  const int64_t batches = ceil_div<int64_t>(vectors, plan.along * plan.across * kBatch);
   const int64_t splits = choose_splits(input, outputs, batches);
   // Segments are cut into pieces only where there are too few to share out whole.
   const int64_t pieces =
-      segments >= splits * pass.across ? 1 : ceil_div(splits * pass.across, segments);
-  pass.piece_vectors = round_up<int64_t>(ceil_div(pass.vectors, pieces), pass.along);
-  split(pass, segments * ceil_div<int64_t>(pass.vectors, pass.piece_vectors), splits, pass.across);
-  pass.grid.tiles = ceil_div<int64_t>(outputs * pass.splits, kThreads / (pass.along * pass.across));
+      segments >= splits * plan.across ? 1 : ceil_div(splits * plan.across, segments);
+  plan.piece_vectors = round_up<int64_t>(ceil_div(plan.vectors, pieces), plan.along);
+  split(pass, segments * ceil_div<int64_t>(plan.vectors, plan.piece_vectors), splits, plan.across);
+  pass.grid.tiles = ceil_div<int64_t>(outputs * pass.splits, kThreads / (plan.along * plan.across));
   pass.grid.shared_bytes = kThreads / kWarpSize * input.sum_width;
   return pass;
 }
@@ -255,15 +260,15 @@ int fold_for(const Pass& pass) {
 
 // How many of the `items` vectors of outputs a block takes, which leaves the rest of its threads to
 // go across the `rows`.
-int column_block_width(const Input& input, const Pass& pass, int64_t items, int64_t rows) {
+int column_block_width(const Input& input, const ColumnsPlan& plan, int64_t items, int64_t rows) {
   const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / kBatch, 1, kThreads));
-  const bool is_narrow = pass.vectors < kThreads / kColumnDepth &&
-                         pass.vectors * deepest >= kThreads && input.layout[1].stride[kOut] == 0;
-  if (pass.fold > 1 || (is_narrow && input.may_split)) return pass.vectors;
+  const bool is_narrow = plan.vectors < kThreads / kColumnDepth &&
+                         plan.vectors * deepest >= kThreads && input.layout[1].stride[kOut] == 0;
+  if (plan.fold > 1 || (is_narrow && input.may_split)) return plan.vectors;
 
   const int64_t wave = wave_of(input);
   int width = kThreads / std::clamp<int64_t>(deepest / 2, 1,
-                                             pass.aligned ? kAlignedColumnDepth : kColumnDepth);
+                                             plan.aligned ? kAlignedColumnDepth : kColumnDepth);
   const auto blocks = [&] { return ceil_div<int64_t>(items, width); };
 
   // Narrower blocks fill the GPU with no second pass, if that is all it takes.
@@ -278,41 +283,45 @@ int column_block_width(const Input& input, const Pass& pass, int64_t items, int6
   }
 
   // With few blocks to a row, the last must not be mostly empty.
-  if (width == pass.vectors || blocks() > kManyColumnBlocks) return width;
+  if (width == plan.vectors || blocks() > kManyColumnBlocks) return width;
   return ceil_div(items, std::max((items + width / 2) / width, ceil_div<int64_t>(items, kThreads)));
 }
 
 Pass plan_columns(const Input& input, int lanes) {
-  Pass pass = start_pass(Kernel::kColumns, input);
+  Pass pass = start_pass(input);
+  ColumnsPlan& plan = pass.kernel.emplace<ColumnsPlan>();
   pass.lanes = lanes;
   if (!input.has_mask && (input.may_split || pass.inner.size < pass.lanes)) {
-    pass.fold = fold_for(pass);
-    pass.leftover = pass.reduced.numel() % pass.fold * pass.inner.size;
+    plan.fold = fold_for(pass);
+    plan.leftover = pass.reduced.numel() % plan.fold * pass.inner.size;
   }
-  pass.aligned = pass.fold > 1
+  plan.aligned = plan.fold > 1
                      ? starts_aligned(input, pass.lanes, 2)
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
   // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
-  if (!pass.aligned && is_expanded(input.layout) && pass.fold == 1) pass.lanes = 1;
+  if (!plan.aligned && is_expanded(input.layout) && plan.fold == 1) pass.lanes = 1;
 
-  pass.vectors = ceil_div<int64_t>(pass.inner.size * pass.fold, pass.lanes);
-  const int64_t rows = pass.reduced.numel() / pass.fold;
-  const int64_t items = pass.kept.numel() * pass.vectors;
-  pass.along = column_block_width(input, pass, items, rows);
-  pass.across = std::min<int64_t>(kThreads / pass.along, rows);
+  plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.fold, pass.lanes);
+  const int64_t rows = pass.reduced.numel() / plan.fold;
+  const int64_t items = pass.kept.numel() * plan.vectors;
+  plan.along = column_block_width(input, plan, items, rows);
+  plan.across = std::min<int64_t>(kThreads / plan.along, rows);
 
-  const int64_t blocks = ceil_div<int64_t>(items, pass.along);
-  split(pass, rows, choose_splits(input, blocks, ceil_div<int64_t>(rows, pass.across * kBatch)),
-        pass.across);
-  const bool reads_whole_rows = pass.along == pass.vectors && pass.reduced.rank() == 1 &&
+  const int64_t blocks = ceil_div<int64_t>(items, plan.along);
+  split(pass, rows, choose_splits(input, blocks, ceil_div<int64_t>(rows, plan.across * kBatch)),
+        plan.across);
+  const bool reads_whole_rows = plan.along == plan.vectors && pass.reduced.rank() == 1 &&
                                 pass.reduced[0].stride[kIn] == pass.inner.size;
   const bool reads_lines =
-      reads_whole_rows || (pass.vectors >= kMinColumnVectors && starts_own_lines(input, 1));
-  pass.has_long_batches = (pass.lanes == 1 || (reads_lines && pass.aligned)) && !input.has_mask &&
-                          pass.reduced.rank() == 1 && pass.share >= kLongBatch * pass.across;
-  pass.combines_as_block = pass.fold > 1 || pass.across > kMaxCollectedRows;
+      reads_whole_rows || (plan.vectors >= kMinColumnVectors && starts_own_lines(input, 1));
+  plan.has_long_batches = (pass.lanes == 1 || (reads_lines && plan.aligned)) && !input.has_mask &&
+                          pass.reduced.rank() == 1 && pass.share >= kLongBatch * plan.across;
+  plan.combines_as_block = plan.fold > 1 || plan.across > kMaxCollectedRows;
+  const int spare_threads = kThreads / (plan.along * pass.lanes / plan.fold);
+  plan.column_lanes = floor_power_of_two(
+      std::clamp(std::min(spare_threads, plan.across * plan.fold), 1, kWarpSize));
   pass.grid.tiles = blocks * pass.splits;
-  if (pass.across * pass.fold > 1) {
+  if (plan.across * plan.fold > 1) {
     pass.grid.shared_bytes = kThreads * pass.lanes * input.sum_width;
   }
   return pass;
@@ -320,19 +329,17 @@ Pass plan_columns(const Input& input, int lanes) {
 
 Pass plan_columns(const Input& input) {
   const Pass in_vectors = plan_columns(input, lanes_of(input.layout, input.width));
-  if (in_vectors.aligned || in_vectors.splits == 1 || input.width < 4) return in_vectors;
+  if (std::get<ColumnsPlan>(in_vectors.kernel).aligned || in_vectors.splits == 1 ||
+      input.width < 4) {
+    return in_vectors;
+  }
   // Single words fill whole lines too, and make enough blocks that there may be no second pass.
   const Pass in_words = plan_columns(input, 1);
-  return in_words.splits == 1 && in_words.along * input.width >= kLineBytes ? in_words : in_vectors;
+  const bool fills_lines = std::get<ColumnsPlan>(in_words.kernel).along * input.width >= kLineBytes;
+  return in_words.splits == 1 && fills_lines ? in_words : in_vectors;
 }
 
 }  // namespace
-
-unsigned reduced_dims(const Layout& layout) {
-  unsigned dims = 0;
-  for (int d = 0; d < layout.rank(); ++d) dims |= unsigned{layout[d].stride[kOut] == 0} << d;
-  return dims;
-}
 
 int lanes_of(const Layout& layout, int width) {
   return layout[0].stride[kIn] == 1 ? kVectorBytes / width : 1;

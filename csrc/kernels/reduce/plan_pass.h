@@ -23,9 +23,6 @@ struct Input {
 
 constexpr int kLineBytes = 128;
 
-// A bit set.
-unsigned reduced_dims(const Layout& layout);
-
 int lanes_of(const Layout& layout, int width);
 
 // Whether every run of the `inner_rank` fastest dimensions starts at a multiple of `elements`.

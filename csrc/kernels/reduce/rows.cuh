@@ -148,18 +148,19 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
 }
 
 template <typename Op>
-Status launch_rows(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
-  const int64_t segment_pieces = ceil_div<int64_t>(pass.vectors, pass.piece_vectors);
+Status launch_kernel(const RowsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+                     const Context& context) {
+  const int64_t segment_pieces = ceil_div<int64_t>(plan.vectors, plan.piece_vectors);
   RowsParams<Op> p{operands, pass.inner.size, Place<Op>(pass.inner), pass.split_stride};
   p.tiles = pass.grid.tiles;
   p.shares = pass.kept.numel() * pass.splits;
   p.pieces = segment_pieces * pass.reduced.numel();
   p.share = pass.share;
-  p.piece_vectors = pass.piece_vectors;
-  p.along_log2 = __builtin_ctz(pass.along);
-  p.group_log2 = __builtin_ctz(pass.along * pass.across);
-  p.has_edges = !pass.aligned;
-  p.has_long_batches = pass.has_long_batches;
+  p.piece_vectors = plan.piece_vectors;
+  p.along_log2 = __builtin_ctz(plan.along);
+  p.group_log2 = __builtin_ctz(plan.along * plan.across);
+  p.has_edges = !plan.aligned;
+  p.has_long_batches = plan.has_long_batches;
   p.splits = Divisor(pass.splits);
   p.segment_pieces = Divisor(segment_pieces);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
@@ -167,7 +168,7 @@ Status launch_rows(const Operands<Op>& operands, const Pass& pass, const Queue& 
   constexpr int N = kLanesOf<typename Op::In>;
   return launch(
       pass.lanes < N ? reduce_rows<Op, kFewestLanes<typename Op::In>> : reduce_rows<Op, N>,
-      pass.grid, queue, p);
+      pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

@@ -11,8 +11,7 @@ struct ShortRowsParams {
   Operands<Op> operands;
   int tiles, rows, rows_per_tile;
   int length;
-  bool has_many_rows;  // Each thread has several, whose outputs are contiguous.
-
+  bool has_many_rows;
   Indexer<int64_t, 1> row_output;
 };
 
@@ -87,18 +86,18 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Op>
-Status launch_short_rows(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
+Status launch_kernel(const ShortRowsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+                     const Context& context) {
   ShortRowsParams<Op> p{operands};
   p.tiles = pass.grid.tiles;
   p.rows = pass.kept.numel();
-  p.rows_per_tile = pass.slabs_per_tile;
+  p.rows_per_tile = plan.rows_per_tile;
   p.length = pass.inner.size;
-  p.has_many_rows = pass.kept.rank() == 1 && pass.slabs_per_tile >= kBatch * pass.grid.threads;
-
+  p.has_many_rows = plan.has_many_rows;
   p.row_output = decltype(p.row_output)(pass.kept);
   constexpr int N = kLanesOf<typename Op::In>;
   return launch(pass.lanes == 1 ? reduce_short_rows<Op, 1> : reduce_short_rows<Op, N>, pass.grid,
-                queue, p);
+                context, p);
 }
 
 }  // namespace fastops::reduce

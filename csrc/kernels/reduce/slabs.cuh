@@ -49,17 +49,18 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Op>
-Status launch_slabs(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
+Status launch_kernel(const SlabsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+                     const Context& context) {
   SlabsParams<Op> p{operands, pass.inner.stride[kOut]};
   p.tiles = pass.grid.tiles;
   p.slabs = pass.kept.numel();
-  p.slabs_per_tile = pass.slabs_per_tile;
+  p.slabs_per_tile = plan.slabs_per_tile;
   p.slab_size = pass.reduced.numel() * pass.inner.size;
   p.terms = pass.reduced.numel();
-  p.across_log2 = __builtin_ctz(pass.across);
+  p.across_log2 = __builtin_ctz(plan.across);
   p.width = Divisor(pass.inner.size);
   p.slab_output = decltype(p.slab_output)(pass.kept);
-  return launch(reduce_slabs<Op>, pass.grid, queue, p);
+  return launch(reduce_slabs<Op>, pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

@@ -52,13 +52,14 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Op>
-Status launch_warp_rows(const Operands<Op>& operands, const Pass& pass, const Queue& queue) {
+Status launch_kernel(const WarpRowsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+                     const Context& context) {
   WarpRowsParams<Op> p{operands};
   p.tiles = pass.grid.tiles;
   p.rows = pass.kept.numel();
-  p.lanes_log2 = __builtin_ctz(pass.along);
+  p.lanes_log2 = __builtin_ctz(plan.row_vectors);
   p.row_output = decltype(p.row_output)(pass.kept);
-  return launch(reduce_warp_rows<Op>, pass.grid, queue, p);
+  return launch(reduce_warp_rows<Op>, pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

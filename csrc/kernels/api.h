@@ -1,0 +1,154 @@
+// The kernel library's one door. It knows nothing of torch or Python.
+//
+// Every function takes tensors on the current GPU, in any layout, with the output first. It checks
+// shapes, alignment and overlap, then plans and launches on the context's stream, or else declines
+// with nothing written. Inputs broadcast to an elementwise output, and may be that output.
+// The caller answers for the dtypes: they are the output's, unless a comment says otherwise.
+#pragma once
+
+#include "kernels/core/call.h"
+
+#pragma GCC visibility push(default)
+
+namespace fastops::kernels {
+
+// The current GPU's SMs, or 0 if this build has no code for it.
+Status count_usable_sms(int* count);
+
+// ---- Clamps ----
+//
+// `bits` is absent, or has saved_bits_bytes() bytes. Bit i then says whether the gradient passes at
+// element i of the output, counted in its memory order.
+
+// Bit patterns in the tensor's dtype. PyTorch's rules for ties, signed zeros and bounds that the
+// dtype cannot hold differ by op and by version, and all come down to the choice of these values.
+struct FloatBounds {
+  uint64_t low, high;
+  uint64_t below, above;         // x < below gives low; then x > above gives high.
+  uint64_t pass_low, pass_high;  // The gradient passes in this closed interval,
+  bool nan_passes;               // and perhaps at NaN.
+};
+
+struct IntegerBounds {
+  int64_t low, high;
+};
+
+// A bound that is not in use still needs a tensor, which is ignored.
+struct TensorBounds {
+  bool has_low, has_high;
+  bool orders_zeros;  // Whether -0 counts as less than +0. If not, both bounds are in use.
+};
+
+Status clamp_float(const Context& context, const TensorView& out, const TensorView& bits,
+                   const TensorView& x, const FloatBounds& bounds);
+Status clamp_integer(const Context& context, const TensorView& out, const TensorView& x,
+                     const IntegerBounds& bounds);
+Status clamp_float_between(const Context& context, const TensorView& out, const TensorView& bits,
+                           const TensorView& x, const TensorView& low, const TensorView& high,
+                           const TensorBounds& bounds);
+Status clamp_integer_between(const Context& context, const TensorView& out, const TensorView& x,
+                             const TensorView& low, const TensorView& high,
+                             const TensorBounds& bounds);
+
+// grad * slope where the bit is set, else 0. `out` is dense, in the order of forward's output.
+Status gradient_from_bits(const Context& context, const TensorView& out, const TensorView& bits,
+                          const TensorView& grad, double slope);
+
+// ---- Hard gates ----
+
+// PyTorch uses the float nearest to 1/6 for doubles too.
+constexpr float kOneSixth = 1.0f / 6.0f;
+
+Status hardsigmoid(const Context& context, const TensorView& out, const TensorView& bits,
+                   const TensorView& x);
+Status hardswish(const Context& context, const TensorView& out, const TensorView& x);
+Status hardswish_gradient(const Context& context, const TensorView& out, const TensorView& grad,
+                          const TensorView& x);
+
+// ---- Copies ----
+
+Status copy(const Context& context, const TensorView& out, const TensorView& x);
+
+struct CastRules {
+  bool e4m3_saturates;
+  bool double_rounds_twice;  // Through float, on its way to 16 or 8 bits.
+};
+
+constexpr bool can_cast(DType to, DType from) {
+  return from != DType::kOpaque && to != DType::kOpaque &&
+         (is_float(to) || (is_float(from) && width_of(to) == 1));
+}
+
+Status cast(const Context& context, const TensorView& out, const TensorView& x,
+            const CastRules& rules);
+
+// ---- Reductions ----
+//
+// `dims` has a bit for each reduced dimension of `x`, which has a float dtype. `out` has those
+// dimensions at size 1 or not at all. It is dense, and has x's dtype or its math_dtype().
+
+Status sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims);
+Status mean(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims);
+
+// grad / terms. `grad` may have the output's math_dtype().
+Status mean_gradient(const Context& context, const TensorView& out, const TensorView& grad,
+                     int64_t terms);
+
+// ---- Fused ops ----
+//
+// Their bounds are in the math_dtype() of the input and the output.
+
+struct ScaleClamp {
+  double scale, bias;  // For when those tensors are absent.
+  FloatBounds bounds;
+  bool clamps;  // False if there are no bounds, or none that saturation would not apply anyway.
+  bool rounds;
+  bool passes_everywhere;  // The gradient, even at NaN.
+};
+
+// From any dtype to any but bool; between two of one byte, with no `bits`. `scale` and `bias` are
+// float64 if the arithmetic is, and else narrower floats.
+Status scale_clamp(const Context& context, const TensorView& out, const TensorView& bits,
+                   const TensorView& x, const TensorView& scale, const TensorView& bias,
+                   const ScaleClamp& options);
+// grad * scale where the bit is set. `out` and `grad` are both float64, or both narrower floats.
+Status scale_clamp_gradient(const Context& context, const TensorView& out, const TensorView& bits,
+                            const TensorView& grad, const TensorView& scale, double if_absent);
+
+// The mean of the terms that a bool `mask` picks. The divisors, at least 1, go to `counts` if that
+// is present, as int64 in the layout of `out`.
+Status masked_mean(const Context& context, const TensorView& out, const TensorView& counts,
+                   const TensorView& x, const TensorView& mask, uint64_t dims);
+// x where the bool `mask` is set, else 0.
+Status zero_unless(const Context& context, const TensorView& out, const TensorView& x,
+                   const TensorView& mask);
+
+Status clamp_mean(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims,
+                  const FloatBounds& bounds);
+// grad / terms where x is within the bounds, else 0.
+Status clamp_mean_gradient(const Context& context, const TensorView& out, const TensorView& x,
+                           const TensorView& grad, int64_t terms, const FloatBounds& bounds);
+
+struct Swiglu {
+  FloatBounds gate_bounds, up_bounds;
+  bool passes_everywhere;  // The gradient, even at NaN.
+  double alpha, up_bias;
+};
+
+Status swiglu(const Context& context, const TensorView& out, const TensorView& gate,
+              const TensorView& up, const Swiglu& options);
+// `of_up` has the sizes and strides of `of_gate`, and overlaps nothing.
+Status swiglu_gradient(const Context& context, const TensorView& of_gate, const TensorView& of_up,
+                       const TensorView& grad, const TensorView& gate, const TensorView& up,
+                       const Swiglu& options);
+
+// The same, where each gate and its up are one element of twice the width.
+Status packed_swiglu(const Context& context, const TensorView& out, const TensorView& pairs,
+                     const Swiglu& options);
+Status packed_swiglu_gradient(const Context& context, const TensorView& of_pairs,
+                              const TensorView& grad, const TensorView& pairs,
+                              const Swiglu& options);
+
+}  // namespace fastops::kernels
+
+#pragma GCC visibility pop

@@ -1,0 +1,99 @@
+// What crosses the library's door. These are plain structs, with no standard containers and no
+// exceptions, so the caller need not be built with the library's compiler.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/dtype.h"
+
+namespace fastops {
+
+// A tensor on the current GPU. Sizes and strides count elements, and run from the slowest
+// dimension.
+struct TensorView {
+  void* data = nullptr;
+  DType dtype = DType::kOpaque;
+  int width = 0;  // Bytes per element, or 0 for an optional tensor that is absent.
+  int rank = 0;
+  const int64_t* sizes = nullptr;
+  const int64_t* strides = nullptr;
+
+  bool is_present() const { return width > 0; }
+
+  int64_t numel() const {
+    int64_t product = 1;
+    for (int d = 0; d < rank; ++d) product *= sizes[d];
+    return product;
+  }
+
+  // The stride under broadcasting, along the dimension `from_end`; the last is 1.
+  int64_t broadcast_stride(int from_end) const {
+    const int d = rank - from_end;
+    return d >= 0 && sizes[d] != 1 ? strides[d] : 0;
+  }
+
+  bool broadcasts_to(const TensorView& other) const {
+    for (int from_end = 1; from_end <= rank; ++from_end) {
+      const int64_t size = sizes[rank - from_end];
+      if (from_end > other.rank || (size != 1 && size != other.sizes[other.rank - from_end])) {
+        return false;
+      }
+    }
+    return true;
+  }
+};
+
+// Why a call was not taken, or null if it was.
+using Reason = const char*;
+
+constexpr Reason kUnsupportedDType = "there is no kernel for this dtype";
+constexpr Reason kNoBroadcast = "the shapes do not broadcast";
+constexpr Reason kTooManyDimensions = "the layout has too many dimensions";
+constexpr Reason kMisaligned = "a tensor is not aligned to its element size";
+constexpr Reason kNoScratch = "there is no memory for a temporary";
+
+struct Status {
+  Status(Reason declined = nullptr) : declined(declined) {}
+
+  static Status from_cuda(int error) {
+    Status status;
+    status.cuda_error = error;
+    return status;
+  }
+
+  bool ok() const { return !declined && !cuda_error; }
+
+  Reason declined;     // A call that declines has written nothing.
+  int cuda_error = 0;  // A cudaError_t.
+};
+
+// What ran, for people to read.
+struct Report {
+  const char* kernel = "none";  // As it stays if there was nothing to do.
+  char plan[256] = "";
+};
+
+// Lends memory on the current GPU, for work on the call's stream, until the call returns.
+class Scratch {
+ public:
+  // Null if there is none.
+  virtual void* allocate(int64_t bytes) noexcept = 0;
+
+ protected:
+  ~Scratch() = default;
+};
+
+// Where and how a call runs.
+struct Context {
+  void* stream;  // A cudaStream_t.
+  int sm_count;
+  int max_blocks;    // Every kernel strides over its tiles, so any cap gives the same result.
+  int flat_threads;  // The flat kernel's block size, or 0 to leave that to the plan.
+  Scratch* scratch;
+  Report* report;  // Filled in, unless null.
+};
+
+// A clamp-like op saves a bit per element for its backward, in whole 32-bit words.
+constexpr int64_t saved_bits_bytes(int64_t numel) { return (numel + 31) / 32 * 4; }
+
+}  // namespace fastops

@@ -1,0 +1,109 @@
+// The C++ types that kernels are instantiated for, and how a run-time dtype picks one.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/core/call.h"
+
+namespace fastops {
+
+// Storage only: arithmetic happens in float.
+struct Half {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+// Two 16-bit elements in one register, the first in the low half.
+template <typename T>
+struct Pair {
+  uint32_t bits;
+};
+
+// The type that moves `kBytes` without looking at them.
+template <int kBytes>
+struct BitsOfWidth;
+template <>
+struct BitsOfWidth<1> {
+  using type = uint8_t;
+};
+template <>
+struct BitsOfWidth<2> {
+  using type = uint16_t;
+};
+template <>
+struct BitsOfWidth<4> {
+  using type = uint32_t;
+};
+template <>
+struct BitsOfWidth<8> {
+  using type = uint64_t;
+};
+template <>
+struct BitsOfWidth<16> {
+  struct alignas(16) type {
+    uint32_t words[4];
+  };
+};
+template <int kBytes>
+using Bits = typename BitsOfWidth<kBytes>::type;
+
+template <typename... T>
+constexpr DType kMathDType = math_dtype_for_width(std::max({int{sizeof(T)}...}));
+
+// The type of arithmetic on elements of these types.
+template <typename... T>
+using Math = std::conditional_t<kMathDType<T...> == DType::kFloat64, double, float>;
+
+// The dispatchers call `f` with a value of the type, so `decltype` recovers it in a generic lambda.
+
+template <typename F>
+Status dispatch_float(DType dtype, F&& f) {
+  switch (dtype) {
+    case DType::kFloat16: return f(Half{});
+    case DType::kBFloat16: return f(BFloat16{});
+    case DType::kFloat32: return f(float{});
+    case DType::kFloat64: return f(double{});
+    default: return kUnsupportedDType;
+  }
+}
+
+template <typename F>
+Status dispatch_integer(DType dtype, F&& f) {
+  switch (dtype) {
+    case DType::kUInt8: return f(uint8_t{});
+    case DType::kInt8: return f(int8_t{});
+    case DType::kInt16: return f(int16_t{});
+    case DType::kInt32: return f(int32_t{});
+    case DType::kInt64: return f(int64_t{});
+    default: return kUnsupportedDType;
+  }
+}
+
+template <typename F>
+Status dispatch_width(int bytes, F&& f) {
+  switch (bytes) {
+    case 1: return f(Bits<1>{});
+    case 2: return f(Bits<2>{});
+    case 4: return f(Bits<4>{});
+    case 8: return f(Bits<8>{});
+    case 16: return f(Bits<16>{});
+    default: return kUnsupportedDType;
+  }
+}
+
+// For a kernel that serves every dtype of one width, and converts at run time.
+template <typename F>
+Status dispatch_dtype_width(DType dtype, F&& f) {
+  switch (dtype == DType::kOpaque ? 0 : width_of(dtype)) {
+    case 1: return f(Bits<1>{});
+    case 2: return f(Bits<2>{});
+    case 4: return f(Bits<4>{});
+    case 8: return f(Bits<8>{});
+    default: return kUnsupportedDType;
+  }
+}
+
+}  // namespace fastops

@@ -1,0 +1,41 @@
+// The shape of a launch, and the arithmetic that plans size it with.
+#pragma once
+
+#include "kernels/core/call.h"
+
+namespace fastops {
+
+constexpr int kWarpSize = 32;
+constexpr int kVectorBytes = 16;
+constexpr int kMaxSharedBytes = 48 * 1024;  // What any GPU gives a block without being asked.
+
+// For a plan that names a kernel which its functor lacks. That would be a fault in the planner.
+constexpr Reason kNotCompiled = "the planned kernel was not compiled";
+
+struct Grid {
+  int64_t tiles;
+  int threads;
+  int shared_bytes = 0;
+  // May start before the previous kernel ends; the kernel must call wait_for_previous_kernel().
+  bool overlaps_previous = false;
+};
+
+template <typename T>
+constexpr T ceil_div(T n, T d) {
+  return (n + d - 1) / d;
+}
+
+template <typename T>
+constexpr T round_up(T n, T multiple) {
+  return ceil_div(n, multiple) * multiple;
+}
+
+constexpr int64_t ceil_power_of_two(int64_t n) {
+  int64_t power = 1;
+  while (power < n) power *= 2;
+  return power;
+}
+
+constexpr int64_t floor_power_of_two(int64_t n) { return ceil_power_of_two(n + 1) / 2; }
+
+}  // namespace fastops

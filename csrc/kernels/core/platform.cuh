@@ -1,0 +1,301 @@
+// The launch and every intrinsic that the kernels use. Nothing else in kernels/ includes a CUDA
+// header, so the tests can swap this file for one that runs the same kernels on a CPU.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "kernels/core/elements.h"
+#include "kernels/core/launch.h"
+
+#define FASTOPS_DEVICE __device__ __forceinline__
+
+namespace fastops {
+
+// Memory. Addresses are aligned to the size of the access.
+
+template <int kBytes>
+FASTOPS_DEVICE Bits<kBytes> load_bits(const void* from) {
+  if constexpr (kBytes == 16) {
+    // As a struct of four words, the compiler is free to split the access.
+    const uint4 v = *static_cast<const uint4*>(from);
+    return {{v.x, v.y, v.z, v.w}};
+  } else {
+    return *static_cast<const Bits<kBytes>*>(from);
+  }
+}
+
+// From global memory, for data that no other thread of the SM will ask for.
+FASTOPS_DEVICE Bits<kVectorBytes> load_once(const void* from) {
+  Bits<kVectorBytes> bits;
+  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.words[0]), "=r"(bits.words[1]), "=r"(bits.words[2]), "=r"(bits.words[3])
+               : "l"(__cvta_generic_to_global(from)));
+  return bits;
+}
+
+// To global memory.
+template <int kBytes>
+FASTOPS_DEVICE void store_bits(void* to, const Bits<kBytes>& bits) {
+  if constexpr (kBytes == 16) {
+    // In C++, nvcc splits this store in four wherever a partial one follows.
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+                 "r"(bits.words[0]), "r"(bits.words[1]), "r"(bits.words[2]), "r"(bits.words[3])
+                 : "memory");
+  } else {
+    *static_cast<Bits<kBytes>*>(to) = bits;
+  }
+}
+
+FASTOPS_DEVICE void store_shared_bits(void* to, const Bits<kVectorBytes>& bits) {
+  *static_cast<uint4*>(to) = {bits.words[0], bits.words[1], bits.words[2], bits.words[3]};
+}
+
+FASTOPS_DEVICE void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
+
+template <typename T>
+FASTOPS_DEVICE T* shared_memory() {
+  extern __shared__ uint4 storage[];
+  return reinterpret_cast<T*>(storage);
+}
+
+// Copies 16 bytes from global to shared memory without holding registers while they are in flight.
+// Scattered runs measure 1 to 2% faster through the L1, and one flat run faster past it.
+template <bool kThroughL1>
+FASTOPS_DEVICE void start_staging(void* to, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  const auto slot = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  const size_t source = __cvta_generic_to_global(from);
+  if constexpr (kThroughL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(slot), "l"(source) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(slot), "l"(source) : "memory");
+  }
+#else
+  store_shared_bits(to, load_bits<kVectorBytes>(from));
+#endif
+}
+
+// Returns once the copies that any thread of the block started have landed.
+FASTOPS_DEVICE void finish_staging() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+// Cooperation. Every thread of the block, or lane of the warp, takes part.
+
+FASTOPS_DEVICE void sync_block() { __syncthreads(); }
+
+template <typename T>
+FASTOPS_DEVICE T shuffle_xor(T value, int lane_mask) {
+  return __shfl_xor_sync(0xffffffff, value, lane_mask);
+}
+
+FASTOPS_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+FASTOPS_DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Arithmetic.
+
+// One instruction, where the compiler's shift and mask are two or three.
+FASTOPS_DEVICE uint32_t byte_of(uint32_t word, int index) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x4440 + index));
+  return word;
+}
+
+FASTOPS_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
+
+FASTOPS_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+
+// Never contracted with a following addition, so it rounds as two PyTorch ops do.
+FASTOPS_DEVICE float multiply_rounded(float a, float b) { return __fmul_rn(a, b); }
+FASTOPS_DEVICE double multiply_rounded(double a, double b) { return __dmul_rn(a, b); }
+
+// Within 2 units in the last place, with 0 for a subnormal result: enough for a 16-bit output.
+FASTOPS_DEVICE float approximate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FASTOPS_DEVICE float approximate_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// NaN if either is, and -0 counts as less than +0.
+FASTOPS_DEVICE double maximum(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
+FASTOPS_DEVICE double minimum(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
+#if __CUDA_ARCH__ >= 800
+FASTOPS_DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+FASTOPS_DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+FASTOPS_DEVICE float maximum(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
+FASTOPS_DEVICE float minimum(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
+#endif
+
+FASTOPS_DEVICE __half2 to_native(Pair<Half> x) { return reinterpret_cast<__half2&>(x); }
+FASTOPS_DEVICE __nv_bfloat162 to_native(Pair<BFloat16> x) {
+  return reinterpret_cast<__nv_bfloat162&>(x);
+}
+template <typename Native>
+FASTOPS_DEVICE uint32_t bits_of(Native x) {
+  return reinterpret_cast<uint32_t&>(x);
+}
+
+template <typename T>
+FASTOPS_DEVICE Pair<T> maximum(Pair<T> a, Pair<T> b) {
+  return {bits_of(__hmax2_nan(to_native(a), to_native(b)))};
+}
+template <typename T>
+FASTOPS_DEVICE Pair<T> minimum(Pair<T> a, Pair<T> b) {
+  return {bits_of(__hmin2_nan(to_native(a), to_native(b)))};
+}
+
+// Comparisons of pairs give 0xffff in each half where they hold.
+template <typename T>
+FASTOPS_DEVICE uint32_t less(Pair<T> a, Pair<T> b) {
+  return __hlt2_mask(to_native(a), to_native(b));
+}
+template <typename T>
+FASTOPS_DEVICE uint32_t less_equal(Pair<T> a, Pair<T> b) {
+  return __hle2_mask(to_native(a), to_native(b));
+}
+template <typename T>
+FASTOPS_DEVICE uint32_t is_nan(Pair<T> a) {
+  return __hneu2_mask(to_native(a), to_native(a));
+}
+
+// Clamps each half as a 16-bit integer.
+template <bool kSigned>
+FASTOPS_DEVICE uint32_t clamp_halves(uint32_t x, uint32_t low, uint32_t high) {
+  return kSigned ? __vmins2(__vmaxs2(x, low), high) : __vminu2(__vmaxu2(x, low), high);
+}
+
+// The low word of (high:low) >> (bits % 32).
+FASTOPS_DEVICE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
+  return __funnelshift_r(low, high, bits);
+}
+
+// The low word of (high:low) >> min(bits, 32).
+FASTOPS_DEVICE uint32_t funnel_shift_clamped(uint32_t low, uint32_t high, uint32_t bits) {
+  return __funnelshift_rc(low, high, bits);
+}
+
+// Conversions. Those to a float type round to nearest even; those to an integer truncate and
+// saturate.
+
+FASTOPS_DEVICE float to_float(Half x) { return __half2float(__ushort_as_half(x.bits)); }
+FASTOPS_DEVICE float to_float(BFloat16 x) { return __uint_as_float(uint32_t{x.bits} << 16); }
+
+template <typename T>
+FASTOPS_DEVICE Pair<T> to_pair(float first, float second) {
+  if constexpr (std::is_same_v<T, Half>) {
+    return {bits_of(__floats2half2_rn(first, second))};
+  } else {
+    return {bits_of(__floats2bfloat162_rn(first, second))};
+  }
+}
+
+FASTOPS_DEVICE float e4m3_to_float(uint8_t bits) {
+  return to_float(Half{__nv_cvt_fp8_to_halfraw(bits, __NV_E4M3).x});
+}
+FASTOPS_DEVICE uint8_t to_e4m3_saturating(float x) {
+  return __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E4M3);
+}
+FASTOPS_DEVICE uint8_t to_e5m2_saturating(float x) {
+  return __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E5M2);
+}
+
+FASTOPS_DEVICE uint16_t to_e4m3_pair_saturating(float first, float second) {
+  return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE, __NV_E4M3);
+}
+FASTOPS_DEVICE uint16_t to_e5m2_pair_saturating(float first, float second) {
+  return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE, __NV_E5M2);
+}
+
+// Two saturated bytes in the low half, below the low half of `rest`.
+template <bool kSigned>
+FASTOPS_DEVICE uint32_t push_bytes(int32_t first, int32_t second, uint32_t rest) {
+  if constexpr (kSigned) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(rest) : "r"(second), "r"(first));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(rest) : "r"(second), "r"(first));
+  }
+  return rest;
+}
+
+FASTOPS_DEVICE int32_t to_nearest_int32(float x) { return __float2int_rn(x); }
+FASTOPS_DEVICE int32_t to_nearest_int32(double x) { return __double2int_rn(x); }
+FASTOPS_DEVICE int32_t to_int32(float x) { return __float2int_rz(x); }
+FASTOPS_DEVICE int32_t to_int32(double x) { return __double2int_rz(x); }
+FASTOPS_DEVICE int64_t to_int64(float x) { return __float2ll_rz(x); }
+FASTOPS_DEVICE int64_t to_int64(double x) { return __double2ll_rz(x); }
+
+// Launching.
+
+inline bool has_code_for_current_device(const void* kernel) {
+  cudaFuncAttributes attributes;
+  const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
+  return error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction &&
+         error != cudaErrorUnsupportedPtxVersion;
+}
+
+inline Status count_sms_of_current_device(int* count) {
+  int device = 0;
+  const cudaError_t error = cudaGetDevice(&device);
+  if (error != cudaSuccess) return Status::from_cuda(error);
+  return Status::from_cuda(cudaDeviceGetAttribute(count, cudaDevAttrMultiProcessorCount, device));
+}
+
+// Older PTX, compiled by the driver for a newer GPU, has no wait in it and would race.
+inline bool can_wait_for_previous(const void* kernel) {
+  cudaFuncAttributes attributes;
+  return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess && attributes.ptxVersion >= 90;
+}
+
+template <typename Params>
+Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
+              const Params& params) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = static_cast<unsigned>(std::min<int64_t>(grid.tiles, context.max_blocks));
+  config.blockDim = grid.threads;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(context.stream);
+
+  const void* entry = reinterpret_cast<const void*>(kernel);
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  if (grid.overlaps_previous && can_wait_for_previous(entry)) {
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = 1;
+  }
+  void* arguments[] = {const_cast<Params*>(&params)};
+  return Status::from_cuda(cudaLaunchKernelExC(&config, entry, arguments));
+}
+
+inline Status clear_bytes(void* data, size_t bytes, const Context& context) {
+  return Status::from_cuda(
+      cudaMemsetAsync(data, 0, bytes, static_cast<cudaStream_t>(context.stream)));
+}
+
+}  // namespace fastops

@@ -1,0 +1,7 @@
+#include "kernels/functors/cast/cast.cuh"
+
+namespace fastops::kernels {
+
+template Status cast_to<Bits<1>>(const Encoding&, DType, map::Problem&, const Context&);
+
+}  // namespace fastops::kernels

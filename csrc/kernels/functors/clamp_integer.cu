@@ -1,0 +1,42 @@
+// Clamping integers to numbers.
+#include "kernels/api.h"
+#include "kernels/map/run.cuh"
+
+namespace fastops::kernels {
+
+template <typename T>
+struct ClampInteger {
+  using Out = T;
+  using Inputs = std::tuple<T>;
+  static constexpr map::Traits kTraits{.takes = map::Takes::kVectors};
+  T low, high;
+
+  template <int N>
+  FASTOPS_DEVICE Vec<T, N> operator()(Vec<T, N> x) const {
+    if constexpr (sizeof(T) == 1) {
+      // The GPU clamps two 16-bit numbers at once, and their high bytes clamp as bytes would.
+      const uint32_t lows = static_cast<uint8_t>(low) * 0x01000100u,
+                     highs = static_cast<uint8_t>(high) * 0x01000100u;
+      const auto high_bytes = [&](uint32_t w) {
+        return clamp_halves<std::is_signed_v<T>>(w, lows, highs) & 0xff00ff00;
+      };
+#pragma unroll
+      for (uint32_t& word : x.words) word = high_bytes(word) | high_bytes(word << 8) >> 8;
+      return x;
+    } else {
+      return transform<T>([&](T value) { return at_most(at_least(value, low), high); }, x);
+    }
+  }
+};
+
+Status clamp_integer(const Context& context, const TensorView& out, const TensorView& x,
+                     const IntegerBounds& bounds) {
+  map::Problem problem(out, {&x});
+  return dispatch_integer(x.dtype, [&](auto t) {
+    using T = decltype(t);
+    return map::run(ClampInteger<T>{static_cast<T>(bounds.low), static_cast<T>(bounds.high)},
+                    problem, context);
+  });
+}
+
+}  // namespace fastops::kernels

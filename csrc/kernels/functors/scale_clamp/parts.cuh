@@ -1,0 +1,18 @@
+// scale_clamp compiles in one file per width of the output, so that the build can use many cores.
+#pragma once
+
+#include "kernels/api.h"
+#include "kernels/map/tables.cuh"
+
+namespace fastops::kernels {
+
+struct ScaleClampCall {
+  DType to, from;
+  map::Table scale, bias;
+  const ScaleClamp& options;
+};
+
+template <typename To>
+Status scale_clamp_to(const ScaleClampCall& call, map::Problem& problem, const Context& context);
+
+}  // namespace fastops::kernels

@@ -1,0 +1,89 @@
+// clamp(x * scale + bias), rounded and cast.
+#pragma once
+
+#include "kernels/core/decode.cuh"
+#include "kernels/core/encode.cuh"
+#include "kernels/functors/fused_clamp.cuh"
+#include "kernels/functors/scale_clamp/parts.cuh"
+#include "kernels/map/run.cuh"
+
+namespace fastops::kernels {
+
+// Elements of one and two bytes leave so few instructions that the plainest calls have kernels of
+// their own: those that save no bits, and have one scale and bias per vector.
+template <typename To, typename From, bool kIsPlain>
+struct ScaleAndClamp {
+  using Out = To;
+  using Inputs = std::tuple<From>;
+  // From bytes to bytes there is no gradient.
+  static constexpr bool kSavesBits = !kIsPlain && sizeof(To) + sizeof(From) > 2;
+  // Calls between 8 bytes and fewer are rare.
+  static constexpr map::Traits kTraits{
+      .takes = map::Takes::kPositionAndVectors,
+      .saved_bits = kSavesBits ? map::BitsUse::kWrites : map::BitsUse::kNone,
+      .tables = 2,
+      .compiles = (sizeof(To) == 8) == (sizeof(From) == 8) ? map::Compiles::kEveryKernel
+                                                           : map::Compiles::kOnlyStrided};
+  using M = Math<To, From>;
+  using Position = typename map::Tables<M, 2>::Position;
+  Encoding to;
+  DType from;
+  bool clamps, all_pass;
+  FusedClamp<M> limits;
+  map::Tables<M, 2> tables;
+
+  ScaleAndClamp(const ScaleClampCall& call, const map::Piece& piece)
+      : to{.dtype = call.to, .is_integer = is_integer(call.to), .rounds = call.options.rounds},
+        from(call.from),
+        clamps(call.options.clamps),
+        all_pass(call.options.passes_everywhere),
+        limits(call.options.bounds),
+        tables(piece, {call.scale, call.bias}) {}
+
+  template <int N>
+  FASTOPS_DEVICE Vec<To, N> operator()(Position& position, const Vec<From, N>& x) const {
+    const auto step = [](int table, M v, M value) {
+      return table == 0 ? multiply_rounded(v, value) : v + value;
+    };
+    const bool is_uniform = tables.template find<kIsPlain ? 1 : N>(position) || kIsPlain;
+    Vec<M, N> y = decode<M>(from, x);
+    if (is_uniform) {
+      y = transform<M>(
+          [&](M v) { return step(1, step(0, v, position.values[0]), position.values[1]); }, y);
+    } else if constexpr (!kIsPlain) {
+      tables.template for_each<N>(position, [&](int table, const Vec<M, N>& values) {
+        y = transform<M>([&](M v, M value) { return step(table, v, value); }, y, values);
+      });
+    }
+    if (kSavesBits && position.has_saved_bits) {
+      position.saved_bits = all_pass ? ~0u : test_lanes([&](M v) { return limits.passes(v); }, y);
+    }
+    if (clamps) y = transform<M>([&](M v) { return limits.clamp(v); }, y);
+    return encode<To, Encodes::kSaturating>(to, y);
+  }
+};
+
+// Tables depend on the piece, so each has a functor of its own.
+template <typename To, typename From>
+Status launch_scale_clamp(const ScaleClampCall& call, const map::Piece& piece) {
+  if constexpr (sizeof(To) + sizeof(From) == 3) {
+    using Plain = ScaleAndClamp<To, From, true>;
+    const Plain op(call, piece);
+    if (!piece.problem.bits.data && op.tables.are_uniform(piece, map::kLanes<Plain>)) {
+      return map::launch_piece(op, piece);
+    }
+  }
+  return map::launch_piece(ScaleAndClamp<To, From, false>(call, piece), piece);
+}
+
+template <typename To>
+Status scale_clamp_to(const ScaleClampCall& call, map::Problem& problem, const Context& context) {
+  return dispatch_dtype_width(call.from, [&](auto in) {
+    using From = decltype(in);
+    return map::run_pieces(
+        problem, map::compiled_kernels<ScaleAndClamp<To, From, false>>(), context,
+        [&](const map::Piece& piece) { return launch_scale_clamp<To, From>(call, piece); });
+  });
+}
+
+}  // namespace fastops::kernels

@@ -1,0 +1,7 @@
+#include "kernels/functors/scale_clamp/scale_clamp.cuh"
+
+namespace fastops::kernels {
+
+template Status scale_clamp_to<Bits<8>>(const ScaleClampCall&, map::Problem&, const Context&);
+
+}  // namespace fastops::kernels

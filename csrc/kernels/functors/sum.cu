@@ -1,0 +1,28 @@
+// sum and mean, which differ only in a final scale.
+#include "kernels/api.h"
+#include "kernels/functors/reorder.h"
+#include "kernels/reduce/run.cuh"
+
+// Here, because summing float and double has these kernels anyway.
+template fastops::Status fastops::reduce::add_partials<float>(const Job&);
+template fastops::Status fastops::reduce::add_partials<double>(const Job&);
+
+namespace fastops::kernels {
+
+static Status add_up(const reduce::Problem& whole, const Context& context) {
+  return run_in_best_order(whole, context, [&](const reduce::Problem& problem) {
+    return dispatch_float(problem.in_dtype, [&](auto t) {
+      return reduce::run(reduce::Widen<decltype(t)>{}, problem, context);
+    });
+  });
+}
+
+Status sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims) {
+  return add_up({out, x, dims, reduce::Result::kSum}, context);
+}
+
+Status mean(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims) {
+  return add_up({out, x, dims, reduce::Result::kMean}, context);
+}
+
+}  // namespace fastops::kernels

@@ -1,0 +1,47 @@
+// The elementwise engine: runs a functor (see functor.cuh) with the kernel that the plan names.
+#pragma once
+
+#include "kernels/map/flat.cuh"
+#include "kernels/map/ragged_rows.cuh"
+#include "kernels/map/repeat.cuh"
+#include "kernels/map/strided.cuh"
+#include "kernels/map/tile/tile.cuh"
+
+namespace fastops::map {
+
+template <typename Op, typename KernelPlan>
+constexpr bool is_compiled() {
+  constexpr CompiledKernels kHas = compiled_kernels<Op>();
+  if (std::is_same_v<KernelPlan, StridedPlan>) return true;
+  if (std::is_same_v<KernelPlan, TilePlan>) return kHas.tile;
+  if (std::is_same_v<KernelPlan, RepeatPlan>) return kHas.repeat;
+  if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kLanes<Op> <= kMaxScalarLanes) return false;
+  return kHas.flat_and_rows;
+}
+
+template <typename Op>
+Status launch_piece(const Op& op, const Piece& piece) {
+  const SavedBits& bits = piece.problem.bits;
+  if (bits.data && !kUsesBits<Op>) return "this kernel saves no bits";
+  if (bits.unwritten_bytes && piece.plan.shares_bit_words) {
+    const Status status =
+        clear_bytes(bits.data + bits.first_bit / 8, bits.unwritten_bytes, piece.context);
+    if (!status.ok()) return status;
+  }
+  const auto launch_if_compiled = [&]<typename KernelPlan>(const KernelPlan& kernel) -> Status {
+    if constexpr (is_compiled<Op, KernelPlan>()) {
+      return launch_kernel(kernel, op, piece);
+    } else {
+      return kNotCompiled;
+    }
+  };
+  return std::visit(launch_if_compiled, piece.plan.kernel);
+}
+
+template <typename Op>
+Status run(const Op& op, Problem& problem, const Context& context) {
+  return run_pieces(problem, compiled_kernels<Op>(), context,
+                    [&](const Piece& piece) { return launch_piece(op, piece); });
+}
+
+}  // namespace fastops::map

@@ -1,0 +1,364 @@
+// Used when the first input is contiguous along another axis than the output: transposes and
+// changes of memory format, down to a few channels.
+//
+// A block copies rows of that input to shared memory. Then each thread gathers a vector of the
+// output from a column, so that both the reads and the writes are whole, aligned vectors.
+//
+// A worked example: `x.t().contiguous()`, for a float32 x of 1001 x 1003. A vector has 4 elements,
+// and a DRAM sector 8. The plan is a tile of 64 rows by 64 columns, with a halo of 8 more rows.
+//
+//                the read axis: the input is contiguous -->
+//              |<--------- pitch: 67 elements --------->|
+//              +----------------------------------------+  --
+//   the write  |      .                                 |   halo: the last 8 rows of the tile
+//   axis: the  |      #   <- skew: here row 5           |   before, staged again
+//   output is  |      #                                 |  --
+//   contiguous |      #   one vector of the output:     |
+//       |      |      #   4 rows of a column            |   64 rows
+//       v      |      :                                 |
+//              |      #   <- the column ends as early   |
+//              |      .      as it began                |
+//              +----------------------------------------+  --
+//
+// Halo and skew. A column is part of a row of the output, which starts at element 1001 * column.
+// For column 3 that is 3 past a sector. Cut at the tile's edge, every run would begin and end with
+// part of a sector. So each column is cut where its own sectors begin: this one 3 rows early, at
+// row 5 of the halo. That row is its skew. Only the two ends of the whole axis stay partial.
+//
+// Drift and overhang. Rows of the input are 1003 apart, which is 3 more than whole vectors. A pitch
+// of 67 is also 3 more, so each staged row is misaligned exactly as its source is, and aligned
+// vectors can be copied straight from global to shared memory. A row's first vector then starts up
+// to 3 elements before the row: the overhang.
+//
+// Period. With few channels an axis is too short for a run of its own. From NCHW to NHWC with 3
+// channels, a tile has 3 rows, and its columns follow each other in the output:
+//
+//   R0 R1 R2 R3 ...
+//   G0 G1 G2 G3 ...   -->   | R0 G0 B0 R1 | G1 B1 R2 G2 | B2 R3 G3 B3 | ...
+//   B0 B1 B2 B3 ...
+//
+// They are written "packed", as one run. The period is how far apart such columns are: 1 here, and
+// more if the read axis starts with a dimension that the output puts elsewhere. Going the other
+// way, it is the short rows that are read packed.
+#pragma once
+
+#include "kernels/map/chunk.cuh"
+#include "kernels/map/piece_size.h"
+
+namespace fastops::map {
+
+template <typename Op>
+struct TileParams {
+  Operands<Op> operands;
+  TilePlan tile;
+  int tiles;
+  int read_size;  // Of the whole axes.
+  int write_size;
+  int read_step;  // The staged input's stride along the read axis.
+  Divisor write_tiles;
+  Divisor read_tiles;
+
+  // Staging: threads along a row, and rows at a time.
+  Divisor row_threads;
+  int rows_at_once;
+  bool stays_inside;  // No aligned vector that is staged reaches outside the input.
+
+  Divisor group_vectors;  // Per padded group of packed rows.
+
+  // Writing columns: threads along a segment, then across the columns, and segments at a time.
+  Divisor segment_threads;
+  Divisor column_threads;
+  int segments_at_once;
+
+  // Writing packed runs: threads along a run, runs at a time, and how far a thread moves on in the
+  // tile.
+  Divisor run_threads;
+  int runs_at_once;
+  int packed_step;
+  Divisor packed_rows, period;
+
+  int write_step[kOperands<Op>];
+  Indexer<int, 1, kMaxAxisRank> row_offset;
+  Indexer<int, kOperands<Op>, kMaxAxisRank> column_offsets;
+  Indexer<int, kOperands<Op>> batch_offsets;
+};
+
+// One block's tile. Row 0 is the first of the halo.
+template <typename Op>
+class StagedTile {
+  using T = Input<Op, 0>;
+  static constexpr int kStagedLanes = kLanesOf<T>;
+  static constexpr int N = kLanes<Op>;
+
+ public:
+  FASTOPS_DEVICE StagedTile(const TileParams<Op>& params, int index) : p(params) {
+    const DivMod write = p.write_tiles.divmod(index);
+    const DivMod read = p.read_tiles.divmod(write.quotient);
+    batch_ = p.batch_offsets(read.quotient);
+    first_column_ = read.remainder * p.tile.columns;
+    columns_ = at_most(p.tile.columns, p.read_size - first_column_);
+    first_row_ = write.remainder * p.tile.rows - p.tile.halo;
+    origin_ = batch_.of[kStaged] + first_column_ * p.read_step;
+    const T* corner =
+        p.operands.template input<0>().data + (origin_ + first_row_ * p.write_step[kStaged]);
+    shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedLanes>(corner) : 0;
+  }
+
+  template <bool kPackedWrite>
+  FASTOPS_DEVICE void stage() const {
+    const int rows = at_most(p.tile.rows + p.tile.halo, p.write_size - first_row_);
+    if (!kPackedWrite && p.tile.packed_read) {
+      // A group has as many rows as a vector has elements, and so as many vectors as a row has.
+      const int start = origin_ + first_row_ * p.tile.pitch;
+      const int vectors = (shift_ + rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
+      stage_vectors(
+          threadIdx.x, vectors, blockDim.x, kStagedLanes,
+          [&](int v) { return start + v * kStagedLanes; },
+          [&](int v) { return (v + p.group_vectors.divmod(v).quotient) * kStagedLanes; });
+    } else {
+      const DivMod thread = p.row_threads.divmod(threadIdx.x);
+      const int first = at_least(-first_row_, 0) + thread.quotient;
+      const int end = thread.quotient < p.rows_at_once ? rows : 0;
+      const int length = (columns_ - 1) * p.read_step + 1;
+#pragma unroll 1
+      for (int at = thread.remainder * kStagedLanes; at < length + p.tile.overhang;
+           at += p.row_threads.value() * kStagedLanes) {
+        const auto slot = [&](int row) { return row_start(row) + at; };
+        if (p.row_offset.is_linear()) {
+          const int stride = p.row_offset.linear_stride();
+          const int start = origin_ + at + first_row_ * stride;
+          stage_vectors(
+              first, end, p.rows_at_once, length - at,
+              [&](int row) { return start + row * stride; }, slot);
+        } else {
+          stage_vectors(
+              first, end, p.rows_at_once, length - at,
+              [&](int row) { return p.row_offset(first_row_ + row, {{origin_ + at}}).of[0]; },
+              slot);
+        }
+      }
+    }
+    finish_staging();
+  }
+
+  // Each column is part of a run of the output.
+  FASTOPS_DEVICE void write_columns() const {
+    const auto [others, in_segment] = p.segment_threads.divmod(threadIdx.x);
+    const auto [first_segment, first_column] = p.column_threads.divmod(others);
+    if (first_segment >= p.segments_at_once) return;
+    const int segment_rows = p.segment_threads.value() * N;
+    const int own_row = first_segment * segment_rows + in_segment * N;
+    PositionOf<Op> position;
+#pragma unroll 1
+    for (int column = first_column; column < columns_; column += p.column_threads.value()) {
+      const OperandOffsets<Op> origin = p.column_offsets(first_column_ + column, batch_);
+      const T* top = shared_memory<T>() + shift_ + column * p.read_step;
+      int skew = 0;
+      if (p.tile.halo) {
+        skew = p.tile.halo -
+               (misalignment<kMaxHalo>(p.operands.out + origin.of[0]) & (p.tile.halo - 1));
+      }
+      const int end = at_most(p.tile.rows + skew, p.write_size - first_row_);
+#pragma unroll 1
+      for (int row = own_row + skew; row < end; row += p.segments_at_once * segment_rows) {
+        Chunk<Op> chunk;
+        if (first_row_ + row < 0 || first_row_ + row + N > p.write_size) {
+          chunk.clip(first_row_ + row, p.write_size);
+          if (!chunk.lanes) continue;
+        }
+        const T* from = top + row_start(row);
+        if (p.tile.halo && p.tile.padded) {
+          // The lanes from `next_group` on lie beyond one more vector of padding.
+          const int next_group = kStagedLanes - (row & (kStagedLanes - 1));
+          chunk.template gather<0>([&](int lane) {
+            return from[lane * p.tile.pitch + (lane < next_group ? 0 : kStagedLanes)];
+          });
+        } else {
+          chunk.template gather<0>([&](int lane) { return from[lane * p.tile.pitch]; });
+        }
+        finish(chunk, position, origin, first_row_ + row);
+      }
+    }
+  }
+
+  // Columns one period apart follow each other in the output, as one run. A thread's vectors are
+  // whole columns apart, so it works out only once where in the tile its lanes lie.
+  FASTOPS_DEVICE void write_packed() const {
+    const int rows = p.write_size, period = p.tile.packed_write_period;
+    const int length = p.period.divmod(columns_).quotient * rows,
+              next_column = period * p.read_step;
+    const auto [first_phase, in_run] = p.run_threads.divmod(threadIdx.x);
+    if (first_phase >= p.runs_at_once) return;
+    PositionOf<Op> position;
+#pragma unroll 1
+    for (int phase = first_phase; phase < period; phase += p.runs_at_once) {
+      const OperandOffsets<Op> origin = p.column_offsets(first_column_ + phase, batch_);
+      int start = in_run * N - misalignment<N>(p.operands.out + origin.of[0]);
+
+      // In bytes. Adding N columns keeps the dividend from being negative.
+      const DivMod at = p.packed_rows.divmod(start + N * rows);
+      int top = shift_ + phase * p.read_step + (at.quotient - N) * next_column, row = at.remainder;
+      int slots[N];
+#pragma unroll
+      for (int& slot : slots) {
+        slot = (top + row_start(row)) * static_cast<int>(sizeof(T));
+        if (++row == rows) row = 0, top += next_column;
+      }
+
+#pragma unroll 1
+      for (int moved = 0; start < length;
+           start += p.run_threads.value() * N, moved += p.packed_step) {
+        Chunk<Op> chunk;
+        const auto gather = [&](auto adjust) {
+          chunk.template gather<0>([&](int lane) {
+            return *reinterpret_cast<const T*>(shared_memory<char>() + adjust(slots[lane] + moved));
+          });
+        };
+        if (start >= 0 && start + N <= length) {
+          gather([](int slot) { return slot; });
+        } else {
+          // Lanes before the run's start read anything that is inside the tile.
+          chunk.clip(start, length);
+          gather([](int slot) { return at_least(slot, 0); });
+        }
+        finish(chunk, position, origin, start);
+      }
+    }
+  }
+
+ private:
+  // Copies the vector at `source(i)` of the input to `slot(i)` of the tile, for each i of a range.
+  // The row goes on for `wanted` elements from there.
+  template <typename Source, typename Slot>
+  FASTOPS_DEVICE void stage_vectors(int i, int end, int step, int wanted, Source&& source,
+                                    Slot&& slot) const {
+    const Span<T, int> span = p.operands.template input<0>();
+    T* staged = shared_memory<T>();
+    if (p.stays_inside) {
+#pragma unroll 1
+      for (; i < end; i += step) {
+        start_staging</*kThroughL1=*/true>(staged + slot(i), span.data + source(i));
+      }
+      return;
+    }
+    if (p.tile.staging != Staging::kShifted) {
+#pragma unroll 1
+      for (; i < end; i += step) {
+        const int offset = source(i), early = misalignment<kStagedLanes>(span.data + offset);
+        if (wanted + early > 0) span.stage(staged + (shift_ + slot(i) - early), offset - early);
+      }
+      return;
+    }
+
+#pragma unroll 1
+    for (; i < end; i += 2 * step) {
+      const int last = i + step < end ? i + step : i;
+      const int offsets[] = {source(i), source(last)};
+      if (!span.holds(offsets[0] - kStagedLanes, 3 * kStagedLanes) ||
+          !span.holds(offsets[1] - kStagedLanes, 3 * kStagedLanes)) {
+        span.stage_clipped(staged + slot(i), offsets[0]);
+        span.stage_clipped(staged + slot(last), offsets[1]);
+        continue;
+      }
+      Window first, second;
+      first.load<kStagedLanes>(span.data + offsets[0]);
+      if (last != i) second.load<kStagedLanes>(span.data + offsets[1]);
+      first.extract<T, kStagedLanes>().store_shared(staged + slot(i));
+      if (last != i) second.extract<T, kStagedLanes>().store_shared(staged + slot(last));
+    }
+  }
+
+  FASTOPS_DEVICE int row_start(int row) const {
+    return row * p.tile.pitch + (row & (p.tile.padded ? -kStagedLanes : 0));
+  }
+
+  FASTOPS_DEVICE void finish(Chunk<Op>& chunk, PositionOf<Op>& position,
+                             const OperandOffsets<Op>& origin, int start) const {
+    chunk.place(p.operands, origin.of[0] + start, origin.of[kOperands<Op> - 1] + start);
+    for_each_input<Op>([&](auto index) {
+      constexpr int I = decltype(index)::value;
+      const int step = p.write_step[I + 1];
+      if constexpr (I > 0) {
+        chunk.template fetch<I>(p.operands, origin.of[I + 1] + start * step, step);
+      }
+    });
+    chunk.finish(p.operands, position);
+  }
+
+  const TileParams<Op>& p;
+  OperandOffsets<Op> batch_;
+  int first_column_, columns_;
+  int first_row_;
+  int origin_;  // Of the first column in the staged input.
+  int shift_;   // Of the tile in shared memory.
+};
+
+// 0 leaves the registers to the compiler, which would spill those of the larger kernels.
+template <typename Op>
+constexpr int min_tile_blocks(bool packed_write) {
+  if (!packed_write && !(kHasTables<Op> && kUsesBits<Op>) && kInputs<Op> < 3) return 0;
+  return kLanes<Op> < 16 ? 4 : 3;
+}
+
+// Packed runs take registers, and so blocks per SM, that columns would rather keep.
+template <typename Op, bool kPackedWrite>
+__global__ void __launch_bounds__(kMaxTileThreads, min_tile_blocks<Op>(kPackedWrite))
+    map_tile(const __grid_constant__ TileParams<Op> p) {
+#pragma unroll 1
+  for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
+    if (index != blockIdx.x) sync_block();
+    const StagedTile<Op> tile(p, index);
+    tile.template stage<kPackedWrite>();
+    if constexpr (kPackedWrite) {
+      tile.write_packed();
+    } else {
+      tile.write_columns();
+    }
+  }
+}
+
+template <typename Op>
+Status launch_kernel(const TilePlan& tile, const Op& op, const Piece& piece) {
+  constexpr int N = kLanes<Op>;
+  const int threads = piece.plan.grid.threads;
+  const Layout& layout = piece.problem.layout;
+  const Layout write = layout.select(tile.write_dims);
+  Layout read = layout.select(tile.read_dims);
+  read.simplify(kStaged);
+
+  TileParams<Op> p{{op, piece}, tile};
+  p.tiles = piece.plan.grid.tiles;
+  p.read_size = read.numel();
+  p.write_size = write.numel();
+  p.read_step = read[0].stride[kStaged];
+  p.write_tiles = Divisor(tile.write_tiles);
+  p.read_tiles = Divisor(tile.read_tiles);
+
+  p.row_threads = Divisor(tile.row_threads);
+  p.rows_at_once = threads / tile.row_threads;
+  p.stays_inside = tile.staging == Staging::kAligned && !(tile.packed_read && tile.halo) &&
+                   layout.extent(kStaged) % kLanesOf<Input<Op, 0>> == 0;
+  p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
+  if (const int period = tile.packed_write_period) {
+    const int run_threads = tile.write_threads;
+    p.run_threads = Divisor(run_threads);
+    p.runs_at_once = threads / run_threads;
+    p.packed_step = run_threads * N / tile.rows * period * p.read_step * sizeof(Input<Op, 0>);
+    p.packed_rows = Divisor(tile.rows);
+    p.period = Divisor(period);
+  } else {
+    const int column_threads = tile.write_threads;
+    p.segment_threads = Divisor(tile.segment);
+    p.column_threads = Divisor(column_threads);
+    p.segments_at_once = threads / (tile.segment * column_threads);
+  }
+  std::copy_n(layout[0].stride, kOperands<Op>, p.write_step);
+  p.row_offset = decltype(p.row_offset)(write, kStaged);
+  p.column_offsets = decltype(p.column_offsets)(read);
+  p.batch_offsets = decltype(p.batch_offsets)(layout.select(~(tile.read_dims | tile.write_dims)));
+  constexpr bool kMayPack = compiled_kernels<Op>().packed_tile;
+  const auto kernel = tile.packed_write_period ? map_tile<Op, kMayPack> : map_tile<Op, false>;
+  return launch(kernel, piece.plan.grid, piece.context, p);
+}
+
+}  // namespace fastops::map

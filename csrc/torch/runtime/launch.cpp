@@ -1,0 +1,33 @@
+#include "runtime/launch.h"
+
+#include "runtime/gpus.h"
+
+namespace fastops {
+
+LibraryCall::LibraryCall(c10::Device where)
+    : where_(where),
+      guard_(where),
+      context_{.stream = device::current_stream(where),
+               .sm_count = sm_count(where),
+               .max_blocks = block_limit,
+               .flat_threads = flat_threads,
+               .scratch = this,
+               .report = listener.load() ? &report_.emplace() : nullptr} {}
+
+void* LibraryCall::allocate(int64_t bytes) noexcept {
+  try {
+    return scratch_.emplace_back(allocate_contiguous(bytes, at::kByte, where_)).mutable_data_ptr();
+  } catch (...) {
+    scratch_error_ = std::current_exception();
+    return nullptr;
+  }
+}
+
+Reason LibraryCall::finish(Step step, Status status) const {
+  if (scratch_error_) std::rethrow_exception(scratch_error_);
+  device::check(status.cuda_error);
+  if (!status.declined && report_) report_kernel(step, *report_);
+  return status.declined;
+}
+
+}  // namespace fastops
