@@ -1,0 +1,149 @@
+"""The planners alone, at real sizes and for real GPUs. The emulator has 2 SMs and small pieces."""
+
+import ctypes
+import math
+import random
+
+import pytest
+import torch
+
+from buildlib import sources, steps
+
+# An H100, an A100 and a T4.
+SM_COUNTS = [132, 108, 40]
+WIDTHS = {2: torch.float16, 4: torch.float32, 8: torch.float64}
+MAX_SHARED_BYTES = 48 * 1024
+
+
+@pytest.fixture(scope="module")
+def planners():
+    names = ["core/layout", "map/problem", "map/overlap", "map/plan", "map/tile/plan"]
+    names += ["reduce/problem", "reduce/plan", "reduce/plan_pass"]
+    units = [sources.KERNELS / f"{name}.cpp" for name in names]
+    units.append(sources.ROOT / "tests/kernels/planners.cpp")
+    folder = sources.ROOT / "build" / "planners"
+    compiler = [*steps.host_compiler(), "-std=c++20", "-fPIC"]
+    compiles = [steps.compile_step(u, folder, compiler, [sources.KERNELS.parent]) for u in units]
+    objects = [step.output for step in compiles]
+    link = steps.Step(folder / "planners.so", [*compiler, "-shared", *objects], objects)
+    steps.run([*compiles, link], folder, {})
+    library = ctypes.CDLL(str(link.output))
+    library.plan_copy.restype = library.plan_sum.restype = ctypes.c_char_p
+    return library
+
+
+def meta(*shape, width=4):
+    return torch.empty(shape, dtype=WIDTHS[width], device="meta")
+
+
+def array(values):
+    return (ctypes.c_int64 * len(values))(*values)
+
+
+def layout_of(x):
+    return x.itemsize, x.storage_offset(), x.dim(), array(x.shape), array(x.stride())
+
+
+def parse(text):
+    kernel, *fields = text.decode().split()
+    pairs = (field.split("=") for field in fields)
+    return {"kernel": kernel} | {name: int(v) if v.isdigit() else v for name, v in pairs}
+
+
+def plan_copy(planners, x):
+    return parse(planners.plan_copy(*layout_of(x), array(meta(*x.shape).stride())))
+
+
+def plan_sum(planners, x, dims, sm_count):
+    out = meta(*(1 if d in dims else size for d, size in enumerate(x.shape)))
+    bits = sum(1 << d for d in dims)
+    text = planners.plan_sum(*layout_of(x), array(out.shape), array(out.stride()), bits, sm_count)
+    return parse(text)
+
+
+def random_views(count):
+    """Of 2^24 to 2^28 elements: dense, permuted or sliced."""
+    rng = random.Random(0)
+    while count:
+        shape = [int(2 ** rng.uniform(1, 14)) for _ in range(rng.randint(2, 4))]
+        if not 2**24 <= math.prod(shape) <= 2**28:
+            continue
+        count -= 1
+        skipped = rng.choice([0, 0, 1])
+        x = meta(*shape[:-1], shape[-1] + skipped, width=rng.choice([*WIDTHS]))[..., skipped:]
+        yield x.permute(rng.sample(range(x.dim()), x.dim())), rng
+
+
+def assert_launchable(plan):
+    assert 0 < plan["blocks"] < 2**31, plan
+    assert plan["threads"] in (128, 256), plan
+    assert plan["shared_bytes"] <= MAX_SHARED_BYTES, plan
+
+
+@pytest.mark.parametrize("sm_count", SM_COUNTS)
+@pytest.mark.parametrize(
+    ("x", "dims", "kernel", "has_second_pass"),
+    [
+        (meta(4, 16, 48), [0], "direct", False),
+        (meta(2**20, 64, width=2), [1], "warp_rows", False),
+        (meta(2**19, 49, width=2), [1], "short_rows", False),
+        (meta(2**18, 7, 3), [1], "slabs", False),
+        (meta(16384, 4096, width=2), [1], "rows", False),
+        (meta(2**26), [0], "rows", True),
+        (meta(256, 512, 384, width=2), [1], "columns", False),
+        (meta(2**23, 3), [0], "columns", True),
+    ],
+)
+def test_each_kind_of_sum_gets_its_kernel(planners, x, dims, kernel, has_second_pass, sm_count):
+    plan = plan_sum(planners, x, dims, sm_count)
+    assert (plan["kernel"], "then" in plan) == (kernel, has_second_pass)
+
+
+@pytest.mark.parametrize("sm_count", SM_COUNTS)
+def test_one_long_sum_is_one_full_wave(planners, sm_count):
+    wave = 4 * sm_count
+    assert 0.95 * wave <= plan_sum(planners, meta(2**24), [0], sm_count)["blocks"] <= wave
+
+
+@pytest.mark.parametrize("sm_count", SM_COUNTS)
+def test_short_rows_are_staged_only_if_they_fill_the_gpu(planners, sm_count):
+    kernels = [
+        plan_sum(planners, meta(n * sm_count, 49), [1], sm_count)["kernel"] for n in (63, 64)
+    ]
+    assert kernels == ["rows", "short_rows"]
+
+
+@pytest.mark.parametrize("sm_count", SM_COUNTS)
+def test_large_sums_fill_the_gpu_and_take_every_term_once(planners, sm_count):
+    for x, rng in random_views(3000):
+        dims = rng.sample(range(x.dim()), rng.randint(1, x.dim()))
+        plan = plan_sum(planners, x, dims, sm_count)
+        assert_launchable(plan)
+        assert plan["blocks"] >= sm_count, plan
+        assert math.prod(map(int, plan["group"].split("x"))) <= plan["threads"], plan
+        if "steps" in plan:
+            assert plan["splits"] == math.ceil(plan["steps"] / plan["share"]), plan
+        if plan["splits"] > 1 or "then" in plan:
+            assert plan["second_splits"] == 1, plan
+            assert plan["partials"] <= x.numel() / 16, plan
+
+
+def test_large_copies_fill_any_of_these_gpus(planners):
+    """The elementwise planner does not ask for the number of SMs."""
+    kernels = set()
+    for x, _ in random_views(3000):
+        plan = plan_copy(planners, x)
+        kernels.add(plan["kernel"])
+        assert_launchable(plan)
+        assert plan["blocks"] >= 8 * max(SM_COUNTS), plan
+        if "tile" in plan:
+            assert x.numel() <= plan["covered"], plan
+    assert kernels >= {"flat", "aligned_rows", "rows", "strided", "tile", "narrow_tile"}
+
+
+def test_the_tile_kernels_worked_examples(planners):
+    plan = plan_copy(planners, meta(1001, 1003).t())
+    expected = {"tile": "64x64", "halo": 8, "staging": "drifting", "pitch": 67, "overhang": 3}
+    assert expected.items() <= plan.items()
+    plan = plan_copy(planners, meta(8, 3, 224, 224).permute(0, 2, 3, 1))
+    assert (plan["tile"].split("x")[0], plan["period"]) == ("3", 1)
