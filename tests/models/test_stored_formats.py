@@ -1,0 +1,39 @@
+"""What earlier releases stored still opens: (module, state dict, inputs, result) for each module."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+
+import fastops
+from tests.helpers import DEVICE
+
+FORMAT_1 = Path(__file__).with_name("format_1")
+
+
+@pytest.fixture(params=["torch.save", "pickle"])
+def stored(request):
+    if request.param == "pickle":
+        return pickle.loads((FORMAT_1 / "modules.pickle").read_bytes())
+    return torch.load(FORMAT_1 / "modules.pt", weights_only=False)
+
+
+def test_every_module_loads_and_runs_on_our_kernels(stored):
+    public = {getattr(fastops.nn, name) for name in fastops.nn.__all__}
+    assert len(public & {type(module) for module, *_ in stored}) == 14
+    for module, state, inputs, expected in stored:
+        module.load_state_dict(state)
+        with fastops.record() as calls:
+            result = module.to(DEVICE)(*(x.to(DEVICE) for x in inputs))
+        assert calls, module
+        torch.testing.assert_close(result.cpu(), expected)
+        assert result.stride() == expected.stride(), module
+
+
+def test_a_converted_model_traces_and_reverts(stored):
+    model, _, (x,), expected = stored[-1]
+    nodes = torch.fx.symbolic_trace(model).graph.nodes
+    assert [node.op for node in nodes].count("call_module") == len(model)
+    assert len(fastops.revert(model)) == 6
+    torch.testing.assert_close(model(x), expected)
