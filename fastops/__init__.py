@@ -1,16 +1,16 @@
 """Memory-bound CUDA ops that drop in for PyTorch's: clamps, copies, means, and fused ops."""
 
 from fastops import nn
-from fastops._activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
-from fastops._clamp import clamp, clamp_, clamp_max, clamp_min, clip
-from fastops._convert import ConversionReport, convert, revert
-from fastops._copy import clone, contiguous, copy, copy_
-from fastops._fused_means import clamp_mean, masked_mean
+from fastops._models.convert import ConversionReport, convert, revert
+from fastops._models.routing import disable, enable, enabled, is_enabled
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
-from fastops._reduce import mean, sum
-from fastops._routing import disable, enable, enabled, is_enabled
-from fastops._scale_clamp import scale_clamp
-from fastops._swiglu import clamped_swiglu
+from fastops._ops.activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
+from fastops._ops.clamp import clamp, clamp_, clamp_max, clamp_min, clip
+from fastops._ops.copy import clone, contiguous, copy, copy_
+from fastops._ops.fused_means import clamp_mean, masked_mean
+from fastops._ops.reduce import mean, sum
+from fastops._ops.scale_clamp import scale_clamp
+from fastops._ops.swiglu import clamped_swiglu
 
 __version__ = "0.1.0"
 

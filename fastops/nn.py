@@ -11,12 +11,12 @@ from torch.fx import Proxy
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from fastops import _extension
-from fastops._activations import hardsigmoid, hardswish, hardtanh, relu
-from fastops._clamp import Bound, clamp, clamp_
-from fastops._fused_means import clamp_mean, masked_mean
-from fastops._reduce import Dims, mean
-from fastops._scale_clamp import Coefficient, scale_clamp
-from fastops._swiglu import GateAndUp, clamped_swiglu
+from fastops._ops.activations import hardsigmoid, hardswish, hardtanh, relu
+from fastops._ops.clamp import Bound, clamp, clamp_
+from fastops._ops.fused_means import clamp_mean, masked_mean
+from fastops._ops.reduce import Dims, mean
+from fastops._ops.scale_clamp import Coefficient, scale_clamp
+from fastops._ops.swiglu import GateAndUp, clamped_swiglu
 
 __all__ = [
     "AdaptiveAvgPool1d",

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from fastops import _definitions as define
 from fastops import _extension
+from fastops._ops import definitions as define
 
 Coefficient = Tensor | float | None
 

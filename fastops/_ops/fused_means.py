@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from fastops import _definitions as define
 from fastops import _extension
-from fastops._reduce import Dims
+from fastops._ops import definitions as define
+from fastops._ops.reduce import Dims
 
 
 def masked_mean(x: Tensor, mask: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:

@@ -1,0 +1,1 @@
+"""The switches for a model whose source stays as it is."""
