@@ -22,7 +22,7 @@ MUTATIONS = {
 
 
 def run_tests(folder: Path) -> tuple[int, str]:
-    files = ["tests/test_clamp_values.py", "tests/test_reduce_layouts.py"]
+    files = ["tests/ops/test_clamp_values.py", "tests/kernels/test_reduce_layouts.py"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=no", *files],
         cwd=folder,

@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens: (module, state dict, inputs, result) for each module."""
+"""What earlier releases stored still opens: (module, state dict, inputs, result) each time."""
 
 import pickle
 from pathlib import Path

@@ -10,7 +10,7 @@ from tests.helpers import FLOATS, INF, NAN, assert_values, tensor
 
 
 def recipe(name):
-    page = (Path(__file__).parents[1] / "docs" / "fused.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "fused.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (code,) = (block for block in blocks if f"def {name}(" in block)
     names = {}

@@ -30,7 +30,7 @@ def _release_memory():
 
 
 def on_dirty_memory(op):
-    """Has torch's allocator hand `op` saved bits that are all set. The emulator dirties all it allocates."""
+    """Has torch's allocator hand `op` bytes of set bits. The emulator dirties all it allocates."""
 
     def run(x):
         if ON_GPU:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fastops
+from tests.binding.test_fallback import InTorch, overlapping, x
 from tests.helpers import (
     DEVICE,
     INF,
@@ -19,7 +20,6 @@ from tests.helpers import (
     gradient,
     tensor,
 )
-from tests.test_fallback import InTorch, overlapping, x
 
 pytestmark = [pytest.mark.falls_back, pytest.mark.filterwarnings("ignore")]
 

@@ -8,7 +8,7 @@ import pytest
 import fastops
 from benchmarks import publish
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{index}")
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
