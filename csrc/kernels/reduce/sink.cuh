@@ -25,31 +25,34 @@ struct Sink {
   template <int N>
   FASTOPS_DEVICE void store(const S (&sums)[N], int64_t offset, int64_t step, int count) const {
     if constexpr (std::is_same_v<S, float>) {
-      if (dtype != DType::kFloat32) return store_as<Bits<2>>(sums, offset, step, count);
+      // One branch for all the stores. With one in each, the column kernels need more registers.
+      if (dtype == DType::kFloat16) return store_as<DType::kFloat16>(sums, offset, step, count);
+      if (dtype == DType::kBFloat16) return store_as<DType::kBFloat16>(sums, offset, step, count);
     }
-    store_as<Bits<sizeof(S)>>(sums, offset, step, count);
+    store_as<kMathDType<S>>(sums, offset, step, count);
   }
 
  private:
-  template <typename T, int N>
-  FASTOPS_DEVICE Vec<T, N> encoded(const S* sums) const {
+  template <DType kTo, int N>
+  FASTOPS_DEVICE auto encoded(const S* sums) const {
     const auto scaled = Vec<S, N>::generate([&](int i) { return sums[i] * scale; });
-    return encode<T, Encodes::kFloats>({dtype}, scaled);
+    return encode<Bits<width_of(kTo)>, Encodes::kFloats>({kTo}, scaled);
   }
 
-  template <typename T, int N>
+  template <DType kTo, int N>
   FASTOPS_DEVICE void store_as(const S (&sums)[N], int64_t offset, int64_t step, int count) const {
+    using T = Bits<width_of(kTo)>;
     constexpr int kPart = N < kLanesOf<T> ? N : kLanesOf<T>;
     T* to = static_cast<T*>(data) + offset;
     if (N == 1 || (step == 1 && count == N && misalignment<kPart>(to) == 0)) {
 #pragma unroll
       for (int part = 0; part < N; part += kPart) {
-        encoded<T, kPart>(sums + part).store(to + part);
+        encoded<kTo, kPart>(sums + part).store(to + part);
       }
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (i < count) encoded<T, 1>(sums + i).store(to + i * step);
+        if (i < count) encoded<kTo, 1>(sums + i).store(to + i * step);
       }
     }
   }

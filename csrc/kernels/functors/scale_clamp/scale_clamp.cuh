@@ -26,16 +26,17 @@ struct ScaleAndClamp {
                                                            : map::Compiles::kOnlyStrided};
   using M = Math<To, From>;
   using Position = typename map::Tables<M, 2>::Position;
-  Encoding to;
-  DType from;
-  bool clamps, all_pass;
+  DType to, from;
+  bool clamps, rounds, to_integer, all_pass;
   FusedClamp<M> limits;
   map::Tables<M, 2> tables;
 
   ScaleAndClamp(const ScaleClampCall& call, const map::Piece& piece)
-      : to{.dtype = call.to, .is_integer = is_integer(call.to), .rounds = call.options.rounds},
+      : to(call.to),
         from(call.from),
         clamps(call.options.clamps),
+        rounds(call.options.rounds),
+        to_integer(is_integer(call.to)),
         all_pass(call.options.passes_everywhere),
         limits(call.options.bounds),
         tables(piece, {call.scale, call.bias}) {}
@@ -59,7 +60,8 @@ struct ScaleAndClamp {
       position.saved_bits = all_pass ? ~0u : test_lanes([&](M v) { return limits.passes(v); }, y);
     }
     if (clamps) y = transform<M>([&](M v) { return limits.clamp(v); }, y);
-    return encode<To, Encodes::kSaturating>(to, y);
+    return encode<To, Encodes::kSaturating>(
+        {.dtype = to, .is_integer = to_integer, .rounds = rounds}, y);
   }
 };
 
