@@ -39,7 +39,8 @@ extern "C" const char* plan_copy(int width, int offset, int rank, const int64_t*
   print(text, plan.grid);
   if (const auto* tile = std::get_if<map::TilePlan>(&plan.kernel)) {
     text << " pitch=" << tile->pitch << " overhang=" << tile->overhang
-         << " period=" << tile->packed_write_period << " covered=" << plan.grid.tiles * tile->rows * tile->columns;
+         << " period=" << tile->packed_write_period
+         << " covered=" << plan.grid.tiles * tile->rows * tile->columns;
   }
   return keep(text);
 }
@@ -56,7 +57,8 @@ extern "C" const char* plan_sum(int width, int offset, int rank, const int64_t* 
   text << reduce::kernel_name(plan) << " " << reduce::describe(plan) << " share=" << pass.share;
   print(text, pass.grid);
   if (const auto* rows = std::get_if<reduce::RowsPlan>(&pass.kernel)) {
-    text << " steps=" << pass.reduced.numel() * ceil_div<int64_t>(rows->vectors, rows->piece_vectors);
+    text << " steps="
+         << pass.reduced.numel() * ceil_div<int64_t>(rows->vectors, rows->stretch_vectors);
   } else if (const auto* columns = std::get_if<reduce::ColumnsPlan>(&pass.kernel)) {
     text << " steps=" << pass.reduced.numel() / columns->fold;
   }

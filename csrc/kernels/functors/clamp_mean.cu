@@ -19,10 +19,10 @@ Status clamp_mean(const Context& context, const TensorView& out, const TensorVie
                   const FloatBounds& bounds) {
   return dispatch_float(x.dtype, [&](auto t) {
     using T = decltype(t);
-    const ClampedTerm<T> op{FusedClamp<Math<T>>(bounds)};
+    const ClampedTerm<T> functor{FusedClamp<Math<T>>(bounds)};
     return run_in_best_order(
         {out, x, dims, reduce::Result::kMean}, context,
-        [&](const reduce::Problem& problem) { return reduce::run(op, problem, context); });
+        [&](const reduce::Problem& problem) { return reduce::run(functor, problem, context); });
   });
 }
 

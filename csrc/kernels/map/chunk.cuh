@@ -10,39 +10,39 @@
 
 namespace fastops::map {
 
-template <typename Op>
-using OperandOffsets = Offsets<int, kOperands<Op>>;
+template <typename Functor>
+using OperandOffsets = Offsets<int, kOperands<Functor>>;
 
-template <typename Op>
+template <typename Functor>
 struct Operands {
-  typename Op::Out* out;
-  Span<void, int> inputs[kInputs<Op>];
+  typename Functor::Out* out;
+  Span<void, int> inputs[kInputs<Functor>];
   uint8_t* saved_bits;
   int first_bit;
   bool shares_bit_words;
-  Op op;
-  typename Op::Out* twin;
+  Functor functor;
+  typename Functor::Out* twin;
 
-  Operands(const Op& functor, const Piece& piece)
-      : out(reinterpret_cast<typename Op::Out*>(piece.problem.data[0])),
+  Operands(const Functor& functor, const Piece& piece)
+      : out(reinterpret_cast<typename Functor::Out*>(piece.problem.data[0])),
         saved_bits(piece.problem.bits.data + piece.problem.bits.first_bit / 32 * 4),
         first_bit(piece.problem.bits.first_bit % 32),
         shares_bit_words(piece.plan.shares_bit_words),
-        op(functor),
-        twin(reinterpret_cast<typename Op::Out*>(piece.problem.data[side_slot(0)])) {
-    for (int k = 1; k <= kInputs<Op>; ++k) {
+        functor(functor),
+        twin(reinterpret_cast<typename Functor::Out*>(piece.problem.data[side_slot(0)])) {
+    for (int k = 1; k <= kInputs<Functor>; ++k) {
       inputs[k - 1] = {piece.problem.data[k], static_cast<int>(piece.problem.layout.extent(k))};
     }
   }
 
   template <int I>
-  FASTOPS_DEVICE Span<Input<Op, I>, int> input() const {
-    return {static_cast<const Input<Op, I>*>(inputs[I].data), inputs[I].extent};
+  FASTOPS_DEVICE Span<Input<Functor, I>, int> input() const {
+    return {static_cast<const Input<Functor, I>*>(inputs[I].data), inputs[I].extent};
   }
 };
 
 // N neighbouring elements of the output, some of which may lie outside it.
-template <typename Op, int N = kLanes<Op>>
+template <typename Functor, int N = kLanes<Functor>>
 struct Chunk {
   static constexpr uint32_t kAllLanes = (1u << N) - 1;
 
@@ -50,7 +50,7 @@ struct Chunk {
   int bit = 0;     // and in the saved bits.
   uint32_t lanes = kAllLanes;
   uint32_t saved_byte = 0;
-  Window inputs[kInputs<Op>];
+  Window inputs[kInputs<Functor>];
 
   // Keeps the lanes within [0, size), for a chunk whose lane 0 is at `start`.
   FASTOPS_DEVICE void clip(int start, int size) {
@@ -59,17 +59,17 @@ struct Chunk {
   }
 
   // Call this once the chunk is known to have a lane.
-  FASTOPS_DEVICE void place(const Operands<Op>& operands, int out_offset, int bit_offset) {
+  FASTOPS_DEVICE void place(const Operands<Functor>& operands, int out_offset, int bit_offset) {
     offset = out_offset;
     bit = operands.first_bit + bit_offset;
     // An op that reads saved bits writes a new, dense tensor, so a chunk's bits lie in one byte.
-    if constexpr (kReadsBits<Op>) saved_byte = operands.saved_bits[bit >> 3];
+    if constexpr (kReadsBits<Functor>) saved_byte = operands.saved_bits[bit >> 3];
   }
 
   // Starts reading input I, whose lanes lie `step` apart from `start` on.
   template <int I>
-  FASTOPS_DEVICE void fetch(const Operands<Op>& operands, int start, int step) {
-    using T = Input<Op, I>;
+  FASTOPS_DEVICE void fetch(const Operands<Functor>& operands, int start, int step) {
+    using T = Input<Functor, I>;
     const Span<T, int> span = operands.template input<I>();
     if (N == 1 || (step == 1 && span.template holds_window<N>(start))) {
       load<I>(span.data + start);
@@ -82,8 +82,8 @@ struct Chunk {
 
   // There are registers for two whole windows. Further inputs, such as bounds, are mostly cached.
   template <int I>
-  FASTOPS_DEVICE void load(const Input<Op, I>* from) {
-    if constexpr (I > 0 && kInputs<Op> > 2) {
+  FASTOPS_DEVICE void load(const Input<Functor, I>* from) {
+    if constexpr (I > 0 && kInputs<Functor> > 2) {
       inputs[I].template load_compact<N>(from);
     } else {
       inputs[I].template load<N>(from);
@@ -92,36 +92,37 @@ struct Chunk {
 
   template <int I, typename ElementOfLane>
   FASTOPS_DEVICE void gather(ElementOfLane&& element) {
-    inputs[I].put(Vec<Input<Op, I>, N>::generate(element));
+    inputs[I].put(Vec<Input<Functor, I>, N>::generate(element));
   }
 
   // Every lane of the warp must call this, unless the plan shares bit words.
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, PositionOf<Op>& position) const {
-    finish(operands, position, std::make_integer_sequence<int, kInputs<Op>>{});
+  FASTOPS_DEVICE void finish(const Operands<Functor>& operands,
+                             PositionOf<Functor>& position) const {
+    finish(operands, position, std::make_integer_sequence<int, kInputs<Functor>>{});
   }
 
  private:
-  using Out = typename Op::Out;
+  using Out = typename Functor::Out;
 
   template <int... I>
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, PositionOf<Op>& position,
+  FASTOPS_DEVICE void finish(const Operands<Functor>& operands, PositionOf<Functor>& position,
                              std::integer_sequence<int, I...>) const {
-    finish(operands, position, inputs[I].template extract<Input<Op, I>, N>()...);
+    finish(operands, position, inputs[I].template extract<Input<Functor, I>, N>()...);
   }
 
   template <typename... T>
-  FASTOPS_DEVICE void finish(const Operands<Op>& operands, PositionOf<Op>& position,
+  FASTOPS_DEVICE void finish(const Operands<Functor>& operands, PositionOf<Functor>& position,
                              const Vec<T, N>&... in) const {
     static_cast<Position&>(position) = {offset, lanes, operands.saved_bits != nullptr,
                                         saved_byte >> (bit & 7)};
-    const auto result = apply(operands.op, position, in...);
-    if constexpr (Op::kTraits.writes_twins) {
+    const auto result = apply(operands.functor, position, in...);
+    if constexpr (Functor::kTraits.writes_twins) {
       store(operands.out, result.first, true);
       store(operands.twin, result.second, misalignment<N>(operands.twin + offset) == 0);
     } else {
       store(operands.out, result, true);
     }
-    if constexpr (kWritesBits<Op>) {
+    if constexpr (kWritesBits<Functor>) {
       if (position.has_saved_bits) store_saved_bits(operands, position.saved_bits & lanes);
     }
   }
@@ -137,7 +138,7 @@ struct Chunk {
     }
   }
 
-  FASTOPS_DEVICE void store_saved_bits(const Operands<Op>& operands, uint32_t bits) const {
+  FASTOPS_DEVICE void store_saved_bits(const Operands<Functor>& operands, uint32_t bits) const {
     if (operands.shares_bit_words) {
       if (!bits) return;
       uint32_t* word = reinterpret_cast<uint32_t*>(operands.saved_bits) + (bit >> 5);

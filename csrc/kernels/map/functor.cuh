@@ -51,82 +51,89 @@ struct Twins {
   Vec<T, N> first, second;
 };
 
-template <typename Op>
-constexpr bool kHasTables = Op::kTraits.tables > 0;
+template <typename Functor>
+constexpr bool kHasTables = Functor::kTraits.tables > 0;
 
-template <typename Op>
-constexpr bool kWritesBits = Op::kTraits.saved_bits == BitsUse::kWrites;
+template <typename Functor>
+constexpr bool kWritesBits = Functor::kTraits.saved_bits == BitsUse::kWrites;
 
-template <typename Op>
-constexpr bool kReadsBits = Op::kTraits.saved_bits == BitsUse::kReads;
+template <typename Functor>
+constexpr bool kReadsBits = Functor::kTraits.saved_bits == BitsUse::kReads;
 
-template <typename Op>
-constexpr bool kUsesBits = kWritesBits<Op> || kReadsBits<Op>;
+template <typename Functor>
+constexpr bool kUsesBits = kWritesBits<Functor> || kReadsBits<Functor>;
 
 struct WithoutTables {
   using Position = map::Position;
 };
 
-template <typename Op>
-using PositionOf = typename std::conditional_t<kHasTables<Op>, Op, WithoutTables>::Position;
+template <typename Functor>
+using PositionOf =
+    typename std::conditional_t<kHasTables<Functor>, Functor, WithoutTables>::Position;
 
-template <typename Op>
-constexpr int kInputs = std::tuple_size_v<typename Op::Inputs>;
+template <typename Functor>
+constexpr int kInputs = std::tuple_size_v<typename Functor::Inputs>;
 
-template <typename Op, int I>
-using Input = std::tuple_element_t<I, typename Op::Inputs>;
+template <typename Functor, int I>
+using Input = std::tuple_element_t<I, typename Functor::Inputs>;
 
 template <typename Out, typename... Inputs>
 constexpr int lanes_for(std::tuple<Inputs...>*) {
   return std::min({kLanesOf<Out>, kLanesOf<Inputs>...});
 }
 
-template <typename Op>
-constexpr int kLanes = lanes_for<typename Op::Out>(static_cast<typename Op::Inputs*>(nullptr));
+template <typename Functor>
+constexpr int kLanes =
+    lanes_for<typename Functor::Out>(static_cast<typename Functor::Inputs*>(nullptr));
 
 // Offsets are computed for the output, then the inputs, then any saved bits.
-template <typename Op>
-constexpr int kOperands = 1 + kInputs<Op> + kUsesBits<Op>;
+template <typename Functor>
+constexpr int kOperands = 1 + kInputs<Functor> + kUsesBits<Functor>;
 
 // The kernels for a functor. One that asks for what the engine cannot do does not compile.
-template <typename Op>
+template <typename Functor>
 constexpr CompiledKernels compiled_kernels() {
-  constexpr Traits kTraits = Op::kTraits;
-  static_assert(!kUsesBits<Op> || kLanes<Op> <= 8, "a vector's saved bits must fit in a byte");
-  static_assert(kTraits.takes == Takes::kPositionAndVectors || !(kUsesBits<Op> || kHasTables<Op>),
-                "saved bits and tables need the position");
+  constexpr Traits kTraits = Functor::kTraits;
+  static_assert(!kUsesBits<Functor> || kLanes<Functor> <= 8,
+                "a vector's saved bits must fit in a byte");
+  static_assert(
+      kTraits.takes == Takes::kPositionAndVectors || !(kUsesBits<Functor> || kHasTables<Functor>),
+      "saved bits and tables need the position");
   static_assert(kTraits.takes != Takes::kElements || !kTraits.writes_twins, "twins are vectors");
-  static_assert(!kHasTables<Op> || !kTraits.writes_twins, "a twin and a table would share a slot");
-  static_assert(kOperands<Op> + kTraits.tables + kTraits.writes_twins <= kMaxOperands,
+  static_assert(!kHasTables<Functor> || !kTraits.writes_twins,
+                "a twin and a table would share a slot");
+  static_assert(kOperands<Functor> + kTraits.tables + kTraits.writes_twins <= kMaxOperands,
                 "the operands and the side operands would share a slot");
 
   const bool vectors = kTraits.compiles != Compiles::kOnlyStrided;
   const bool tiles = kTraits.compiles == Compiles::kEveryKernel;
-  const bool maps_values_alone = !kReadsBits<Op> && !kHasTables<Op> && !kTraits.writes_twins;
-  return {
-      .flat_and_rows = vectors,
-      .repeat = vectors && kInputs<Op> == 1 && kLanes<Op> > kMaxScalarLanes && maps_values_alone,
-      .tile = tiles,
-      .packed_tile = tiles && kInputs<Op> == 1};
+  const bool maps_values_alone =
+      !kReadsBits<Functor> && !kHasTables<Functor> && !kTraits.writes_twins;
+  return {.flat_and_rows = vectors,
+          .repeat = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes &&
+                    maps_values_alone,
+          .tile = tiles,
+          .packed_tile = tiles && kInputs<Functor> == 1};
 }
 
 // Calls `f` with the index of each input, as a compile-time constant.
-template <typename Op, int I = 0, typename F>
+template <typename Functor, int I = 0, typename F>
 FASTOPS_DEVICE void for_each_input(F&& f) {
-  if constexpr (I < kInputs<Op>) {
+  if constexpr (I < kInputs<Functor>) {
     f(std::integral_constant<int, I>{});
-    for_each_input<Op, I + 1>(f);
+    for_each_input<Functor, I + 1>(f);
   }
 }
 
-template <typename Op, int N, typename... T>
-FASTOPS_DEVICE auto apply(const Op& op, PositionOf<Op>& position, const Vec<T, N>&... in) {
-  if constexpr (Op::kTraits.takes == Takes::kPositionAndVectors) {
-    return op(position, in...);
-  } else if constexpr (Op::kTraits.takes == Takes::kVectors) {
-    return op(in...);
+template <typename Functor, int N, typename... T>
+FASTOPS_DEVICE auto apply(const Functor& functor, PositionOf<Functor>& position,
+                          const Vec<T, N>&... in) {
+  if constexpr (Functor::kTraits.takes == Takes::kPositionAndVectors) {
+    return functor(position, in...);
+  } else if constexpr (Functor::kTraits.takes == Takes::kVectors) {
+    return functor(in...);
   } else {
-    return transform<typename Op::Out>(op, in...);
+    return transform<typename Functor::Out>(functor, in...);
   }
 }
 

@@ -9,20 +9,20 @@
 
 namespace fastops::map {
 
-template <typename Op>
+template <typename Functor>
 struct RepeatParams {
-  Operands<Op> operands;
+  Operands<Functor> operands;
   int tiles;
   int numel, last_row;
   Divisor length;
   Indexer<int, 1> row_offset;
 };
 
-template <typename Op>
+template <typename Functor>
 __global__ void __launch_bounds__(kRowsThreads)
-    map_repeat(const __grid_constant__ RepeatParams<Op> p) {
-  constexpr int N = kLanes<Op>;
-  using T = Input<Op, 0>;
+    map_repeat(const __grid_constant__ RepeatParams<Functor> p) {
+  constexpr int N = kLanes<Functor>;
+  using T = Input<Functor, 0>;
   const T* data = p.operands.template input<0>().data;
 #pragma unroll 1
   for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
@@ -45,10 +45,10 @@ __global__ void __launch_bounds__(kRowsThreads)
     }
 #pragma unroll
     for (int u = 0; u < kRepeatUnroll; ++u) {
-      PositionOf<Op> anywhere{};
-      const auto both =
-          apply(p.operands.op, anywhere, Vec<T, 2>::generate([&](int i) { return values[u][i]; }));
-      const auto result = Vec<typename Op::Out, N>::splice(both[0], both[1], splits[u]);
+      PositionOf<Functor> anywhere{};
+      const auto both = apply(p.operands.functor, anywhere,
+                              Vec<T, 2>::generate([&](int i) { return values[u][i]; }));
+      const auto result = Vec<typename Functor::Out, N>::splice(both[0], both[1], splits[u]);
       const int offset = first + u * kRowsThreads * N;
       if (offset + N <= p.numel) {
         result.store(p.operands.out + offset);
@@ -60,16 +60,16 @@ __global__ void __launch_bounds__(kRowsThreads)
   }
 }
 
-template <typename Op>
-Status launch_kernel(const RepeatPlan&, const Op& op, const Piece& piece) {
+template <typename Functor>
+Status launch_kernel(const RepeatPlan&, const Functor& functor, const Piece& piece) {
   const Layout& layout = piece.problem.layout;
-  RepeatParams<Op> p{{op, piece}};
+  RepeatParams<Functor> p{{functor, piece}};
   p.tiles = piece.plan.grid.tiles;
   p.numel = layout.numel();
   p.last_row = p.numel / layout[0].size - 1;
   p.length = Divisor(layout[0].size);
   p.row_offset = decltype(p.row_offset)(layout.select(~1u), 1);
-  return launch(map_repeat<Op>, piece.plan.grid, piece.context, p);
+  return launch(map_repeat<Functor>, piece.plan.grid, piece.context, p);
 }
 
 }  // namespace fastops::map

@@ -9,28 +9,29 @@
 
 namespace fastops::map {
 
-template <typename Op, typename KernelPlan>
+template <typename Functor, typename KernelPlan>
 constexpr bool is_compiled() {
-  constexpr CompiledKernels kHas = compiled_kernels<Op>();
+  constexpr CompiledKernels kHas = compiled_kernels<Functor>();
   if (std::is_same_v<KernelPlan, StridedPlan>) return true;
   if (std::is_same_v<KernelPlan, TilePlan>) return kHas.tile;
   if (std::is_same_v<KernelPlan, RepeatPlan>) return kHas.repeat;
-  if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kLanes<Op> <= kMaxScalarLanes) return false;
+  if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kLanes<Functor> <= kMaxScalarLanes)
+    return false;
   return kHas.flat_and_rows;
 }
 
-template <typename Op>
-Status launch_piece(const Op& op, const Piece& piece) {
+template <typename Functor>
+Status launch_piece(const Functor& functor, const Piece& piece) {
   const SavedBits& bits = piece.problem.bits;
-  if (bits.data && !kUsesBits<Op>) return "this kernel saves no bits";
+  if (bits.data && !kUsesBits<Functor>) return "this kernel saves no bits";
   if (bits.unwritten_bytes && piece.plan.shares_bit_words) {
     const Status status =
         clear_bytes(bits.data + bits.first_bit / 8, bits.unwritten_bytes, piece.context);
     if (!status.ok()) return status;
   }
   const auto launch_if_compiled = [&]<typename KernelPlan>(const KernelPlan& kernel) -> Status {
-    if constexpr (is_compiled<Op, KernelPlan>()) {
-      return launch_kernel(kernel, op, piece);
+    if constexpr (is_compiled<Functor, KernelPlan>()) {
+      return launch_kernel(kernel, functor, piece);
     } else {
       return kNotCompiled;
     }
@@ -38,10 +39,10 @@ Status launch_piece(const Op& op, const Piece& piece) {
   return std::visit(launch_if_compiled, piece.plan.kernel);
 }
 
-template <typename Op>
-Status run(const Op& op, Problem& problem, const Context& context) {
-  return run_pieces(problem, compiled_kernels<Op>(), context,
-                    [&](const Piece& piece) { return launch_piece(op, piece); });
+template <typename Functor>
+Status run(const Functor& functor, Problem& problem, const Context& context) {
+  return run_pieces(problem, compiled_kernels<Functor>(), context,
+                    [&](const Piece& piece) { return launch_piece(functor, piece); });
 }
 
 }  // namespace fastops::map

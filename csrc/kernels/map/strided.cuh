@@ -7,64 +7,64 @@
 
 namespace fastops::map {
 
-template <typename Op>
+template <typename Functor>
 struct StridedParams {
-  Operands<Op> operands;
+  Operands<Functor> operands;
   int tiles;
   int chunks;
-  bool repeats[kInputs<Op>];
-  Indexer<int, kOperands<Op>> offsets;
+  bool repeats[kInputs<Functor>];
+  Indexer<int, kOperands<Functor>> offsets;
 };
 
-template <typename Op, int N, int kUnroll>
+template <typename Functor, int N, int kUnroll>
 __global__ void __launch_bounds__(kRowsThreads)
-    map_strided(const __grid_constant__ StridedParams<Op> p) {
+    map_strided(const __grid_constant__ StridedParams<Functor> p) {
 #pragma unroll 1
   for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
-    Chunk<Op, N> chunks[kUnroll];
+    Chunk<Functor, N> chunks[kUnroll];
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) {
       // Threads past the end read the last chunk, which is cheaper than a branch.
       const int index = (tile * kUnroll + u) * kRowsThreads + threadIdx.x;
-      const OperandOffsets<Op> at = p.offsets(at_most(index, p.chunks - 1));
+      const OperandOffsets<Functor> at = p.offsets(at_most(index, p.chunks - 1));
       if (index >= p.chunks) chunks[u].lanes = 0;
-      for_each_input<Op>([&](auto input) {
+      for_each_input<Functor>([&](auto input) {
         constexpr int I = decltype(input)::value;
-        using Vector = Vec<Input<Op, I>, N>;
+        using Vector = Vec<Input<Functor, I>, N>;
         const auto* from = p.operands.template input<I>().data + at.of[I + 1];
         chunks[u].inputs[I].put(N > 1 && p.repeats[I] ? Vector::repeat(*from) : Vector::load(from));
       });
-      chunks[u].place(p.operands, at.of[0], at.of[kOperands<Op> - 1]);
+      chunks[u].place(p.operands, at.of[0], at.of[kOperands<Functor> - 1]);
     }
-    PositionOf<Op> position;
+    PositionOf<Functor> position;
 #pragma unroll
-    for (const Chunk<Op, N>& chunk : chunks) chunk.finish(p.operands, position);
+    for (const Chunk<Functor, N>& chunk : chunks) chunk.finish(p.operands, position);
   }
 }
 
-template <typename Op, int N>
-Status launch_strided(const Op& op, const Piece& piece) {
+template <typename Functor, int N>
+Status launch_strided(const Functor& functor, const Piece& piece) {
   const Plan& plan = piece.plan;
   Layout layout = piece.problem.layout;
-  StridedParams<Op> p{{op, piece}};
-  for (int i = 0; i < kInputs<Op>; ++i) p.repeats[i] = layout[0].stride[i + 1] == 0;
+  StridedParams<Functor> p{{functor, piece}};
+  for (int i = 0; i < kInputs<Functor>; ++i) p.repeats[i] = layout[0].stride[i + 1] == 0;
   layout[0].size /= plan.lanes;
   for (int64_t& stride : layout[0].stride) stride *= plan.lanes;
   p.tiles = plan.grid.tiles;
   p.chunks = layout.numel();
   p.offsets = decltype(p.offsets)(layout.select(~0u));
-  constexpr int kUnroll = N == kLanes<Op> ? kRowsUnroll : strided_unroll(kLanes<Op>);
-  return launch(map_strided<Op, N, kUnroll>, plan.grid, piece.context, p);
+  constexpr int kUnroll = N == kLanes<Functor> ? kRowsUnroll : strided_unroll(kLanes<Functor>);
+  return launch(map_strided<Functor, N, kUnroll>, plan.grid, piece.context, p);
 }
 
-template <typename Op>
-Status launch_kernel(const AlignedRowsPlan&, const Op& op, const Piece& piece) {
-  return launch_strided<Op, kLanes<Op>>(op, piece);
+template <typename Functor>
+Status launch_kernel(const AlignedRowsPlan&, const Functor& functor, const Piece& piece) {
+  return launch_strided<Functor, kLanes<Functor>>(functor, piece);
 }
 
-template <typename Op>
-Status launch_kernel(const StridedPlan&, const Op& op, const Piece& piece) {
-  return launch_strided<Op, 1>(op, piece);
+template <typename Functor>
+Status launch_kernel(const StridedPlan&, const Functor& functor, const Piece& piece) {
+  return launch_strided<Functor, 1>(functor, piece);
 }
 
 }  // namespace fastops::map

@@ -6,11 +6,11 @@
 
 namespace fastops::reduce {
 
-template <typename Op>
+template <typename Functor>
 struct ColumnsParams {
-  Operands<Op> operands;
+  Operands<Functor> operands;
   int64_t width, folded_width;  // In elements.
-  Place<Op> step, row_step;
+  Place<Functor> step, row_step;
   int64_t out_step;
   int64_t split_stride;
   int tiles, items;  // An item is one vector of outputs.
@@ -21,24 +21,24 @@ struct ColumnsParams {
   // A block's sums are a matrix of this many rows and columns, and so many lanes add up a column.
   int block_rows, block_columns, lanes_log2;
   Divisor along, item_tiles, row_vectors;
-  Indexer<int64_t, 1 + kSources<Op>> outer_offsets;
-  Indexer<int64_t, kSources<Op>> row_offsets;
+  Indexer<int64_t, 1 + kSources<Functor>> outer_offsets;
+  Indexer<int64_t, kSources<Functor>> row_offsets;
 };
 
 // A thread's vector of outputs, of which the first `lanes` exist.
-template <typename Op, int N>
+template <typename Functor, int N>
 struct Column {
-  Place<Op> top;
+  Place<Functor> top;
   int lanes;
-  Sum<Op> sums[N] = {};
+  Sum<Functor> sums[N] = {};
 };
 
-template <int N, typename Op>
-FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Op>& p, Column<Op, N>& column, int row,
-                                         int end) {
+template <int N, typename Functor>
+FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Functor>& p,
+                                         Column<Functor, N>& column, int row, int end) {
 #pragma unroll 1
   for (; row < end; row += p.across) {
-    const Place<Op> at = p.row_offsets(row, column.top);
+    const Place<Functor> at = p.row_offsets(row, column.top);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (i < column.lanes) column.sums[i] += p.operands.term_at(at.template along<N>(i, p.step));
@@ -47,12 +47,12 @@ FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Op>& p, Column<Op, 
 }
 
 // Adds kCount rows, `across` apart, of which all but the first may lie past `end` unless kWhole.
-template <bool kAligned, bool kWhole, int kCount, int N, typename Op>
-FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, Column<Op, N>& column, int first,
+template <bool kAligned, bool kWhole, int kCount, int N, typename Functor>
+FASTOPS_DEVICE void add_rows(const ColumnsParams<Functor>& p, Column<Functor, N>& column, int first,
                              int end) {
-  using T = typename Op::In;
+  using T = typename Functor::In;
   const auto exists = [&](int u) { return kWhole || u == 0 || first + u * p.across < end; };
-  Place<Op> rows[kCount];
+  Place<Functor> rows[kCount];
   if (kCount == kLongBatch || p.row_offsets.is_linear()) {
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
@@ -109,9 +109,10 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Op>& p, Column<Op, N>& column, 
 }
 
 // With few threads across the rows, the first of them adds the others' sums to its own.
-template <typename Op, int N>
-FASTOPS_DEVICE void collect_in_first_row(const ColumnsParams<Op>& p, int y, Sum<Op> (&sums)[N]) {
-  Sum<Op>* slot = shared_memory<Sum<Op>>() + threadIdx.x;
+template <typename Functor, int N>
+FASTOPS_DEVICE void collect_in_first_row(const ColumnsParams<Functor>& p, int y,
+                                         Sum<Functor> (&sums)[N]) {
+  Sum<Functor>* slot = shared_memory<Sum<Functor>>() + threadIdx.x;
   if (y > 0) {
 #pragma unroll
     for (int i = 0; i < N; ++i) slot[i * kThreads] = sums[i];
@@ -126,10 +127,11 @@ FASTOPS_DEVICE void collect_in_first_row(const ColumnsParams<Op>& p, int y, Sum<
 }
 
 // With many, or with folded rows, the whole block adds up the columns of a matrix of sums.
-template <typename Op, int N>
-FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> (&sums)[N],
-                                      int first_item, int64_t split_offset) {
-  Sum<Op>* matrix = shared_memory<Sum<Op>>();
+template <typename Functor, int N>
+FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Functor>& p,
+                                      const Sum<Functor> (&sums)[N], int first_item,
+                                      int64_t split_offset) {
+  Sum<Functor>* matrix = shared_memory<Sum<Functor>>();
 #pragma unroll
   for (int i = 0; i < N; ++i) matrix[threadIdx.x * N + i] = sums[i];
   sync_block();
@@ -142,9 +144,9 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> 
        first += kThreads >> p.lanes_log2) {
     const int c = first + (lane & (per_warp - 1));
     const int count = c < p.block_columns ? (p.block_rows - member + lanes - 1) >> p.lanes_log2 : 0;
-    const Sum<Op>* top = matrix + member * p.block_columns + c;
-    Sum<Op> sum =
-        sum_staged([](const Sum<Op>* at) { return *at; }, top, lanes * p.block_columns, count);
+    const Sum<Functor>* top = matrix + member * p.block_columns + c;
+    Sum<Functor> sum =
+        sum_staged([](const Sum<Functor>* at) { return *at; }, top, lanes * p.block_columns, count);
 #pragma unroll 1
     for (int distance = per_warp; distance < kWarpSize; distance *= 2) {
       sum += shuffle_xor(sum, distance);
@@ -160,9 +162,9 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Op>& p, const Sum<Op> 
 }
 
 // Long batches take registers, and so blocks per SM, that short walks would rather keep.
-template <typename Op, int N, bool kAligned, bool kLong>
-__global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
-    reduce_columns(const __grid_constant__ ColumnsParams<Op> p) {
+template <typename Functor, int N, bool kAligned, bool kLong>
+__global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
+    reduce_columns(const __grid_constant__ ColumnsParams<Functor> p) {
   p.operands.order_passes();
   const auto [y, x] = p.along.divmod(threadIdx.x);
 #pragma unroll 1
@@ -176,8 +178,8 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
     const int begin = split * p.share;
     const int end = works ? begin + at_most(p.share, p.rows - begin) : 0;
 
-    Column<Op, N> column{
-        Place<Op>(p.outer_offsets(outer)).template along<N>(left, p.step),
+    Column<Functor, N> column{
+        Place<Functor>(p.outer_offsets(outer)).template along<N>(left, p.step),
         kAligned ? N : static_cast<int>(at_most<int64_t>(p.folded_width - left, N))};
     int row = begin + y;
     if constexpr (kLong) {
@@ -187,18 +189,19 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
       }
     }
     // Windows, flags and counts together leave registers for half a batch.
-    constexpr int kCount = kIsMasked<Op> && !kAligned ? kBatch / 2 : kBatch;
+    constexpr int kCount = kIsMasked<Functor> && !kAligned ? kBatch / 2 : kBatch;
 #pragma unroll 1
     for (; row + (kCount - 1) * p.across < end; row += kCount * p.across) {
       add_rows<kAligned, true, kCount>(p, column, row, end);
     }
     if (row < end) add_rows<kAligned, false, kCount - 1>(p, column, row, end);
-    if (N > 1 && !kIsMasked<Op> && left < p.leftover && works && split == 0 && y == p.across - 1) {
+    if (N > 1 && !kIsMasked<Functor> && left < p.leftover && works && split == 0 &&
+        y == p.across - 1) {
       const auto* from = p.operands.in.data + column.top.moved(p.rows, p.row_step).in();
       const int count = p.leftover - left;
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        column.sums[i] += i < count ? p.operands.term(from[i]) : Sum<Op>{};
+        column.sums[i] += i < count ? p.operands.term(from[i]) : Sum<Functor>{};
     }
 
     if (p.combines_as_block) {
@@ -214,14 +217,14 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
   }
 }
 
-template <typename Op>
-Status launch_kernel(const ColumnsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+template <typename Functor>
+Status launch_kernel(const ColumnsPlan& plan, const Operands<Functor>& operands, const Pass& pass,
                      const Context& context) {
   Layout rows = pass.reduced;
   if (plan.fold > 1) rows[0] = {rows[0].size / plan.fold, {0, pass.inner.size * plan.fold}};
-  ColumnsParams<Op> p{operands, pass.inner.size, pass.inner.size * plan.fold,
-                      Place<Op>(pass.inner)};
-  if (rows.rank()) p.row_step = Place<Op>(rows[0]);
+  ColumnsParams<Functor> p{operands, pass.inner.size, pass.inner.size * plan.fold,
+                           Place<Functor>(pass.inner)};
+  if (rows.rank()) p.row_step = Place<Functor>(rows[0]);
   p.out_step = pass.inner.stride[kOut];
   p.split_stride = pass.split_stride;
   p.leftover = plan.leftover;
@@ -239,16 +242,16 @@ Status launch_kernel(const ColumnsPlan& plan, const Operands<Op>& operands, cons
   p.row_vectors = Divisor(plan.vectors);
   p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
   p.row_offsets = decltype(p.row_offsets)(rows, kIn);
-  constexpr int N = kLanesOf<typename Op::In>;
-  constexpr int kFew = kFewestLanes<typename Op::In>;
-  constexpr bool kLong = !kIsMasked<Op>;
-  auto kernel = reduce_columns<Op, N, /*kAligned=*/N == 1, false>;
+  constexpr int N = kLanesOf<typename Functor::In>;
+  constexpr int kFew = kFewestLanes<typename Functor::In>;
+  constexpr bool kLong = !kIsMasked<Functor>;
+  auto kernel = reduce_columns<Functor, N, /*kAligned=*/N == 1, false>;
   if (pass.lanes < N) {
-    kernel = plan.has_long_batches ? reduce_columns<Op, kFew, true, kLong>
-                                   : reduce_columns<Op, kFew, true, false>;
+    kernel = plan.has_long_batches ? reduce_columns<Functor, kFew, true, kLong>
+                                   : reduce_columns<Functor, kFew, true, false>;
   } else if (plan.aligned) {
-    kernel = plan.has_long_batches ? reduce_columns<Op, N, true, kLong>
-                                   : reduce_columns<Op, N, true, false>;
+    kernel = plan.has_long_batches ? reduce_columns<Functor, N, true, kLong>
+                                   : reduce_columns<Functor, N, true, false>;
   }
   return launch(kernel, pass.grid, context, p);
 }

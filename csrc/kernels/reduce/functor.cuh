@@ -16,8 +16,8 @@ struct Traits {
   bool masked = false;  // The problem has a mask, and the result is the mean of the terms it picks.
 };
 
-template <typename Op>
-constexpr bool kIsMasked = Op::kTraits.masked;
+template <typename Functor>
+constexpr bool kIsMasked = Functor::kTraits.masked;
 
 // A sum, and the number of terms in it.
 template <typename S>
@@ -52,11 +52,11 @@ struct Widen<Tally<S>> {
   FASTOPS_DEVICE In operator()(In x) const { return x; }
 };
 
-template <typename Op>
-using Term = decltype(std::declval<Op>()(std::declval<typename Op::In>()));
+template <typename Functor>
+using Term = decltype(std::declval<Functor>()(std::declval<typename Functor::In>()));
 
-template <typename Op>
-using Sum = std::conditional_t<kIsMasked<Op>, Tally<Term<Op>>, Term<Op>>;
+template <typename Functor>
+using Sum = std::conditional_t<kIsMasked<Functor>, Tally<Term<Functor>>, Term<Functor>>;
 
 // Partial sums lie side by side, so a type that only they have needs no kernels for single
 // elements.

@@ -12,14 +12,14 @@ namespace fastops::reduce {
 template <int N>
 using Flags = Vec<uint8_t, N>;
 
-template <typename Op>
+template <typename Functor>
 struct Operands {
-  using T = typename Op::In;
+  using T = typename Functor::In;
 
-  Op op;
+  Functor functor;
   bool has_second_pass;
   Span<T, int64_t> in;
-  Sink<Sum<Op>> out;
+  Sink<Sum<Functor>> out;
   const uint8_t* mask;
 
   // Lets the second pass be launched while the first runs, and holds it until that has ended.
@@ -32,21 +32,21 @@ struct Operands {
   }
 
   // A select and not a product, so that a NaN which is masked out stays out.
-  FASTOPS_DEVICE Sum<Op> term(T x, uint8_t flag = 1) const {
-    if constexpr (kIsMasked<Op>) {
-      return flag ? Sum<Op>{op(x), 1} : Sum<Op>{};
+  FASTOPS_DEVICE Sum<Functor> term(T x, uint8_t flag = 1) const {
+    if constexpr (kIsMasked<Functor>) {
+      return flag ? Sum<Functor>{functor(x), 1} : Sum<Functor>{};
     } else {
-      return op(x);
+      return functor(x);
     }
   }
 
   template <typename Offset>
-  FASTOPS_DEVICE uint8_t flag_at(const Place<Op, Offset>& at) const {
-    return kIsMasked<Op> ? mask[at.mask()] : 1;
+  FASTOPS_DEVICE uint8_t flag_at(const Place<Functor, Offset>& at) const {
+    return kIsMasked<Functor> ? mask[at.mask()] : 1;
   }
 
   template <typename Offset>
-  FASTOPS_DEVICE Sum<Op> term_at(const Place<Op, Offset>& at) const {
+  FASTOPS_DEVICE Sum<Functor> term_at(const Place<Functor, Offset>& at) const {
     return term(in.data[at.in()], flag_at(at));
   }
 
@@ -55,7 +55,7 @@ struct Operands {
   template <int N, int kCount, typename PlaceOf, typename Exists>
   FASTOPS_DEVICE void load_flags(Flags<N> (&flags)[kCount], int64_t step, int lanes,
                                  PlaceOf&& place, Exists&& exists) const {
-    if constexpr (kIsMasked<Op>) {
+    if constexpr (kIsMasked<Functor>) {
       const auto load_each = [&](auto load) {
 #pragma unroll
         for (int u = 0; u < kCount; ++u)
@@ -76,7 +76,7 @@ struct Operands {
     }
   }
 
-  FASTOPS_DEVICE void store(Sum<Op> sum, int64_t offset) const {
+  FASTOPS_DEVICE void store(Sum<Functor> sum, int64_t offset) const {
     out.template store<1>({sum}, offset, 1, 1);
   }
 };
@@ -91,9 +91,10 @@ FASTOPS_DEVICE Vec<T, N> load_terms(const T* from) {
   }
 }
 
-template <typename Op, int N>
-FASTOPS_DEVICE Sum<Op> sum_vector(const Operands<Op>& operands, const Vec<typename Op::In, N>& vec,
-                                  const Flags<N>& flags = {}) {
+template <typename Functor, int N>
+FASTOPS_DEVICE Sum<Functor> sum_vector(const Operands<Functor>& operands,
+                                       const Vec<typename Functor::In, N>& vec,
+                                       const Flags<N>& flags = {}) {
   return sum_in_pairs<N>([&](int i) { return operands.term(vec[i], flags[i]); });
 }
 

@@ -8,32 +8,32 @@
 namespace fastops::reduce {
 
 // Offsets are computed for the input and, if there is one, the mask.
-template <typename Op>
-constexpr int kSources = 1 + kIsMasked<Op>;
+template <typename Functor>
+constexpr int kSources = 1 + kIsMasked<Functor>;
 
-template <typename Op, typename Offset = int64_t>
-struct Place : Offsets<Offset, kSources<Op>> {
-  using Base = Offsets<Offset, kSources<Op>>;
+template <typename Functor, typename Offset = int64_t>
+struct Place : Offsets<Offset, kSources<Functor>> {
+  using Base = Offsets<Offset, kSources<Functor>>;
 
   Place() = default;
   FASTOPS_DEVICE Place(const Base& offsets) : Base(offsets) {}
 
   // From offsets that include the output's.
-  FASTOPS_DEVICE explicit Place(const Offsets<Offset, 1 + kSources<Op>>& all) {
+  FASTOPS_DEVICE explicit Place(const Offsets<Offset, 1 + kSources<Functor>>& all) {
 #pragma unroll
-    for (int k = 0; k < kSources<Op>; ++k) this->of[k] = all.of[kIn + k];
+    for (int k = 0; k < kSources<Functor>; ++k) this->of[k] = all.of[kIn + k];
   }
 
   // As a step along `dim`.
-  explicit Place(const Dim& dim) { std::copy_n(dim.stride + kIn, kSources<Op>, this->of); }
+  explicit Place(const Dim& dim) { std::copy_n(dim.stride + kIn, kSources<Functor>, this->of); }
 
   FASTOPS_DEVICE Offset in() const { return this->of[0]; }
-  FASTOPS_DEVICE Offset mask() const { return this->of[kSources<Op> - 1]; }
+  FASTOPS_DEVICE Offset mask() const { return this->of[kSources<Functor> - 1]; }
 
   FASTOPS_DEVICE Place moved(Offset count, const Place& step) const {
     Place place = *this;
 #pragma unroll
-    for (int k = 0; k < kSources<Op>; ++k) place.of[k] += count * step.of[k];
+    for (int k = 0; k < kSources<Functor>; ++k) place.of[k] += count * step.of[k];
     return place;
   }
 

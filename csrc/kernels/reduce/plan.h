@@ -54,7 +54,7 @@ struct Reading {
 };
 
 struct RowsPlan : Reading {
-  int piece_vectors;  // A step is this many vectors of a segment.
+  int stretch_vectors;  // A step is this many vectors of a segment.
 };
 
 struct ColumnsPlan : Reading {

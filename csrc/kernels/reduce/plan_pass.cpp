@@ -239,11 +239,12 @@ Pass plan_rows(const Input& input) {
 
   const int64_t batches = ceil_div<int64_t>(vectors, plan.along * plan.across * kBatch);
   const int64_t splits = choose_splits(input, outputs, batches);
-  // Segments are cut into pieces only where there are too few to share out whole.
-  const int64_t pieces =
+  // Segments are cut into stretches only where there are too few to share out whole.
+  const int64_t stretches =
       segments >= splits * plan.across ? 1 : ceil_div(splits * plan.across, segments);
-  plan.piece_vectors = round_up<int64_t>(ceil_div(plan.vectors, pieces), plan.along);
-  split(pass, segments * ceil_div<int64_t>(plan.vectors, plan.piece_vectors), splits, plan.across);
+  plan.stretch_vectors = round_up<int64_t>(ceil_div(plan.vectors, stretches), plan.along);
+  split(pass, segments * ceil_div<int64_t>(plan.vectors, plan.stretch_vectors), splits,
+        plan.across);
   pass.grid.tiles = ceil_div<int64_t>(outputs * pass.splits, kThreads / (plan.along * plan.across));
   pass.grid.shared_bytes = kThreads / kWarpSize * input.sum_width;
   return pass;

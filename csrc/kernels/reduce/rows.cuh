@@ -2,37 +2,38 @@
 // each output or a share of it.
 //
 // An output's terms are one or more segments. Each is read as the aligned vectors inside it, in
-// pieces, and the few elements before and after those are read singly.
+// stretches, and the few elements before and after those are read singly.
 #pragma once
 
 #include "kernels/reduce/operands.cuh"
 
 namespace fastops::reduce {
 
-template <typename Op>
+template <typename Functor>
 struct RowsParams {
-  Operands<Op> operands;
+  Operands<Functor> operands;
   int64_t length;  // Of a segment, in elements.
-  Place<Op> step;
+  Place<Functor> step;
   int64_t split_stride;
   int tiles, shares;
-  int pieces, share;
-  int piece_vectors;
+  int stretches, share;
+  int stretch_vectors;
   int along_log2, group_log2;
   bool has_edges;
   bool has_long_batches;
   Divisor splits;
-  Divisor segment_pieces;
-  Indexer<int64_t, 1 + kSources<Op>> output_offsets;
-  Indexer<int64_t, kSources<Op>> segment_offsets;
+  Divisor segment_stretches;
+  Indexer<int64_t, 1 + kSources<Functor>> output_offsets;
+  Indexer<int64_t, kSources<Functor>> segment_offsets;
 };
 
 // The sum of kCount vectors, every `along`-th from `first` on, or of those among the next `count`.
-template <int N, int kCount, bool kWhole, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_batch(const RowsParams<Op>& p, const Place<Op>& first, int count) {
+template <int N, int kCount, bool kWhole, typename Functor>
+FASTOPS_DEVICE Sum<Functor> sum_batch(const RowsParams<Functor>& p, const Place<Functor>& first,
+                                      int count) {
   const auto place = [&](int u) { return first.template along<N>(u * N << p.along_log2, p.step); };
   const auto exists = [&](int u) { return kWhole || u << p.along_log2 < count; };
-  Vec<typename Op::In, N> batch[kCount];
+  Vec<typename Functor::In, N> batch[kCount];
   Flags<N> flags[kCount];
 #pragma unroll
   for (int u = 0; u < kCount; ++u) {
@@ -44,7 +45,7 @@ FASTOPS_DEVICE Sum<Op> sum_batch(const RowsParams<Op>& p, const Place<Op>& first
   if constexpr (kWhole) {
     return sum_in_pairs<kCount>(sum_of);
   } else {
-    Sum<Op> sum{};
+    Sum<Functor> sum{};
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
       if (exists(u)) sum += sum_of(u);
@@ -54,9 +55,10 @@ FASTOPS_DEVICE Sum<Op> sum_batch(const RowsParams<Op>& p, const Place<Op>& first
 }
 
 // The sum of every `along`-th of `count` vectors.
-template <int N, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, Place<Op> at, int count) {
-  Sum<Op> sum{};
+template <int N, typename Functor>
+FASTOPS_DEVICE Sum<Functor> sum_vectors(const RowsParams<Functor>& p, Place<Functor> at,
+                                        int count) {
+  Sum<Functor> sum{};
   const auto add_whole_batches = [&](auto size) {
     constexpr int kCount = decltype(size)::value;
 #pragma unroll 1
@@ -65,26 +67,26 @@ FASTOPS_DEVICE Sum<Op> sum_vectors(const RowsParams<Op>& p, Place<Op> at, int co
       at = at.template along<N>(kCount * N << p.along_log2, p.step);
     }
   };
-  if constexpr (N > 2 && !kIsMasked<Op>) {
+  if constexpr (N > 2 && !kIsMasked<Functor>) {
     if (p.has_long_batches) add_whole_batches(std::integral_constant<int, kLongBatch>{});
   }
   add_whole_batches(std::integral_constant<int, kBatch>{});
   return count > 0 ? sum + sum_batch<N, kBatch - 1, false>(p, at, count) : sum;
 }
 
-// Thread x's part of one piece of a segment. The first piece also has the edges.
-template <int N, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_piece(const RowsParams<Op>& p, const Place<Op>& segment, int piece,
-                                 int x) {
-  using T = typename Op::In;
+// Thread x's part of one stretch of a segment. The first stretch also has the edges.
+template <int N, typename Functor>
+FASTOPS_DEVICE Sum<Functor> sum_stretch(const RowsParams<Functor>& p, const Place<Functor>& segment,
+                                        int stretch, int x) {
+  using T = typename Functor::In;
   const T* data = p.operands.in.data;
   const auto place = [&](int64_t i) { return segment.template along<N>(i, p.step); };
   const int head = at_most<int64_t>(-misalignment<N>(data + segment.in()) & (N - 1), p.length);
   const uint64_t body = p.length - head;
-  const int first = piece * p.piece_vectors;
-  const int count = at_most(static_cast<int>(body / N) - first, p.piece_vectors) - x;
-  const Place<Op> start = place(head + int64_t{first + x} * N);
-  if (N == 1 || !p.has_edges || piece > 0) return sum_vectors<N>(p, start, count);
+  const int first = stretch * p.stretch_vectors;
+  const int count = at_most(static_cast<int>(body / N) - first, p.stretch_vectors) - x;
+  const Place<Functor> start = place(head + int64_t{first + x} * N);
+  if (N == 1 || !p.has_edges || stretch > 0) return sum_vectors<N>(p, start, count);
 
   // The edges go to the last threads, which have the fewest vectors. Their first round is in flight
   // while those are read.
@@ -92,14 +94,15 @@ FASTOPS_DEVICE Sum<Op> sum_piece(const RowsParams<Op>& p, const Place<Op>& segme
   const int64_t after = p.length - tail;
   const T first_head = edge < head ? data[place(edge).in()] : T{};
   const T first_tail = edge < tail ? data[place(after + edge).in()] : T{};
-  Sum<Op> sum = sum_vectors<N>(p, start, count);
-  sum += (edge < head ? p.operands.term(first_head, p.operands.flag_at(place(edge))) : Sum<Op>{}) +
+  Sum<Functor> sum = sum_vectors<N>(p, start, count);
+  sum += (edge < head ? p.operands.term(first_head, p.operands.flag_at(place(edge)))
+                      : Sum<Functor>{}) +
          (edge < tail ? p.operands.term(first_tail, p.operands.flag_at(place(after + edge)))
-                      : Sum<Op>{});
+                      : Sum<Functor>{});
 #pragma unroll 1
   for (int i = edge + along; i < at_least(head, tail); i += along) {
-    sum += (i < head ? p.operands.term_at(place(i)) : Sum<Op>{}) +
-           (i < tail ? p.operands.term_at(place(after + i)) : Sum<Op>{});
+    sum += (i < head ? p.operands.term_at(place(i)) : Sum<Functor>{}) +
+           (i < tail ? p.operands.term_at(place(after + i)) : Sum<Functor>{});
   }
   return sum;
 }
@@ -118,9 +121,9 @@ FASTOPS_DEVICE S sum_across_group(S value, int group) {
   return sum_across_lanes(lane < warps ? warp_sums[warp + lane] : S{}, warps);
 }
 
-template <typename Op, int N>
-__global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
-    reduce_rows(const __grid_constant__ RowsParams<Op> p) {
+template <typename Functor, int N>
+__global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
+    reduce_rows(const __grid_constant__ RowsParams<Functor> p) {
   p.operands.order_passes();
   const int group = 1 << p.group_log2;
   const int member = threadIdx.x & (group - 1);
@@ -132,13 +135,14 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
     const auto [output, split] = p.splits.divmod(index);
     const auto at = p.output_offsets(output);
     const int begin = split * p.share;
-    const int end = index < p.shares ? begin + at_most(p.share, p.pieces - begin) : 0;
+    const int end = index < p.shares ? begin + at_most(p.share, p.stretches - begin) : 0;
 
-    Sum<Op> sum{};
+    Sum<Functor> sum{};
 #pragma unroll 1
     for (int i = begin + y; i < end; i += group >> p.along_log2) {
-      const auto [segment, piece] = p.segment_pieces.divmod(i);
-      sum += sum_piece<N>(p, Place<Op>(p.segment_offsets(segment, Place<Op>(at))), piece, x);
+      const auto [segment, stretch] = p.segment_stretches.divmod(i);
+      sum += sum_stretch<N>(p, Place<Functor>(p.segment_offsets(segment, Place<Functor>(at))),
+                            stretch, x);
     }
     sum = sum_across_group(sum, group);
     if (member == 0 && index < p.shares) {
@@ -147,28 +151,28 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Op>))
   }
 }
 
-template <typename Op>
-Status launch_kernel(const RowsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+template <typename Functor>
+Status launch_kernel(const RowsPlan& plan, const Operands<Functor>& operands, const Pass& pass,
                      const Context& context) {
-  const int64_t segment_pieces = ceil_div<int64_t>(plan.vectors, plan.piece_vectors);
-  RowsParams<Op> p{operands, pass.inner.size, Place<Op>(pass.inner), pass.split_stride};
+  const int64_t segment_stretches = ceil_div<int64_t>(plan.vectors, plan.stretch_vectors);
+  RowsParams<Functor> p{operands, pass.inner.size, Place<Functor>(pass.inner), pass.split_stride};
   p.tiles = pass.grid.tiles;
   p.shares = pass.kept.numel() * pass.splits;
-  p.pieces = segment_pieces * pass.reduced.numel();
+  p.stretches = segment_stretches * pass.reduced.numel();
   p.share = pass.share;
-  p.piece_vectors = plan.piece_vectors;
+  p.stretch_vectors = plan.stretch_vectors;
   p.along_log2 = __builtin_ctz(plan.along);
   p.group_log2 = __builtin_ctz(plan.along * plan.across);
   p.has_edges = !plan.aligned;
   p.has_long_batches = plan.has_long_batches;
   p.splits = Divisor(pass.splits);
-  p.segment_pieces = Divisor(segment_pieces);
+  p.segment_stretches = Divisor(segment_stretches);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
   p.segment_offsets = decltype(p.segment_offsets)(pass.reduced, kIn);
-  constexpr int N = kLanesOf<typename Op::In>;
-  return launch(
-      pass.lanes < N ? reduce_rows<Op, kFewestLanes<typename Op::In>> : reduce_rows<Op, N>,
-      pass.grid, context, p);
+  constexpr int N = kLanesOf<typename Functor::In>;
+  return launch(pass.lanes < N ? reduce_rows<Functor, kFewestLanes<typename Functor::In>>
+                               : reduce_rows<Functor, N>,
+                pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

@@ -12,16 +12,16 @@
 namespace fastops::reduce {
 
 // The kernels for dense inputs read no mask.
-template <typename Op, typename KernelPlan>
+template <typename Functor, typename KernelPlan>
 constexpr bool is_compiled() {
-  return !kIsMasked<Op> || std::is_same_v<KernelPlan, DirectPlan> ||
+  return !kIsMasked<Functor> || std::is_same_v<KernelPlan, DirectPlan> ||
          std::is_same_v<KernelPlan, RowsPlan> || std::is_same_v<KernelPlan, ColumnsPlan>;
 }
 
-template <typename Op>
-Status launch_pass(const Operands<Op>& operands, const Pass& pass, const Context& context) {
+template <typename Functor>
+Status launch_pass(const Operands<Functor>& operands, const Pass& pass, const Context& context) {
   const auto launch_if_compiled = [&]<typename KernelPlan>(const KernelPlan& kernel) -> Status {
-    if constexpr (is_compiled<Op, KernelPlan>()) {
+    if constexpr (is_compiled<Functor, KernelPlan>()) {
       return launch_kernel(kernel, operands, pass, context);
     } else {
       return kNotCompiled;
@@ -42,25 +42,25 @@ Status add_partials(const Job& job) {
 extern template Status add_partials<float>(const Job&);
 extern template Status add_partials<double>(const Job&);
 
-template <typename Op>
-Status launch_job(const Op& op, const Job& job) {
-  using S = Sum<Op>;
+template <typename Functor>
+Status launch_job(const Functor& functor, const Job& job) {
+  using S = Sum<Functor>;
   const Problem& problem = job.problem;
   const Pass& first = job.plan.first;
   const bool has_second_pass = job.plan.second.has_value();
-  const Operands<Op> operands{
-      op,
+  const Operands<Functor> operands{
+      functor,
       has_second_pass,
-      {static_cast<const typename Op::In*>(problem.in), first.extent},
+      {static_cast<const typename Functor::In*>(problem.in), first.extent},
       has_second_pass ? Sink<S>::for_partials(job) : Sink<S>::for_result(problem),
       problem.mask};
   const Status status = launch_pass(operands, first, job.context);
   return status.ok() && has_second_pass ? add_partials<S>(job) : status;
 }
 
-template <typename Op>
-Status run(const Op& op, const Problem& problem, const Context& context) {
-  return run_job(problem, context, [&](const Job& job) { return launch_job(op, job); });
+template <typename Functor>
+Status run(const Functor& functor, const Problem& problem, const Context& context) {
+  return run_job(problem, context, [&](const Job& job) { return launch_job(functor, job); });
 }
 
 }  // namespace fastops::reduce

@@ -6,26 +6,26 @@
 
 namespace fastops::reduce {
 
-template <typename Op>
+template <typename Functor>
 struct ShortRowsParams {
-  Operands<Op> operands;
+  Operands<Functor> operands;
   int tiles, rows, rows_per_tile;
   int length;
   bool has_many_rows;
   Indexer<int64_t, 1> row_output;
 };
 
-template <int N, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_staged_vector(const ShortRowsParams<Op>& p,
-                                         const typename Op::In* from) {
-  return sum_vector(p.operands, Vec<typename Op::In, N>::load(from));
+template <int N, typename Functor>
+FASTOPS_DEVICE Sum<Functor> sum_staged_vector(const ShortRowsParams<Functor>& p,
+                                              const typename Functor::In* from) {
+  return sum_vector(p.operands, Vec<typename Functor::In, N>::load(from));
 }
 
 // Runs of a fixed size need no address arithmetic, and every thread takes the same ones.
-template <int N, int kRun, typename Op>
-FASTOPS_DEVICE Sum<Op> sum_row(const ShortRowsParams<Op>& p, const typename Op::In* from,
-                               int length) {
-  Sum<Op> sum{};
+template <int N, int kRun, typename Functor>
+FASTOPS_DEVICE Sum<Functor> sum_row(const ShortRowsParams<Functor>& p,
+                                    const typename Functor::In* from, int length) {
+  Sum<Functor> sum{};
 #pragma unroll 1
   for (; length >= kRun * N; length -= kRun * N, from += kRun * N) {
     sum += sum_in_pairs<kRun>([&](int i) { return sum_staged_vector<N>(p, from + i * N); });
@@ -37,13 +37,13 @@ FASTOPS_DEVICE Sum<Op> sum_row(const ShortRowsParams<Op>& p, const typename Op::
 }
 
 // A thread sums kBatch rows at once, so that they share the cost of the loops and of the store.
-template <int N, typename Op>
-FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Op>& p, const typename Op::In* staged,
-                                  int first_row, int rows) {
+template <int N, typename Functor>
+FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Functor>& p,
+                                  const typename Functor::In* staged, int first_row, int rows) {
   const int threads = blockDim.x;
 #pragma unroll 1
   for (int row = threadIdx.x; row < rows; row += kBatch * threads) {
-    const typename Op::In* from[kBatch];
+    const typename Functor::In* from[kBatch];
     int count = 0;
 #pragma unroll
     for (int u = 0; u < kBatch; ++u) {
@@ -51,7 +51,7 @@ FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Op>& p, const typename O
       from[u] = staged + (exists ? row + u * threads : row) * p.length;
       count += exists;
     }
-    Sum<Op> sums[kBatch] = {};
+    Sum<Functor> sums[kBatch] = {};
 #pragma unroll 1
     for (int i = 0; i < p.length; i += N) {
 #pragma unroll
@@ -62,9 +62,9 @@ FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Op>& p, const typename O
 }
 
 // Rows that are whole vectors are read from shared memory as such; otherwise N is 1.
-template <typename Op, int N>
+template <typename Functor, int N>
 __global__ void __launch_bounds__(kThreads)
-    reduce_short_rows(const __grid_constant__ ShortRowsParams<Op> p) {
+    reduce_short_rows(const __grid_constant__ ShortRowsParams<Functor> p) {
   p.operands.order_passes();
 
 #pragma unroll 1
@@ -85,19 +85,19 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <typename Op>
-Status launch_kernel(const ShortRowsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+template <typename Functor>
+Status launch_kernel(const ShortRowsPlan& plan, const Operands<Functor>& operands, const Pass& pass,
                      const Context& context) {
-  ShortRowsParams<Op> p{operands};
+  ShortRowsParams<Functor> p{operands};
   p.tiles = pass.grid.tiles;
   p.rows = pass.kept.numel();
   p.rows_per_tile = plan.rows_per_tile;
   p.length = pass.inner.size;
   p.has_many_rows = plan.has_many_rows;
   p.row_output = decltype(p.row_output)(pass.kept);
-  constexpr int N = kLanesOf<typename Op::In>;
-  return launch(pass.lanes == 1 ? reduce_short_rows<Op, 1> : reduce_short_rows<Op, N>, pass.grid,
-                context, p);
+  constexpr int N = kLanesOf<typename Functor::In>;
+  return launch(pass.lanes == 1 ? reduce_short_rows<Functor, 1> : reduce_short_rows<Functor, N>,
+                pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

@@ -6,9 +6,9 @@
 
 namespace fastops::reduce {
 
-template <typename Op>
+template <typename Functor>
 struct SlabsParams {
-  Operands<Op> operands;
+  Operands<Functor> operands;
   int64_t out_step;
   int tiles, slabs, slabs_per_tile;
   int slab_size;
@@ -18,9 +18,9 @@ struct SlabsParams {
   Indexer<int64_t, 1> slab_output;
 };
 
-template <typename Op>
+template <typename Functor>
 __global__ void __launch_bounds__(kThreads)
-    reduce_slabs(const __grid_constant__ SlabsParams<Op> p) {
+    reduce_slabs(const __grid_constant__ SlabsParams<Functor> p) {
   p.operands.order_passes();
   const int width = p.width.value();
   const int across = 1 << p.across_log2, member = threadIdx.x & (across - 1);
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kThreads)
       const auto [slab, column] = p.width.divmod(output);
       const auto* from = staged + slab * p.slab_size + column + member * width;
       const auto term = [&](const auto* at) { return p.operands.term(*at); };
-      const Sum<Op> sum =
+      const Sum<Functor> sum =
           sum_across_lanes(sum_staged(term, from, across * width, exists ? own_terms : 0), across);
       if (exists && member == 0) {
         p.operands.store(sum, p.slab_output(first_slab + slab).of[kOut] + column * p.out_step);
@@ -48,10 +48,10 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <typename Op>
-Status launch_kernel(const SlabsPlan& plan, const Operands<Op>& operands, const Pass& pass,
+template <typename Functor>
+Status launch_kernel(const SlabsPlan& plan, const Operands<Functor>& operands, const Pass& pass,
                      const Context& context) {
-  SlabsParams<Op> p{operands, pass.inner.stride[kOut]};
+  SlabsParams<Functor> p{operands, pass.inner.stride[kOut]};
   p.tiles = pass.grid.tiles;
   p.slabs = pass.kept.numel();
   p.slabs_per_tile = plan.slabs_per_tile;
@@ -60,7 +60,7 @@ Status launch_kernel(const SlabsPlan& plan, const Operands<Op>& operands, const 
   p.across_log2 = __builtin_ctz(plan.across);
   p.width = Divisor(pass.inner.size);
   p.slab_output = decltype(p.slab_output)(pass.kept);
-  return launch(reduce_slabs<Op>, pass.grid, context, p);
+  return launch(reduce_slabs<Functor>, pass.grid, context, p);
 }
 
 }  // namespace fastops::reduce

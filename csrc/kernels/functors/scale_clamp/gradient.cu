@@ -43,12 +43,12 @@ Status scale_clamp_gradient(const Context& context, const TensorView& out, const
     return dispatch_dtype_width(grad.dtype, [&]<typename From>(From) -> Status {
       if constexpr (sizeof(To) > 1 && sizeof(From) > 1 &&
                     (sizeof(To) == 8) == (sizeof(From) == 8)) {
-        using Op = PassAndScale<To, From>;
+        using Functor = PassAndScale<To, From>;
         // Tables depend on the piece, so each has a functor of its own.
         const auto launch = [&](const map::Piece& piece) {
-          return map::launch_piece(Op{{out.dtype}, grad.dtype, {piece, {table}}}, piece);
+          return map::launch_piece(Functor{{out.dtype}, grad.dtype, {piece, {table}}}, piece);
         };
-        return map::run_pieces(problem, map::compiled_kernels<Op>(), context, launch);
+        return map::run_pieces(problem, map::compiled_kernels<Functor>(), context, launch);
       } else {
         return kUnsupportedDType;
       }

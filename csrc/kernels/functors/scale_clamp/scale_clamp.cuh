@@ -70,9 +70,9 @@ template <typename To, typename From>
 Status launch_scale_clamp(const ScaleClampCall& call, const map::Piece& piece) {
   if constexpr (sizeof(To) + sizeof(From) == 3) {
     using Plain = ScaleAndClamp<To, From, true>;
-    const Plain op(call, piece);
-    if (!piece.problem.bits.data && op.tables.are_uniform(piece, map::kLanes<Plain>)) {
-      return map::launch_piece(op, piece);
+    const Plain functor(call, piece);
+    if (!piece.problem.bits.data && functor.tables.are_uniform(piece, map::kLanes<Plain>)) {
+      return map::launch_piece(functor, piece);
     }
   }
   return map::launch_piece(ScaleAndClamp<To, From, false>(call, piece), piece);

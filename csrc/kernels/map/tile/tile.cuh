@@ -47,9 +47,9 @@
 
 namespace fastops::map {
 
-template <typename Op>
+template <typename Functor>
 struct TileParams {
-  Operands<Op> operands;
+  Operands<Functor> operands;
   TilePlan tile;
   int tiles;
   int read_size;  // Of the whole axes.
@@ -77,21 +77,21 @@ struct TileParams {
   int packed_step;
   Divisor packed_rows, period;
 
-  int write_step[kOperands<Op>];
+  int write_step[kOperands<Functor>];
   Indexer<int, 1, kMaxAxisRank> row_offset;
-  Indexer<int, kOperands<Op>, kMaxAxisRank> column_offsets;
-  Indexer<int, kOperands<Op>> batch_offsets;
+  Indexer<int, kOperands<Functor>, kMaxAxisRank> column_offsets;
+  Indexer<int, kOperands<Functor>> batch_offsets;
 };
 
 // One block's tile. Row 0 is the first of the halo.
-template <typename Op>
+template <typename Functor>
 class StagedTile {
-  using T = Input<Op, 0>;
+  using T = Input<Functor, 0>;
   static constexpr int kStagedLanes = kLanesOf<T>;
-  static constexpr int N = kLanes<Op>;
+  static constexpr int N = kLanes<Functor>;
 
  public:
-  FASTOPS_DEVICE StagedTile(const TileParams<Op>& params, int index) : p(params) {
+  FASTOPS_DEVICE StagedTile(const TileParams<Functor>& params, int index) : p(params) {
     const DivMod write = p.write_tiles.divmod(index);
     const DivMod read = p.read_tiles.divmod(write.quotient);
     batch_ = p.batch_offsets(read.quotient);
@@ -148,10 +148,10 @@ class StagedTile {
     if (first_segment >= p.segments_at_once) return;
     const int segment_rows = p.segment_threads.value() * N;
     const int own_row = first_segment * segment_rows + in_segment * N;
-    PositionOf<Op> position;
+    PositionOf<Functor> position;
 #pragma unroll 1
     for (int column = first_column; column < columns_; column += p.column_threads.value()) {
-      const OperandOffsets<Op> origin = p.column_offsets(first_column_ + column, batch_);
+      const OperandOffsets<Functor> origin = p.column_offsets(first_column_ + column, batch_);
       const T* top = shared_memory<T>() + shift_ + column * p.read_step;
       int skew = 0;
       if (p.tile.halo) {
@@ -161,7 +161,7 @@ class StagedTile {
       const int end = at_most(p.tile.rows + skew, p.write_size - first_row_);
 #pragma unroll 1
       for (int row = own_row + skew; row < end; row += p.segments_at_once * segment_rows) {
-        Chunk<Op> chunk;
+        Chunk<Functor> chunk;
         if (first_row_ + row < 0 || first_row_ + row + N > p.write_size) {
           chunk.clip(first_row_ + row, p.write_size);
           if (!chunk.lanes) continue;
@@ -189,10 +189,10 @@ class StagedTile {
               next_column = period * p.read_step;
     const auto [first_phase, in_run] = p.run_threads.divmod(threadIdx.x);
     if (first_phase >= p.runs_at_once) return;
-    PositionOf<Op> position;
+    PositionOf<Functor> position;
 #pragma unroll 1
     for (int phase = first_phase; phase < period; phase += p.runs_at_once) {
-      const OperandOffsets<Op> origin = p.column_offsets(first_column_ + phase, batch_);
+      const OperandOffsets<Functor> origin = p.column_offsets(first_column_ + phase, batch_);
       int start = in_run * N - misalignment<N>(p.operands.out + origin.of[0]);
 
       // In bytes. Adding N columns keeps the dividend from being negative.
@@ -208,7 +208,7 @@ class StagedTile {
 #pragma unroll 1
       for (int moved = 0; start < length;
            start += p.run_threads.value() * N, moved += p.packed_step) {
-        Chunk<Op> chunk;
+        Chunk<Functor> chunk;
         const auto gather = [&](auto adjust) {
           chunk.template gather<0>([&](int lane) {
             return *reinterpret_cast<const T*>(shared_memory<char>() + adjust(slots[lane] + moved));
@@ -272,10 +272,10 @@ class StagedTile {
     return row * p.tile.pitch + (row & (p.tile.padded ? -kStagedLanes : 0));
   }
 
-  FASTOPS_DEVICE void finish(Chunk<Op>& chunk, PositionOf<Op>& position,
-                             const OperandOffsets<Op>& origin, int start) const {
-    chunk.place(p.operands, origin.of[0] + start, origin.of[kOperands<Op> - 1] + start);
-    for_each_input<Op>([&](auto index) {
+  FASTOPS_DEVICE void finish(Chunk<Functor>& chunk, PositionOf<Functor>& position,
+                             const OperandOffsets<Functor>& origin, int start) const {
+    chunk.place(p.operands, origin.of[0] + start, origin.of[kOperands<Functor> - 1] + start);
+    for_each_input<Functor>([&](auto index) {
       constexpr int I = decltype(index)::value;
       const int step = p.write_step[I + 1];
       if constexpr (I > 0) {
@@ -285,8 +285,8 @@ class StagedTile {
     chunk.finish(p.operands, position);
   }
 
-  const TileParams<Op>& p;
-  OperandOffsets<Op> batch_;
+  const TileParams<Functor>& p;
+  OperandOffsets<Functor> batch_;
   int first_column_, columns_;
   int first_row_;
   int origin_;  // Of the first column in the staged input.
@@ -294,20 +294,21 @@ class StagedTile {
 };
 
 // 0 leaves the registers to the compiler, which would spill those of the larger kernels.
-template <typename Op>
+template <typename Functor>
 constexpr int min_tile_blocks(bool packed_write) {
-  if (!packed_write && !(kHasTables<Op> && kUsesBits<Op>) && kInputs<Op> < 3) return 0;
-  return kLanes<Op> < 16 ? 4 : 3;
+  if (!packed_write && !(kHasTables<Functor> && kUsesBits<Functor>) && kInputs<Functor> < 3)
+    return 0;
+  return kLanes<Functor> < 16 ? 4 : 3;
 }
 
 // Packed runs take registers, and so blocks per SM, that columns would rather keep.
-template <typename Op, bool kPackedWrite>
-__global__ void __launch_bounds__(kMaxTileThreads, min_tile_blocks<Op>(kPackedWrite))
-    map_tile(const __grid_constant__ TileParams<Op> p) {
+template <typename Functor, bool kPackedWrite>
+__global__ void __launch_bounds__(kMaxTileThreads, min_tile_blocks<Functor>(kPackedWrite))
+    map_tile(const __grid_constant__ TileParams<Functor> p) {
 #pragma unroll 1
   for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
     if (index != blockIdx.x) sync_block();
-    const StagedTile<Op> tile(p, index);
+    const StagedTile<Functor> tile(p, index);
     tile.template stage<kPackedWrite>();
     if constexpr (kPackedWrite) {
       tile.write_packed();
@@ -317,16 +318,16 @@ __global__ void __launch_bounds__(kMaxTileThreads, min_tile_blocks<Op>(kPackedWr
   }
 }
 
-template <typename Op>
-Status launch_kernel(const TilePlan& tile, const Op& op, const Piece& piece) {
-  constexpr int N = kLanes<Op>;
+template <typename Functor>
+Status launch_kernel(const TilePlan& tile, const Functor& functor, const Piece& piece) {
+  constexpr int N = kLanes<Functor>;
   const int threads = piece.plan.grid.threads;
   const Layout& layout = piece.problem.layout;
   const Layout write = layout.select(tile.write_dims);
   Layout read = layout.select(tile.read_dims);
   read.simplify(kStaged);
 
-  TileParams<Op> p{{op, piece}, tile};
+  TileParams<Functor> p{{functor, piece}, tile};
   p.tiles = piece.plan.grid.tiles;
   p.read_size = read.numel();
   p.write_size = write.numel();
@@ -337,13 +338,13 @@ Status launch_kernel(const TilePlan& tile, const Op& op, const Piece& piece) {
   p.row_threads = Divisor(tile.row_threads);
   p.rows_at_once = threads / tile.row_threads;
   p.stays_inside = tile.staging == Staging::kAligned && !(tile.packed_read && tile.halo) &&
-                   layout.extent(kStaged) % kLanesOf<Input<Op, 0>> == 0;
+                   layout.extent(kStaged) % kLanesOf<Input<Functor, 0>> == 0;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {
     const int run_threads = tile.write_threads;
     p.run_threads = Divisor(run_threads);
     p.runs_at_once = threads / run_threads;
-    p.packed_step = run_threads * N / tile.rows * period * p.read_step * sizeof(Input<Op, 0>);
+    p.packed_step = run_threads * N / tile.rows * period * p.read_step * sizeof(Input<Functor, 0>);
     p.packed_rows = Divisor(tile.rows);
     p.period = Divisor(period);
   } else {
@@ -352,12 +353,13 @@ Status launch_kernel(const TilePlan& tile, const Op& op, const Piece& piece) {
     p.column_threads = Divisor(column_threads);
     p.segments_at_once = threads / (tile.segment * column_threads);
   }
-  std::copy_n(layout[0].stride, kOperands<Op>, p.write_step);
+  std::copy_n(layout[0].stride, kOperands<Functor>, p.write_step);
   p.row_offset = decltype(p.row_offset)(write, kStaged);
   p.column_offsets = decltype(p.column_offsets)(read);
   p.batch_offsets = decltype(p.batch_offsets)(layout.select(~(tile.read_dims | tile.write_dims)));
-  constexpr bool kMayPack = compiled_kernels<Op>().packed_tile;
-  const auto kernel = tile.packed_write_period ? map_tile<Op, kMayPack> : map_tile<Op, false>;
+  constexpr bool kMayPack = compiled_kernels<Functor>().packed_tile;
+  const auto kernel =
+      tile.packed_write_period ? map_tile<Functor, kMayPack> : map_tile<Functor, false>;
   return launch(kernel, piece.plan.grid, piece.context, p);
 }
 
