@@ -15,7 +15,8 @@ const Op kScaledSums("scaled_sums");
 struct ScaledSumsBackward : Differentiable<ScaledSumsBackward> {
   static variable_list gradients(AutogradContext* ctx, Step, const variable_list& grads) {
     const at::Tensor zero = at::zeros({});
-    const at::Tensor grad = (grads[0].defined() ? grads[0] : zero) + 2 * (grads[2].defined() ? grads[2] : zero);
+    const at::Tensor grad =
+        (grads[0].defined() ? grads[0] : zero) + 2 * (grads[2].defined() ? grads[2] : zero);
     return variable_list(ctx->saved_data["count"].toInt(), grad);
   }
 };
