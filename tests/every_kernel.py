@@ -39,6 +39,19 @@ def contiguous_like(x, dtype=None):
     return torch.empty(x.shape, dtype=dtype or x.dtype, device=DEVICE)
 
 
+def split_elements(x, dtype):
+    """A view with one more dimension, over the parts of each element."""
+    return x[..., None].as_strided((*x.shape, 1), (*x.stride(), 1)).view(dtype)
+
+
+def copy_as_bools(x):
+    """The bools are widened back to the elements of `x`, and the offset keeps them at that."""
+    for source in (x, x.flatten()[:1].expand(x.shape)):
+        out = misaligned(contiguous_like(x).zero_(), 1)
+        for target in (out, contiguous_like(x)):
+            fastops.copy_(split_elements(target, torch.bool), split_elements(source, torch.bool))
+
+
 def with_backward(op, x, incoming=None):
     y = op(x.requires_grad_())
     torch.autograd.grad(y, x, torch.ones_like(y) if incoming is None else incoming)
@@ -53,6 +66,8 @@ def run_elementwise(layout):
         fastops.clamp(x, 1, 5, out=contiguous_like(x))
         fastops.clamp(x, x.flatten()[0], x, out=contiguous_like(x))
     fastops.copy_(contiguous_like(x, torch.complex128), make(torch.complex128))
+    for dtype in [*WIDTHS, torch.complex128]:
+        copy_as_bools(make(dtype))
     for source, target in itertools.product(
         [*WIDTHS, torch.bfloat16, torch.int32, torch.int64], WIDTHS
     ):
@@ -87,9 +102,7 @@ def run_elementwise(layout):
             with_backward(partial(op, dim=0), rand(1, *shape, dtype=dtype), make(dtype))
         with_backward(lambda t: fastops.clamped_swiglu((t, t), 7), make(dtype))
         pairs = make({2: torch.float32, 4: torch.float64, 8: torch.complex128}[dtype.itemsize])
-        interleaved = (
-            pairs[..., None].as_strided((*pairs.shape, 1), (*pairs.stride(), 1)).view(dtype)
-        )
+        interleaved = split_elements(pairs, dtype)
         with_backward(partial(fastops.clamped_swiglu, limit=7, interleaved=True), interleaved)
 
 

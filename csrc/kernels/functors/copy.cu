@@ -4,16 +4,16 @@
 
 namespace fastops::kernels {
 
-template <typename T>
+// Bools have kernels of their own: as a run-time flag, this slowed strided copies by up to a fifth.
+template <typename T, bool kMakesBools>
 struct Copy {
   using Out = T;
   using Inputs = std::tuple<T>;
   static constexpr map::Traits kTraits{.takes = map::Takes::kVectors};
-  bool makes_bools;
 
   template <int N>
   FASTOPS_DEVICE Vec<T, N> operator()(Vec<T, N> x) const {
-    if (makes_bools) {
+    if constexpr (kMakesBools) {
       // Adding 0x7f carries into a byte's top bit if any of its other seven is set.
 #pragma unroll
       for (uint32_t& word : x.words)
@@ -37,7 +37,9 @@ Status copy(const Context& context, const TensorView& out, const TensorView& x) 
   const bool makes_bools = out.dtype == DType::kBool && !is_memcpy(problem);
   problem.widen_elements();
   return dispatch_width(problem.width[0], [&](auto t) {
-    return map::run(Copy<decltype(t)>{makes_bools}, problem, context);
+    using T = decltype(t);
+    return makes_bools ? map::run(Copy<T, true>{}, problem, context)
+                       : map::run(Copy<T, false>{}, problem, context);
   });
 }
 
