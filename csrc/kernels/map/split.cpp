@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/map/piece_size.h"
+#include "kernels/core/piece_size.h"
 
 namespace fastops::map {
 

@@ -42,8 +42,8 @@
 // way, it is the short rows that are read packed.
 #pragma once
 
+#include "kernels/core/piece_size.h"
 #include "kernels/map/chunk.cuh"
-#include "kernels/map/piece_size.h"
 
 namespace fastops::map {
 

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-namespace fastops::map {
+namespace fastops {
 
 // Kernels compute offsets in 32 bits, which halves their index arithmetic. A call in which an
 // operand spans more elements than this is split into pieces.
 constexpr int64_t kMaxExtent = int64_t{1} << 30;
 
-}  // namespace fastops::map
+}  // namespace fastops
