@@ -1,4 +1,7 @@
-"""Checks the kernel library: flat kernels use 128-bit accesses, and no kernel spills."""
+"""Checks the kernel library: flat kernels use 128-bit accesses, and no kernel spills.
+
+Also that the evaluator chooses its steps in the way that it was tuned for.
+"""
 
 import re
 import sys
@@ -15,12 +18,25 @@ def is_vectorized(name: str, code: str) -> bool:
     return any(wide) if re.search("Cast|Scale|Packed|ZeroUnless", name) else all(wide)
 
 
+def spills(name: str, usage: str) -> bool:
+    # The evaluator calls CUDA's sin and cos, which keep a few words on the stack for huge angles.
+    allowed = 40 if "fuse_pointwise" in name else 0
+    return int(re.findall(r"STACK:(\d+)", usage)[0]) > allowed
+
+
 def main() -> None:
     resources = dump("-res-usage")
-    flat = [(name, code) for name, code in dump("-sass") if "map_flat" in name]
-    if not flat:
-        sys.exit("The library has no flat kernels.")
-    faults = [f"spills: {name}" for name, usage in resources if "STACK:0 " not in usage]
+    kernels = dump("-sass")
+    flat = [(name, code) for name, code in kernels if "map_flat" in name]
+    evaluators = [(name, code) for name, code in kernels if "fuse_pointwise" in name]
+    if not flat or not evaluators:
+        sys.exit("The library lacks the flat kernels or the evaluator.")
+    faults = [f"spills: {name}" for name, usage in resources if spills(name, usage)]
+    faults += [
+        f"no jump table, or a slow way to read its steps: {name}"
+        for name, code in evaluators
+        if "BRX" not in code or re.search(r"ULDC.*\[UR", code)
+    ]
     faults += [
         f"no 128-bit accesses: {name}" for name, code in flat if not is_vectorized(name, code)
     ]

@@ -12,6 +12,12 @@ NAME = "libfastops_kernels.so"
 HOST_FLAGS = ["-fPIC", "-fvisibility=hidden"]
 
 
+def _command(compiler: Command, unit: Path) -> Command:
+    # Left to itself, nvcc makes a tree of branches of the evaluator's switch, and no jump table.
+    jumps = compiler[0] == "nvcc" and unit.parent.name == "fuse"
+    return [*compiler, "-std=c++20", *(["--jump-table-density=0"] if jumps else [])]
+
+
 def steps(
     library: Path,
     compilers: dict[str, Command],
@@ -25,7 +31,7 @@ def steps(
         units += sources.translation_units(stand_ins)
         search_path.insert(0, stand_ins)
     compiles = [
-        compile_step(unit, library.parent, [*compilers[unit.suffix], "-std=c++20"], search_path)
+        compile_step(unit, library.parent, _command(compilers[unit.suffix], unit), search_path)
         for unit in units
     ]
     objects = [step.output for step in compiles]

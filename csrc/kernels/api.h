@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/core/call.h"
+#include "kernels/fuse/program.h"
 
 #pragma GCC visibility push(default)
 
@@ -69,11 +70,6 @@ Status hardswish_gradient(const Context& context, const TensorView& out, const T
 
 Status copy(const Context& context, const TensorView& out, const TensorView& x);
 
-struct CastRules {
-  bool e4m3_saturates;
-  bool double_rounds_twice;  // Through float, on its way to 16 or 8 bits.
-};
-
 constexpr bool can_cast(DType to, DType from) {
   return from != DType::kOpaque && to != DType::kOpaque &&
          (is_float(to) || (is_float(from) && width_of(to) == 1));
@@ -93,6 +89,13 @@ Status mean(const Context& context, const TensorView& out, const TensorView& x, 
 // grad / terms. `grad` may have the output's math_dtype().
 Status mean_gradient(const Context& context, const TensorView& out, const TensorView& grad,
                      int64_t terms);
+
+// ---- Programs ----
+
+// Runs `program` on every element. Unlike the other functions, this one leaves overlap and
+// alignment to the caller, who may have several launches to vouch for. It never declines.
+Status evaluate(const Context& context, const fuse::Launch& launch, const fuse::Program& program,
+                const CastRules& rules);
 
 // ---- Fused ops ----
 //

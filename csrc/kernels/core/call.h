@@ -93,6 +93,12 @@ struct Context {
   Report* report;  // Filled in, unless null.
 };
 
+// Casts whose results depend on the version of PyTorch.
+struct CastRules {
+  bool e4m3_saturates;
+  bool double_rounds_twice;  // Through float, on its way to 16 or 8 bits.
+};
+
 // A clamp-like op saves a bit per element for its backward, in whole 32-bit words.
 constexpr int64_t saved_bits_bytes(int64_t numel) { return (numel + 31) / 32 * 4; }
 

@@ -14,6 +14,7 @@
 #include "kernels/core/launch.h"
 
 #define FASTOPS_DEVICE __device__ __forceinline__
+#define FASTOPS_OUT_OF_LINE __device__ __noinline__
 
 namespace fastops {
 
@@ -52,11 +53,17 @@ FASTOPS_DEVICE void store_bits(void* to, const Bits<kBytes>& bits) {
   }
 }
 
-FASTOPS_DEVICE void store_shared_bits(void* to, const Bits<kVectorBytes>& bits) {
-  *static_cast<uint4*>(to) = {bits.words[0], bits.words[1], bits.words[2], bits.words[3]};
+template <int kBytes>
+FASTOPS_DEVICE void store_shared_bits(void* to, const Bits<kBytes>& bits) {
+  if constexpr (kBytes == 16) {
+    *static_cast<uint4*>(to) = {bits.words[0], bits.words[1], bits.words[2], bits.words[3]};
+  } else {
+    *static_cast<Bits<kBytes>*>(to) = bits;
+  }
 }
 
 FASTOPS_DEVICE void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
+FASTOPS_DEVICE void atomic_and(uint32_t* word, uint32_t bits) { atomicAnd(word, bits); }
 
 template <typename T>
 FASTOPS_DEVICE T* shared_memory() {
@@ -64,34 +71,42 @@ FASTOPS_DEVICE T* shared_memory() {
   return reinterpret_cast<T*>(storage);
 }
 
-// Copies 16 bytes from global to shared memory without holding registers while they are in flight.
-// Scattered runs measure 1 to 2% faster through the L1, and one flat run faster past it.
-template <bool kThroughL1>
+// Copies 4, 8 or 16 bytes from global to shared memory without holding registers while they are in
+// flight. Scattered runs measure 1 to 2% faster through the L1, and one flat run faster past it,
+// which only 16 bytes can go.
+template <bool kThroughL1, int kBytes = kVectorBytes>
 FASTOPS_DEVICE void start_staging(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
   const auto slot = static_cast<uint32_t>(__cvta_generic_to_shared(to));
   const size_t source = __cvta_generic_to_global(from);
-  if constexpr (kThroughL1) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(slot), "l"(source) : "memory");
+  if constexpr (kThroughL1 || kBytes < kVectorBytes) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(slot), "l"(source), "n"(kBytes)
+                 : "memory");
   } else {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(slot), "l"(source) : "memory");
   }
 #else
-  store_shared_bits(to, load_bits<kVectorBytes>(from));
+  store_shared_bits<kBytes>(to, load_bits<kBytes>(from));
 #endif
 }
 
-// Returns once the copies that any thread of the block started have landed.
-FASTOPS_DEVICE void finish_staging() {
+// Returns once the copies that this thread started have landed.
+FASTOPS_DEVICE void finish_own_staging() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+// The same, for any thread of the block.
+FASTOPS_DEVICE void finish_staging() {
+  finish_own_staging();
   __syncthreads();
 }
 
 // Cooperation. Every thread of the block, or lane of the warp, takes part.
 
 FASTOPS_DEVICE void sync_block() { __syncthreads(); }
+FASTOPS_DEVICE void sync_warp() { __syncwarp(); }
 
 template <typename T>
 FASTOPS_DEVICE T shuffle_xor(T value, int lane_mask) {
@@ -135,6 +150,51 @@ FASTOPS_DEVICE float approximate_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+// Unlike approximate_exp2, this has subnormal results.
+FASTOPS_DEVICE float approximate_exp2_in_full_range(float x) {
+  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// A move that the compiler must make where it stands, of a number or of a global address. It would
+// otherwise hoist work out of the branches of a switch, and so do that of all for the sake of one.
+template <typename T>
+FASTOPS_DEVICE T copy_of(T x) {
+  if constexpr (std::is_same_v<T, float>) asm volatile("mov.b32 %0, %0;" : "+f"(x));
+  if constexpr (std::is_same_v<T, int>) asm volatile("mov.b32 %0, %0;" : "+r"(x));
+  if constexpr (std::is_pointer_v<T>) {
+    asm volatile("mov.b64 %0, %0;" : "+l"(x));
+    __builtin_assume(__isGlobal(x));
+  }
+  return x;
+}
+
+// The same address in shared memory. The compiler would rather compute one again at each use than
+// spend a register on it, but it cannot repeat a shuffle. The whole warp must call this.
+FASTOPS_DEVICE char* kept_in_register(char* shared) {
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  return static_cast<char*>(__cvta_shared_to_generic(__shfl_xor_sync(~0u, address, 0)));
+}
+
+// Asks for global memory to be brought to the L2.
+FASTOPS_DEVICE void prefetch(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+}
+
+// Within 2^-11 of the result: enough for a 16-bit output.
+FASTOPS_DEVICE float approximate_tanh(float x) {
+#if __CUDA_ARCH__ >= 750
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return tanhf(x);
+#endif
+}
+
+// As in PyTorch's kernels, whose results are not correctly rounded either.
+FASTOPS_DEVICE float reciprocal_sqrt(float x) { return rsqrtf(x); }
+FASTOPS_DEVICE double reciprocal_sqrt(double x) { return rsqrt(x); }
 
 // NaN if either is, and -0 counts as less than +0.
 FASTOPS_DEVICE double maximum(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }

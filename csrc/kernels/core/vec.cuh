@@ -67,7 +67,7 @@ struct Vec {
   }
 
   FASTOPS_DEVICE void store_shared(T* to) const {
-    store_shared_bits(to, bit_cast<Bits<kBytes>>(words));
+    store_shared_bits<kBytes>(to, bit_cast<Bits<kBytes>>(words));
   }
 
   FASTOPS_DEVICE T operator[](int i) const {

@@ -16,6 +16,7 @@
 #include "kernels/core/launch.h"
 
 #define FASTOPS_DEVICE inline
+#define FASTOPS_OUT_OF_LINE
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
@@ -45,23 +46,27 @@ void store_bits(void* to, const Bits<kBytes>& bits) {
 
 inline Bits<kVectorBytes> load_once(const void* from) { return load_bits<kVectorBytes>(from); }
 
-inline void store_shared_bits(void* to, const Bits<kVectorBytes>& bits) {
-  store_bits<kVectorBytes>(to, bits);
+template <int kBytes>
+void store_shared_bits(void* to, const Bits<kBytes>& bits) {
+  store_bits<kBytes>(to, bits);
 }
 
 inline void atomic_or(uint32_t* word, uint32_t bits) { *word |= bits; }
+inline void atomic_and(uint32_t* word, uint32_t bits) { *word &= bits; }
 
 template <typename T>
 T* shared_memory() {
   return static_cast<T*>(emulator::shared_memory());
 }
 
-template <bool kThroughL1>
+template <bool kThroughL1, int kBytes = kVectorBytes>
 void start_staging(void* to, const void* from) {
-  store_bits<kVectorBytes>(to, load_bits<kVectorBytes>(from));
+  store_bits<kBytes>(to, load_bits<kBytes>(from));
 }
+inline void finish_own_staging() {}
 inline void finish_staging() { emulator::sync_block(); }
 inline void sync_block() { emulator::sync_block(); }
+inline void sync_warp() { emulator::exchange_in_warp(0, 0); }
 
 template <typename T>
 T shuffle_xor(T value, int lane_mask) {
@@ -90,6 +95,26 @@ T multiply_rounded(T a, T b) {
 inline float without_subnormals(float x) { return fpclassify(x) == FP_SUBNORMAL ? 0 : x; }
 inline float approximate_exp2(float x) { return without_subnormals(exp2f(x)); }
 inline float approximate_reciprocal(float x) { return without_subnormals(1 / x); }
+
+inline float approximate_exp2_in_full_range(float x) { return exp2f(x); }
+template <typename T>
+T copy_of(T x) {
+  return x;
+}
+
+inline char* kept_in_register(char* shared) { return shared; }
+
+// Reads, so that the sanitizers see where.
+inline void prefetch(const void* from) {
+  static_cast<void>(*static_cast<const volatile char*>(from));
+}
+
+inline float approximate_tanh(float x) { return tanhf(x); }
+
+template <typename T>
+T reciprocal_sqrt(T x) {
+  return 1 / sqrt(x);
+}
 
 template <typename T>
 T maximum(T a, T b) {

@@ -1,0 +1,88 @@
+// The evaluator's ops that take more than one expression.
+#pragma once
+
+#include "kernels/core/math.cuh"
+
+namespace fastops::fuse {
+
+// These are too long to repeat for every element.
+template <typename M>
+FASTOPS_OUT_OF_LINE M sine(M x) {
+  return sin(x);
+}
+template <typename M>
+FASTOPS_OUT_OF_LINE M cosine(M x) {
+  return cos(x);
+}
+template <typename M>
+FASTOPS_OUT_OF_LINE M power(M x, M y) {
+  return pow(x, y);
+}
+
+template <typename M>
+FASTOPS_DEVICE M multiply_add(M a, M b, M c) {
+  if constexpr (std::is_integral_v<M>) {
+    return static_cast<uint64_t>(a) * b + c;  // Unsigned, so that it may wrap.
+  } else {
+    return fma(a, b, c);
+  }
+}
+
+template <typename M>
+FASTOPS_DEVICE M larger(M a, M b) {
+  if constexpr (std::is_integral_v<M>) {
+    return at_least(a, b);
+  } else {
+    return maximum(a, b);
+  }
+}
+
+template <typename M>
+FASTOPS_DEVICE M smaller(M a, M b) {
+  if constexpr (std::is_integral_v<M>) {
+    return at_most(a, b);
+  } else {
+    return minimum(a, b);
+  }
+}
+
+// The compiler's division of floats has a branch for extreme operands, so a thread's divisions
+// cannot overlap. Here one check covers all of them, and the rest is the compiler's own sequence,
+// which rounds correctly.
+class DivisionCheck {
+ public:
+  FASTOPS_DEVICE void add(float dividend, float divisor) {
+    // A bound on the largest, which is twice as fast to compute as a maximum.
+    squares_ = fmaf(dividend, dividend, fmaf(divisor, divisor, squares_));
+    least_divisor_ = fminf(least_divisor_, fabsf(divisor));
+    least_dividend_ = at_most(least_dividend_, rank_of(dividend));
+  }
+
+  FASTOPS_DEVICE bool passes() const {
+    return squares_ <= kLimit * kLimit && least_divisor_ >= 1 / kLimit &&
+           least_dividend_ >= rank_of(1 / kLimit);
+  }
+
+ private:
+  static constexpr float kLimit = 0x1p60f;
+
+  // In the order of magnitudes, but for zero, which wraps round to be the last.
+  static FASTOPS_DEVICE uint32_t rank_of(float x) { return bit_cast<uint32_t>(x) * 2 - 1; }
+
+  float squares_ = 0, least_divisor_ = 1;
+  uint32_t least_dividend_ = ~0u;
+};
+
+FASTOPS_DEVICE float moderate_quotient(float dividend, float divisor) {
+  const float rough = approximate_reciprocal(divisor);
+  const float inverse = fmaf(rough, fmaf(-divisor, rough, 1), rough);
+  const float guess = dividend * inverse;
+  // The correction would lose the sign of a zero.
+  return copysignf(fmaf(inverse, fmaf(-divisor, guess, dividend), guess), guess);
+}
+
+inline FASTOPS_OUT_OF_LINE float any_quotient(float dividend, float divisor) {
+  return dividend / divisor;
+}
+
+}  // namespace fastops::fuse

@@ -1,0 +1,164 @@
+// The operands as a kernel reads them from its parameters, and where their elements are.
+//
+// Which operand a warp is moving is known only at run time, so each of these fields costs it a load
+// from the constant cache. They are therefore packed in pairs of words, and operands with the same
+// strides form a group that shares its index arithmetic.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "kernels/core/indexer.cuh"
+#include "kernels/fuse/plan.h"
+
+namespace fastops::fuse {
+
+// Each has code of its own, which one jump reaches.
+struct Route {
+  Path path;
+  int width;  // 0 for packed bits.
+  int lanes;
+
+  static constexpr int kCount = 5 * 5 * 2;
+
+  constexpr int number() const {
+    return (static_cast<int>(path) * 5 + std::bit_width(unsigned(width))) * 2 + lanes / 8;
+  }
+  static constexpr Route with_number(int number) {
+    return {Path(number / 10), (1 << number / 2 % 5) / 2, number % 2 ? 8 : 4};
+  }
+};
+
+// A warp's share of the work. It may reach past `end`, or even start there.
+struct Tile {
+  int first;
+  int end;  // Of the piece.
+};
+
+// Element n is at `n * stride + the sum of (n / span) * jump` over the dimensions but the fastest.
+// `span` counts the elements of all faster dimensions, and `jump` is how far a step along this one
+// goes past their end. No term waits for another, and each takes three instructions.
+class Addressing {
+ public:
+  Addressing() = default;
+  explicit Addressing(const Layout& layout) : terms_{} {
+    const int term_count = layout.rank() - 1;
+    head_ = {static_cast<uint32_t>(layout[0].stride[0]), static_cast<uint32_t>(term_count)
+                                                             << kCountBit};
+    uint64_t span = 1;
+    for (int d = 0; d < term_count; ++d) {
+      span *= layout[d].size;
+      // Division by multiplication, which is exact for numbers below 2^31.
+      const int shift = std::bit_width(span - 1) - 1;
+      head_.shifts |= shift << 5 * d;
+      terms_[d] = {
+          static_cast<uint32_t>(ceil_div(uint64_t{1} << (32 + shift), span)),
+          static_cast<uint32_t>(layout[d + 1].stride[0] - layout[d].size * layout[d].stride[0])};
+    }
+  }
+
+  // Turns elements' numbers into their offsets.
+  template <int kCount>
+  FASTOPS_DEVICE void find(int (&numbers)[kCount]) const {
+    const Head head = head_;
+    uint32_t offsets[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) offsets[i] = numbers[i] * head.stride;
+    const auto add = [&](int d) {
+      const Term term = terms_[d];
+      const int shift = head.shifts >> 5 * d & 31;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        offsets[i] += (multiply_high(numbers[i], term.multiplier) >> shift) * term.jump;
+      }
+    };
+    // A term that is absent adds 0, which costs less than a branch.
+    add(0);
+    add(1);
+#pragma unroll 1
+    for (unsigned d = 2; d < head.shifts >> kCountBit; ++d) add(d);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) numbers[i] = offsets[i];
+  }
+
+ private:
+  static constexpr int kCountBit = 5 * (kMaxPieceRank - 1);
+
+  struct alignas(8) Head {
+    uint32_t stride;
+    uint32_t shifts;  // Five bits for each term, and then the count of terms.
+  } head_;
+  struct alignas(8) Term {
+    uint32_t multiplier, jump;  // Unsigned, so that they may wrap.
+  } terms_[kMaxPieceRank - 1];
+};
+
+struct Member {
+  char* data;
+  int slot;       // A slot_offset().
+  int first_bit;  // For packed bits, whose `data` is a word's address.
+};
+
+struct Group {
+  struct alignas(8) Head {
+    uint32_t route_and_members;  // A byte each: the route, the first member, and the end.
+    uint32_t ahead;
+
+    constexpr int route() const { return route_and_members & 0xff; }
+    constexpr int first() const { return route_and_members >> 8 & 0xff; }
+    constexpr int end() const { return route_and_members >> 16; }
+  } head;
+  Addressing addressing;
+  int extent;
+  Divisor row;  // The size of the fastest dimension.
+};
+
+struct Operands {
+  Operands(const Problem& problem, const Plan& plan) {
+    // The asynchronous copies start first, and are in flight while the other inputs are awaited.
+    enum Turn { kStaged, kAwaited, kStaying, kOutput };
+    const auto kind_of = [&](int k) {
+      const Operand& operand = problem.operands[k];
+      const OperandPlan& own = plan.operands[k];
+      const Turn reading = operand.width && own.path <= Path::kRows ? kStaged : kAwaited;
+      return std::pair(operand.is_output ? kOutput
+                       : own.stays       ? kStaying
+                                         : reading,
+                       Route{own.path, operand.width, plan.lanes}.number());
+    };
+    bool is_placed[kMaxTensors] = {};
+    uint32_t member_count = 0;
+    for (const Turn turn : {kStaged, kAwaited, kStaying, kOutput}) {
+      if (turn == kStaying) changing_groups = group_count;
+      if (turn == kOutput) input_groups = group_count;
+      for (int leader = 0; leader < problem.operand_count; ++leader) {
+        const auto kind = kind_of(leader);
+        if (is_placed[leader] || kind.first != turn) continue;
+        const uint32_t first = member_count;
+        const int64_t* strides = problem.operands[leader].strides;
+        for (int k = leader; k < problem.operand_count; ++k) {
+          const Operand& x = problem.operands[k];
+          if (kind_of(k) != kind || !std::equal(strides, strides + problem.rank, x.strides))
+            continue;
+          is_placed[k] = true;
+          members[member_count++] = {
+              static_cast<char*>(x.data) + (x.width ? x.offset * x.width : x.offset / 32 * 4),
+              slot_offset(x.slot, plan.elements), static_cast<int>(x.offset % 32)};
+        }
+        const Layout layout = problem.layout_of(problem.operands[leader]);
+        groups[group_count++] = {{kind.second | first << 8 | member_count << 16,
+                                  static_cast<uint32_t>(plan.operands[leader].ahead)},
+                                 Addressing(layout),
+                                 static_cast<int>(layout.extent(0)),
+                                 Divisor(layout[0].size)};
+      }
+    }
+  }
+
+  int changing_groups, input_groups, group_count = 0;  // Each counts those before it too.
+  Member members[kMaxTensors];
+  Group groups[kMaxTensors];
+};
+
+}  // namespace fastops::fuse

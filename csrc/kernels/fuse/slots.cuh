@@ -1,0 +1,78 @@
+// Where a warp keeps its slots in shared memory.
+//
+// A thread evaluates E elements at once, and each slot has room for all of them. It is cut into
+// rows of 16 bytes a thread, so that a warp reads a row with no bank conflict:
+//
+//            thread 0    thread 1          thread 31
+//   row 0  [ 0 1 2 3 ] [ 0 1 2 3 ]  ...  [ 0 1 2 3 ]      a float slot, with E = 8
+//   row 1  [ 4 5 6 7 ] [ 4 5 6 7 ]  ...  [ 4 5 6 7 ]
+//
+// Eight elements of one byte fill half of a row. So a thread owns the same bytes whatever the
+// dtype, and a place can be used again for another with no barrier.
+#pragma once
+
+#include "kernels/core/vec.cuh"
+
+namespace fastops::fuse {
+
+// Calls `f` with the Bits<> of a width.
+template <typename F>
+FASTOPS_DEVICE void with_width(int width, F&& f) {
+  if (width == 2) return f(Bits<2>{});
+  if (width == 4) return f(Bits<4>{});
+  if (width == 1) return f(Bits<1>{});
+  f(Bits<8>{});
+}
+
+// A thread's part of a slot, whose elements are some Bits<>.
+template <typename T, int E>
+class Slot {
+ public:
+  static constexpr int kRowLanes = std::min(E, kLanesOf<T>);
+
+  FASTOPS_DEVICE explicit Slot(char* first) : first_(reinterpret_cast<T*>(first)) {}
+
+  FASTOPS_DEVICE T* address(unsigned element) const {
+    return first_ + element / kRowLanes * kRowLanes * kWarpSize + element % kRowLanes;
+  }
+
+  // N elements that lie in one row.
+  template <int N = kRowLanes>
+  FASTOPS_DEVICE Vec<T, N> read(int first) const {
+    return Vec<T, N>::load(address(first));
+  }
+
+  template <int N>
+  FASTOPS_DEVICE void write(int first, const Vec<T, N>& values) const {
+    values.store_shared(address(first));
+  }
+
+ private:
+  T* first_;
+};
+
+// All the slots of the calling thread's warp.
+template <int E>
+class Slots {
+ public:
+  FASTOPS_DEVICE explicit Slots(int bytes_per_warp)
+      : own_(kept_in_register(shared_memory<char>() + threadIdx.x / kWarpSize * bytes_per_warp +
+                              thread() * kVectorBytes)) {}
+
+  static FASTOPS_DEVICE int thread() { return threadIdx.x % kWarpSize; }
+
+  template <typename T>
+  FASTOPS_DEVICE Slot<T, E> own(int place) const {
+    return Slot<T, E>(own_ + place);
+  }
+
+  template <typename T>
+  FASTOPS_DEVICE Slot<T, E> of_thread(int other, int place) const {
+    return own<T>(place + (other - thread()) * kVectorBytes);
+  }
+
+ private:
+  char* own_;
+};
+
+}  // namespace fastops::fuse

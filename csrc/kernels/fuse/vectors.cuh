@@ -1,0 +1,203 @@
+// Moves whole vectors between global memory and an operand's slot, by the path that the plan chose.
+// A thread's element e is lane e % N of its vector e / N, and vectors go round the warp:
+//
+//   tile:  | thread 0 | thread 1 | ... | thread 31 | thread 0 | thread 1 | ...
+//            \______ everyone's vector 0 ________/   \__ vector 1
+#pragma once
+
+#include "kernels/core/window.cuh"
+#include "kernels/fuse/operands.cuh"
+#include "kernels/fuse/slots.cuh"
+
+namespace fastops::fuse {
+
+// Vectors end at a multiple of this, where packed bits fill whole bytes.
+constexpr int kWholeElements = 8;
+
+// For a thread with E elements in vectors of N. T is the Bits<> of an element.
+template <typename T, Path kPath, int E, int N>
+class VectorMover {
+ public:
+  FASTOPS_DEVICE VectorMover(const Group& group, unsigned ahead, const Tile& tile)
+      : group_(group),
+        ahead_(ahead),
+        room_(ahead ? group.extent - ahead : 0),
+        own_first_(copy_of(tile.first) + Slots<E>::thread() * N),
+        left_((tile.end & -kWholeElements) - own_first_),
+        offsets_(offsets_of(0)) {}
+
+  // Chooses which member of the group the functions below move.
+  FASTOPS_DEVICE void aim(const Member& member, const Slots<E>& slots) {
+    data_ = reinterpret_cast<T*>(member.data);
+    if constexpr (kPath == Path::kFlat)
+      own_data_ = copy_of(data_ + static_cast<unsigned>(own_first_));
+    slot_ = slots.template own<T>(member.slot);
+    first_bit_ = member.first_bit;
+  }
+
+  // The copies that this starts need finish_own_staging().
+  FASTOPS_DEVICE void read() const {
+    if constexpr (kPath == Path::kRepeated) return read_repeated();
+    if constexpr (kPath == Path::kShifted) read_shifted();
+    if constexpr (kPath <= Path::kRows) {
+      for_accesses([&](int vector, int lane) {
+        start_staging</*kThroughL1=*/(L < N || kPath == Path::kRows), L * sizeof(T)>(
+            slot_.address(vector * N + lane), address(vector) + lane);
+      });
+    }
+    if constexpr (kPath != Path::kRepeated) read_ahead();
+  }
+
+  FASTOPS_DEVICE void write() const {
+    for_accesses([&](int vector, int lane) {
+      slot_.template read<L>(vector * N + lane).store(address(vector) + lane);
+    });
+  }
+
+  // Packed bits are bools in their slot. One multiplication spreads four bits over the bytes of a
+  // word, and another gathers them again.
+
+  FASTOPS_DEVICE void read_bits() const {
+    uint32_t bits[kVectors] = {};
+    for_accesses(
+        [&](int vector, int) { bits[vector] = data_[bit_of(vector) / 8] >> bit_of(vector) % 8; });
+    for_accesses([&](int vector, int) {
+      Vec<uint8_t, N> bools;
+#pragma unroll
+      for (int i = 0; i < N / 4; ++i) {
+        bools.words[i] = (bits[vector] >> 4 * i & 0xf) * 0x00204081 & 0x01010101;
+      }
+      slot_.write(vector * N, bools);
+    });
+  }
+
+  FASTOPS_DEVICE void write_bits() const {
+    const auto gather = [](uint32_t bools) { return bools * 0x10204080 >> 28; };
+#pragma unroll
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const Vec<uint8_t, N> bools = slot_.template read<N>(vector * N);
+      const uint32_t low = gather(bools.words[0]);
+      // With vectors of four, two threads share a byte.
+      const uint32_t high = N == 8 ? gather(bools.words[N / 8]) : shuffle_xor(low, 1);
+      if (exists(vector) && own_first_ % 8 == 0) data_[bit_of(vector) / 8] = low | high << 4;
+    }
+  }
+
+ private:
+  static constexpr int kVectors = E / N;
+  static constexpr int kVectorStep = kWarpSize * N;
+  static constexpr int L = std::min(N, kLanesOf<T>);  // The lanes of one access.
+
+  struct Offsets {
+    int of[kVectors];
+  };
+
+  FASTOPS_DEVICE int index_of(int vector) const { return own_first_ + vector * kVectorStep; }
+  FASTOPS_DEVICE bool exists(int vector) const { return vector * kVectorStep < left_; }
+  FASTOPS_DEVICE unsigned bit_of(int vector) const { return first_bit_ + offsets_.of[vector]; }
+
+  FASTOPS_DEVICE T* address(int vector) const {
+    return kPath == Path::kFlat ? own_data_ + vector * kVectorStep
+                                : data_ + static_cast<unsigned>(offsets_.of[vector]);
+  }
+
+  // Of one lane of each vector.
+  FASTOPS_DEVICE Offsets offsets_of(int lane) const {
+    Offsets offsets;
+#pragma unroll
+    for (int vector = 0; vector < kVectors; ++vector) offsets.of[vector] = index_of(vector) + lane;
+    if constexpr (kPath != Path::kFlat) group_.addressing.find(offsets.of);
+    return offsets;
+  }
+
+  // Calls f(vector, first lane).
+  template <typename F>
+  FASTOPS_DEVICE void for_accesses(F f) const {
+#pragma unroll
+    for (int i = 0; i < E; i += L) {
+      if (exists(i / N)) f(i / N, i % N);
+    }
+  }
+
+  FASTOPS_DEVICE void read_ahead() const {
+    if constexpr (kPath == Path::kFlat) {
+      if (offsets_.of[kVectors - 1] >= room_) return;
+      const T* later = own_data_ + ahead_;
+#pragma unroll
+      for (int vector = 0; vector < kVectors; ++vector) prefetch(later + vector * kVectorStep);
+    } else {
+#pragma unroll
+      for (int vector = 0; vector < kVectors; ++vector) {
+        if (offsets_.of[vector] < room_) prefetch(data_ + (offsets_.of[vector] + ahead_));
+      }
+    }
+  }
+
+  // A vector holds one row's value, or two where it crosses into the next.
+  FASTOPS_DEVICE void read_repeated() const {
+    const Divisor row = group_.row;
+    T before[kVectors] = {}, after[kVectors] = {};
+    for_accesses([&](int vector, int) { before[vector] = *address(vector); });
+    if (row.value() % N == 0) {
+      return for_accesses([&](int vector, int lane) {
+        slot_.write(vector * N + lane, Vec<T, L>::repeat(before[vector]));
+      });
+    }
+    const Offsets lasts = offsets_of(N - 1);
+    for_accesses([&](int vector, int) { after[vector] = data_[lasts.of[vector]]; });
+    for_accesses([&](int vector, int lane) {
+      const int left = row.value() - row.divmod(index_of(vector)).remainder - lane;
+      slot_.write(vector * N + lane, Vec<T, L>::splice(before[vector], after[vector], left));
+    });
+  }
+
+  // Two aligned loads and a shift, but for what crosses a row's end or the tensor's.
+  FASTOPS_DEVICE void read_shifted() const {
+    constexpr int kBatch = std::min(E, 2 * L);  // Elements in flight.
+    const Span<T, int> span{data_, group_.extent};
+    const Offsets lasts = offsets_of(N - 1);
+    uint32_t left_out = 0;  // A bit for the first element of each access.
+#pragma unroll
+    for (int batch = 0; batch < E; batch += kBatch) {
+      Window windows[kBatch / L];
+#pragma unroll
+      for (int i = batch; i < batch + kBatch; i += L) {
+        if (!exists(i / N)) continue;
+        const int first = offsets_.of[i / N];
+        if (lasts.of[i / N] - first == N - 1 && span.template holds_window<L>(first + i % N)) {
+          windows[(i - batch) / L].template load<L>(data_ + first + i % N);
+        } else {
+          left_out |= 1u << i;
+        }
+      }
+#pragma unroll
+      for (int i = batch; i < batch + kBatch; i += L) {
+        if (!exists(i / N) || left_out >> i & 1) continue;
+        slot_.write(i, windows[(i - batch) / L].template extract<T, L>());
+      }
+    }
+#pragma unroll 1
+    for (int i = 0; left_out; i += L, left_out >>= L) {
+      if (!(left_out & 1)) continue;
+      int lanes[L];
+#pragma unroll
+      for (int lane = 0; lane < L; ++lane) lanes[lane] = index_of(i / N) + i % N + lane;
+      group_.addressing.find(lanes);
+      slot_.write(i, Vec<T, L>::generate([&](int lane) { return data_[lanes[lane]]; }));
+    }
+  }
+
+  const Group& group_;
+  unsigned ahead_;
+  unsigned room_;  // The offsets below this have an element that far ahead.
+  int own_first_;
+  int left_;  // Elements from there to the end of the piece's vectors.
+  Offsets offsets_;
+
+  T* data_ = nullptr;
+  T* own_data_ = nullptr;  // Of a flat operand, whose vectors all share this register.
+  Slot<T, E> slot_{nullptr};
+  int first_bit_ = 0;
+};
+
+}  // namespace fastops::fuse
