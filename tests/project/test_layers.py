@@ -13,11 +13,13 @@ BELOW = {
     "kernels/core": [],
     "kernels/map": ["kernels/core/"],
     "kernels/reduce": ["kernels/core/"],
+    "kernels/fuse": ["kernels/core/", "kernels/api.h"],
     "kernels/functors": ["kernels/"],
     "torch/runtime": ["kernels/api.h"],
     "torch/autograd": ["runtime/"],
     "torch/python": ["runtime/"],
     "torch/ops": ["runtime/", "autograd/", "python/"],
+    "torch/fuse": ["runtime/", "autograd/", "python/", "ops/"],
 }
 
 

@@ -21,9 +21,7 @@ Reason check_dtypes(at::ScalarType to, at::ScalarType from) {
 
 Reason launch_copy(Step step, const at::Tensor& to, const at::Tensor& from) {
   if (to.scalar_type() == from.scalar_type()) return launch(step, kernels::copy, to, from);
-  constexpr kernels::CastRules kRules{torch_rules::kE4M3Saturates,
-                                      torch_rules::kDoubleNarrowsThroughFloat};
-  return launch(step, kernels::cast, to, from, kRules);
+  return launch(step, kernels::cast, to, from, torch_rules::kCasts);
 }
 
 Outcome copy_to_new(Step step, const at::Tensor& x, at::ScalarType dtype, at::MemoryFormat format);
@@ -59,9 +57,7 @@ Outcome copy_into(const at::Tensor& destination, const at::Tensor& source) {
   if (const Reason reason = check_writable(destination, records_grad)) return reason;
   if (const Reason reason = launch_copy(kCopyInto, destination, source)) return reason;
   if (records_grad) {
-    CopyIntoBackward::record_in_place(
-        kCopyInto, {destination, source}, destination, destination,
-        [&](AutogradContext* ctx) { ctx->saved_data["dtype"] = from; });
+    record_copy(destination, source);
   } else {
     mark_written(destination);
   }
@@ -120,6 +116,12 @@ const Route kCopyRoute(RouteKind::kCopy, kCopyInto, "copy_", [](Route::Values va
 });
 
 }  // namespace
+
+void record_copy(const at::Tensor& destination, const at::Tensor& source) {
+  CopyIntoBackward::record_in_place(
+      kCopyInto, {destination, source}, destination, destination,
+      [&](AutogradContext* ctx) { ctx->saved_data["dtype"] = source.scalar_type(); });
+}
 
 Outcome clone_tensor(const at::Tensor& x) {
   return copy_to_new(kClone, x, x.scalar_type(), at::MemoryFormat::Preserve);

@@ -8,4 +8,7 @@ namespace fastops {
 // fastops.clone(x), which autograd records.
 Outcome clone_tensor(const at::Tensor& x);
 
+// Tells autograd that `destination` has been given the values of `source`.
+void record_copy(const at::Tensor& destination, const at::Tensor& source);
+
 }  // namespace fastops

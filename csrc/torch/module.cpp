@@ -1,4 +1,6 @@
 // The extension module: the ops' methods, and the switches behind enable(), record() and the like.
+#include "fuse/call.h"
+#include "python/callback.h"
 #include "python/method.h"
 #include "runtime/routing.h"
 
@@ -8,17 +10,10 @@ namespace {
 std::atomic<PyObject*> python_listener{nullptr};
 
 void notify_python(const Event& event) {
-  const py::gil_scoped_acquire locked;
-  try {
+  call_python([&] {
     const handle notify(python_listener.load());
     notify(event.step.name(), event.kernel, event.plan, event.fallback, event.is_routed_fallback);
-  } catch (py::error_already_set& error) {
-    // In this form, the autograd engine carries an exception from its thread to the caller's.
-    error.restore();
-    python_error carried;
-    carried.persist();
-    throw carried;
-  }
+  });
 }
 
 void set_listener(py::object function) {
@@ -32,6 +27,7 @@ void set_listener(py::object function) {
 
 PYBIND11_MODULE(FASTOPS_MODULE, m, py::mod_gil_not_used()) {
   Arguments::import_types();
+  fused::define_classes(m);
   method_table().push_back({});  // Marks the end.
   if (PyModule_AddFunctions(m.ptr(), method_table().data()) != 0) throw py::error_already_set();
 

@@ -1,0 +1,146 @@
+#include "fuse/binding.h"
+
+#include "autograd/checks.h"
+#include "autograd/function.h"
+#include "fuse/overlap.h"
+#include "python/callback.h"
+#include "runtime/launch.h"
+#include "runtime/torch_rules.h"
+
+namespace fastops::fused {
+
+Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers,
+                 py::object source)
+    : schedule_(std::move(schedule)), source_(std::move(source)) {
+  numbers_.reserve(numbers.size());
+  for (const py::handle number : numbers) {
+    int overflow;  // Only a number that no launch uses can be too large.
+    const bool is_integer = PyLong_Check(number.ptr());
+    numbers_.push_back({is_integer ? PyLong_AsLongLongAndOverflow(number.ptr(), &overflow) : 0,
+                        number.cast<double>()});
+  }
+}
+
+Binding::~Binding() {
+  // The last owner may be an autograd node, on any thread and at any time.
+  if (!Py_IsInitialized()) {
+    source_.release();
+    return;
+  }
+  const py::gil_scoped_acquire locked;
+  source_ = py::object();
+}
+
+at::DimVector Binding::integers(const std::vector<Ref>& refs) const {
+  at::DimVector values;
+  for (const Ref ref : refs) values.push_back(numbers_[ref].integer);
+  return values;
+}
+
+Reason Binding::check(const Tensors& inputs) const {
+  for (TensorId id = 0; id < schedule_->input_count; ++id) {
+    const at::Tensor& input = inputs[id];
+    const TensorSpec& spec = schedule_->tensors[id];
+    if (input.scalar_type() != spec.dtype || !input.sizes().equals(integers(spec.sizes))) {
+      return kHookChangedInput;
+    }
+    if (input.device() != inputs[0].device()) return kDifferentDevices;
+    if (reinterpret_cast<uintptr_t>(input.const_data_ptr()) % input.itemsize()) return kMisaligned;
+  }
+  for (const auto& [id, count] : schedule_->writes) {
+    if (id >= schedule_->input_count) continue;
+    const bool records_grad = std::ranges::count(schedule_->tracked_outputs, id) > 0;
+    // A write under no_grad() inside the function is allowed what one outside would be.
+    const c10::AutoGradMode mode(records_grad);
+    if (const Reason reason = check_writable(inputs[id], records_grad)) return reason;
+    if (may_overlap_itself(inputs[id])) return "a tensor that is written may overlap itself";
+    writable_data(inputs[id]);  // A copy-on-write tensor moves away from its twin here.
+    for (TensorId other = 0; other < schedule_->input_count; ++other) {
+      if (other != id && may_overlap(inputs[id], inputs[other])) {
+        return "a tensor that is written may overlap another";
+      }
+    }
+  }
+  return nullptr;
+}
+
+void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tensors) const {
+  const at::DimVector sizes = integers(kernel.sizes);
+  fuse::Operand operands[fuse::kMaxTensors];
+  int operand_count = 0;
+  for (const Access& access : kernel.accesses) {
+    const at::Tensor& tensor = tensors[access.tensor];
+    fuse::Operand& operand = operands[operand_count++];
+    operand = {.data = access.is_output ? tensor.mutable_data_ptr()
+                                        : const_cast<void*>(tensor.const_data_ptr()),
+               .width = access.is_bits ? 0 : static_cast<int>(tensor.itemsize()),
+               .slot = access.slot,
+               .is_output = access.is_output,
+               .keeps_slot = access.keeps_slot};
+    for (const Term& term : access.terms) {
+      const int64_t unit = term.dim == Term::kMemory ? 1 : tensor.strides()[term.dim];
+      int64_t& total = term.axis == Term::kStart ? operand.offset : operand.strides[term.axis];
+      total += numbers_[term.step].integer * unit;
+    }
+  }
+
+  fuse::Step steps[fuse::kMaxSteps];
+  int step_count = 0;
+  for (const Instruction& instruction : kernel.instructions) {
+    const auto constant = [&](Ref ref) {
+      return instruction.step.type == DType::kInt64
+                 ? fuse::Constant{.integer = numbers_[ref].integer}
+                 : fuse::Constant{.real = numbers_[ref].real};
+    };
+    steps[step_count] = instruction.step;
+    steps[step_count].a = constant(instruction.a);
+    steps[step_count++].b = constant(instruction.b);
+  }
+
+  const LibraryCall call(tensors[0].device());
+  const fuse::Launch launch{static_cast<int>(sizes.size()), sizes.data(), operand_count, operands};
+  call.finish(step, kernels::evaluate(call.context(), launch,
+                                      {steps, step_count, kernel.slot_bytes}, torch_rules::kCasts));
+}
+
+void Binding::run(Step step, Tensors& tensors) const {
+  tensors.resize(schedule_->tensors.size());
+  for (const Action& action : schedule_->actions) {
+    for (const TensorId id : action.makes) {
+      const TensorSpec& spec = schedule_->tensors[id];
+      tensors[id] = device::allocate(integers(spec.sizes), integers(spec.strides), spec.dtype,
+                                     tensors[0].device());
+    }
+    if (const Kernel* kernel = std::get_if<Kernel>(&action.work)) {
+      launch_kernel(step, *kernel, tensors);
+    } else {
+      const Sum& sum = std::get<Sum>(action.work);
+      const Reason declined =
+          launch(step, kernels::sum, tensors[sum.out], tensors[sum.source], sum.dims);
+      TORCH_INTERNAL_ASSERT(!declined, declined);
+    }
+    for (const TensorId id : action.frees) tensors[id].reset();
+  }
+  for (const auto& [id, count] : schedule_->writes) {
+    // Giving an input a new history counts as one write.
+    const bool is_rebased =
+        id < schedule_->input_count && std::ranges::count(schedule_->tracked_outputs, id) > 0;
+    for (int i = is_rebased; i < count; ++i) mark_written(tensors[id]);
+  }
+}
+
+std::shared_ptr<const Binding> Binding::backward(const Request& request) const {
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = backwards_.find(request); known != backwards_.end())
+      return known->second;
+  }
+  const auto made = call_python([&] {
+    return source_.attr("backward")(request.has_gradient, request.is_needed, request.is_tracked)
+        .cast<std::shared_ptr<Binding>>();
+  });
+  const std::lock_guard lock(mutex_);
+  return backwards_.try_emplace(request, made).first->second;
+}
+
+}  // namespace fastops::fused

@@ -1,0 +1,57 @@
+// A Schedule with all of its sizes and numbers known: what a call runs, with no help from Python.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "fuse/schedule.h"
+
+namespace fastops::fused {
+
+using Tensors = c10::SmallVector<at::Tensor, 8>;
+
+// What one run of backward is given and asked for, with a flag for each tensor of a kind.
+struct Request {
+  std::vector<bool> has_gradient;  // The tracked outputs.
+  std::vector<bool> is_needed;     // The tracked inputs.
+  std::vector<bool> is_tracked;    // Backward's own inputs: the saved tensors, then the gradients.
+
+  auto operator<=>(const Request&) const = default;
+};
+
+class Binding {
+ public:
+  // `source` is the Python object that makes the backward, and the results that are not plain.
+  Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers, py::object source);
+  ~Binding();
+
+  const Schedule& schedule() const { return *schedule_; }
+  py::handle source() const { return source_; }
+
+  // Whether these are inputs that the schedule can take. Nothing is written if they are not.
+  Reason check(const Tensors& inputs) const;
+
+  // Appends the tensors that it makes.
+  void run(Step step, Tensors& tensors) const;
+
+  // Takes the GIL only for a request that is new.
+  std::shared_ptr<const Binding> backward(const Request& request) const;
+
+ private:
+  struct Number {
+    int64_t integer;
+    double real;
+  };
+
+  at::DimVector integers(const std::vector<Ref>& refs) const;
+  void launch_kernel(Step step, const Kernel& kernel, const Tensors& tensors) const;
+
+  std::shared_ptr<const Schedule> schedule_;
+  std::vector<Number> numbers_;
+  py::object source_;
+
+  mutable std::mutex mutex_;
+  mutable std::map<Request, std::shared_ptr<const Binding>> backwards_;
+};
+
+}  // namespace fastops::fused

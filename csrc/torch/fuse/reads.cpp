@@ -1,0 +1,124 @@
+#include "fuse/reads.h"
+
+#include <ATen/autocast_mode.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pythoncapi_compat.h>
+
+#include <bit>
+
+#include "runtime/device.h"
+#include "runtime/eligibility.h"
+
+namespace fastops::fused {
+namespace {
+
+int64_t pack_bytes(std::initializer_list<int64_t> fields) {
+  int64_t packed = 0;
+  for (const int64_t field : fields) packed = packed << 8 | (field & 0xff);
+  return packed;
+}
+
+int64_t current_modes() {
+  const bool casts = at::autocast::is_autocast_enabled(device::kType);
+  return pack_bytes(
+      {c10::GradMode::is_enabled(), static_cast<int64_t>(c10::get_default_dtype_as_scalartype()),
+       casts, casts ? static_cast<int64_t>(at::autocast::get_autocast_dtype(device::kType)) : 0});
+}
+
+py::object value_or_missing(PyObject* value) {
+  if (!value && PyErr_Occurred()) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) throw py::error_already_set();
+    PyErr_Clear();
+  }
+  return py::reinterpret_steal<py::object>(value);
+}
+
+bool gather_number(PyObject* number, Gathered& gathered) {
+  const bool is_float = PyFloat_Check(number);
+  int overflow = 0;
+  gathered.key.push_back(is_float ? std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(number))
+                                  : PyLong_AsLongLongAndOverflow(number, &overflow));
+  gathered.is_float.push_back(is_float);
+  return !overflow;
+}
+
+bool gather_tensor(const at::Tensor& tensor, int64_t signature, Gathered& gathered) {
+  if (signature_of(tensor) != signature) return false;
+  if (signature < 0) return true;
+  gathered.tensors.push_back(tensor);
+  gathered.key.append(tensor.sizes().begin(), tensor.sizes().end());
+  gathered.key.append(tensor.strides().begin(), tensor.strides().end());
+  gathered.is_float.resize(gathered.key.size(), false);
+  return true;
+}
+
+}  // namespace
+
+py::object find_in_dict(py::handle dict, py::handle key) {
+  PyObject* value;
+  if (PyDict_GetItemRef(dict.ptr(), key.ptr(), &value) < 0) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(value);
+}
+
+int64_t signature_of(const at::Tensor& tensor) {
+  // All tensors that cannot be served for one reason are alike.
+  if (const Reason reason = check_tensor(tensor)) return -reinterpret_cast<intptr_t>(reason);
+  return pack_bytes({static_cast<int64_t>(tensor.scalar_type()),
+                     std::min<int64_t>(tensor.dim(), 0xff), tensor.device().index(),
+                     tensor.requires_grad()});
+}
+
+py::list Gathered::numbers() const {
+  py::list numbers(key.size());
+  for (size_t i = 0; i < key.size(); ++i) {
+    numbers[i] = is_float[i] ? py::cast(std::bit_cast<double>(key[i])) : py::cast(key[i]);
+  }
+  return numbers;
+}
+
+Reads::Reads(std::vector<Read> reads) : reads_(std::move(reads)), modes_(current_modes()) {}
+
+bool Reads::run(py::handle constants, Gathered& gathered) const {
+  if (current_modes() != modes_) return false;
+  auto& values = gathered.values;
+  c10::SmallVector<PyObject*, 16> distinct;
+
+  const auto add = [&](PyObject* value) {
+    values.push_back(value_or_missing(value));
+    return true;
+  };
+  const auto holds = [&](ReadKind kind, PyObject* subject, int operand) {
+    using enum ReadKind;
+    if (!subject) return kind == kIsMissing;
+    const auto constant = [&] { return PyTuple_GET_ITEM(constants.ptr(), operand); };
+    switch (kind) {
+      case kConstant: return add(Py_NewRef(constant()));
+      case kItem:
+        if (PyDict_CheckExact(subject))
+          return add(find_in_dict(subject, constant()).release().ptr());
+        return add(PyObject_GetItem(subject, constant()));
+      case kAttribute: return add(PyObject_GetAttr(subject, constant()));
+      case kCall: return add(PyObject_CallOneArg(constant(), subject));
+      case kIsMissing: return false;
+      case kIs: return subject == constant();
+      case kHasType: return reinterpret_cast<PyObject*>(Py_TYPE(subject)) == constant();
+      case kEquals: return py::handle(subject).equal(py::handle(constant()));
+      case kHasLength:
+        return static_cast<Py_ssize_t>(py::len(subject)) == PyLong_AsSsize_t(constant());
+      case kIsSameAs: return subject == values[operand].ptr();
+      case kIsDistinct:
+        distinct.push_back(subject);
+        return std::ranges::count(distinct, subject) == 1;
+      case kNumber: return gather_number(subject, gathered);
+      case kTensor:
+        return gather_tensor(THPVariable_Unpack(subject), PyLong_AsLongLong(constant()), gathered);
+    }
+    return false;
+  };
+  for (const auto& [kind, subject, operand] : reads_) {
+    if (!holds(kind, values[subject].ptr(), operand)) return false;
+  }
+  return true;
+}
+
+}  // namespace fastops::fused

@@ -1,0 +1,78 @@
+// The launches of a fused function, or of its backward, for any sizes and numbers.
+//
+// fastops/_fuse/schedule.py makes these, and has a class of the same name for each. Whatever can
+// change from call to call is a Ref to a table of numbers, which a Binding supplies.
+#pragma once
+
+#include <torch/csrc/utils/pybind.h>
+
+#include <variant>
+
+#include "runtime/op.h"
+
+namespace fastops::fused {
+
+using Ref = int;
+// A call's tensors are numbered: first its inputs, and then those that it makes.
+using TensorId = int;
+
+struct TensorSpec {
+  at::ScalarType dtype;
+  std::vector<Ref> sizes, strides;  // An input has no strides here: any will do.
+};
+
+// One step along `axis` of the launch is `step` steps along `dim` of the tensor.
+struct Term {
+  static constexpr int kStart = -1;   // As an axis: this moves the first element.
+  static constexpr int kMemory = -1;  // As a dim: the step counts elements in memory.
+  int axis, dim;
+  Ref step;
+};
+
+struct Access {
+  TensorId tensor;
+  int slot;
+  bool is_output, keeps_slot, is_bits;
+  std::vector<Term> terms;
+};
+
+struct Instruction {
+  fuse::Step step;  // Without its constants.
+  Ref a, b;
+};
+
+struct Kernel {
+  std::vector<Ref> sizes;
+  std::vector<Access> accesses;
+  std::vector<Instruction> instructions;
+  int slot_bytes;
+};
+
+struct Sum {
+  TensorId out, source;
+  uint64_t dims;
+};
+
+struct Action {
+  std::variant<Kernel, Sum> work;
+  // Memory is held only from the first action that needs it to the last.
+  std::vector<TensorId> makes, frees;
+};
+
+struct Schedule {
+  explicit Schedule(py::handle schedule);
+
+  int input_count;
+  std::vector<TensorSpec> tensors;
+  std::vector<Action> actions;
+  std::vector<std::optional<TensorId>> results;
+  // How many in-place ops each of these has seen. The inputs among them are overwritten.
+  std::vector<std::pair<TensorId, int>> writes;
+  // For autograd. An input that is among the outputs gets a new history.
+  std::vector<TensorId> tracked_inputs, tracked_outputs, saved;
+};
+
+// The names that Python gives the opcodes.
+py::dict opcode_names();
+
+}  // namespace fastops::fused
