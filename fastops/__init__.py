@@ -1,6 +1,8 @@
 """Memory-bound CUDA ops that drop in for PyTorch's: clamps, copies, means, and fused ops."""
 
 from fastops import nn
+from fastops._fuse.explain import explain
+from fastops._fuse.function import fuse
 from fastops._models.convert import ConversionReport, convert, revert
 from fastops._models.routing import disable, enable, enabled, is_enabled
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
@@ -33,6 +35,8 @@ __all__ = [
     "disable",
     "enable",
     "enabled",
+    "explain",
+    "fuse",
     "hardsigmoid",
     "hardswish",
     "hardtanh",

@@ -32,6 +32,12 @@ class Unavailable:
         if (copy or clamp or reduce) and torch.cuda.is_available():
             self._warn_once()
 
+    def call_fused(
+        self, _: object, function: object, args: tuple[object, ...], kwargs: object
+    ) -> Any:
+        self.fuse(next((arg for arg in args if isinstance(arg, torch.Tensor)), None))
+        return NotImplemented
+
     def _warn_once(self) -> None:
         if not self._warned:
             self._warned = True

@@ -1,0 +1,170 @@
+"""What happens when traced code calls something from outside. Python code is traced through."""
+
+import builtins
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+
+from fastops._fuse import library
+from fastops._fuse.ops.registry import FUNCTIONS
+from fastops._fuse.outside import Outside, is_named_tuple
+from fastops._fuse.reads import MISSING, Found, Kind, Reads
+from fastops._fuse.symbols import Symbol, value_of
+from fastops._fuse.tensor import Size, Traced
+from fastops._fuse.tracing import Unfusable, tracing
+from fastops._fuse.watched import Watched, ask, found_of
+
+_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+# Of PyTorch's own Python, only this is traced through. Any other function is one unknown op.
+_OPEN_PARTS_OF_TORCH = ("torch.nn.modules.", "torch.utils._contextlib")
+
+
+class Wrapper:
+    """A callable that is traced as the function that it wraps."""
+
+    __wrapped__: Callable[..., Any]
+    exact: bool
+
+
+class Globals(dict[str, Any]):
+    """Holds no global itself, so that each lookup comes to `__missing__`."""
+
+    def __init__(self, caller: "Caller", function: Found) -> None:
+        super().__init__(__builtins__={"__import__": self._import})
+        self._caller, self._function = caller, function
+        self.module: str = function.value.__globals__.get("__name__", "")
+
+    def _import(self, name: str, _: object, *others: Any) -> Any:
+        module = builtins.__import__(name, self._function.value.__globals__, *others)
+        return self._caller.watch(self._caller.reads.constant(module))
+
+    def __missing__(self, name: str) -> Any:
+        if name == "is_dynamo_compiling" and self.module.startswith("fastops."):
+            return lambda: True  # Each of our own ops then takes its plain definition.
+        reads = self._caller.reads
+        for space in ("__globals__", "__builtins__"):
+            found = reads.item(reads.attribute(self._function, space), name)
+            if found.value is not MISSING:
+                return self._caller.watch(found)
+        raise KeyError(name)
+
+
+def _name_of(function: Any) -> str:
+    name = getattr(function, "__name__", type(function).__name__)
+    for prefix, space in (("torch", torch), ("F", torch.nn.functional)):
+        if vars(space).get(name) is function:
+            return f"{prefix}.{name}"
+    owner = function.__self__ if isinstance(function, BuiltinFunctionType) else None
+    is_method = owner is not None and not isinstance(owner, ModuleType)
+    return f"{type(owner).__name__}.{name}" if is_method else str(name)
+
+
+def _class_of(stand_in: Any) -> type:
+    kind = type(stand_in)
+    if kind is Watched:
+        return type(found_of(stand_in).value)
+    if isinstance(stand_in, Traced):
+        return stand_in.python_type
+    return type(value_of(stand_in)) if kind is Symbol else torch.Size if kind is Size else kind
+
+
+def _classes(given: Any) -> Any:
+    if type(given) is tuple:
+        return tuple(map(_classes, given))
+    return type(None) if given is None else found_of(given).value
+
+
+class Caller(Outside):
+    def __init__(self, reads: Reads) -> None:
+        super().__init__(reads)
+        self._functions: dict[int, FunctionType] = {}
+
+    def _rebuilt(self, found: Found) -> FunctionType:
+        """The same code, which finds stand-ins wherever it looks."""
+        function, reads = found.value, self.reads
+        space, cells, empty = Globals(self, found), [], CellType()
+        for i in range(len(function.__closure__ or ())):
+            cell = reads.item(reads.attribute(found, "__closure__"), i)
+            held = reads.attribute(cell, "cell_contents")
+            cells.append(CellType() if held.value is MISSING else CellType(self.watch(held)))
+        rebuilt = FunctionType(function.__code__, space, function.__name__, None, tuple(cells))
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                setattr(rebuilt, name, self.watch(reads.attribute(found, name)))
+        self.keep_unchanged("a global variable", lambda: list(space))
+        self.keep_unchanged(
+            "a nonlocal variable", lambda: [x.cell_contents for x in cells if x != empty]
+        )
+        return rebuilt
+
+    def _function(self, found: Found) -> FunctionType | None:
+        if found.place not in self._functions:
+            code = self.reads.attribute(found, "__code__")
+            self.reads.check(Kind.IS, code, code.value)
+            module = found.value.__globals__.get("__name__", "")
+            if module.partition(".")[0] == "torch" and not module.startswith(_OPEN_PARTS_OF_TORCH):
+                return None
+            self._functions[found.place] = self._rebuilt(found)
+        return self._functions[found.place]
+
+    def _check_no_hooks(self, module: Found) -> None:
+        reads = self.reads
+        every_module = reads.constant(torch.nn.modules.module)
+        for name in _HOOKS:
+            for owner, prefix in ((module, "_"), (every_module, "_global_")):
+                hooks = reads.attribute(owner, prefix + name)
+                reads.check(Kind.HAS_LENGTH, hooks, len(hooks.value))
+                if hooks.value:
+                    raise Unfusable(f"a {type(module.value).__name__} with hooks")
+
+    def _reflect(self, function: Any, args: tuple[Any, ...]) -> Any:
+        """Answers the built-in functions that would see through a stand-in."""
+        if function is super:
+            frame = sys._getframe(3)  # Above `call` and `Watched.__call__`.
+            names = ("__class__", *frame.f_code.co_varnames[:1])
+            owner, instance = args or [frame.f_locals[name] for name in names]
+            return ask(instance, partial(super, found_of(owner).value))
+        if function is isinstance:
+            return issubclass(_class_of(args[0]), _classes(args[1]))
+        (subject,) = args
+        if function is torch.is_tensor:
+            return type(subject) is Traced
+        if function is callable:
+            return any("__call__" in vars(base) for base in _class_of(subject).__mro__)
+        return self.watch(self.reads.constant(_class_of(subject)))
+
+    def call(self, watched: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        found = found_of(watched)
+        value, kind = found.value, type(found.value)
+        if id(value) in FUNCTIONS:
+            return FUNCTIONS[id(value)][1](*args, **kwargs)
+        if id(value) in library.REFLECTIVE:
+            return self._reflect(value, args)
+        if library.knows(value):
+            return library.call(value, args, kwargs)
+        if kind is FunctionType and (function := self._function(found)):
+            return function(*args, **kwargs)
+        if kind is MethodType:
+            return watched.__func__(watched.__self__, *args, **kwargs)
+        if kind is partial:
+            return watched.func(*watched.args, *args, **{**watched.keywords, **kwargs})
+        if issubclass(kind, Wrapper):
+            state = tracing.get()
+            was_exact, state.is_exact = state.is_exact, state.is_exact or watched.exact
+            result = watched.__wrapped__(*args, **kwargs)
+            state.is_exact = was_exact
+            return result
+        if issubclass(kind, torch.nn.Module) and kind.__call__ is torch.nn.Module.__call__:
+            self._check_no_hooks(found)
+            return watched.forward(*args, **kwargs)
+        if issubclass(kind, type):
+            if is_named_tuple(value):
+                return value(*args, **kwargs)
+        elif callable(value) and isinstance(kind.__call__, FunctionType):
+            return watched.__call__(*args, **kwargs)
+        # As a read, so that the refusal is not for every other function of this type.
+        raise Unfusable(ask(watched, _name_of))

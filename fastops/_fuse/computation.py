@@ -1,0 +1,76 @@
+"""A graph with its inputs and outputs: one direction of a fused function."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from fastops._fuse import strides
+from fastops._fuse.graph import Node
+from fastops._fuse.ordering import in_order
+from fastops._fuse.strides import Order
+from fastops._fuse.symbols import Shape, values_of
+
+
+@dataclass(eq=False)
+class Input:
+    """For backward, `node` may be one that forward computed. What led to it is then ignored."""
+
+    node: Node
+    order: Order  # Its likely order in memory. Any strides are right.
+    is_tracked: bool  # By autograd.
+    bit_strides: Shape | None = None  # For bools that are packed as bits.
+
+
+@dataclass(eq=False)
+class Output:
+    node: Node
+    strides: Shape
+    is_tracked: bool
+    into: Input | None = None  # Overwritten, in place of a new tensor.
+    version: int = 0  # The count of in-place ops.
+    is_bits: bool = False
+
+    @property
+    def bit_strides(self) -> Shape | None:
+        return self.strides if self.is_bits else None
+
+    @property
+    def order(self) -> Order:
+        return strides.likely_order(strides.Layout(self.node.shape, self.strides))
+
+
+@dataclass
+class Computation:
+    inputs: list[Input]
+    outputs: list[Output]
+    results: list[Input | Output | None]
+    saved: list[Input | Output] = field(default_factory=list)
+
+    def nodes(self, results: Iterable[Node]) -> list[Node]:
+        leaves = {x.node for x in self.inputs}
+        return in_order(results, lambda node: () if node in leaves else node.args)
+
+    def strides_for(self, shape: Shape) -> Shape:
+        """For a tensor of our own: in the order of those that will share its kernels."""
+        sizes = values_of(shape)
+        known: list[Input | Output] = [*self.outputs, *self.inputs]
+        return strides.dense(
+            shape, next((x.order for x in known if values_of(x.node.shape) == sizes), None)
+        )
+
+    def depending_on(self, inputs: Iterable[Input]) -> set[Node]:
+        """The nodes that a gradient could flow from, to one of `inputs`."""
+        active, leaves = {x.node for x in inputs}, {x.node for x in self.inputs}
+        for node in self.nodes(output.node for output in self.outputs):
+            if node not in leaves and not active.isdisjoint(node.differentiable_args()):
+                active.add(node)
+        return active
+
+    def tracked_outputs(self) -> list[Output]:
+        return [output for output in self.outputs if output.is_tracked]
+
+    def tracked_inputs(self) -> list[Input]:
+        """Those that a gradient can reach."""
+        leaves = {x.node for x in self.inputs}
+        results = (output.node for output in self.tracked_outputs())
+        reached = set(in_order(results, lambda x: () if x in leaves else x.differentiable_args()))
+        return [x for x in self.inputs if x.is_tracked and x.node in reached]

@@ -1,0 +1,124 @@
+"""`explain`: an account of what `fuse` makes of a call."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from fastops import _extension
+from fastops._fuse.computation import Input, Output
+from fastops._fuse.lowering import Step
+from fastops._fuse.partition import Pointwise, Reduction
+from fastops._fuse.program import Variant, backward_program
+from fastops._fuse.regions import Access, Buffer
+from fastops._fuse.symbols import Scope, value_of, values_of
+from fastops._fuse.trace import Refusal, trace
+
+_READS_SLOT = ("load", "fetch", "store", "keep_if", "keep_unless", "multiply_add")
+_READS_A = ("fill", "affine", "scale_add", "add_scaled", "clamp", "fast_")
+_READS_B = ("affine", "clamp", "square")
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _size(count: float) -> str:
+    power = min(int(math.log10(max(count, 1))) // 3, 3)
+    return f"{count / 1000**power:.4g} {('B', 'kB', 'MB', 'GB')[power]}"
+
+
+def _width(buffer: Buffer) -> float:
+    return 1 / 8 if buffer.is_bits else buffer.dtype.itemsize
+
+
+def _bytes_of(launch: Pointwise | Reduction) -> float:
+    if isinstance(launch, Reduction):
+        return sum(math.prod(values_of(x.shape)) * _width(x) for x in (launch.out, launch.source))
+
+    def touched(access: Access) -> float:
+        axes = {axis for position in access.index for axis, _ in position.steps}
+        return float(
+            math.prod(value_of(launch.sizes[axis]) for axis in axes) * _width(access.buffer)
+        )
+
+    return sum(map(touched, [*launch.outputs, *(access for access, _ in launch.code.inputs)]))
+
+
+def _step(step: Step) -> str:
+    name, parts = step.name, []
+    if name.startswith(_READS_SLOT) or name.endswith("_slot"):
+        parts.append(f"slot {step.slot} ({_name(step.slot_dtype)})")
+    if name.startswith(_READS_A) or name.endswith(("_constant", "keep_if", "keep_unless")):
+        parts.append(f"a={value_of(step.a):g}")
+    if (name.startswith(_READS_B) or name in ("multiply", "multiply_slot")) and (
+        value_of(step.b) or "clamp" in name
+    ):
+        parts.append(f"b={value_of(step.b):g}")
+    return " ".join([name, *parts])
+
+
+def _slots(pairs: Sequence[tuple[Access, int]]) -> str:
+    kinds = [("bits" if x.buffer.is_bits else _name(x.buffer.dtype), slot) for x, slot in pairs]
+    return ", ".join(f"{kind} (slot {slot})" for kind, slot in kinds) or "nothing"
+
+
+def _launch(launch: Pointwise | Reduction) -> Iterator[str]:
+    if isinstance(launch, Reduction):
+        yield f"  sum of {list(values_of(launch.source.shape))} over dimensions {list(launch.dims)}"
+        return
+    code = launch.code
+    yield f"  pointwise kernel over {list(values_of(launch.sizes))}, {len(code.steps)} steps"
+    yield f"    reads {_slots(code.inputs)}"
+    yield from (f"      {_step(step)}" for step in code.steps)
+    yield f"    writes {_slots(list(zip(launch.outputs, code.output_slots, strict=True)))}"
+
+
+def _direction(title: str, variant: Variant, comparison: str = "") -> Iterator[str]:
+    count, moved = len(variant.launches), sum(map(_bytes_of, variant.launches))
+    yield f"{title}: {count} kernel{'s' * (count != 1)}, moving {_size(moved)}{comparison}"
+    for launch in variant.launches:
+        yield from _launch(launch)
+
+
+def _kept(x: Input | Output, variant: Variant) -> str:
+    shape = list(values_of(x.node.shape))
+    if isinstance(x, Output) and x.is_bits:
+        return f"one bit per element of {shape} ({_size(math.prod(shape) / 8)})"
+    is_result = x in variant.computation.results
+    role = "an input" if isinstance(x, Input) else "an output" if is_result else "an intermediate"
+    return (
+        f"{role}, {_name(x.node.dtype)} {shape} ({_size(math.prod(shape) * x.node.dtype.itemsize)})"
+    )
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """Says how `fuse(fn)(*args, **kwargs)` would run, or what prevents fusion. Runs nothing.
+
+    `fn` may be fused already.
+    """
+    if not callable(fn):
+        raise TypeError(f"explain(): fn must be callable, not {type(fn).__name__}")
+    if isinstance(_extension.native, _extension.Unavailable):
+        return "Runs as written: the extension is not loaded"
+    made = trace(fn, args, kwargs, exact=False)
+    if isinstance(made.outcome, Refusal):
+        return f"Runs as written: {made.outcome.reason}"
+    forward, _ = made.outcome.variant_for(made.numbers)
+    computation = forward.computation
+    with Scope(dict(forward.pool), made.numbers).entered():
+        lines = list(
+            _direction("Forward", forward, f" where eager moves {_size(made.eager_bytes)}")
+        )
+        if outputs := computation.tracked_outputs():
+            has_gradient = [y in computation.results or y.into is not None for y in outputs]
+            is_needed = [True] * len(computation.tracked_inputs())
+            is_tracked = [False] * (len(computation.saved) + sum(has_gradient))
+            program = backward_program(forward, has_gradient, is_needed, is_tracked)
+            lines.append(
+                "Backward keeps "
+                + ("; ".join(_kept(x, forward) for x in computation.saved) or "nothing")
+            )
+            lines += _direction("Backward", program.variant_for(made.numbers)[0])
+    return "\n".join(lines)

@@ -1,0 +1,147 @@
+"""`fuse`, and the callable that it returns."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial, reduce, update_wrapper
+from types import MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, overload
+
+from torch.compiler import is_dynamo_compiling
+
+from fastops import _extension
+from fastops._fuse.calls import Wrapper
+from fastops._fuse.program import Program
+from fastops._fuse.results import ResultForm
+from fastops._fuse.symbols import Formulas, Number
+from fastops._fuse.trace import Refusal, trace
+
+if TYPE_CHECKING:
+    from fastops import _C
+
+MAX_TRACES = 64  # Of one function.
+MAX_BINDINGS = 256  # Of one trace.
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Bindings = dict[bytes, "_C.Binding | str | None"]
+
+
+class Entry(NamedTuple):
+    """A trace as csrc/torch/fuse/call.cpp takes it."""
+
+    reads: "_C.Reads"
+    constants: tuple[object, ...]
+    bindings: Bindings
+    bind: Callable[[bytes, list[Number]], object]
+    form: ResultForm
+
+
+def _bind(
+    guards: Formulas,
+    outcome: Program | Refusal,
+    bindings: Bindings,
+    key: bytes,
+    numbers: list[Number],
+) -> object:
+    binding: _C.Binding | str | None = None
+    if guards.evaluate(numbers) is not None:
+        binding = outcome.reason if isinstance(outcome, Refusal) else outcome.bind(numbers)
+    if len(bindings) >= MAX_BINDINGS:
+        bindings.clear()
+    bindings[key] = binding
+    return binding
+
+
+class Fused(Wrapper):
+    def __init__(self, function: Callable[..., Any], exact: bool) -> None:
+        update_wrapper(self, function, updated=())
+        self.exact = exact
+        # Replaced and never changed, since another thread may be reading it.
+        self._entries: tuple[Entry, ...] = ()
+        self._warning: str | None = None
+        self._has_warned = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return self.__wrapped__(*args, **kwargs)
+        result = _extension.native.call_fused(self._entries, self.__wrapped__, args, kwargs)
+        if result is ...:
+            result = self._trace_and_call(args, kwargs)
+        if result is not NotImplemented:
+            return result
+        result = self.__wrapped__(*args, **kwargs)
+        # Only now is it known that the function itself is not at fault.
+        if self._warning and not self._has_warned:
+            self._has_warned = True
+            name = getattr(self, "__qualname__", type(self.__wrapped__).__name__)
+            warnings.warn(
+                f"fastops.fuse runs {name} as written: {self._warning}", RuntimeWarning, 2
+            )
+        return result
+
+    def _trace_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        native = _extension.native
+        if len(self._entries) < MAX_TRACES:
+            made = trace(self.__wrapped__, args, kwargs, exact=self.exact)
+            if isinstance(made.outcome, Refusal) and made.outcome.deserves_warning:
+                self._warning = made.outcome.reason
+            bindings: Bindings = {}
+            bind = partial(_bind, made.guards, made.outcome, bindings)
+            entry = Entry(
+                native.Reads(made.reads.steps),
+                tuple(made.reads.constants),
+                bindings,
+                bind,
+                made.form,
+            )
+            self._entries = (*self._entries, entry)
+            result = native.call_fused((entry,), self.__wrapped__, args, kwargs)
+            if result is not ...:
+                return result
+            self._warning = "what it reads from outside changes at every look"
+        else:
+            self._warning = f"it has been traced {MAX_TRACES} times, and no trace fits this call"
+        native.report_unfused(self._warning)
+        return NotImplemented
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        # The compiler cannot make a method.
+        return (partial if is_dynamo_compiling() else MethodType)(self, instance)
+
+    def __prepare_scriptable__(self) -> Callable[..., Any]:
+        return self.__wrapped__
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Names nothing private, so that what is stored stays readable. Traces are not kept."""
+        name = getattr(self, "__qualname__", "")
+        module: object = sys.modules.get(self.__module__)
+        if reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
+            return name
+        return partial(fuse, exact=self.exact), (self.__wrapped__,)
+
+    def __repr__(self) -> str:
+        return f"fastops.fuse({self.__wrapped__!r}{', exact=True' if self.exact else ''})"
+
+
+@overload
+def fuse(fn: Function, *, exact: bool = False) -> Function: ...
+@overload
+def fuse(*, exact: bool = False) -> Callable[[Function], Function]: ...
+def fuse(fn: Function | None = None, *, exact: bool = False) -> Any:
+    """Runs a chain of elementwise ops in one pass over memory, forward and backward.
+
+    `fn` is plain PyTorch code, and stays the definition of the result. Arithmetic is in float32,
+    and is rounded where `fn` casts, returns or writes a value. With `exact`, it is rounded after
+    every op, which gives PyTorch's own bits. What cannot be fused runs as written.
+    """
+    if not isinstance(exact, bool):
+        raise TypeError(f"fuse(): exact must be a bool, not {type(exact).__name__}")
+    if fn is None:
+        return partial(fuse, exact=exact)
+    if isinstance(fn, (staticmethod, classmethod)):
+        return type(fn)(fuse(fn.__func__, exact=exact))
+    if not callable(fn):
+        raise TypeError(f"fuse(): fn must be callable, not {type(fn).__name__}")
+    return cast(Function, Fused(fn, exact))

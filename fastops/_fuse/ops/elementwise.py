@@ -1,0 +1,105 @@
+"""What elementwise ops share: broadcasting, promotion, rounding and the result's strides."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any
+
+import torch
+
+from fastops._fuse import dtypes, graph, strides
+from fastops._fuse.graph import Node
+from fastops._fuse.ops.registry import require
+from fastops._fuse.symbols import Shape, is_float, is_number
+from fastops._fuse.tensor import Traced
+from fastops._fuse.tracing import tracing
+
+_NUMBER_LAYOUT = strides.Layout((), ())
+
+
+class Kind(Enum):
+    ARITHMETIC = auto()  # Computed in the math dtype.
+    REAL = auto()  # The same, where integers give the default float dtype.
+    FLOAT = auto()  # The same, where integers are an error.
+    CHOICE = auto()  # Compares or picks values in their own dtype, to which numbers are rounded.
+
+
+def tensors(*operands: object) -> None:
+    require(all(isinstance(x, Traced) for x in operands), "an operand is not a tensor")
+
+
+def numbers(*operands: object) -> None:
+    require(all(map(is_number, operands)), "an argument is not a number")
+
+
+def common_dtype(*operands: Any) -> torch.dtype:
+    groups: list[list[torch.dtype]] = [[], [], []]
+    for x in operands:
+        if isinstance(x, Traced):
+            groups[x.ndim == 0].append(x.dtype)
+        else:
+            numbers(x)
+            groups[2].append(dtypes.dtype_of_number(x))
+    return dtypes.promote(groups)
+
+
+def common_shape(*operands: Any) -> Shape:
+    shapes = [x.layout.shape for x in operands if isinstance(x, Traced)]
+    require(shapes, "no operand is a tensor")
+    longest: Shape = max(shapes, key=len)
+    shape = list(longest)
+    for other in shapes:
+        for dim in range(-len(other), 0):
+            if shape[dim] != other[dim] and other[dim] != 1:
+                require(shape[dim] == 1, "the shapes do not broadcast")
+                shape[dim] = other[dim]
+    return tuple(shape)
+
+
+def autocast(x: Any) -> Any:
+    """For an op that CUDA's autocast runs in float32."""
+    device = tracing.get().device
+    casts = device is not None and device.type == "cuda" and torch.is_autocast_enabled("cuda")
+    if casts and isinstance(x, Traced) and x.dtype in dtypes.HALVES:
+        return Traced.new(graph.widen(x.operand()), strides.like(x.layout), x)
+    return x
+
+
+def finish(result: Node, dtype: torch.dtype) -> Node:
+    """Ends an op, as PyTorch would by storing `result` as `dtype`."""
+    node = graph.narrow(result, dtype)
+    node.rounds |= tracing.get().is_exact
+    return node
+
+
+def spread(x: Any, dtype: torch.dtype, shape: Shape, kind: Kind = Kind.CHOICE) -> Node:
+    """A tensor or a number as an operand of an op on `dtype`."""
+    own = dtype if kind is Kind.CHOICE else dtypes.math_dtype(dtype)
+    if isinstance(x, Traced):
+        return graph.broadcast(graph.cast(graph.cast(x.operand(), dtype), own), shape)
+    require(is_float(x) or -(2**63) <= x < 2**63, "a number is out of range")
+    return graph.constant(dtypes.rounded(x, own) if kind is Kind.CHOICE else x, own, shape)
+
+
+def result_of(node: Node, operands: Sequence[Any]) -> Traced:
+    layouts = [x.layout if isinstance(x, Traced) else _NUMBER_LAYOUT for x in operands]
+    given = [x for x in operands if isinstance(x, Traced)]
+    return Traced.new(node, strides.elementwise(node.shape, layouts), *given)
+
+
+def elementwise(kind: Kind, formula: Callable[..., Node], *operands: Any) -> Traced:
+    """Applies `formula` to tensors, and to numbers that PyTorch takes for 0-dim tensors."""
+    dtype, shape = common_dtype(*operands), common_shape(*operands)
+    require(dtype not in dtypes.FLOAT8S, "float8 has no arithmetic")
+    if not dtype.is_floating_point:
+        require(kind is not Kind.FLOAT, "the dtype is not a float")
+        dtype = torch.get_default_dtype() if kind is Kind.REAL else dtype
+    nodes = [spread(x, dtype, shape, kind) for x in operands]
+    with graph.loosely(dtype in dtypes.HALVES and not tracing.get().is_exact):
+        result = formula(*nodes)
+    return result_of(result if kind is Kind.CHOICE else finish(result, dtype), operands)
+
+
+def laid_out_like(result: Traced, x: Traced) -> Traced:
+    """For an op that starts from `empty_like(x)`."""
+    result.memory.strides = strides.like(x.layout)
+    return Traced(result.memory)

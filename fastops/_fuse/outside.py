@@ -1,0 +1,172 @@
+"""Stand-ins for all that a traced function gets from outside: arguments, globals and attributes.
+
+Traced code never holds a real object that could change, or be changed. Tensors and numbers become
+the trace's inputs, containers are copied, and any other object is `Watched`. What was found is
+noted in the reads, and so is checked again at each call.
+"""
+
+import enum
+from collections import OrderedDict
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch.fx import Proxy
+
+from fastops import _extension
+from fastops._fuse import dtypes, graph, library, strides
+from fastops._fuse.ops.registry import FUNCTIONS
+from fastops._fuse.ops.shapes import MAX_RANK
+from fastops._fuse.reads import MISSING, Found, Kind, Reads
+from fastops._fuse.symbols import Number, current_scope, holds
+from fastops._fuse.tensor import Memory, Size, Traced
+from fastops._fuse.tracing import Ineligible, Unfusable, tracing
+from fastops._fuse.watched import Watched, Watcher, found_of
+
+_SINGLETONS = (
+    type(None),
+    type(...),
+    bool,
+    enum.Enum,
+    torch.dtype,
+    torch.memory_format,
+    torch.layout,
+)
+_IMMUTABLE = (str, bytes, range, torch.device)
+_KEYS = (str, int, bool, torch.dtype)
+
+
+def is_named_tuple(kind: type) -> bool:
+    return kind.__bases__ == (tuple,) and hasattr(kind, "_make")
+
+
+def _has_dense_strides(*numbers: int) -> bool:
+    rank = len(numbers) // 2
+    return strides.dense(numbers[:rank]) == numbers[rank:]
+
+
+class Outside(Watcher):
+    def __init__(self, reads: Reads) -> None:
+        self.reads = reads
+        self.inputs: list[Traced] = []
+        self._by_place: dict[int, Any] = {}
+        self._by_id: dict[int, tuple[Found, Any]] = {}
+        # Each gives what a copy holds now, and has what it held at first.
+        self._copies: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
+
+    def watch(self, found: Found) -> Any:
+        if found.place not in self._by_place:
+            self._by_place[found.place] = self._stand_in(found)
+        return self._by_place[found.place]
+
+    def keep_unchanged(self, what: str, contents: Callable[[], list[Any]]) -> None:
+        self._copies.append((what, contents, contents()))
+
+    def check_nothing_changed(self) -> None:
+        for what, contents, before in self._copies:
+            if list(map(id, contents())) != list(map(id, before)):
+                raise Unfusable(f"a change to {what}")
+
+    def items(self, found: Found) -> list[Any]:
+        self.reads.check(Kind.HAS_LENGTH, found, len(found.value))
+        return [self.watch(self.reads.item(found, i)) for i in range(len(found.value))]
+
+    def entries(self, found: Found) -> dict[Any, Any]:
+        keys = tuple(found.value)
+        self.reads.check(Kind.HAS_LENGTH, found, len(keys))
+        if len(keys) > 1:
+            self.reads.check(Kind.EQUALS, self.reads.call(tuple, found), keys)
+        return {key: self.watch(self.reads.item(found, key)) for key in keys}
+
+    def _stand_in(self, found: Found) -> Any:
+        value, kind, reads = found.value, type(found.value), self.reads
+        if issubclass(kind, _SINGLETONS):
+            reads.check(Kind.IS, found, value)
+            return value
+        if id(value) in self._by_id:
+            first, stand_in = self._by_id[id(value)]
+            reads.check_same(found, first)
+            return stand_in
+        if issubclass(kind, (type, ModuleType)) or id(value) in FUNCTIONS or library.knows(value):
+            reads.check(Kind.IS, found, value)
+            return self._remembered(found, Watched(self, found))
+
+        # Any other object only has to be alike, so one trace serves all of a model's layers.
+        reads.check(Kind.HAS_TYPE, found, kind)
+        if kind in _IMMUTABLE:
+            reads.check(Kind.EQUALS, found, value)
+            return value
+        if kind is int or issubclass(kind, float):
+            return self._number(found)
+        if kind in (tuple, torch.Size) or is_named_tuple(kind):
+            make = Size if kind is torch.Size else getattr(kind, "_make", tuple)
+            return make(self.items(found))
+        if kind is slice:
+            parts = [reads.attribute(found, name) for name in ("start", "stop", "step")]
+            return slice(*map(self.watch, parts))
+        reads.check(Kind.IS_DISTINCT, found)
+        return self._remembered(found, self._mutable(found))
+
+    def _remembered(self, found: Found, stand_in: Any) -> Any:
+        self._by_id[id(found.value)] = found, stand_in
+        return stand_in
+
+    def _number(self, found: Found) -> Number:
+        value = found.value
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            self.reads.check(Kind.EQUALS, found, value)
+            return value
+        self.reads.check(Kind.NUMBER, found)
+        return current_scope().add_number(value if type(value) is int else float(value))
+
+    def _mutable(self, found: Found) -> Any:
+        value, kind = found.value, type(found.value)
+        if issubclass(kind, (torch.Tensor, Proxy)):
+            return self._tensor(found)
+        if kind is list:
+            items = self.items(found)
+            self.keep_unchanged("a list from outside the function", items.copy)
+            return items
+        if kind in (dict, OrderedDict) and all(type(key) in _KEYS for key in value):
+            copy = kind(self.entries(found))
+            self.keep_unchanged("a dict from outside the function", lambda: [*copy, *copy.values()])
+            return copy
+        return Watched(self, found)
+
+    def _tensor(self, found: Found) -> Traced:
+        tensor, state, native = found.value, tracing.get(), _extension.native
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise Ineligible("an argument is a tensor subclass or not a tensor")
+        self.reads.check(Kind.TENSOR, found, native.signature_of(tensor))
+        if reason := native.check_tensor(tensor):
+            raise Ineligible(reason)
+        shape = tuple(map(current_scope().add_number, tensor.shape))
+        steps = tuple(map(current_scope().add_number, tensor.stride()))
+        state.device = state.device or tensor.device
+        if tensor.device != state.device:
+            raise Ineligible("the tensors are on different devices")
+        if tensor.dtype not in dtypes.SUPPORTED or tensor.dim() > MAX_RANK:
+            raise Unfusable(f"a {tensor.dtype} tensor of {tensor.dim()} dimensions")
+        if holds(_has_dense_strides, *shape, *steps):
+            steps = strides.dense(shape)
+        node = graph.placeholder(tensor.dtype, shape, tensor.requires_grad)
+        self.inputs.append(Traced(Memory(node, steps, is_input=True), type(tensor)))
+        return self.inputs[-1]
+
+    def attribute(self, watched: Watched, name: str) -> Any:
+        found, reads = found_of(watched), self.reads
+        kind = type(found.value)
+        in_class = getattr(kind, name, None)
+        if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
+            return self.watch(reads.attribute(reads.call(type, found), name)).fget(watched)
+        is_module = getattr(kind, "__getattr__", None) is torch.nn.Module.__getattr__
+        if is_module and in_class is None and name not in vars(found.value):
+            # Going through Module.__getattr__ would run Python at every call.
+            for store in ("_parameters", "_buffers", "_modules"):
+                if name in vars(found.value)[store]:
+                    return self.watch(reads.item(reads.attribute(found, store), name))
+        attribute = reads.attribute(found, name)
+        if attribute.value is MISSING:
+            raise AttributeError(f"'{kind.__name__}' object has no attribute '{name}'")
+        return self.watch(attribute)

@@ -1,0 +1,72 @@
+"""Merges neighbouring values into one step, since a step costs more than its arithmetic."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from fastops._fuse.ordering import in_order
+from fastops._fuse.symbols import Number, Symbol, is_literal
+from fastops._fuse.values import NOTHING, Freedom, Value, is_nothing
+
+
+def _scales_exactly(number: Number) -> bool:
+    return not isinstance(number, Symbol) and abs(math.frexp(number)[0]) in (0, 0.5)
+
+
+def _affine(v: Value, x: Value) -> Value:
+    """This changes the last bits, so both must be free to."""
+    is_product = x.op in ("multiply", "square") and is_nothing(x.b)
+    if is_product and is_literal(v.a, 1):
+        return replace(x, b=v.b)
+    if not is_nothing(v.b) or (x.op != "affine" and v.freedom < Freedom.GROUPING):
+        return v
+    if is_product and x.op == "multiply":
+        return replace(x, op="affine_multiply", a=v.a, b=NOTHING)
+    # Where `x * a + b` is zero, it must stay so.
+    keeps_zero = _scales_exactly(v.a) or (_scales_exactly(x.a) and _scales_exactly(x.b))
+    if x.op in ("affine", "affine_multiply") and keeps_zero:
+        return replace(x, a=x.a * v.a, b=x.b if is_nothing(x.b) else x.b * v.a)
+    return v
+
+
+def _affine_multiply(v: Value, x: Value, y: Value, shared: set[Value]) -> Value:
+    if y.op == "affine" and y not in shared:
+        x, y = (y, x) if is_nothing(x.b) else (x, y)
+        if v.freedom and is_nothing(y.b) and _scales_exactly(y.a) and 0 < abs(y.a) <= 1:
+            x, y = _affine(replace(y, args=(x,)), x), y.args[0]
+    return replace(v, op="affine_multiply", args=(x.args[0], y), a=x.a, b=x.b)
+
+
+def _merged(v: Value, shared: set[Value]) -> Value:
+    """`shared` values have other users, so merging them would save nothing."""
+    if v.op == "multiply" and v.args[0] is v.args[1]:
+        return replace(v, op="square", args=v.args[:1])
+    for place, x in enumerate(v.args):
+        if x in shared:
+            continue
+        if v.op == "affine" and v.freedom and x.freedom:
+            return _affine(v, x)
+        if x.op != "affine":
+            continue
+        if v.op == "multiply" and is_nothing(v.b) and v.dtype is not torch.int64:
+            return _affine_multiply(v, x, v.args[1 - place], shared)
+        negates = is_literal(x.a, -1) and is_nothing(x.b)
+        if v.op == "scale_add" and negates and (place == 0 or is_literal(v.a, 1)):
+            return replace(v, args=(x.args[0], v.args[1 - place]), a=-v.a)
+    return v
+
+
+def paired(slots: Sequence[Value]) -> list[Value]:
+    """Other values that fill the slots alike, in fewer steps."""
+    values = in_order(slots, lambda value: value.args)
+    uses = Counter(arg for value in values for arg in value.args)
+    shared: set[Value] = set()
+    new: dict[Value, Value] = {}
+    for old in values:
+        new[old] = _merged(replace(old, args=tuple(new[arg] for arg in old.args)), shared)
+        if uses[old] > 1:
+            shared.add(new[old])
+    return [new[slot] for slot in slots]

@@ -1,0 +1,128 @@
+"""One direction of a trace, with the schedules that its calls have needed so far."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from fastops import _extension
+from fastops._fuse import in_torch
+from fastops._fuse.backward import backward_of, with_saved
+from fastops._fuse.computation import Computation
+from fastops._fuse.graph import Node
+from fastops._fuse.partition import Partition, Pointwise, Reduction
+from fastops._fuse.results import Builder
+from fastops._fuse.schedule import Schedule
+from fastops._fuse.symbols import (
+    Formulas,
+    Guards,
+    Number,
+    Pool,
+    Scope,
+    Symbol,
+    apply,
+    product,
+    value_of,
+)
+
+if TYPE_CHECKING:
+    from fastops import _C
+
+MAX_VARIANTS = 32
+# From this many elements, a second launch costs less than computing a broadcast value for each.
+_HOIST_FROM = 2**22
+
+
+@dataclass
+class Variant:
+    """A schedule, for the calls that pass the guards in its formulas."""
+
+    computation: Computation
+    launches: Sequence[Pointwise | Reduction]
+    formulas: Formulas
+    schedule: "_C.Schedule"
+    pool: Pool
+    backwards: dict[object, "Program"] = field(default_factory=dict)
+
+
+def _ways(computation: Computation, hoisted: set[Node]) -> list[tuple[set[Node], Guards]]:
+    """Both are scheduled at once, so that a size that crosses the line costs no more than any."""
+    if not hoisted:
+        return [(hoisted, {})]
+    largest = max((product(y.node.shape) for y in computation.outputs), key=value_of)
+    is_large = apply(operator.ge, largest, _HOIST_FROM)
+    if not isinstance(is_large, Symbol):
+        return [(hoisted if is_large else set(), {})]
+    return [(nodes, {id(is_large): (is_large, bool(nodes))}) for nodes in (hoisted, set())]
+
+
+class Program:
+    def __init__(
+        self, pool: Pool, make: Callable[[], Computation], builder: Builder | None = None
+    ) -> None:
+        self._pool, self._make, self._builder = pool, make, builder
+        self._variants: list[Variant] = []
+
+    def _new_variants(self, numbers: list[Number]) -> list[Variant]:
+        scope = Scope(dict(self._pool), numbers)
+        with scope.entered():
+            computation = with_saved(self._make())
+            partition = Partition(computation)
+            variants = []
+            for hoisted, guards in _ways(computation, partition.worth_hoisting()):
+                launches, formulas = partition.launches(hoisted), Formulas(len(numbers))
+                schedule = Schedule(computation, partition.buffers, launches, formulas)
+                formulas.require(scope.guards | guards)
+                native = _extension.native.Schedule(schedule)
+                variants.append(Variant(computation, launches, formulas, native, scope.pool))
+            return variants
+
+    def variant_for(self, numbers: list[Number]) -> tuple[Variant, list[Number]]:
+        """Also gives its table of numbers."""
+        for variant in self._variants:
+            if (table := variant.formulas.evaluate(numbers)) is not None:
+                return variant, table
+        new = self._new_variants(numbers)
+        self._variants = [*new, *self._variants][:MAX_VARIANTS]
+        return next((x, table) for x in new if (table := x.formulas.evaluate(numbers)) is not None)
+
+    def bind(self, numbers: list[Number]) -> "_C.Binding":
+        variant, table = self.variant_for(numbers)
+        return _extension.native.Binding(
+            variant.schedule, table, _Source(variant, numbers, self._builder)
+        )
+
+
+def backward_program(variant: Variant, *flags: Sequence[bool]) -> Program:
+    key = tuple(map(tuple, flags))
+    if key not in variant.backwards:
+        variant.backwards[key] = Program(
+            variant.pool, partial(backward_of, variant.computation, *flags)
+        )
+    return variant.backwards[key]
+
+
+@dataclass
+class _Source:
+    """What a Binding calls when it needs Python."""
+
+    variant: Variant
+    numbers: list[Number]
+    builder: Builder | None
+
+    @cached_property
+    def _scope(self) -> Scope:
+        return Scope(self.variant.pool, self.numbers)
+
+    def backward(self, *flags: Sequence[bool]) -> "_C.Binding":
+        return backward_program(self.variant, *flags).bind(self.numbers)
+
+    def run_in_torch(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
+        return in_torch.run(self.variant.computation, inputs, self._scope.value_of)
+
+    def assemble(self, results: Sequence[Tensor]) -> Any:
+        assert self.builder
+        return self.builder(results, self._scope.value_of)
