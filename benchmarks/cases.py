@@ -19,6 +19,19 @@ DTYPES = {
 }
 
 
+def make_operands(setup: str, device: str) -> dict[str, torch.Tensor]:
+    def random(dtype: torch.dtype, *shape: int, cl: bool = False) -> torch.Tensor:
+        layout = torch.channels_last if cl else torch.contiguous_format
+        x = torch.empty(shape, dtype=dtype, device=device, memory_format=layout)
+        if dtype.is_floating_point:
+            return x.normal_(std=4)
+        return x.random_(-100 if dtype.is_signed else 0, 100)
+
+    operands: dict[str, torch.Tensor] = {}
+    exec(setup, {"R": random, **DTYPES}, operands)
+    return operands
+
+
 @dataclass(frozen=True)
 class Case:
     """`setup` defines the input `x` and any other operands. If it `trains`, backward runs too."""
@@ -38,16 +51,7 @@ class Case:
         return f"{self.setup}; {self.ours}{'.backward()' if self.backward else ''}"
 
     def make_operands(self, device: str) -> dict[str, torch.Tensor]:
-        def random(dtype: torch.dtype, *shape: int, cl: bool = False) -> torch.Tensor:
-            layout = torch.channels_last if cl else torch.contiguous_format
-            x = torch.empty(shape, dtype=dtype, device=device, memory_format=layout)
-            if dtype.is_floating_point:
-                return x.normal_(std=4)
-            return x.random_(-100 if dtype.is_signed else 0, 100)
-
-        operands: dict[str, torch.Tensor] = {}
-        exec(self.setup, {"R": random, **DTYPES}, operands)
-        return operands
+        return make_operands(self.setup, device)
 
 
 def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:

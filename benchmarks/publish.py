@@ -70,6 +70,11 @@ def sections() -> dict[str, str]:
         group: report.table(members) for group, members in report.by_group(load("cases")).items()
     }
     sweeps = {name: distribution(load(name)) for name in ("layouts", "axes", "reductions")}
+    chains = {
+        group: report.chains_table(members)
+        for group, members in report.by_group(load("chains")).items()
+    }
+    chains["chains"] = f"{hardware('chains')}\n\n{chains['chains']}"
     return {
         "hardware": hardware("cases"),
         "models": with_hardware("models", report.models_table),
@@ -77,6 +82,7 @@ def sections() -> dict[str, str]:
         "scaling": scaling(load("scaling")),
         **tables,
         **sweeps,
+        **chains,
     }
 
 

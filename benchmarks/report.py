@@ -79,7 +79,7 @@ def conformance_table(results: list[Result]) -> str:
 def table(results: list[Result], summarize: bool = True) -> str:
     """One group's results."""
     names = list(results[0]["us"])
-    baseline = "stream" if "stream" in names else "eager"
+    baseline = next(name for name in ("stream", "one op", "eager") if name in names)
     rows = [["Case (times in µs)", *names, f"fastops / {baseline}"]]
     for label, times in _rows(results):
         ratio = f"{times['fastops'] / times[baseline]:.2f}"
@@ -89,6 +89,13 @@ def table(results: list[Result], summarize: bool = True) -> str:
     if summarize and baseline == "stream":
         lines += ["", summary(results)]
     return "\n".join(lines)
+
+
+def chains_table(results: list[Result]) -> str:
+    if "ms" in results[0]:
+        rows = [[f"`{r['case']}`", *(f"{ms:.2f}" for ms in r["ms"].values())] for r in results]
+        return markdown([["Case (times in ms)", *results[0]["ms"]], *rows])
+    return table(results)
 
 
 def summary(results: list[Result]) -> str:

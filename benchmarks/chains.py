@@ -1,0 +1,177 @@
+"""Chains as people write them in plain torch, to benchmark `fuse` on."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def tanh_gelu(x: Tensor) -> Tensor:
+    return (
+        0.5 * x * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (x + 0.044715 * torch.pow(x, 3.0))))
+    )
+
+
+def quick_gelu(x: Tensor) -> Tensor:
+    return x * torch.sigmoid(1.702 * x)
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return F.silu(gate) * up
+
+
+def geglu(x: Tensor) -> Tensor:
+    value, gate = x.chunk(2, -1)
+    return value * F.gelu(gate)
+
+
+def soft_cap(x: Tensor) -> Tensor:
+    return torch.tanh(x / 30.0) * 30.0
+
+
+def scaled_residual(skip: Tensor, x: Tensor, gamma: Tensor) -> Tensor:
+    return skip + x * gamma
+
+
+def modulate(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return x * (1 + scale.unsqueeze(1)) + shift.unsqueeze(1)
+
+
+def excite(x: Tensor, gate: Tensor) -> Tensor:
+    return x * F.hardsigmoid(gate)
+
+
+def frozen_norm_relu6(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor) -> Tensor:
+    scale = weight * (var + 1e-5).rsqrt()
+    return F.relu6(x * scale[:, None, None] + (bias - mean * scale)[:, None, None])
+
+
+def normalize_image(x: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    return ((x / 255 - mean) / std).to(torch.bfloat16)
+
+
+def fake_quantize(x: Tensor, scale: Tensor) -> Tensor:
+    return x + ((x / scale).round().clamp(-127, 127) * scale - x).detach()
+
+
+def adamw(p: Tensor, g: Tensor, m: Tensor, v: Tensor) -> Tensor:
+    m.lerp_(g, 0.1)
+    v.mul_(0.999).addcmul_(g, g, value=0.001)
+    return p.mul_(0.9999).addcdiv_(m, v.sqrt() / 0.9 + 1e-8, value=-1e-3)
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    half = x.shape[-1] // 2
+    return x * cos + torch.cat((-x[..., half:], x[..., :half]), -1) * sin
+
+
+def residual_relu(x: Tensor, skip: Tensor) -> Tensor:
+    return torch.relu(x + skip)
+
+
+def squared_relu(x: Tensor) -> Tensor:
+    return F.relu(x).square()
+
+
+def mask_scores(scores: Tensor, mask: Tensor) -> Tensor:
+    return (scores * 0.125).masked_fill(mask, -1e4)
+
+
+def gru_gates(gates: Tensor, state: Tensor) -> Tensor:
+    update, reset, candidate = gates.chunk(3, -1)
+    return torch.lerp(state, torch.tanh(candidate * reset.sigmoid()), update.sigmoid())
+
+
+def diffusion_step(x: Tensor, plain: Tensor, guided: Tensor, alpha: Tensor) -> Tensor:
+    noise = plain + 7.5 * (guided - plain)
+    return ((x - (1 - alpha).sqrt() * noise) * alpha.rsqrt()).clamp(-1, 1)
+
+
+def huber(x: Tensor, target: Tensor) -> Tensor:
+    error = (x - target).abs()
+    return torch.where(error < 1, 0.5 * error * error, error - 0.5)
+
+
+def to_float8(x: Tensor, scale: Tensor) -> Tensor:
+    return (x.float() * scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+
+
+def moving_average(average: Tensor, x: Tensor) -> Tensor:
+    return average.mul_(0.999).add_(x, alpha=0.001)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Backward is timed too if `trains` names any inputs. It then reads `rereads` again."""
+
+    function: Callable[..., Any]
+    setup: str
+    trains: str = ""
+    rereads: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.function.__name__}{'.backward()' if self.trains else ''}: {self.setup}"
+
+
+ROPE = "x=R(bf16,8,2048,32,128).transpose(1,2); cos=R(bf16,2048,128); sin=R(bf16,2048,128)"
+NORM = "weight=R(bf16,{0}); bias=R(bf16,{0}); mean=R(bf16,{0}); var=R(bf16,{0}).abs()"
+GATE = "gate=R(bf16,8192,5632); up=R(bf16,8192,5632)"
+LAYER_SCALE = "skip=R(f32,128,197,768); x=R(bf16,128,197,768); gamma=R(f32,768)"
+MODULATION = "x=R(bf16,32,1024,1152); scale=R(bf16,32,1152); shift=R(bf16,32,1152)"
+
+# fmt: off
+CHAINS = {
+    "chains": [
+        Chain(tanh_gelu, "x=R(bf16,16384,3072)"),
+        Chain(tanh_gelu, "x=R(bf16,16384,3072)", "x", "x"),
+        Chain(tanh_gelu, "x=R(f32,8191,3071)"),
+        Chain(quick_gelu, "x=R(f16,64,257,4096)"),
+        Chain(swiglu, GATE),
+        Chain(swiglu, GATE, "gate up", "gate up"),
+        Chain(geglu, "x=R(f16,4,4096,5120)", "x", "x"),
+        Chain(soft_cap, "x=R(bf16,1024,50257)"),
+        Chain(modulate, MODULATION),
+        Chain(frozen_norm_relu6, "x=R(bf16,128,96,56,56,cl=1); " + NORM.format(96)),
+        Chain(frozen_norm_relu6, "x=R(bf16,512,1280,7,7); " + NORM.format(1280)),
+        Chain(normalize_image, "x=R(u8,256,224,224,3); mean=R(f32,3); std=R(f32,3)"),
+        Chain(fake_quantize, "x=R(f32,11008,4096); scale=R(f32,11008,1).abs()/50+.01"),
+        Chain(adamw, "p=R(f32,2**25); g=R(f32,2**25); m=R(f32,2**25); v=R(f32,2**25).abs()"),
+        Chain(rope, ROPE),
+        Chain(rope, ROPE, "x"),
+    ],
+    "more_chains": [
+        Chain(residual_relu, "x=R(f16,128,256,28,28,cl=1); skip=x+1", "x skip"),
+        Chain(squared_relu, "x=R(bf16,12000,4100)", "x", "x"),
+        Chain(mask_scores, "scores=R(bf16,8,16,640,640); mask=R(f32,8,1,640,640)>0"),
+        Chain(gru_gates, "gates=R(f32,8192,3072); state=R(f32,8192,1024)",
+              "gates state", "gates state"),
+        Chain(diffusion_step,
+              "x=R(f16,64,16,128,128); plain=x+1; guided=x-1; alpha=R(f16,64,1,1,1).sigmoid()"),
+        Chain(huber, "x=R(f32,2**24+1)[1:]; target=R(f32,2**24)", "x", "x"),
+        Chain(to_float8, "x=R(bf16,16384,4096); scale=R(f32,4096)"),
+        Chain(moving_average, "average=R(f32,3001,7001); x=R(bf16,3001,7001)"),
+        Chain(excite, "x=R(bf16,256,672,14,14); gate=R(bf16,256,672,1,1)"),
+        Chain(scaled_residual, LAYER_SCALE),
+        Chain(rope, "x=R(f16,4,3000,40,80); cos=R(f16,3000,1,80); sin=R(f16,3000,1,80)"),
+    ],
+    # Each gradient of a broadcast operand is a sum, which takes a pass of its own.
+    "summing_chains": [
+        Chain(scaled_residual, LAYER_SCALE, "x gamma", "x"),
+        Chain(modulate, MODULATION, "x scale shift", "x"),
+        Chain(excite, "x=R(bf16,256,672,14,14,cl=1); gate=R(bf16,256,672,1,1)", "x gate", "x"),
+    ],
+}
+
+# Timed on the host.
+SMALL_CHAINS = [
+    Chain(tanh_gelu, "x=R(bf16,8,512)"),
+    Chain(tanh_gelu, "x=R(bf16,8,512).requires_grad_()"),
+    Chain(swiglu, "gate=R(bf16,8,512); up=R(bf16,8,512)"),
+    Chain(rope, "x=R(bf16,2,3,8,64).transpose(1,2); cos=R(bf16,3,64); sin=R(bf16,3,64)"),
+    Chain(adamw, "p=R(f32,4096); g=R(f32,4096); m=R(f32,4096); v=R(f32,4096).abs()"),
+]
+# fmt: on

@@ -1,0 +1,190 @@
+"""Times `fastops.fuse` beside eager PyTorch, torch.compile and the memory limit."""
+
+import argparse
+import math
+import multiprocessing
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+# Last, so that an installed fastops wins over an unbuilt checkout.
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import fastops
+from benchmarks import measure, report, timing
+from benchmarks.cases import make_operands
+from benchmarks.chains import CHAINS, SMALL_CHAINS, Chain
+from benchmarks.report import Result
+from benchmarks.run import keep_autotuning_private
+
+Operands = dict[str, Tensor]
+Function = Callable[..., Any]
+
+
+def bytes_moved(chain: Chain) -> int:
+    """Each input and output once. Backward adds the gradients, and what it must read again."""
+    operands = make_operands(chain.setup, "meta")
+    versions = {name: x._version for name, x in operands.items()}
+    out = chain.function(*operands.values())
+    written = [x for name, x in operands.items() if x._version > versions[name] and x is not out]
+    again = [operands[name] for name in f"{chain.trains} {chain.rereads}".split()]
+    moved = [*operands.values(), out, *written, *again, *([out] if chain.trains else [])]
+    return sum(x.nbytes for x in moved)
+
+
+def make_step(chain: Chain, function: Function, operands: Operands) -> timing.Call:
+    if not chain.trains:
+        return partial(function, *operands.values())
+    torch.manual_seed(0)
+    incoming = torch.randn_like(chain.function(*operands.values()), dtype=torch.bfloat16)
+    incoming = incoming.to(chain.function(*operands.values()).dtype)
+
+    def step() -> tuple[Tensor, ...]:
+        leaves = {name: operands[name].detach().requires_grad_() for name in chain.trains.split()}
+        result = function(*(operands | leaves).values())
+        return torch.autograd.grad(result, list(leaves.values()), incoming)
+
+    return step
+
+
+def check(chain: Chain, operands: Operands) -> list[str]:
+    """No further from float64 than eager is. Returns what ran."""
+
+    def flat_result(function: Function, convert: Callable[[Tensor], Tensor]) -> Tensor:
+        result = make_step(chain, function, {name: convert(x) for name, x in operands.items()})()
+        parts = result if isinstance(result, tuple) else (result,)
+        return torch.cat([part.flatten().double() for part in parts])
+
+    truth = flat_result(chain.function, lambda x: x.double() if x.is_floating_point() else x)
+    with fastops.strict(), fastops.record() as calls:
+        ours = flat_result(fastops.fuse(chain.function), torch.clone)
+    errors = [
+        (x - truth).abs().mean().item() for x in (ours, flat_result(chain.function, torch.clone))
+    ]
+    # In float32 both round alike, but for the order of the terms of a gradient.
+    if not errors[0] <= errors[1] * (1.25 if chain.trains and "f32" in chain.setup else 1.001):
+        raise AssertionError(f"{chain}: the mean error is {errors[0]}, and eager's {errors[1]}")
+    return [str(call) for call in calls]
+
+
+def compiled(chain: Chain) -> Function:
+    torch.compiler.reset()
+    return torch.compile(chain.function, dynamic=False)
+
+
+def precompile(chain: Chain) -> None:
+    """Fills torch.compile's cache on disk, from another process."""
+    make_step(chain, compiled(chain), make_operands(chain.setup, "cuda"))()
+    torch.cuda.empty_cache()
+
+
+def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
+    moved = bytes_moved(chain)
+    sets = [
+        make_operands(chain.setup, "cuda") for _ in range(math.ceil(measure.ROTATED_BYTES / moved))
+    ]
+    ran = check(chain, sets[0])
+    functions = {"fastops": fastops.fuse(chain.function), "eager": chain.function}
+    if with_compile:
+        functions["compile"] = compiled(chain)
+    contenders = {name: [make_step(chain, f, one) for one in sets] for name, f in functions.items()}
+    contenders["stream"] = [torch.randn(moved // 8, device="cuda").neg for _ in sets]
+    times = timing.device_times(contenders)
+    return {"group": group, "case": str(chain), "bytes": moved, "ran": ran, "us": times}
+
+
+def on_host(chain: Chain, with_compile: bool) -> Result:
+    operands = list(make_operands(chain.setup, "cuda").values())
+    functions = {"fastops": fastops.fuse(chain.function), "eager": chain.function}
+    if with_compile:
+        functions["compile"] = compiled(chain)
+    calls = {name: partial(function, *operands) for name, function in functions.items()}
+    calls["one op"] = partial(lambda x: x * 0.5, operands[0])
+    with fastops.strict():
+        calls["fastops"]()
+    return {"group": "small_chains", "case": str(chain), "us": timing.host_times(calls, 300)}
+
+
+def _milliseconds(call: timing.Call) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    call()
+    return (time.perf_counter() - start) * 1000
+
+
+def first_calls(chain: Chain) -> Result:
+    """The wall time of a first call, and the median of what each new batch size adds."""
+    operands = make_operands(chain.setup, "cuda")
+    first = next(iter(operands.values()))
+
+    def step(function: Function, batch: int) -> timing.Call:
+        cut = {n: x[:batch] if x.shape[0] == len(first) else x for n, x in operands.items()}
+        return make_step(chain, function, cut)
+
+    # Another instance goes first, which leaves the allocator with the memory.
+    fused, other = fastops.fuse(chain.function), fastops.fuse(chain.function)
+
+    def first_and_second(batch: int) -> tuple[float, float]:
+        ours = step(fused, batch)
+        step(other, batch)()
+        return _milliseconds(ours), _milliseconds(ours)
+
+    times = {"first call": first_and_second(len(first))[0]}
+    later = [first_and_second(len(first) - fewer) for fewer in range(1, min(8, len(first)))]
+    times["new size"] = statistics.median(new - known for new, known in later)
+    return {"group": "first_calls", "case": str(chain), "ms": times}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--filter",
+        default="",
+        metavar="REGEX",
+        type=report.pattern,
+        help="only chains whose 'group: text' matches",
+    )
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="processes that run torch.compile beforehand"
+    )
+    parser.add_argument(
+        "--json", type=Path, default=Path("build/chains.json"), help="default: %(default)s"
+    )
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs a GPU.")
+
+    every = {"small_chains": SMALL_CHAINS, "first_calls": CHAINS["chains"], **CHAINS}
+    chosen = {
+        g: [c for c in chains if arguments.filter.search(f"{g}: {c}")]
+        for g, chains in every.items()
+    }
+    if not any(chosen.values()):
+        sys.exit(f"No chain matches {arguments.filter.pattern!r}.")
+    with_compile = not arguments.no_compile
+    results = [first_calls(chain) for chain in chosen.pop("first_calls")]
+    results += [on_host(chain, with_compile) for chain in chosen.pop("small_chains")]
+    cases = [(group, chain) for group, chains in chosen.items() for chain in chains]
+    if with_compile and arguments.jobs > 1:
+        keep_autotuning_private()
+        with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(precompile, [chain for _, chain in cases]))
+    results += [on_gpu(group, chain, with_compile) for group, chain in tqdm(cases, "measuring")]
+
+    for group, members in report.by_group(results).items():
+        print(f"\n{group}\n\n{report.chains_table(members)}\n")
+    report.write_json(arguments.json, results)
+
+
+if __name__ == "__main__":
+    main()
