@@ -3,7 +3,7 @@ import torch
 
 import fastops
 
-pytest.register_assert_rewrite("tests.helpers", "tests.fused")
+pytest.register_assert_rewrite("tests.helpers", "tests.fused", "tests.fuse.checks")
 
 from tests import backend  # noqa: E402
 from tests.helpers import ON_GPU  # noqa: E402

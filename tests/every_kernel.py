@@ -133,6 +133,26 @@ def run_reductions(shape, dims, step):
             fastops.masked_mean(x, rand(*sizes, dtype=torch.bool), dims)
 
 
+@fastops.fuse
+def gated(x, other):
+    return torch.relu(x + other)
+
+
+def run_evaluator(sms):
+    """Each number of elements to a thread, with each way to move an operand."""
+    for rows in (3, 16 * sms + 1, 128 * sms + 1):
+        for dtype in FLOATS if rows == 3 else FLOATS[1:3]:
+            x = rand(rows, 520, dtype=dtype)
+            others = [x, x[0], x[:, :1], x[0, 0], rand(rows, 523, dtype=dtype)[:, 3:]]
+            others += [rand(520, rows, dtype=dtype).t(), rand(rows, 520, dtype=torch.uint8)]
+            for other in others:
+                with_backward(partial(gated, other=other.clone() if other is x else other), x)
+            with_backward(partial(gated, other=x[0, 0]), x[:, 1:])
+            fastops.fuse(lambda x: x[:, 1::2].mul_(2))(x.detach())
+    with fastops.launch_limits(blocks=3):
+        gated(rand(9001, 3), rand(3))
+
+
 def run_all():
     sms = torch.cuda.get_device_properties().multi_processor_count if ON_GPU else 2
     with fastops.strict(), fastops.record() as calls:
@@ -140,6 +160,7 @@ def run_all():
             run_elementwise(layout)
         for case in reductions(sms):
             run_reductions(*case)
+        run_evaluator(sms)
     return calls
 
 

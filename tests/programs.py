@@ -42,6 +42,30 @@ class Fused(torch.nn.Module):
         return picked + fastops.clamp_mean(y + levels / 128, 0.5, 6, (2, 3))[..., None]
 
 
+@fastops.fuse
+def rotate(x, angle):
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * angle.cos() - b * angle.sin(), a * angle.sin() + b * angle.cos()], -1)
+
+
+class Chains(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.angle = torch.nn.Parameter(torch.linspace(0, 1, 4))
+        self.gain = torch.nn.Parameter(torch.tensor([0.5, 1.0, 2.0]).view(3, 1, 1))
+        self.limit = 5.0
+
+    @fastops.fuse
+    def gate(self, x, skip):
+        y = torch.nn.functional.silu(x * self.gain)
+        y += skip
+        return fastops.relu(y), skip.clamp(max=self.limit)
+
+    def forward(self, x):
+        y, skip = self.gate(rotate(x, self.angle), x)
+        return (y - skip).mean(2)
+
+
 def small_network():
     nn = torch.nn
     return nn.Sequential(
@@ -62,7 +86,7 @@ def converted():
     return model
 
 
-PROGRAMS = {"drop_ins": DropIns, "fused": Fused, "converted": converted}
+PROGRAMS = {"drop_ins": DropIns, "fused": Fused, "chains": Chains, "converted": converted}
 
 
 def make_program(name):

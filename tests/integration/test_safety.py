@@ -38,7 +38,7 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
         (reductions if is_reduction else elementwise).add(call.kernel)
     assert reductions == {"direct", "short_rows", "warp_rows", "slabs", "rows", "columns"}
     assert elementwise == {
-        *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile")
+        *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile", "pointwise")
     }
 
 
@@ -93,6 +93,7 @@ def test_a_long_loop_leaks_nothing(program):
         lambda x: fastops.masked_mean(x, x, 1),
         lambda x: fastops.clamp_mean(x, 0, 6, 0),
         lambda x: fastops.clamped_swiglu(x, 7),
+        fastops.fuse(lambda x: (x.mul_(2), x.view(-1) + 1)[1]),
         lambda x: fastops.enable() or x.t().contiguous(),
     ],
 )

@@ -1,0 +1,164 @@
+"""PyTorch's own OpInfo inputs, through `fuse`, for every op that it knows.
+
+Run as `python -m tests.fuse.conformance [NAME...]`. It needs a process of its own, because
+importing PyTorch's test data freezes `torch.backends`.
+"""
+
+import itertools
+import sys
+import warnings
+from collections import Counter
+from types import FunctionType
+
+import torch
+from torch.utils import _pytree as pytree
+
+import fastops
+from tests import backend
+from tests.fuse.checks import (
+    assert_near,
+    check_forward,
+    check_gradients,
+    copy_of,
+    derivatives,
+    overlaps_itself,
+    tensors_in,
+)
+from tests.helpers import DEVICE, ON_GPU, assert_same
+
+NAMES = """
+    add sub rsub mul div true_divide neg positive abs sign pow square sqrt rsqrt reciprocal lerp
+    addcmul addcdiv round floor ceil trunc exp expm1 log log1p sin cos tanh erf sigmoid
+    __radd__ __rsub__ __rmul__ __rdiv__ __rpow__ clamp clamp_min clamp_max minimum maximum
+    lt le gt ge eq ne logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
+    bitwise_xor bitwise_not isnan isinf isfinite where masked_fill nan_to_num
+    relu relu6 hardtanh hardsigmoid hardswish leaky_relu elu softplus silu mish gelu logsigmoid
+    double float half bfloat16 long int short char byte bool clone contiguous
+    zeros_like ones_like full_like new_zeros new_ones new_full view reshape view_as reshape_as
+    flatten unflatten squeeze unsqueeze expand expand_as broadcast_to transpose t permute narrow
+    select chunk split split_with_sizes unbind cat stack
+""".split()  # noqa: SIM905
+DTYPES = [
+    torch.float64,
+    torch.float32,
+    torch.bfloat16,
+    torch.float16,
+    torch.int64,
+    torch.uint8,
+    torch.bool,
+]
+# The emulator's oracle is the CPU's code, whose 16-bit formulas are not CUDA's.
+EMULATED_DTYPES = [torch.float64, torch.float32, torch.int64, torch.bool]
+INTEGER_CASTS = ("long", "int", "short", "char", "byte")
+MOST_ELEMENTS = 100_000 if ON_GPU else 2000
+MOST_SAMPLES = 60 if ON_GPU else 25  # Of one op and dtype, spread over all.
+
+
+def compare(actual, expected):
+    assert_same(actual, expected, strides=False) if ON_GPU else assert_near(actual, expected)
+
+
+def samples_of(op, dtype):
+    make = op.reference_inputs if op.reference_inputs_func else op.sample_inputs
+    samples = list(make(DEVICE, dtype, requires_grad=False))
+    for sample in samples[:: len(samples) // MOST_SAMPLES + 1]:
+        tensors = tensors_in([sample.input, sample.args])
+        # Which integer a float that is out of range becomes depends on the processor.
+        if (
+            not ON_GPU
+            and op.name in INTEGER_CASTS
+            and not (sample.input.double().abs() < 2**31).all()
+        ):
+            continue
+        if all(x.numel() <= MOST_ELEMENTS for x in tensors):
+            yield sample
+
+
+def plain_function(op):
+    """OpInfo wraps some ops in a lambda, which as a part of PyTorch would not be traced."""
+    if op.name.startswith("__"):
+        symbol = {"radd": "+", "rsub": "-", "rmul": "*", "rdiv": "/", "rpow": "**"}[
+            op.name.strip("_")
+        ]
+        return eval(f"lambda x, other: other {symbol} x")
+    if getattr(op.op, "__name__", "") == "<lambda>":
+        return FunctionType(op.op.__code__, globals(), closure=op.op.__closure__)
+    if op.name.endswith("logsigmoid") and not ON_GPU:
+        return lambda x: torch.nn.functional.logsigmoid(x.contiguous())  # The CPU's strides differ.
+    return op.op
+
+
+def check(function, sample):
+    """Returns whether our kernels ran."""
+    flat, form = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
+
+    def call(*flat):
+        args, kwargs = pytree.tree_unflatten(flat, form)
+        return function(*args, **kwargs)
+
+    def fused(*flat):
+        args, kwargs = pytree.tree_unflatten(flat, form)
+        return fastops.fuse(function, exact=True)(*args, **kwargs)
+
+    try:
+        call(*map(copy_of, flat))
+    except Exception as error:
+        try:
+            fused(*map(copy_of, flat))
+        except type(error):
+            return False
+        # The CPU refuses a bound that CUDA rounds, and lacks some dtypes.
+        assert not ON_GPU and ("overflow" in str(error) or "not implemented" in str(error)), error
+        return False
+    with fastops.record() as calls:
+        check_forward(call, *flat, compare=compare, fused=fused)
+    is_fused = not any(x.fallback for x in calls)
+    tensors = tensors_in(flat)
+    if is_fused and all(x.isfinite().all() for x in tensors) and tensors[0].dtype is torch.float64:
+        tracked = [
+            x.detach().requires_grad_(x.is_floating_point()) if torch.is_tensor(x) else x
+            for x in flat
+        ]
+        try:
+            derivatives(call, tracked)
+        except RuntimeError:
+            return True  # PyTorch's own backward of clamp fails for some shapes of the bounds.
+        with fastops.strict():
+            check_gradients(call, *tracked, order=1, fused=fused)
+    return is_fused
+
+
+def main(names):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    warnings.simplefilter("ignore")
+    ran, fused, failures = Counter(), Counter(), []
+    for op in op_db:
+        name = op.name.removeprefix("nn.functional.")
+        is_other_op = op.variant_test_name.startswith(("decimals", "floor", "trunc", "complex"))
+        if name not in names or is_other_op:
+            continue
+        for dtype in set(DTYPES if ON_GPU else EMULATED_DTYPES) & op.supported_dtypes(DEVICE.type):
+            in_place = op.inplace_variant if dtype is torch.float32 else None
+            functions = filter(None, [plain_function(op), in_place])
+            for function, sample in itertools.product(functions, samples_of(op, dtype)):
+                if function is in_place and overlaps_itself(sample.input):
+                    continue  # What a write to such a tensor does is not defined.
+                ran[name] += 1
+                try:
+                    fused[name] += check(function, sample)
+                except BaseException as error:
+                    failures.append(f"{name} {dtype} {sample.summary()}: {error!s:.300}")
+    # A fallback equals PyTorch trivially.
+    failures += [
+        f"{name}: {fused[name]} of {ran[name]} fused"
+        for name in names
+        if fused[name] < max(ran[name] / 2, 1)
+    ]
+    print(f"{fused.total()} of {ran.total()} samples ran on our kernels", *failures, sep="\n")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    backend.set_up()
+    sys.exit(main(sys.argv[1:] or NAMES))

@@ -1,0 +1,126 @@
+"""What backward keeps, and how it behaves as an autograd node."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import fastops
+from benchmarks import chains
+from tests.fuse.checks import assert_near, check_gradients
+from tests.helpers import LAYOUT_SHAPE, LAYOUTS, assert_values, falls_back, rand, tensor, uses
+
+N = 4096
+
+
+def saved_bytes(function, *args):
+    kept = {}
+
+    def pack(x):
+        kept[x.untyped_storage().data_ptr()] = x.untyped_storage().nbytes()
+        return x
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x):
+        result = function(*args)
+    assert result.requires_grad
+    return sum(kept.values())
+
+
+@pytest.mark.parametrize(
+    ("function", "bytes_per_element"),
+    [
+        (lambda a, b: a * 2 + b, 0),
+        (lambda a, b: torch.relu(a + b), 1 / 8),
+        (lambda a, b: F.leaky_relu(a - b).clamp(-1, 1), 2 / 8),
+        (lambda a, b: torch.sigmoid(a + b), 2),
+        (lambda a, b: F.gelu(a + b) * 2, 2),
+        (lambda a, b: chains.tanh_gelu(a), 2),
+        (chains.swiglu, 4),
+        (chains.fake_quantize, 0),
+    ],
+)
+def test_backward_keeps_the_least(function, bytes_per_element):
+    args = [rand(N, dtype=torch.bfloat16, grad=True) for _ in range(2)]
+    assert saved_bytes(fastops.fuse(function), *args) == bytes_per_element * N
+    assert saved_bytes(function, *args) >= bytes_per_element * N
+    check_gradients(function, *args)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("incoming", ["contiguous", "expanded", "transposed"])
+def test_bits_and_gradients_in_any_layout(layout, incoming):
+    def function(x):
+        return F.relu6(x + 1)
+
+    x = LAYOUTS[layout](rand(*LAYOUT_SHAPE)).requires_grad_()
+    grad = {
+        "contiguous": rand(*x.shape),
+        "expanded": rand().expand(x.shape),
+        "transposed": rand(*x.shape[::-1]).permute(tuple(range(x.dim()))[::-1]),
+    }[incoming]
+    assert_near(
+        *(torch.autograd.grad(f(x), x, grad)[0] for f in (fastops.fuse(function), function))
+    )
+
+
+def test_only_what_is_asked_for_is_computed():
+    a, b, unused = (rand(8, grad=True) for _ in range(3))
+    first, second, mask = fastops.fuse(lambda a, b, _: (a * b, b * 3, a > 0))(a, b, unused)
+    assert not mask.requires_grad
+    with uses("pointwise") as calls:
+        grads = torch.autograd.grad(
+            second.sum(), [a, b, unused], allow_unused=True, retain_graph=True
+        )
+    assert (calls[0].op, grads[0], grads[2]) == ("fuse_backward", None, None)
+    assert_values(grads[1], [3] * 8)
+    assert_near(torch.autograd.grad(first.sum(), a)[0], b)
+
+
+def test_a_gradient_that_passes_unchanged_needs_no_kernel():
+    a, b = rand(8, grad=True), rand(8, grad=True)
+    y = fastops.fuse(lambda a, b: a + b - 1)(a, b)
+    with uses():
+        y.backward(torch.ones_like(y))
+    assert_values(a.grad + b.grad, [2] * 8)
+
+
+def test_gradcheck_to_the_third_order():
+    fused = fastops.fuse(lambda a, b: (torch.tanh(a * b).sin() * b[0], torch.sigmoid(a + b)))
+    args = rand(2, 3, dtype=torch.float64, grad=True), rand(3, dtype=torch.float64, grad=True)
+
+    def gradient(*args):
+        return torch.autograd.grad(sum(y.sum() for y in fused(*args)), args, create_graph=True)
+
+    assert torch.autograd.gradcheck(fused, args)
+    assert torch.autograd.gradgradcheck(gradient, args)
+
+
+def test_changing_what_was_kept_is_pytorchs_usual_error():
+    x = rand(8, grad=True) * 1
+    y = fastops.fuse(chains.quick_gelu)(x)
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@pytest.mark.falls_back
+def test_a_hook_that_changes_a_dtype_is_left_to_pytorch():
+    x = tensor([1, 2], grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.half, lambda saved: saved):
+        y = fastops.fuse(lambda x: x * x)(x)
+    with falls_back("hook changed"):
+        y.sum().backward()
+    assert_values(x.grad, [2, 4])
+
+
+@pytest.mark.falls_back
+def test_backward_in_pytorchs_ops_agrees():
+    def function(x, w):
+        y = torch.stack([F.relu(x[:, ::2] + w), x[:, 1::2].clamp(-1, 1).erf()], -1).flatten(1)
+        return (y.t().double() ** 2).float()
+
+    args = rand(5, 6, grad=True), rand(3, grad=True)
+    ours, theirs = (
+        torch.autograd.functional.jacobian(f, args, vectorize=True)
+        for f in (fastops.fuse(function), function)
+    )
+    torch.testing.assert_close(ours, theirs)

@@ -1,0 +1,174 @@
+"""The evaluator's paths, and chains that are too much for one launch."""
+
+import re
+
+import pytest
+import torch
+
+import fastops
+from benchmarks import chains
+from tests.fuse.checks import assert_near, check_forward, check_gradients
+from tests.helpers import (
+    DEVICE,
+    LAYOUT_SHAPE,
+    LAYOUTS,
+    ON_GPU,
+    ONE_PER_WIDTH,
+    assert_same,
+    channels_last,
+    misaligned,
+    rand,
+    uses,
+)
+
+# Enough for 32 elements a thread, and for several tiles a block.
+ROWS = 60_000 if ON_GPU else 256
+
+
+def pick(x, y):
+    return torch.where(x > y, x, y)
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(layout, dtype):
+    x = LAYOUTS[layout](rand(*LAYOUT_SHAPE, dtype=dtype))
+    y = rand(*x.shape, dtype=dtype)
+    for args in [(x, y), (y, x)]:
+        check_forward(pick, *args, compare=assert_same)
+        check_forward(lambda a, b: a.copy_(pick(a, b)), *args, compare=assert_same)
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH[:3], ids=str)
+@pytest.mark.parametrize(
+    ("other", "path"),
+    [
+        (lambda make: make(ROWS, 504), "flat"),
+        (lambda make: make(ROWS, 512)[:, :504], "rows"),
+        (lambda make: make(504), "rows"),
+        (lambda make: make(ROWS, 1), "repeated"),
+        (lambda make: make(), "repeated"),
+        (lambda make: make(ROWS, 507)[:, 2:-1], "shifted"),
+        (lambda make: make(504, ROWS).t(), "elements"),
+    ],
+)
+def test_each_path_at_full_size(other, path, dtype):
+    x, y = rand(ROWS, 504, dtype=dtype), other(lambda *shape: rand(*shape, dtype=dtype))
+    with uses("pointwise") as calls:
+        assert_same(fastops.fuse(pick)(x, y), pick(x, y))
+    assert re.search(rf"in=(flat,{path}|{path},flat) ", calls[0].plan), calls[0].plan
+
+
+@pytest.mark.parametrize("other_shape", [(3,), (8, 1)])
+def test_a_periodic_input_is_loaded_once(other_shape):
+    x, y = rand(700_001 if ON_GPU else 5001, 8, 3), rand(*other_shape)
+    with fastops.launch_limits(blocks=None if ON_GPU else 6), uses("pointwise") as calls:
+        assert_same(fastops.fuse(pick)(x, y), pick(x, y))
+    assert "elements(once)" in calls[0].plan
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
+def test_every_offset_and_tail(dtype):
+    fused = fastops.fuse(lambda out, x, y: out.copy_(pick(x, y)))
+    for offset in range(17):
+        size = 300 + offset
+        x, y = misaligned(rand(size, dtype=dtype), offset), rand(size, dtype=dtype)
+        ours = rand(size + 40, dtype=dtype)
+        theirs, part = ours.clone(), slice(16 + offset // 2, 16 + offset // 2 + size)
+        fused(ours[part], x, y)
+        theirs[part] = pick(x, y)
+        assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@pytest.mark.parametrize(
+    "shape", [(3, 5, 7, 7), (2, 3, 8, 8), (2, 96, 1, 5), (2**22 // 4704 + 1, 96, 7, 7)]
+)
+def test_work_on_broadcast_operands_is_done_once_where_that_pays(shape, layout):
+    if not ON_GPU and shape[0] > 3 and layout is channels_last:
+        pytest.skip("slow on the emulator")
+    args = layout(rand(*shape)), *(rand(shape[1]).abs() for _ in range(4))
+    with uses(*["pointwise"] * (2 if shape[0] > 3 else 1)):
+        ours = fastops.fuse(chains.frozen_norm_relu6)(*args)
+    assert_near(ours, chains.frozen_norm_relu6(*args))
+
+
+@pytest.mark.parametrize("blocks", [1, 3, 7])
+def test_launch_limits_change_no_result(blocks):
+    args = rand(90, 3, 96), rand(90, 96), rand(90, 96)
+    fused = fastops.fuse(chains.modulate)
+    expected = fused(*args)
+    with fastops.launch_limits(blocks=blocks), uses("pointwise") as calls:
+        assert_same(fused(*args), expected)
+    assert f"blocks={blocks}" in calls[0].plan
+
+
+def test_more_dimensions_than_a_kernel_has():
+    x = rand(*[2] * 11)
+    check_forward(pick, x, x.permute(*range(11)[::-1]).clone(), compare=assert_same)
+
+
+def long_chain(x):
+    for i in range(150):
+        x = (x * 0.75 + i % 3).sin()
+    return x
+
+
+def wide_chain(*tensors):
+    return [x * tensors[i - 1] for i, x in enumerate(tensors)], sum(tensors)
+
+
+def tangled_chain(x):
+    terms = [(x + i).tanh() for i in range(60)]
+    return sum(terms) * sum(term * (i + 1) for i, term in enumerate(terms[::-1]))
+
+
+def stencil(x):
+    for _ in range(30):
+        x = (x[1:] + x[:-1]) * 0.5
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "count"), [(long_chain, 1), (wide_chain, 40), (tangled_chain, 1), (stencil, 1)]
+)
+def test_too_much_for_one_kernel_is_cut(function, count):
+    args = [rand(100, dtype=torch.float64, grad=True) for _ in range(count)]
+    with fastops.record() as calls:
+        fastops.fuse(function)(*args)
+    assert 1 < len(calls) < 30
+    check_gradients(function, *args, order=1)
+
+
+@pytest.mark.parametrize(
+    ("function", "kernels"),
+    [
+        (lambda x: chains.rope(x, x[0], x[1]), 1),
+        (lambda x: torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * x, 1),
+        (lambda x: x.transpose(0, 1).reshape(4, -1) + 1, 1),
+        (lambda x: x.view(-1)[5:50] * 2, 2),
+        (lambda x: (x.transpose(1, 2) * 2).reshape(-1, 9) + 1, 2),
+        (lambda x: torch.cat([x * 2, x[:1], x[:0]]).exp(), 2),
+        (lambda x: torch.stack([x[0, 0] * i for i in range(50)]) * 2, 50),
+    ],
+)
+def test_views_and_joins(function, kernels):
+    x = rand(6, 4, 12)
+    with fastops.record() as calls:
+        check_forward(function, x)
+    assert len(calls) <= kernels
+    check_gradients(function, x.requires_grad_())
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+def test_past_2_to_the_31():
+    x = torch.full((2**15 + 1, 2**16), 2, dtype=torch.float16, device=DEVICE)
+    x[-1, -1] = -9
+    bias = torch.ones(2**16, dtype=torch.float16, device=DEVICE)
+    y = fastops.fuse(lambda x, bias: torch.relu(x + bias))(x.requires_grad_(), bias)
+    (grad,) = torch.autograd.grad(y, x, bias.expand_as(y))
+    for result, usual in [(y.detach(), 3), (grad, 1)]:
+        assert result[-1, -1] == 0
+        result[-1, -1] = usual
+        assert (result.min(), result.max()) == (usual, usual)

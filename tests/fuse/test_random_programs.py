@@ -1,0 +1,205 @@
+"""Random chains on random layouts. A failure prints the function's source."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import HealthCheck, Phase, given, note, settings
+from hypothesis import strategies as st
+
+import fastops
+from tests.fuse.checks import JUDGED_FLOATS, check_forward, check_gradients, copy_of, mean_errors
+from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, assert_same, rand
+
+# In these, a, b and c are tensors, k is a number, and d and e are dimensions of a.
+
+# PyTorch's CPU code gives these the same bits as its CUDA code.
+PLAIN = [
+    *("{a} + {b}", "{a} - {b}", "{a} * {b}", "{a} * {k}", "{k} - {a}", "{a} + {k}", "-{a}"),
+    *("{a} * {a}", "{a} / ({b}.abs() + 1)", "{a} / 4", "{a}.clone()", "{a}.contiguous()"),
+]
+KINKED = [
+    *("{a}.abs()", "torch.maximum({a}, {b})", "torch.where({a} > {b}, {a}, {c})"),
+    *("{a}.clamp(-1.25, 2.5)", "F.relu({a})", "F.relu6({a})", "{a}.masked_fill({b} < 0, {k})"),
+    *("{a}.round()", "{a}.sign()", "{a}.detach()", "torch.where({a} <= {k}, {k}, {b})"),
+    *("torch.zeros_like({a})", "{a}.clamp({b} - 1, {b} * 0.5)", "{a}.nan_to_num()"),
+]
+CASTS = [
+    *(
+        "{a}.float()",
+        "{a}.bfloat16()",
+        "{a}.half()",
+        "{a}.double()",
+        "{a}.to({b}.dtype != torch.bool and torch.float32 or torch.int16)",
+    ),
+    *("{a}.nan_to_num().clamp(0, 99).long()", "{a} > {b}", "{a} == {k}", "{a}.bool() ^ {b}.bool()"),
+    *("~({a} >= 0) | ({b} != 1)", "{a}.clamp(-400, 400).to(torch.float8_e4m3fn).float()"),
+]
+SMOOTH = [
+    *(
+        "{a}.tanh()",
+        "{a}.sigmoid()",
+        "F.silu({a})",
+        "F.gelu({a})",
+        "F.gelu({a}, approximate='tanh')",
+    ),
+    *("{a}.sin()", "{a}.erf()", "({a} * {a} + 1).rsqrt()", "(-{a} * {a}).exp()", "F.softplus({a})"),
+    *("({a} * {a} + 1).log()", "{a} ** 3 * 0.1", "torch.lerp({a}, {a} * {b}, 0.3)", "F.mish({a})"),
+    *(
+        "torch.addcmul({a}, {b}, {c}, value=0.3)",
+        "{a} / 3.3",
+        "{a} * 0.7 + 0.1",
+        "F.logsigmoid({a})",
+    ),
+]
+VIEWS = [
+    *("{a}.transpose({d}, {e})", "{a}.unsqueeze({d})", "{a}.flatten({d})", "{a}.reshape(-1)"),
+    *("{a}[..., 1:]", "{a}[::2]", "{a}[..., 1::3]", "{a}[-1]", "{a}[:1].expand(3, *{a}.shape[1:])"),
+    *("{a}.chunk(2, {d})[-1]", "{a}.unflatten({d}, (2, -1))", "{a}.reshape({a}.shape[::-1])"),
+    *("torch.cat([{a}, {b}], {d})", "torch.stack([{a}, {b}], {d})", "{a}.squeeze({d})"),
+    *("torch.cat({a}.chunk(2, {d})[::-1], {d})", "torch.stack([{a}, -{a}], -1).flatten(-2)"),
+]
+WRITES = [
+    *("{a}.mul_({k})", "{a}.add_({b} * 2)", "{a}.copy_({b} + 1)", "{a}[..., ::2].sub_({k})"),
+    *("{a}.transpose({d}, {e})[:1].neg_()", "{a}[1:].copy_({a}[:-1] * 1)", "{a}[0].zero_()"),
+]
+
+
+def random_input(rng, shape, dtype):
+    """Permuted, padded, stepped and offset, and perhaps to be broadcast."""
+    if rng.random() < 0.3:
+        shape = [1 if rng.random() < 0.4 else size for size in shape[rng.randint(0, len(shape)) :]]
+    order, strides = list(range(len(shape)))[::-1], [0] * len(shape)
+    is_odd = rng.random() < 0.5
+    if is_odd:
+        rng.shuffle(order)
+    extent = rng.choice([1, 1, 1, 2]) if is_odd else 1
+    for dim in order:
+        strides[dim] = extent
+        extent = extent * max(shape[dim], 1) + is_odd * rng.choice([0, 0, 0, 3, 8])
+    offset = rng.choice([0, 0, 0, 1, 4])
+    return (
+        rand(offset + extent, dtype=dtype)
+        if not dtype.is_floating_point
+        else (rand(offset + extent) / 3).to(dtype)
+    ).as_strided(shape, strides, offset)
+
+
+def random_inputs(rng, dtypes, sizes):
+    shape = [rng.choice(sizes)]
+    while len(shape) < 4 and rng.random() < 0.7:
+        shape.insert(0, rng.choice([1, 2, 3, 4, 6]))
+    return [random_input(rng, shape, rng.choice(dtypes)) for _ in range(rng.randint(1, 4))]
+
+
+def random_function(rng, inputs, templates, most_results=3):
+    """Keeps each line that PyTorch accepts."""
+    values = {f"x{i}": copy_of(x) for i, x in enumerate(inputs)}
+    header, lines, space = f"def f({', '.join(values)}):", [], {"torch": torch, "F": F}
+    for _ in range(rng.choice([3, 6, 12, 24])):
+        names = list(values)
+        a, b, c = rng.choice(names[-3:]), rng.choice(names), rng.choice(names)
+        d, e = (rng.randrange(max(values[a].dim(), 1)) for _ in range(2))
+        line = rng.choice(templates).format(
+            a=a, b=b, c=c, d=d, e=e, k=rng.choice([2, -0.5, 1.5, 3])
+        )
+        if "_(" in line and 0 in values[a].stride():
+            continue  # What a write to an expanded tensor does is not defined.
+        try:
+            value = eval(line, space | values)
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            continue
+        lines.append(f"    v{len(lines)} = {line}")
+        if value.numel() < 30_000 and value.dim() < 7:
+            values[f"v{len(lines) - 1}"] = value
+    results = [
+        list(values)[-1],
+        *rng.sample(list(values), rng.randint(0, min(most_results - 1, len(values)))),
+    ]
+    source = "\n".join([header, *lines, f"    return {', '.join(results)}"])
+    note(source)
+    note([(x.dtype, x.shape, x.stride(), x.requires_grad) for x in inputs])
+    exec(source, space)
+    return space["f"]
+
+
+def seeded(count):
+    def decorate(test):
+        def run(seed):
+            torch.manual_seed(seed)
+            test(random.Random(seed))
+
+        run.__name__ = test.__name__
+        options = settings(
+            max_examples=count * (3 if ON_GPU else 1),
+            derandomize=True,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        return options(given(st.integers(0, 2**32))(run))
+
+    return decorate
+
+
+def same_bits(actual, expected):
+    # On the CPU, which zero wins a tie depends on the place in a vector.
+    if not ON_GPU and actual.is_floating_point():
+        actual, expected = actual + 0.0, expected + 0.0
+    assert_same(actual, expected, strides=False)
+
+
+SIZES = [1, 2, 6, 8, 24, 49, 64, 130, 256]
+
+
+@seeded(400)
+def test_exact_gives_eagers_bits(rng):
+    inputs = random_inputs(rng, [*FLOATS * 3, *INTEGERS, torch.bool], [0, *SIZES, *SIZES])
+    templates = PLAIN + KINKED + CASTS + VIEWS + WRITES + SMOOTH * ON_GPU
+    check_forward(random_function(rng, inputs, templates), *inputs, compare=same_bits)
+
+
+@seeded(150)
+def test_a_trace_serves_other_sizes(rng):
+    inputs = [rand(4, 6, 8) for _ in range(2)]
+    # At other sizes, a line might write to an expanded tensor.
+    views = [template for template in VIEWS if "expand" not in template]
+    function = random_function(rng, inputs, PLAIN + views * 2 + WRITES)
+    fused = fastops.fuse(function, exact=True)
+    for _ in range(6):
+        shape = [rng.choice([1, 2, 3, 4, 6, 8]) for _ in range(3)]
+        inputs = [random_input(rng, shape, torch.float32) for _ in range(2)]
+        try:
+            function(*map(copy_of, inputs))
+        except (RuntimeError, IndexError):
+            with pytest.raises(fastops.FallbackError):
+                fused(*inputs)
+        else:
+            check_forward(function, *inputs, compare=same_bits, fused=fused)
+
+
+@seeded(300)
+def test_gradients_and_theirs(rng):
+    inputs = [
+        x.requires_grad_(i == 0 or rng.random() < 0.7)
+        for i, x in enumerate(random_inputs(rng, [torch.float64], SIZES[:6]))
+    ]
+    # PyTorch refuses a write to what backward needs, which only these ops never make it do.
+    views = [template for template in VIEWS if "chunk" not in template]
+    linear = ["{a} + {b}", "{a} * {k}", "{a}.clone()", *views, *WRITES * 2]
+    templates = linear if rng.random() < 0.3 else PLAIN + KINKED + SMOOTH + VIEWS
+    check_gradients(random_function(rng, inputs, templates), *inputs)
+
+
+@seeded(100)
+def test_the_default_is_as_near_to_float64_as_eager(rng):
+    dtype = rng.choice(JUDGED_FLOATS)
+    inputs = [(torch.randn(48, 200, device=DEVICE)).to(dtype).requires_grad_() for _ in range(2)]
+    # A second result would be rounded for its later uses too. Where the chain is nearly constant,
+    # that one error and eager's many are then compared by luck.
+    function = random_function(rng, inputs, PLAIN + SMOOTH * 2 + VIEWS[:2], most_results=1)
+    for ours, eager in mean_errors(function, *inputs):
+        # In float32 both round alike, but for the order of the terms of a gradient.
+        assert ours <= eager * (1.5 if dtype is torch.float32 else 1.02) or eager != eager
