@@ -46,16 +46,17 @@ def assert_as_on_cuda(actual, expected):
     assert_same(actual, expected, strides=False) if ON_GPU else assert_near(actual, expected)
 
 
-def _looks(tensors):
+def _looks(tensors, strides):
     def shares(x):
         return [x.numel() > 0 and x.untyped_storage() is y.untyped_storage() for y in tensors]
 
     return [
-        (x.stride() if x.numel() else None, x._version, x.requires_grad, shares(x)) for x in tensors
+        (x.stride() if strides and x.numel() else None, x._version, x.requires_grad, shares(x))
+        for x in tensors
     ]
 
 
-def check_forward(function, *args, compare=assert_as_on_cuda, fused=None, **kwargs):
+def check_forward(function, *args, compare=assert_as_on_cuda, fused=None, strides=True, **kwargs):
     """Results and arguments alike: values, strides, aliasing and versions."""
     outcomes = []
     for f in (fused or fastops.fuse(function, exact=True), function):
@@ -68,7 +69,7 @@ def check_forward(function, *args, compare=assert_as_on_cuda, fused=None, **kwar
             compare(actual, expected)
         else:
             assert (type(actual), actual) == (type(expected), expected)
-    assert _looks(tensors_in(ours)) == _looks(tensors_in(theirs))
+    assert _looks(tensors_in(ours), strides) == _looks(tensors_in(theirs), strides)
 
 
 def derivatives(function, args, dtype=None, order=1):

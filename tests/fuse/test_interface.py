@@ -110,6 +110,7 @@ def test_where_the_default_rounds():
     assert_values(rest(lambda x: x * x - square, exact=True), [0])
     assert_values(rest(lambda x: (x * x).to(x.dtype) - square), [0])
     assert_values(rest(lambda x: (y := x * x, y - square))[1], [0])
+    assert_values(rest(lambda x: x.clone().mul_(x.float()) - square), [0])
     assert_values(rest(lambda x: x.mul_(x) - square), [0])
 
 

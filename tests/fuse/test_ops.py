@@ -240,6 +240,7 @@ def test_promotion(a):
             "x.to(y.device, torch.int16)",
             "x.T * 2",
             "x.data + 1",
+            "torch.where(y[0] > 0, x.t().half()[:, :1].expand(4, 4), y[0])",
             "x * len(str(x.shape))",
         ),
         *("torch.full_like(x, 3) * x.new_ones(4)", "torch.ones(4, device=x.device) - x"),

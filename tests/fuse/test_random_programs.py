@@ -97,6 +97,7 @@ def random_function(rng, inputs, templates, most_results=3):
     """Keeps each line that PyTorch accepts."""
     values = {f"x{i}": copy_of(x) for i, x in enumerate(inputs)}
     header, lines, space = f"def f({', '.join(values)}):", [], {"torch": torch, "F": F}
+    expanded = set()
     for _ in range(rng.choice([3, 6, 12, 24])):
         names = list(values)
         a, b, c = rng.choice(names[-3:]), rng.choice(names), rng.choice(names)
@@ -104,15 +105,18 @@ def random_function(rng, inputs, templates, most_results=3):
         line = rng.choice(templates).format(
             a=a, b=b, c=c, d=d, e=e, k=rng.choice([2, -0.5, 1.5, 3])
         )
-        if "_(" in line and 0 in values[a].stride():
-            continue  # What a write to an expanded tensor does is not defined.
+        if "_(" in line and a in expanded:
+            continue  # Such a write is not fused, and often not even defined.
         try:
             value = eval(line, space | values)
         except (RuntimeError, IndexError, TypeError, ValueError):
             continue
         lines.append(f"    v{len(lines)} = {line}")
         if value.numel() < 30_000 and value.dim() < 7:
-            values[f"v{len(lines) - 1}"] = value
+            values[name := f"v{len(lines) - 1}"] = value
+            is_view = value.untyped_storage() is values[a].untyped_storage()
+            if "expand" in line or (is_view and a in expanded):
+                expanded.add(name)
     results = [
         list(values)[-1],
         *rng.sample(list(values), rng.randint(0, min(most_results - 1, len(values)))),
@@ -158,7 +162,9 @@ SIZES = [1, 2, 6, 8, 24, 49, 64, 130, 256]
 def test_exact_gives_eagers_bits(rng):
     inputs = random_inputs(rng, [*FLOATS * 3, *INTEGERS, torch.bool], [0, *SIZES, *SIZES])
     templates = PLAIN + KINKED + CASTS + VIEWS + WRITES + SMOOTH * ON_GPU
-    check_forward(random_function(rng, inputs, templates), *inputs, compare=same_bits)
+    function = random_function(rng, inputs, templates)
+    # The CPU promotes an operand by copying it, which changes strides. The next test has one dtype.
+    check_forward(function, *inputs, compare=same_bits, strides=ON_GPU)
 
 
 @seeded(150)

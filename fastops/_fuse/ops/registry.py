@@ -43,7 +43,7 @@ def _entry(name: str, definition: Op) -> Op:
 def assign(target: Traced, result: Traced) -> Traced:
     require(target.layout.shape == result.layout.shape, "the result has another shape")
     require(torch.can_cast(result.dtype, target.dtype), "the result cannot be cast")
-    return target.write(graph.narrow(result.current(), target.dtype))
+    return target.write(graph.cast(result.current(), target.dtype))
 
 
 def _in_place(definition: Op, input: Traced, *args: Any, **kwargs: Any) -> Traced:

@@ -226,10 +226,14 @@ def choose(condition: Traced, input: Any, other: Any) -> Traced:
     dtype, shape = common_dtype(input, other), common_shape(condition, input, other)
     check_fits(input, dtype)
     check_fits(other, dtype)
-    choices = (spread(x, dtype, shape) for x in (input, other))
-    return result_of(
-        where(spread(condition, torch.bool, shape), *choices), [condition, input, other]
+    # PyTorch casts first, which gives an operand other strides.
+    choices = [
+        x.to(dtype) if isinstance(x, Traced) and x.dtype is not dtype else x for x in (input, other)
+    ]
+    chosen = where(
+        spread(condition, torch.bool, shape), *(spread(x, dtype, shape) for x in choices)
     )
+    return result_of(chosen, [condition, *choices])
 
 
 define_method("where", lambda input, condition, other: choose(condition, input, other))
