@@ -67,7 +67,7 @@ def with_saved(forward: Computation) -> Computation:
         return forward
     seeds = [(x.node, graph.incoming_gradient(x.node)) for x in outputs]
     grads = differentiate(forward, seeds, inputs)
-    leaves, active = {x.node for x in forward.inputs}, forward.depending_on(inputs)
+    leaves, active = forward.leaves, forward.depending_on(inputs)
 
     later = {seed for _, seed in seeds}  # What only backward can compute.
     needed: dict[Node, None] = {}
@@ -82,7 +82,7 @@ def with_saved(forward: Computation) -> Computation:
         **{y.node: y for y in forward.outputs if not y.into and y.is_tracked == (y.node in active)},
         **{x.node: x for x in forward.inputs if x not in overwritten},
     }
-    computed = set(forward.nodes(output.node for output in forward.outputs))
+    computed = set(forward.computed())
 
     def cost_of(node: Node) -> float:
         width = node.dtype.itemsize * 8

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fastops._fuse import strides
 from fastops._fuse.graph import Node
@@ -45,9 +46,16 @@ class Computation:
     results: list[Input | Output | None]
     saved: list[Input | Output] = field(default_factory=list)
 
+    @cached_property
+    def leaves(self) -> set[Node]:
+        return {x.node for x in self.inputs}
+
     def nodes(self, results: Iterable[Node]) -> list[Node]:
-        leaves = {x.node for x in self.inputs}
-        return in_order(results, lambda node: () if node in leaves else node.args)
+        return in_order(results, lambda node: () if node in self.leaves else node.args)
+
+    def computed(self) -> list[Node]:
+        """What lies between the inputs and the outputs, each node after its arguments."""
+        return [x for x in self.nodes(y.node for y in self.outputs) if x not in self.leaves]
 
     def strides_for(self, shape: Shape) -> Shape:
         """For a tensor of our own: in the order of those that will share its kernels."""
@@ -59,9 +67,9 @@ class Computation:
 
     def depending_on(self, inputs: Iterable[Input]) -> set[Node]:
         """The nodes that a gradient could flow from, to one of `inputs`."""
-        active, leaves = {x.node for x in inputs}, {x.node for x in self.inputs}
-        for node in self.nodes(output.node for output in self.outputs):
-            if node not in leaves and not active.isdisjoint(node.differentiable_args()):
+        active = {x.node for x in inputs}
+        for node in self.computed():
+            if not active.isdisjoint(node.differentiable_args()):
                 active.add(node)
         return active
 
@@ -70,7 +78,8 @@ class Computation:
 
     def tracked_inputs(self) -> list[Input]:
         """Those that a gradient can reach."""
-        leaves = {x.node for x in self.inputs}
         results = (output.node for output in self.tracked_outputs())
-        reached = set(in_order(results, lambda x: () if x in leaves else x.differentiable_args()))
+        reached = set(
+            in_order(results, lambda x: () if x in self.leaves else x.differentiable_args())
+        )
         return [x for x in self.inputs if x.is_tracked and x.node in reached]

@@ -63,8 +63,7 @@ def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
     if node.op == "rearrange":
         dims = range(len(node.shape))
         spread = [d for d in dims if d not in node.detail and not is_literal(node.shape[d], 1)]
-        back = [node.detail.index(d) if d in node.detail else None for d in dims]
-        return [graph.rearrange(graph.total(grad, spread), args[0].shape, back)]
+        return [graph.rearrange_back(graph.total(grad, spread), args[0].shape, node.detail)]
     if node.op == "slice":
         dim, start, step = node.detail
         return [graph.put(graph.constant(0, grad.dtype, args[0].shape), dim, start, grad, step)]
@@ -81,8 +80,7 @@ def differentiate(
     forward: Computation, seeds: Iterable[tuple[Node, Node]], wanted: Sequence[Input]
 ) -> dict[Node, Node | None]:
     """Maps nodes to their gradients, given those of `seeds`. None stands for zeros."""
-    leaves, active = {x.node for x in forward.inputs}, forward.depending_on(wanted)
-    nodes = [x for x in forward.nodes(y.node for y in forward.outputs) if x not in leaves]
+    active, nodes = forward.depending_on(wanted), forward.computed()
     # A rule reads an op's result as it was stored, so that a saved output can stand for it.
     uses = Counter(arg for node in nodes for arg in node.args)
     stored = {x.args[0]: x for x in nodes if x.op == "narrow" and uses[x.args[0]] == 1}

@@ -8,6 +8,7 @@ import torch
 
 from fastops import _extension
 from fastops._fuse.computation import Input, Output
+from fastops._fuse.indexing import axes_of
 from fastops._fuse.lowering import Step
 from fastops._fuse.partition import Pointwise, Reduction
 from fastops._fuse.program import Variant, backward_program
@@ -38,12 +39,12 @@ def _bytes_of(launch: Pointwise | Reduction) -> float:
         return sum(math.prod(values_of(x.shape)) * _width(x) for x in (launch.out, launch.source))
 
     def touched(access: Access) -> float:
-        axes = {axis for position in access.index for axis, _ in position.steps}
+        axes = axes_of(access.index)
         return float(
             math.prod(value_of(launch.sizes[axis]) for axis in axes) * _width(access.buffer)
         )
 
-    return sum(map(touched, [*launch.outputs, *(access for access, _ in launch.code.inputs)]))
+    return sum(map(touched, launch.accesses()))
 
 
 def _step(step: Step) -> str:

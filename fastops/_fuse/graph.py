@@ -200,10 +200,18 @@ def rearrange(x: Node, shape: Shape, dims: Sequence[int | None]) -> Node:
     return make("rearrange", (x,), x.dtype, shape, tuple(dims))
 
 
+def rearrange_back(x: Node, shape: Shape, dims: Sequence[int | None]) -> Node:
+    """Undoes `rearrange` by `dims`, for an `x` that has a size of 1 where that broadcast."""
+    return rearrange(x, shape, [dims.index(d) if d in dims else None for d in range(len(x.shape))])
+
+
+def broadcast_dims(own: Shape, shape: Shape) -> tuple[int | None, ...]:
+    first = len(shape) - len(own)
+    return tuple(first + i if size == shape[first + i] else None for i, size in enumerate(own))
+
+
 def broadcast(x: Node, shape: Shape) -> Node:
-    first = len(shape) - len(x.shape)
-    dims = [first + i if size == shape[first + i] else None for i, size in enumerate(x.shape)]
-    return rearrange(x, shape, dims)
+    return rearrange(x, shape, broadcast_dims(x.shape, shape))
 
 
 def resized(shape: Shape, dim: int, size: Number) -> Shape:

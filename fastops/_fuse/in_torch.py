@@ -73,8 +73,7 @@ def run(
 ) -> list[Tensor | None]:
     pairs = zip(computation.inputs, inputs, strict=True)
     tensors = {x.node: _unpacked(x, tensor, value_of) for x, tensor in pairs}
-    for node in computation.nodes(output.node for output in computation.outputs):
-        if node not in tensors:
-            tensor = _evaluate(node, [tensors[arg] for arg in node.args], inputs[0], value_of)
-            tensors[node] = tensor.to(node.dtype).to(tensor.dtype) if node.rounds else tensor
+    for node in computation.computed():
+        tensor = _evaluate(node, [tensors[arg] for arg in node.args], inputs[0], value_of)
+        tensors[node] = tensor.to(node.dtype).to(tensor.dtype) if node.rounds else tensor
     return [tensors[x.node].to(x.node.dtype) if x else None for x in computation.results]

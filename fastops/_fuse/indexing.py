@@ -32,6 +32,11 @@ def whole(shape: Shape) -> Index:
     return tuple(Position(0, ((axis, 1),)) for axis in range(len(shape)))
 
 
+def axes_of(index: Index) -> set[int]:
+    """Those that it moves along."""
+    return {axis for position in index for axis, _ in position.steps}
+
+
 def likeness(index: Index) -> tuple[object, ...]:
     """Equal for indices that are equal in this call."""
     return tuple((value_of(p.start), *((a, value_of(s)) for a, s in p.steps)) for p in index)

@@ -23,8 +23,8 @@ _EXCHANGED = {
     "scale_add": "add_scaled",
     "keep_if_else_y": "keep_unless_else_y",
 }
-# The steps that can take y from a slot, and the dtypes that such a slot may have.
-_TAKE_SLOTS = ("scale_add", "add_scaled", "multiply", "affine_multiply")
+# The ops that can take an operand from a slot, and the dtypes that such a slot may have.
+_TAKE_SLOTS = ("scale_add", "multiply", "affine_multiply")
 _OPERAND_DTYPES = (torch.float32, *dtypes.HALVES)
 
 

@@ -27,6 +27,9 @@ class Pointwise(NamedTuple):
     outputs: list[Access]
     code: Code
 
+    def accesses(self) -> list[Access]:
+        return [*self.outputs, *(access for access, _ in self.code.inputs)]
+
 
 class Reduction(NamedTuple):
     out: Buffer

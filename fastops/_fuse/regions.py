@@ -61,7 +61,7 @@ class Regions:
             index = (indexing.flattened(index, strides),)
         key = buffer, likeness(index)
         if key not in self._slots:
-            axes = {axis for position in index for axis, _ in position.steps}
+            axes = indexing.axes_of(index)
             is_broadcast = any(value_of(size) > 1 for a, size in enumerate(sizes) if a not in axes)
             self._slots[key] = Value(
                 "input", buffer.dtype, access=Access(buffer, index, is_broadcast)

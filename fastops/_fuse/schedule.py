@@ -67,7 +67,7 @@ class Action(NamedTuple):
 def buffers_of(launch: Pointwise | Reduction) -> list[Buffer]:
     if isinstance(launch, Reduction):
         return [launch.out, launch.source]
-    return [x.buffer for x in (*launch.outputs, *(access for access, _ in launch.code.inputs))]
+    return [x.buffer for x in launch.accesses()]
 
 
 class Schedule:

@@ -21,8 +21,7 @@ class Rearrange:
     def write(self, base: Node, value: Node) -> Node:
         if any(size != 1 for dim, size in enumerate(self.shape) if dim not in self.dims):
             raise Unfusable("a write to an expanded tensor")
-        back = [self.dims.index(d) if d in self.dims else None for d in range(len(self.shape))]
-        return graph.rearrange(value, base.shape, back)
+        return graph.rearrange_back(value, base.shape, self.dims)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,6 @@ from torch.utils import _pytree as pytree
 import fastops
 from tests import backend
 from tests.fuse.checks import (
-    assert_near,
     check_forward,
     check_gradients,
     copy_of,
@@ -24,7 +23,7 @@ from tests.fuse.checks import (
     overlaps_itself,
     tensors_in,
 )
-from tests.helpers import DEVICE, ON_GPU, assert_same
+from tests.helpers import DEVICE, ON_GPU
 
 NAMES = """
     add sub rsub mul div true_divide neg positive abs sign pow square sqrt rsqrt reciprocal lerp
@@ -52,10 +51,6 @@ EMULATED_DTYPES = [torch.float64, torch.float32, torch.int64, torch.bool]
 INTEGER_CASTS = ("long", "int", "short", "char", "byte")
 MOST_ELEMENTS = 100_000 if ON_GPU else 2000
 MOST_SAMPLES = 60 if ON_GPU else 25  # Of one op and dtype, spread over all.
-
-
-def compare(actual, expected):
-    assert_same(actual, expected, strides=False) if ON_GPU else assert_near(actual, expected)
 
 
 def samples_of(op, dtype):
@@ -111,7 +106,7 @@ def check(function, sample):
         assert not ON_GPU and ("overflow" in str(error) or "not implemented" in str(error)), error
         return False
     with fastops.record() as calls:
-        check_forward(call, *flat, compare=compare, fused=fused)
+        check_forward(call, *flat, fused=fused)
     is_fused = not any(x.fallback for x in calls)
     tensors = tensors_in(flat)
     if is_fused and all(x.isfinite().all() for x in tensors) and tensors[0].dtype is torch.float64:

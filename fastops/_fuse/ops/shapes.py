@@ -106,7 +106,7 @@ def expand(input: Traced, *sizes: Any) -> Traced:
     new = len(given) - input.ndim
     require(new >= 0, "there are too few sizes")
     shape = tuple(own[d - new] if d >= new and size == -1 else size for d, size in enumerate(given))
-    dims = tuple(new + d if size == shape[new + d] else None for d, size in enumerate(own))
+    dims = graph.broadcast_dims(own, shape)
     fits = all(dim is not None or size == 1 for dim, size in zip(dims, own, strict=True))
     require(fits and all(size >= 0 for size in shape), "the sizes do not fit")
     steps = list(strides.expanded(input.layout, shape))
