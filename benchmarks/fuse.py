@@ -1,13 +1,10 @@
 """Times `fastops.fuse` beside eager PyTorch, torch.compile and the memory limit."""
 
-import argparse
 import math
-import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,11 +17,10 @@ from tqdm import tqdm
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import fastops
-from benchmarks import measure, report, timing
+from benchmarks import measure, report, run, timing
 from benchmarks.cases import make_operands
 from benchmarks.chains import CHAINS, SMALL_CHAINS, Chain
 from benchmarks.report import Result
-from benchmarks.run import keep_autotuning_private
 
 Operands = dict[str, Tensor]
 Function = Callable[..., Any]
@@ -45,8 +41,8 @@ def make_step(chain: Chain, function: Function, operands: Operands) -> timing.Ca
     if not chain.trains:
         return partial(function, *operands.values())
     torch.manual_seed(0)
-    incoming = torch.randn_like(chain.function(*operands.values()), dtype=torch.bfloat16)
-    incoming = incoming.to(chain.function(*operands.values()).dtype)
+    out = chain.function(*operands.values())
+    incoming = torch.randn_like(out, dtype=torch.bfloat16).to(out.dtype)
 
     def step() -> tuple[Tensor, ...]:
         leaves = {name: operands[name].detach().requires_grad_() for name in chain.trains.split()}
@@ -81,6 +77,11 @@ def compiled(chain: Chain) -> Function:
     return torch.compile(chain.function, dynamic=False)
 
 
+def functions_of(chain: Chain, with_compile: bool) -> dict[str, Function]:
+    functions = {"fastops": fastops.fuse(chain.function), "eager": chain.function}
+    return functions | ({"compile": compiled(chain)} if with_compile else {})
+
+
 def precompile(chain: Chain) -> None:
     """Fills torch.compile's cache on disk, from another process."""
     make_step(chain, compiled(chain), make_operands(chain.setup, "cuda"))()
@@ -93,9 +94,7 @@ def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
         make_operands(chain.setup, "cuda") for _ in range(math.ceil(measure.ROTATED_BYTES / moved))
     ]
     ran = check(chain, sets[0])
-    functions = {"fastops": fastops.fuse(chain.function), "eager": chain.function}
-    if with_compile:
-        functions["compile"] = compiled(chain)
+    functions = functions_of(chain, with_compile)
     contenders = {name: [make_step(chain, f, one) for one in sets] for name, f in functions.items()}
     contenders["stream"] = [torch.randn(moved // 8, device="cuda").neg for _ in sets]
     times = timing.device_times(contenders)
@@ -104,9 +103,7 @@ def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
 
 def on_host(chain: Chain, with_compile: bool) -> Result:
     operands = list(make_operands(chain.setup, "cuda").values())
-    functions = {"fastops": fastops.fuse(chain.function), "eager": chain.function}
-    if with_compile:
-        functions["compile"] = compiled(chain)
+    functions = functions_of(chain, with_compile)
     calls = {name: partial(function, *operands) for name, function in functions.items()}
     calls["one op"] = partial(lambda x: x * 0.5, operands[0])
     with fastops.strict():
@@ -145,22 +142,7 @@ def first_calls(chain: Chain) -> Result:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--filter",
-        default="",
-        metavar="REGEX",
-        type=report.pattern,
-        help="only chains whose 'group: text' matches",
-    )
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    parser.add_argument(
-        "--jobs", type=int, default=1, help="processes that run torch.compile beforehand"
-    )
-    parser.add_argument(
-        "--json", type=Path, default=Path("build/chains.json"), help="default: %(default)s"
-    )
-    arguments = parser.parse_args()
+    arguments = run.make_parser(__doc__, "build/chains.json").parse_args()
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a GPU.")
 
@@ -176,9 +158,7 @@ def main() -> None:
     results += [on_host(chain, with_compile) for chain in chosen.pop("small_chains")]
     cases = [(group, chain) for group, chains in chosen.items() for chain in chains]
     if with_compile and arguments.jobs > 1:
-        keep_autotuning_private()
-        with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(precompile, [chain for _, chain in cases]))
+        run.precompile(precompile, [chain for _, chain in cases], arguments.jobs)
     results += [on_gpu(group, chain, with_compile) for group, chain in tqdm(cases, "measuring")]
 
     for group, members in report.by_group(results).items():

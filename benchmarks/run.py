@@ -4,8 +4,10 @@ import argparse
 import multiprocessing
 import os
 import sys
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from tqdm import tqdm
@@ -14,14 +16,15 @@ from tqdm import tqdm
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 from benchmarks import measure, report
-from benchmarks.cases import CASES, HOST_CASES, Case
+from benchmarks.cases import CASES, HOST_CASES
 
 MAX_CPU_BYTES = 8e6
 
+T = TypeVar("T")
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a few cases, without torch.compile")
+
+def make_parser(description: str | None, json: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--filter",
         default="",
@@ -36,10 +39,8 @@ def parse_arguments() -> argparse.Namespace:
         default=1,
         help="processes that run torch.compile beforehand; each needs a case's GPU memory",
     )
-    parser.add_argument(
-        "--json", type=Path, default=Path("build/benchmark.json"), help="default: %(default)s"
-    )
-    return parser.parse_args()
+    parser.add_argument("--json", type=Path, default=Path(json), help="default: %(default)s")
+    return parser
 
 
 def keep_autotuning_private() -> None:
@@ -51,14 +52,16 @@ def keep_autotuning_private() -> None:
     inductor.autotune_local_cache = False
 
 
-def precompile(cases: list[Case], jobs: int) -> None:
+def precompile(compile_one: Callable[[T], None], cases: list[T], jobs: int) -> None:
     keep_autotuning_private()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        list(tqdm(pool.map(measure.precompile, cases), "compiling", len(cases), leave=False))
+        list(tqdm(pool.map(compile_one, cases), "compiling", len(cases), leave=False))
 
 
 def main() -> None:
-    arguments = parse_arguments()
+    parser = make_parser(__doc__, "build/benchmark.json")
+    parser.add_argument("--quick", action="store_true", help="a few cases, without torch.compile")
+    arguments = parser.parse_args()
     on_gpu = torch.cuda.is_available()
     if on_gpu:
         print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
@@ -81,7 +84,7 @@ def main() -> None:
             results.append(measure.measure_on_host(case, "cuda" if on_gpu else "cpu"))
             progress.update()
         if on_device and compiled and arguments.jobs > 1:
-            precompile(on_device, arguments.jobs)
+            precompile(measure.precompile, on_device, arguments.jobs)
         for case in on_device:
             results.append(measure.measure_on_gpu(case, compiled))
             progress.update()
