@@ -17,11 +17,13 @@ class Layout(NamedTuple):
 # An order lists dimensions from the fastest to the slowest.
 Order = Sequence[int]
 
+_CHANNELS_LAST_OF_RANK = {4: torch.channels_last, 5: torch.channels_last_3d}
+
 
 def order_of(memory_format: torch.memory_format, rank: int) -> Order:
     if memory_format is torch.contiguous_format:
         return range(rank - 1, -1, -1)
-    if {torch.channels_last: 4, torch.channels_last_3d: 5}.get(memory_format) != rank:
+    if memory_format is not _CHANNELS_LAST_OF_RANK.get(rank):
         raise ValueError(f"{memory_format} does not fit a tensor of {rank} dimensions")
     return [1, *range(rank - 1, 1, -1), 0]
 
@@ -71,7 +73,9 @@ def is_contiguous(
             or not all(layout.shape)
             or _fills(layout, order_of(memory_format, rank))
         )
-    fits = {torch.channels_last: 4, torch.channels_last_3d: 5}[memory_format] == rank
+    if memory_format is torch.preserve_format:
+        raise ValueError(f"{memory_format} is no layout")
+    fits = memory_format is _CHANNELS_LAST_OF_RANK.get(rank)
     return fits and _fills(layout, order_of(memory_format, rank))
 
 
@@ -83,7 +87,7 @@ def is_dense(layout: Layout) -> bool:
 def suggested_format(layout: Layout) -> torch.memory_format:
     """`Tensor.suggest_memory_format`, which `cat` and `to` go by."""
     shape, strides = layout
-    guess = {4: torch.channels_last, 5: torch.channels_last_3d}.get(len(shape))
+    guess = _CHANNELS_LAST_OF_RANK.get(len(shape))
     if guess is None or strides[1] == 0:
         return torch.contiguous_format
     least = strides[1]
