@@ -15,8 +15,6 @@ struct Case {
   Opcode first;
   DType slot_dtype = DType::kOpaque;  // Any.
   std::optional<Opcode> second = std::nullopt;
-
-  constexpr bool operator==(const Case&) const = default;
 };
 
 constexpr int kOpcodes = static_cast<int>(Opcode::kFastSigmoid) + 1;
