@@ -35,6 +35,8 @@ MAX_VARIANTS = 32
 # From this many elements, a second launch costs less than computing a broadcast value for each.
 _HOIST_FROM = 2**22
 
+Request = tuple[tuple[bool, ...], ...]  # The flags that `backward_of` takes.
+
 
 @dataclass
 class Variant:
@@ -45,7 +47,8 @@ class Variant:
     formulas: Formulas
     schedule: "_C.Schedule"
     pool: Pool
-    backwards: dict[object, "Program"] = field(default_factory=dict)
+    backwards: dict[Request, "Program"] = field(default_factory=dict)
+    latest_request: Request | None = None
 
 
 def _ways(computation: Computation, hoisted: set[Node]) -> list[tuple[set[Node], Guards]]:
@@ -80,20 +83,35 @@ class Program:
                 variants.append(Variant(computation, launches, formulas, native, scope.pool))
             return variants
 
-    def variant_for(self, numbers: list[Number]) -> tuple[Variant, list[Number]]:
-        """Also gives its table of numbers."""
+    def _known_variant(self, numbers: list[Number]) -> tuple[Variant, list[Number]] | None:
         for variant in self._variants:
             if (table := variant.formulas.evaluate(numbers)) is not None:
                 return variant, table
+        return None
+
+    def variant_for(self, numbers: list[Number]) -> tuple[Variant, list[Number]]:
+        """Also gives its table of numbers."""
+        if known := self._known_variant(numbers):
+            return known
         new = self._new_variants(numbers)
         self._variants = [*new, *self._variants][:MAX_VARIANTS]
         return next((x, table) for x in new if (table := x.formulas.evaluate(numbers)) is not None)
 
+    def _binding(
+        self, variant: Variant, table: list[Number], numbers: list[Number]
+    ) -> "_C.Binding":
+        # Python is several times slower on autograd's thread, whose caches have not seen it. So
+        # the backward that the last call needed is bound here, in case this one needs it too.
+        backwards = []
+        if flags := variant.latest_request:
+            backward = variant.backwards[flags]
+            if known := backward._known_variant(numbers):
+                backwards.append((*flags, backward._binding(*known, numbers)))
+        source = _Source(variant, numbers, self._builder)
+        return _extension.native.Binding(variant.schedule, table, source, backwards)
+
     def bind(self, numbers: list[Number]) -> "_C.Binding":
-        variant, table = self.variant_for(numbers)
-        return _extension.native.Binding(
-            variant.schedule, table, _Source(variant, numbers, self._builder)
-        )
+        return self._binding(*self.variant_for(numbers), numbers)
 
 
 def backward_program(variant: Variant, *flags: Sequence[bool]) -> Program:
@@ -102,6 +120,7 @@ def backward_program(variant: Variant, *flags: Sequence[bool]) -> Program:
         variant.backwards[key] = Program(
             variant.pool, partial(backward_of, variant.computation, *flags)
         )
+    variant.latest_request = key
     return variant.backwards[key]
 
 

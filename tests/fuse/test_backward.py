@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 import fastops
 from benchmarks import chains
+from fastops._fuse import program
 from tests.fuse.checks import assert_near, check_gradients
 from tests.helpers import LAYOUT_SHAPE, LAYOUTS, assert_values, falls_back, rand, tensor, uses
 
@@ -73,6 +74,19 @@ def test_only_what_is_asked_for_is_computed():
     assert (calls[0].op, grads[0], grads[2]) == ("fuse_backward", None, None)
     assert_values(grads[1], [3] * 8)
     assert_near(torch.autograd.grad(first.sum(), a)[0], b)
+
+
+def test_a_new_size_needs_no_python_during_backward(monkeypatch):
+    asked, backward_program = [], program.backward_program
+    monkeypatch.setattr(
+        program, "backward_program", lambda *args: asked.append(1) or backward_program(*args)
+    )
+    fused = fastops.fuse(chains.swiglu)
+    for rows in (5, 9, 300):
+        check_gradients(
+            chains.swiglu, rand(rows, 8, grad=True), rand(rows, 8), order=1, fused=fused
+        )
+    assert len(asked) == 1
 
 
 def test_a_gradient_that_passes_unchanged_needs_no_kernel():

@@ -10,7 +10,7 @@
 namespace fastops::fused {
 
 Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers,
-                 py::object source)
+                 py::object source, const py::list& backwards)
     : schedule_(std::move(schedule)), source_(std::move(source)) {
   numbers_.reserve(numbers.size());
   for (const py::handle number : numbers) {
@@ -18,6 +18,12 @@ Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbe
     const bool is_integer = PyLong_Check(number.ptr());
     numbers_.push_back({is_integer ? PyLong_AsLongLongAndOverflow(number.ptr(), &overflow) : 0,
                         number.cast<double>()});
+  }
+  using Flags = std::vector<bool>;
+  for (const py::handle known : backwards) {
+    const auto [has_gradient, is_needed, is_tracked, binding] =
+        known.cast<std::tuple<Flags, Flags, Flags, std::shared_ptr<Binding>>>();
+    backwards_[{has_gradient, is_needed, is_tracked}] = binding;
   }
 }
 

@@ -22,7 +22,9 @@ struct Request {
 class Binding {
  public:
   // `source` is the Python object that makes the backward, and the results that are not plain.
-  Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers, py::object source);
+  // Each of `backwards` has the three lists of a Request, and then its Binding.
+  Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers, py::object source,
+          const py::list& backwards);
   ~Binding();
 
   const Schedule& schedule() const { return *schedule_; }

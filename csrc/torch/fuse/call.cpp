@@ -86,7 +86,7 @@ void define_classes(py::module_& module) {
   py::class_<Schedule, std::shared_ptr<Schedule>>(module, "Schedule", py::module_local())
       .def(py::init<handle>());
   py::class_<Binding, std::shared_ptr<Binding>>(module, "Binding", py::module_local())
-      .def(py::init<std::shared_ptr<Schedule>, const py::list&, py::object>());
+      .def(py::init<std::shared_ptr<Schedule>, const py::list&, py::object, const py::list&>());
   py::class_<Reads>(module, "Reads", py::module_local())
       .def(py::init([](const std::vector<std::tuple<int, int, int>>& given) {
         std::vector<Reads::Read> reads;
