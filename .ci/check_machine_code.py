@@ -18,9 +18,21 @@ def is_vectorized(name: str, code: str) -> bool:
     return any(wide) if re.search("Cast|Scale|Packed|ZeroUnless", name) else all(wide)
 
 
+def is_evaluator(name: str) -> bool:
+    return "fuse_pointwise" in name or "fuse_rows" in name
+
+
+def jumps_by_table(code: str) -> bool:
+    """And reads nothing through a uniform register on the way, which is three times slower."""
+    approaches = [before.splitlines()[-30:] for before in code.split("BRX")[:-1]]
+    return bool(approaches) and not any(
+        re.search(r"ULDC.*\[UR", line) for lines in approaches for line in lines
+    )
+
+
 def spills(name: str, usage: str) -> bool:
     # The evaluator calls CUDA's sin and cos, which keep a few words on the stack for huge angles.
-    allowed = 40 if "fuse_pointwise" in name else 0
+    allowed = 40 if is_evaluator(name) else 0
     return int(re.findall(r"STACK:(\d+)", usage)[0]) > allowed
 
 
@@ -28,14 +40,14 @@ def main() -> None:
     resources = dump("-res-usage")
     kernels = dump("-sass")
     flat = [(name, code) for name, code in kernels if "map_flat" in name]
-    evaluators = [(name, code) for name, code in kernels if "fuse_pointwise" in name]
+    evaluators = [(name, code) for name, code in kernels if is_evaluator(name)]
     if not flat or not evaluators:
         sys.exit("The library lacks the flat kernels or the evaluator.")
     faults = [f"spills: {name}" for name, usage in resources if spills(name, usage)]
     faults += [
         f"no jump table, or a slow way to read its steps: {name}"
         for name, code in evaluators
-        if "BRX" not in code or re.search(r"ULDC.*\[UR", code)
+        if not jumps_by_table(code)
     ]
     faults += [
         f"no 128-bit accesses: {name}" for name, code in flat if not is_vectorized(name, code)

@@ -153,6 +153,30 @@ def run_evaluator(sms):
         gated(rand(9001, 3), rand(3))
 
 
+@fastops.fuse
+def normalized(x, weight):
+    peak = x.abs().amax(-1, keepdim=True)
+    return torch.relu(x / peak - x.mean(-1, keepdim=True)) * weight, peak > 3
+
+
+@fastops.fuse
+def totals(x, other):
+    y = x * other
+    return y.sum(0), y.amax(0), y.sum(), y.amin(), (y > 0).long().sum(0)
+
+
+def run_rows(sms):
+    """Teams within a warp and of several, over several rounds, with whole and ragged rows."""
+    for width in (5, 48, 520, 1001, 4096):
+        for dtype in FLOATS if width < 600 else FLOATS[1:2]:
+            for rows in (3, 20_000 * sms // width + 1):
+                x, weight = rand(rows, width, dtype=dtype), rand(width, dtype=dtype, grad=True)
+                for layout in (x, misaligned(x, 1)):
+                    y, _ = normalized(layout.requires_grad_(), weight)
+                    torch.autograd.grad(y, (layout, weight), y)
+                    totals(layout.detach(), x.detach()[:, :1])
+
+
 def run_all():
     sms = torch.cuda.get_device_properties().multi_processor_count if ON_GPU else 2
     with fastops.strict(), fastops.record() as calls:
@@ -161,6 +185,7 @@ def run_all():
         for case in reductions(sms):
             run_reductions(*case)
         run_evaluator(sms)
+        run_rows(sms)
     return calls
 
 

@@ -16,6 +16,9 @@ namespace fastops::kernels {
 // The current GPU's SMs, or 0 if this build has no code for it.
 Status count_usable_sms(int* count);
 
+// The most shared memory that a block can have on the current GPU.
+Status count_shared_bytes(int* count);
+
 // ---- Clamps ----
 //
 // `bits` is absent, or has saved_bits_bytes() bytes. Bit i then says whether the gradient passes at
@@ -86,6 +89,10 @@ Status cast(const Context& context, const TensorView& out, const TensorView& x,
 Status sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims);
 Status mean(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims);
 
+// The sum times `scale`. `out` may have any strides, and from float32 a dtype of 16 bits.
+Status scaled_sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims,
+                  double scale);
+
 // grad / terms. `grad` may have the output's math_dtype().
 Status mean_gradient(const Context& context, const TensorView& out, const TensorView& grad,
                      int64_t terms);
@@ -93,9 +100,13 @@ Status mean_gradient(const Context& context, const TensorView& out, const Tensor
 // ---- Programs ----
 
 // Runs `program` on every element. Unlike the other functions, this one leaves overlap and
-// alignment to the caller, who may have several launches to vouch for. It never declines.
+// alignment to the caller, who may have several launches to vouch for. It declines only for
+// lack of scratch memory.
 Status evaluate(const Context& context, const fuse::Launch& launch, const fuse::Program& program,
                 const CastRules& rules);
+
+// The most elements that a launch of `program` with whole rows may have in one, on the current GPU.
+Status find_longest_row(const fuse::Program& program, int* length);
 
 // ---- Fused ops ----
 //

@@ -13,4 +13,6 @@ Status count_usable_sms(int* count) {
   return count_sms_of_current_device(count);
 }
 
+Status count_shared_bytes(int* count) { return count_shared_bytes_of_current_device(count); }
+
 }  // namespace fastops::kernels

@@ -15,7 +15,9 @@ from fastops._fuse.graph import Node
 from fastops._fuse.symbols import Symbol, value_of
 
 # Between equal sizes, an input is best kept: it is there already, and so may an output be.
-_INPUT_COST, _OUTPUT_COST, _EXTRA_COST = 16, 17, 18
+_INPUT_COST, _OUTPUT_COST, _EXTRA_COST = 1600, 1700, 1800
+# To compute a reduction again is as bad as to keep this many bits for each of its terms.
+_REDUCTION_BITS = 128
 
 
 def _bits_of(node: Node, width: int) -> int:
@@ -25,17 +27,20 @@ def _bits_of(node: Node, width: int) -> int:
 
 
 def _cheapest_cut(
-    costs: dict[Node, float], sources: set[Node], sinks: Iterable[Node]
+    costs: dict[Node, float], sources: dict[Node, float], sinks: Iterable[Node]
 ) -> list[Node]:
     """The nodes of least total cost that every path from a source to a sink goes through.
 
+    A source with a finite cost can be computed from its arguments, at that cost.
     This is a maximum flow, in which each node is a pipe as wide as its cost.
     """
     room: dict[Hashable, dict[Hashable, float]] = defaultdict(lambda: defaultdict(float))
     for node, cost in costs.items():
         room[node, "in"][node, "out"] = cost
-        for before in ["start"] if node in sources else [(arg, "out") for arg in node.args]:
-            room[before][node, "in"] = math.inf
+        if node in sources:
+            room["start"][node, "in"] = sources[node]
+        for arg in node.args if sources.get(node) != math.inf else ():
+            room[arg, "out"][node, "in"] = math.inf
     for node in sinks:
         room[node, "out"]["end"] = math.inf
     while True:
@@ -60,8 +65,20 @@ def _cheapest_cut(
             room[b][a] += flow
 
 
+def _steps_past_reductions(nodes: Iterable[Node]) -> dict[Node, int]:
+    """For what is made from reductions alone, such as the `rsqrt` of a mean."""
+    steps: dict[Node, int] = {}
+    for node in nodes:
+        args = [arg for arg in node.args if arg.op != "constant"]
+        if node.op in graph.REDUCTIONS:
+            steps[node] = 0
+        elif args and node.op not in graph.VIEWS and all(arg in steps for arg in args):
+            steps[node] = max(steps[arg] for arg in args) + 1
+    return steps
+
+
 def with_saved(forward: Computation) -> Computation:
-    """Keeps the fewest bytes from which backward can recompute all else that it needs."""
+    """Keeps the fewest bytes from which backward can recompute what it needs, elementwise."""
     outputs, inputs = forward.tracked_outputs(), forward.tracked_inputs()
     if not outputs:
         return forward
@@ -82,7 +99,8 @@ def with_saved(forward: Computation) -> Computation:
         **{y.node: y for y in forward.outputs if not y.into and y.is_tracked == (y.node in active)},
         **{x.node: x for x in forward.inputs if x not in overwritten},
     }
-    computed = set(forward.computed())
+    computed = {x for x in forward.computed() if not graph.is_sought(x)}
+    progress = _steps_past_reductions(forward.computed())
 
     def cost_of(node: Node) -> float:
         width = node.dtype.itemsize * 8
@@ -93,9 +111,16 @@ def with_saved(forward: Computation) -> Computation:
             return _bits_of(node, 1) * _EXTRA_COST
         # A second backward must be able to go on from a kept value, by rules that were used here.
         can_go_on = node in computed and (node not in active or grads.get(node))
-        return _bits_of(node, width) * _EXTRA_COST if node in leaves or can_go_on else math.inf
+        # Of statistics with equal sizes, the latest leaves the least to do again.
+        cost = _EXTRA_COST - min(progress.get(node, 0), _EXTRA_COST - _OUTPUT_COST - 1)
+        return _bits_of(node, width) * cost if node in leaves or can_go_on else math.inf
 
-    cut = _cheapest_cut({x: cost_of(x) for x in nodes if x not in later}, leaves, needed)
+    sources = dict.fromkeys(leaves, math.inf) | {
+        x: _bits_of(x.args[0], _REDUCTION_BITS) * _EXTRA_COST
+        for x in computed
+        if x.op in graph.REDUCTIONS
+    }
+    cut = _cheapest_cut({x: cost_of(x) for x in nodes if x not in later}, sources, needed)
     extra = {
         node: Output(
             node, forward.strides_for(node.shape), node in active, is_bits=node.dtype is torch.bool
@@ -124,7 +149,7 @@ def backward_of(
 
     tracked = forward.tracked_inputs()
     grads = differentiate(forward, seeds, list(compress(tracked, is_needed)))
-    backward = Computation(inputs, [], [])
+    backward = Computation(forward.device, inputs, [], [])
     passed_on = {
         graph.widen(seed): x
         for (_, seed), x in zip(seeds, inputs[len(forward.saved) :], strict=True)

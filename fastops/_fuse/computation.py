@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import torch
+
 from fastops._fuse import strides
 from fastops._fuse.graph import Node
 from fastops._fuse.ordering import in_order
@@ -41,6 +43,7 @@ class Output:
 
 @dataclass
 class Computation:
+    device: torch.device
     inputs: list[Input]
     outputs: list[Output]
     results: list[Input | Output | None]

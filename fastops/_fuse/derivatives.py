@@ -26,8 +26,12 @@ def _times(grad: Node, factor: Node) -> Node:
     return grad if factor.op == "constant" and is_literal(factor.detail[0], 1) else grad * factor
 
 
+def _fma(grad: Node, _: Node, a: Node, b: Node, c: Node) -> list[Node | None]:
+    return [grad * (a * 2), None, grad] if a is b else [_times(grad, b), _times(grad, a), grad]
+
+
 _RULES: dict[str, Rule] = {
-    "fma": lambda grad, out, a, b, c: [_times(grad, b), _times(grad, a), grad],
+    "fma": _fma,
     "accumulate": lambda grad, out, a, b: [grad, grad],
     "divide": lambda grad, out, a, b: [grad / b, -grad * (a / b / b)],
     "power": _power,
@@ -37,7 +41,7 @@ _RULES: dict[str, Rule] = {
     "abs": lambda grad, out, x: [grad * graph.sign(graph.widen(x))],
     "reciprocal": lambda grad, out, x: [-grad * (out * out)],
     "sqrt": lambda grad, out, x: [grad / (out * 2)],
-    "rsqrt": lambda grad, out, x: [grad * -0.5 * (out * out * out)],
+    "rsqrt": lambda grad, out, x: [grad * -0.5 * out * out * out],
     "exp": lambda grad, out, x: [grad * out],
     "expm1": lambda grad, out, x: [grad * (out + 1)],
     "log": lambda grad, out, x: [grad / x],
@@ -51,15 +55,26 @@ _RULES: dict[str, Rule] = {
     "narrow": lambda grad, out, x: [grad],
     "graft": lambda grad, out, old: [grad],
     "reshape": lambda grad, out, x: [graph.reshape(grad, x.shape)],
-    "sum": lambda grad, out, x: [graph.broadcast(grad, x.shape)],
     **{name: lambda *_: [None] for name in ("round", "floor", "ceil", "trunc")},
 }
+
+
+def _of_reduction(node: Node, grad: Node) -> Node:
+    (x,), dims = node.args, graph.reduced_dims(node)
+    if node.op == "sum":
+        return graph.broadcast(graph.total(grad, (), node.detail[0]), x.shape)
+    # Backward may compute other last bits for `x` than forward did, so it finds its own extreme.
+    extreme = graph.extreme(node.op, x, dims, sought=True)
+    is_hit = graph.cast(x.equals(graph.broadcast(extreme, x.shape)), grad.dtype)
+    return graph.broadcast(grad / graph.total(is_hit, dims), x.shape) * is_hit
 
 
 def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
     args = node.differentiable_args()
     if node.op == "custom":
         return node.detail[0](grad, out, *args)  # type: ignore[no-any-return]
+    if node.op in graph.REDUCTIONS:
+        return [_of_reduction(node, grad)]
     if node.op == "rearrange":
         dims = range(len(node.shape))
         spread = [d for d in dims if d not in node.detail and not is_literal(node.shape[d], 1)]

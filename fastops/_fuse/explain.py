@@ -1,7 +1,7 @@
 """`explain`: an account of what `fuse` makes of a call."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,15 +10,18 @@ from fastops import _extension
 from fastops._fuse.computation import Input, Output
 from fastops._fuse.indexing import axes_of
 from fastops._fuse.lowering import Step
-from fastops._fuse.partition import Pointwise, Reduction
+from fastops._fuse.partition import Kernel
 from fastops._fuse.program import Variant, backward_program
 from fastops._fuse.regions import Access, Buffer
 from fastops._fuse.symbols import Scope, value_of, values_of
 from fastops._fuse.trace import Refusal, trace
 
-_READS_SLOT = ("load", "fetch", "store", "keep_if", "keep_unless", "multiply_add")
-_READS_A = ("fill", "affine", "scale_add", "add_scaled", "clamp", "fast_")
-_READS_B = ("affine", "clamp", "square")
+_READS_SLOT = ("load", "fetch", "store", "keep_if", "keep_unless", "multiply_add", "gather_")
+_READS_A = (
+    *("fill", "affine", "scale_add", "add_scaled", "clamp", "fast_"),
+    *("row_sum", "row_dot", "times_row", "plus_row", "add_times_row"),
+)
+_READS_B = ("affine", "clamp", "square", "row_sum", "row_dot", "times_row")
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -34,10 +37,7 @@ def _width(buffer: Buffer) -> float:
     return 1 / 8 if buffer.is_bits else buffer.dtype.itemsize
 
 
-def _bytes_of(launch: Pointwise | Reduction) -> float:
-    if isinstance(launch, Reduction):
-        return sum(math.prod(values_of(x.shape)) * _width(x) for x in (launch.out, launch.source))
-
+def _bytes_of(launch: Kernel) -> float:
     def touched(access: Access) -> float:
         axes = axes_of(access.index)
         return float(
@@ -51,29 +51,35 @@ def _step(step: Step) -> str:
     name, parts = step.name, []
     if name.startswith(_READS_SLOT) or name.endswith("_slot"):
         parts.append(f"slot {step.slot} ({_name(step.slot_dtype)})")
-    if name.startswith(_READS_A) or name.endswith(("_constant", "keep_if", "keep_unless")):
+    reads_a = name.startswith(_READS_A) and not name.endswith("_from_row")
+    if reads_a or name.endswith(("_constant", "keep_if", "keep_unless")):
         parts.append(f"a={value_of(step.a):g}")
     if (name.startswith(_READS_B) or name in ("multiply", "multiply_slot")) and (
         value_of(step.b) or "clamp" in name
     ):
         parts.append(f"b={value_of(step.b):g}")
-    return " ".join([name, *parts])
+    return " ".join([*["per row:"] * step.is_per_row, name, *parts])
 
 
-def _slots(pairs: Sequence[tuple[Access, int]]) -> str:
-    kinds = [("bits" if x.buffer.is_bits else _name(x.buffer.dtype), slot) for x, slot in pairs]
-    return ", ".join(f"{kind} (slot {slot})" for kind, slot in kinds) or "nothing"
+def _slots(launch: Kernel, pairs: Iterable[tuple[Access, int]]) -> str:
+    def describe(access: Access, slot: int) -> str:
+        kind = "bits" if access.buffer.is_bits else _name(access.buffer.dtype)
+        fold = f"the {access.total.op} in " if access.total else ""
+        return f"{fold}{kind} ({'row ' * access.is_per_row(launch.row_axes)}slot {slot})"
+
+    return ", ".join(describe(*pair) for pair in pairs) or "nothing"
 
 
-def _launch(launch: Pointwise | Reduction) -> Iterator[str]:
-    if isinstance(launch, Reduction):
-        yield f"  sum of {list(values_of(launch.source.shape))} over dimensions {list(launch.dims)}"
-        return
-    code = launch.code
-    yield f"  pointwise kernel over {list(values_of(launch.sizes))}, {len(code.steps)} steps"
-    yield f"    reads {_slots(code.inputs)}"
+def _launch(launch: Kernel) -> Iterator[str]:
+    code, sizes = launch.code, values_of(launch.sizes)
+    kind, rows = "columns" if any(x.total for x in launch.outputs) else "pointwise", ""
+    if launch.row_axes:
+        length = math.prod(sizes[axis] for axis in launch.row_axes)
+        kind, rows = "rows", f" in rows of {length}{' on chip' * launch.has_whole_rows}"
+    yield f"  {kind} kernel over {list(sizes)}{rows}, {len(code.steps)} steps"
+    yield f"    reads {_slots(launch, code.inputs)}"
     yield from (f"      {_step(step)}" for step in code.steps)
-    yield f"    writes {_slots(list(zip(launch.outputs, code.output_slots, strict=True)))}"
+    yield f"    writes {_slots(launch, zip(launch.outputs, code.output_slots, strict=True))}"
 
 
 def _direction(title: str, variant: Variant, comparison: str = "") -> Iterator[str]:

@@ -130,11 +130,12 @@ def fuse(fn: Function, *, exact: bool = False) -> Function: ...
 @overload
 def fuse(*, exact: bool = False) -> Callable[[Function], Function]: ...
 def fuse(fn: Function | None = None, *, exact: bool = False) -> Any:
-    """Runs a chain of elementwise ops in one pass over memory, forward and backward.
+    """Runs a chain of elementwise ops and reductions in one pass over memory, and its backward.
 
     `fn` is plain PyTorch code, and stays the definition of the result. Arithmetic is in float32,
     and is rounded where `fn` casts, returns or writes a value. With `exact`, it is rounded after
-    every op, which gives PyTorch's own bits. What cannot be fused runs as written.
+    every op, which gives PyTorch's own bits where there is no sum. What cannot be fused runs as
+    written.
     """
     if not isinstance(exact, bool):
         raise TypeError(f"fuse(): exact must be a bool, not {type(exact).__name__}")

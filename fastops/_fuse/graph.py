@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 import torch
 
 from fastops._fuse import dtypes
-from fastops._fuse.symbols import Number, Shape, current_scope, is_literal, key_of
+from fastops._fuse.symbols import Number, Shape, current_scope, is_literal, key_of, product
 
 VIEWS = ("rearrange", "slice", "reshape")
+REDUCTIONS = ("sum", "amax", "amin")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 Operand: TypeAlias = "Node | Number"
@@ -207,7 +208,14 @@ def rearrange_back(x: Node, shape: Shape, dims: Sequence[int | None]) -> Node:
 
 def broadcast_dims(own: Shape, shape: Shape) -> tuple[int | None, ...]:
     first = len(shape) - len(own)
-    return tuple(first + i if size == shape[first + i] else None for i, size in enumerate(own))
+
+    def is_kept(size: Number, wanted: Number) -> bool:
+        # A size that is always 1 may be taken to broadcast, which needs no guard.
+        return is_literal(wanted, 1) if is_literal(size, 1) else size == wanted
+
+    return tuple(
+        first + i if is_kept(size, shape[first + i]) else None for i, size in enumerate(own)
+    )
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
@@ -250,7 +258,30 @@ def put(base: Node, dim: int, start: Number, value: Node, step: Number = 1) -> N
     return cat([take(base, dim, 0, start), value, take(base, dim, end, size - end)], dim, size)
 
 
-def total(x: Node, dims: Sequence[int]) -> Node:
-    """The sum over `dims`, which stay with a size of 1."""
+def _reduction(op: str, x: Node, dims: Sequence[int], option: Any) -> Node:
     shape = tuple(1 if dim in dims else size for dim, size in enumerate(x.shape))
-    return make("sum", (x,), x.dtype, shape, tuple(dims)) if dims else x
+    return make(op, (x,), x.dtype, shape, (option, *sorted(dims)))
+
+
+def reduced_dims(reduction: Node) -> tuple[int, ...]:
+    return tuple(reduction.detail[1:])
+
+
+def is_sought(node: Node) -> bool:
+    return node.op in ("amax", "amin") and bool(node.detail[0])
+
+
+def term_count(reduction: Node) -> Number:
+    return product([reduction.args[0].shape[dim] for dim in reduced_dims(reduction)])
+
+
+def total(x: Node, dims: Sequence[int], scale: Number = 1) -> Node:
+    """`scale` times the sum over `dims`, which stay with a size of 1."""
+    if dims:
+        return _reduction("sum", x, dims, scale)
+    return x if is_literal(scale, 1) else x * scale
+
+
+def extreme(op: str, x: Node, dims: Sequence[int], *, sought: bool = False) -> Node:
+    """An amax or amin. If it is `sought`, some element of `x` must compare equal to it."""
+    return _reduction(op, x, dims, sought) if dims else x

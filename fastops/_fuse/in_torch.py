@@ -56,7 +56,9 @@ def _evaluate(
         case "cat":
             return torch.cat(args, *detail)
         case "sum":
-            return args[0].sum(detail, keepdim=True)
+            return args[0].sum(detail[1:], keepdim=True) * detail[0]  # type: ignore[no-any-return]
+        case "amax" | "amin":
+            return getattr(torch, node.op)(args[0], detail[1:], keepdim=True)  # type: ignore[no-any-return]
     return (_FUNCTIONS.get(node.op) or getattr(torch, node.op))(*args)
 
 

@@ -4,12 +4,13 @@ A view costs nothing where that function is linear. Where it is not, as across t
 `cat`, these functions raise a `Refinement`: how to cut up the axes so that it will be.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fastops._fuse import strides
 from fastops._fuse.graph import Node, resized
-from fastops._fuse.symbols import Number, Shape, is_literal, value_of
+from fastops._fuse.symbols import Number, Shape, guard_equal, is_literal, value_of, values_of
 
 
 class Position(NamedTuple):
@@ -55,22 +56,41 @@ class Refinement(Exception):
 
 @dataclass
 class Split(Refinement):
-    """Makes two axes of one. The new one comes last, and has `inner` elements."""
+    """Makes two axes of one. The second has `inner` elements, and later axes move up."""
 
     axis: int
     inner: Number
 
     def sizes(self, old: Shape) -> Shape:
-        return (*resized(old, self.axis, old[self.axis] // self.inner), self.inner)
+        return (*old[: self.axis], old[self.axis] // self.inner, self.inner, *old[self.axis + 1 :])
 
-    def index(self, old: Index, new_axis: int) -> Index:
-        def position(p: Position) -> Position:
-            outer = [(a, s * self.inner if a == self.axis else s) for a, s in p.steps]
-            return Position(
-                p.start, (*outer, *((new_axis, s) for a, s in p.steps if a == self.axis))
-            )
+    def index(self, old: Index) -> Index:
+        def steps(axis: int, step: Number) -> list[tuple[int, Number]]:
+            if axis == self.axis:
+                return [(axis, step * self.inner), (axis + 1, step)]
+            return [(axis + (axis > self.axis), step)]
 
-        return tuple(map(position, old))
+        return tuple(
+            Position(p.start, tuple(new for pair in p.steps for new in steps(*pair))) for p in old
+        )
+
+
+@dataclass
+class Grow(Refinement):
+    """Adds axes at the end, for the terms of a reduction."""
+
+    added: Shape
+
+    def sizes(self, old: Shape) -> Shape:
+        return (*old, *self.added)
+
+    def index(self, old: Index) -> Index:
+        return old
+
+
+@dataclass
+class NotOnChip(Refinement):
+    """The node is a reduction that must be a total: the last thing that its kernel computes."""
 
 
 @dataclass
@@ -107,12 +127,24 @@ def _divided(
     raise Refinement(node)
 
 
-def _in_reshape(node: Node, index: Index, sizes: Shape) -> Index:
-    rest, positions = flattened(index, strides.dense(node.shape)), []
-    for size in reversed(node.args[0].shape[1:]):
+def _unflattened(node: Node, rest: Position, shape: Shape, sizes: Shape) -> Index:
+    positions = []
+    for size in reversed(shape[1:]):
         rest, position = _divided(node, rest, size, sizes)
         positions.append(position)
-    return (rest, *reversed(positions)) if node.args[0].shape else ()
+    return (rest, *reversed(positions)) if shape else ()
+
+
+def along(node: Node, axes: Sequence[int], shape: Shape, sizes: Shape) -> Index:
+    """An index that meets each element of `shape` once, as `axes` run. They have as many."""
+    own = tuple(sizes[axis] for axis in axes)
+    dims = [dim for dim, size in enumerate(shape) if value_of(size) != 1]
+    if values_of(own) == values_of(shape[dim] for dim in dims):
+        guard_equal(own, tuple(shape[dim] for dim in dims))
+        moving = {dim: ((axis, 1),) for dim, axis in zip(dims, axes, strict=True)}
+        return tuple(Position(0, moving.get(dim, ())) for dim in range(len(shape)))
+    steps = tuple(zip(axes, strides.dense(own), strict=True))
+    return _unflattened(node, Position(0, steps), shape, sizes)
 
 
 def _in_cat(node: Node, index: Index, sizes: Shape) -> tuple[Node, Index]:
@@ -141,5 +173,6 @@ def source_of(node: Node, index: Index, sizes: Shape) -> tuple[Node, Index]:
         dim, start, step = node.detail
         return source, resized(index, dim, index[dim].scaled(step, start))
     if node.op == "reshape":
-        return source, _in_reshape(node, index, sizes)
+        flat = flattened(index, strides.dense(node.shape))
+        return source, _unflattened(node, flat, source.shape, sizes)
     return _in_cat(node, index, sizes)

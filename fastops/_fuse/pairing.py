@@ -7,9 +7,12 @@ from dataclasses import replace
 
 import torch
 
+from fastops._fuse import dtypes
 from fastops._fuse.ordering import in_order
 from fastops._fuse.symbols import Number, Symbol, is_literal
 from fastops._fuse.values import NOTHING, Freedom, Value, is_nothing
+
+_ROUNDINGS = {torch.bfloat16: "round_to_bfloat16", torch.float16: "round_to_half"}
 
 
 def _scales_exactly(number: Number) -> bool:
@@ -40,6 +43,20 @@ def _affine_multiply(v: Value, x: Value, y: Value, shared: set[Value]) -> Value:
     return replace(v, op="affine_multiply", args=(x.args[0], y), a=x.a, b=x.b)
 
 
+def _cast(v: Value, shared: set[Value]) -> Value:
+    """For a load or a store."""
+    (x,) = v.args
+    if x in shared or not x.args or x.args[0].dtype is not torch.float32:
+        return v
+    if v.op == "load" and x.dtype in _ROUNDINGS and v.dtype is torch.float32:
+        return replace(v, op=_ROUNDINGS[x.dtype], args=x.args)
+    if v.op == "store" and v.dtype in dtypes.FLOAT8S and x.op.startswith("clamp"):
+        largest = torch.finfo(v.dtype).max
+        if x.a == -largest and x.b == largest:
+            return replace(v, op="store_saturated", args=x.args)
+    return v
+
+
 def _merged(v: Value, shared: set[Value]) -> Value:
     """`shared` values have other users, so merging them would save nothing."""
     if v.op == "multiply" and v.args[0] is v.args[1]:
@@ -62,11 +79,14 @@ def _merged(v: Value, shared: set[Value]) -> Value:
 def paired(slots: Sequence[Value]) -> list[Value]:
     """Other values that fill the slots alike, in fewer steps."""
     values = in_order(slots, lambda value: value.args)
-    uses = Counter(arg for value in values for arg in value.args)
+    uses = Counter([*slots, *(arg for value in values for arg in value.args)])
     shared: set[Value] = set()
     new: dict[Value, Value] = {}
     for old in values:
-        new[old] = _merged(replace(old, args=tuple(new[arg] for arg in old.args)), shared)
+        value = replace(old, args=tuple(new[arg] for arg in old.args))
+        # A load that has several users is best left with a slot to come from.
+        is_cast = old.op == "store" or (old.op == "load" and uses[old] == 1)
+        new[old] = _cast(value, shared) if is_cast else _merged(value, shared)
         if uses[old] > 1:
             shared.add(new[old])
     return [new[slot] for slot in slots]

@@ -13,9 +13,10 @@ from fastops._fuse import in_torch
 from fastops._fuse.backward import backward_of, with_saved
 from fastops._fuse.computation import Computation
 from fastops._fuse.graph import Node
-from fastops._fuse.partition import Partition, Pointwise, Reduction
+from fastops._fuse.partition import Kernel, Partition
 from fastops._fuse.results import Builder
 from fastops._fuse.schedule import Schedule
+from fastops._fuse.storing import Storing
 from fastops._fuse.symbols import (
     Formulas,
     Guards,
@@ -24,8 +25,6 @@ from fastops._fuse.symbols import (
     Scope,
     Symbol,
     apply,
-    product,
-    value_of,
 )
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class Variant:
     """A schedule, for the calls that pass the guards in its formulas."""
 
     computation: Computation
-    launches: Sequence[Pointwise | Reduction]
+    launches: Sequence[Kernel]
     formulas: Formulas
     schedule: "_C.Schedule"
     pool: Pool
@@ -51,12 +50,11 @@ class Variant:
     latest_request: Request | None = None
 
 
-def _ways(computation: Computation, hoisted: set[Node]) -> list[tuple[set[Node], Guards]]:
+def _ways(storing: Storing) -> list[tuple[set[Node], Guards]]:
     """Both are scheduled at once, so that a size that crosses the line costs no more than any."""
-    if not hoisted:
+    if not (hoisted := storing.worth_hoisting()):
         return [(hoisted, {})]
-    largest = max((product(y.node.shape) for y in computation.outputs), key=value_of)
-    is_large = apply(operator.ge, largest, _HOIST_FROM)
+    is_large = apply(operator.ge, storing.largest_count(), _HOIST_FROM)
     if not isinstance(is_large, Symbol):
         return [(hoisted if is_large else set(), {})]
     return [(nodes, {id(is_large): (is_large, bool(nodes))}) for nodes in (hoisted, set())]
@@ -74,9 +72,11 @@ class Program:
         with scope.entered():
             computation = with_saved(self._make())
             partition = Partition(computation)
-            variants = []
-            for hoisted, guards in _ways(computation, partition.worth_hoisting()):
-                launches, formulas = partition.launches(hoisted), Formulas(len(numbers))
+            # This comes first, since it finds out which reductions stay on chip.
+            unhoisted, variants = partition.launches(set()), []
+            for hoisted, guards in _ways(partition.storing):
+                launches = partition.launches(hoisted) if hoisted else unhoisted
+                formulas = Formulas(len(numbers))
                 schedule = Schedule(computation, partition.buffers, launches, formulas)
                 formulas.require(scope.guards | guards)
                 native = _extension.native.Schedule(schedule)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 
 from fastops import _extension
-from fastops._fuse import regions
+from fastops._fuse import partition, regions
 from fastops._fuse.computation import Computation, Input, Output
-from fastops._fuse.partition import Pointwise, Reduction
 from fastops._fuse.regions import Buffer
 from fastops._fuse.symbols import Formulas, Shape, product
 
 _START, _MEMORY = -1, -1
+_FOLDS = {None: 0, "sum": 1, "amax": 2, "amin": 3}
 
 
 class TensorSpec(NamedTuple):
@@ -33,7 +33,13 @@ class Access(NamedTuple):
     is_output: bool
     keeps_slot: bool
     is_bits: bool
+    is_per_row: bool
     terms: list[Term]
+    # These are for a total.
+    fold: int
+    slot_dtype: torch.dtype
+    dtype: torch.dtype
+    scale: int
 
 
 class Instruction(NamedTuple):
@@ -43,6 +49,7 @@ class Instruction(NamedTuple):
     slot: int
     a: int
     b: int
+    is_per_row: bool
 
 
 class Kernel(NamedTuple):
@@ -50,24 +57,15 @@ class Kernel(NamedTuple):
     accesses: list[Access]
     instructions: list[Instruction]
     slot_bytes: int
-
-
-class Sum(NamedTuple):
-    out: int
-    source: int
-    dims: int
+    row_slot_bytes: int
+    row_axes: int
+    has_whole_rows: bool
 
 
 class Action(NamedTuple):
-    work: Kernel | Sum
+    kernel: Kernel
     makes: list[int]
     frees: list[int]
-
-
-def buffers_of(launch: Pointwise | Reduction) -> list[Buffer]:
-    if isinstance(launch, Reduction):
-        return [launch.out, launch.source]
-    return [x.buffer for x in launch.accesses()]
 
 
 class Schedule:
@@ -77,25 +75,24 @@ class Schedule:
         self,
         computation: Computation,
         buffers: dict[Input | Output, Buffer],
-        launches: Sequence[Pointwise | Reduction],
+        launches: Sequence[partition.Kernel],
         formulas: Formulas,
     ) -> None:
         self._place_of = formulas.place_of
-        uses = [dict.fromkeys(buffers_of(launch)) for launch in launches]
+        uses = [dict.fromkeys(x.buffer for x in launch.accesses()) for launch in launches]
         every = dict.fromkeys([*buffers.values(), *(buffer for used in uses for buffer in used)])
         self._ids = {buffer: i for i, buffer in enumerate(every)}
 
         self.input_count = len(computation.inputs)
         self.tensors = [self._spec(buffer) for buffer in every]
-        self.actions = [Action(self._work(launch), [], []) for launch in launches]
+        self.actions = [Action(self._kernel(launch), [], []) for launch in launches]
         lasting = set(buffers.values())
         # Memory must not run out once an input has been overwritten.
         overwritten = {buffers[y] for y in computation.outputs if y.into}
         writers = (
             i
             for i, x in enumerate(launches)
-            if isinstance(x, Pointwise)
-            and any(access.buffer in overwritten for access in x.outputs)
+            if any(access.buffer in overwritten for access in x.outputs)
         )
         first_write = next(writers, len(launches))
         for buffer, tensor in list(self._ids.items())[self.input_count :]:
@@ -122,28 +119,53 @@ class Schedule:
             buffer.dtype, self._places(buffer.shape), self._places(buffer.strides or ())
         )
 
-    def _access(self, access: regions.Access, slot: int, *, is_output: bool) -> Access:
-        buffer = access.buffer
+    def _access(
+        self, access: regions.Access, slot: int, row_axes: Sequence[int], *, is_output: bool
+    ) -> Access:
+        buffer, total = access.buffer, access.total
         terms = [
             Term(axis, dim if buffer.strides is None else _MEMORY, self._place_of(step))
             for dim, position in enumerate(access.index)
             for axis, step in ((_START, position.start), *position.steps)
             if type(step) is not int or step
         ]
-        keeps_slot = access.is_broadcast and not is_output
-        return Access(self._ids[buffer], slot, is_output, keeps_slot, buffer.is_bits, terms)
+        return Access(
+            self._ids[buffer],
+            slot,
+            is_output,
+            access.is_broadcast and not is_output,
+            buffer.is_bits,
+            access.is_per_row(row_axes),
+            terms,
+            _FOLDS[total.op if total else None],
+            (total or buffer).dtype,
+            buffer.dtype,
+            self._place_of(total.detail[0] if total and total.op == "sum" else 1),
+        )
 
-    def _work(self, launch: Pointwise | Reduction) -> Kernel | Sum:
-        if isinstance(launch, Reduction):
-            return Sum(
-                self._ids[launch.out], self._ids[launch.source], sum(1 << d for d in launch.dims)
-            )
-        code, opcodes = launch.code, _extension.native.OPCODES
+    def _kernel(self, launch: partition.Kernel) -> Kernel:
+        code, rows, opcodes = launch.code, launch.row_axes, _extension.native.OPCODES
         outputs = zip(launch.outputs, code.output_slots, strict=True)
-        accesses = [self._access(access, slot, is_output=True) for access, slot in outputs]
-        accesses += [self._access(access, slot, is_output=False) for access, slot in code.inputs]
+        accesses = [self._access(x, slot, rows, is_output=True) for x, slot in outputs]
+        accesses += [self._access(x, slot, rows, is_output=False) for x, slot in code.inputs]
         instructions = [
-            Instruction(opcodes[name], kind, slot_dtype, slot, self._place_of(a), self._place_of(b))
-            for name, kind, slot_dtype, slot, a, b in code.steps
+            Instruction(
+                opcodes[name],
+                kind,
+                slot_dtype,
+                slot,
+                self._place_of(a),
+                self._place_of(b),
+                is_per_row,
+            )
+            for name, kind, slot_dtype, slot, a, b, is_per_row in code.steps
         ]
-        return Kernel(self._places(launch.sizes), accesses, instructions, code.slot_bytes)
+        return Kernel(
+            self._places(launch.sizes),
+            accesses,
+            instructions,
+            code.slot_bytes,
+            code.row_slot_bytes,
+            sum(1 << axis for axis in rows),
+            launch.has_whole_rows,
+        )

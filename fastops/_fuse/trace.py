@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from fastops._fuse import strides
 from fastops._fuse.calls import Caller, Globals
 from fastops._fuse.computation import Computation, Input, Output
@@ -32,7 +34,7 @@ class Trace:
     eager_bytes: int
 
 
-def _computation(given: list[Traced], results: Results) -> Computation:
+def _computation(device: torch.device, given: list[Traced], results: Results) -> Computation:
     inputs, outputs = [], []
     places: dict[Memory, Input | Output] = {}
     for x in given:
@@ -48,7 +50,7 @@ def _computation(given: list[Traced], results: Results) -> Computation:
             is_tracked = memory in results.tracked
             outputs.append(Output(memory.node, memory.strides, is_tracked, None, memory.version))
             places[memory] = outputs[-1]
-    return Computation(inputs, outputs, [places[memory] for memory in results.memories])
+    return Computation(device, inputs, outputs, [places[memory] for memory in results.memories])
 
 
 def _run(reads: Reads, state: Tracing) -> tuple[Computation, Results]:
@@ -58,9 +60,9 @@ def _run(reads: Reads, state: Tracing) -> tuple[Computation, Results]:
     caller.check_nothing_changed()
     if state.refusal:
         raise state.refusal
-    if not caller.inputs:
+    if not caller.inputs or state.device is None:
         raise Ineligible("there is no tensor")
-    return _computation(caller.inputs, results), results
+    return _computation(state.device, caller.inputs, results), results
 
 
 def _refusal(error: BaseException, state: Tracing) -> Refusal:

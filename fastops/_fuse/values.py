@@ -1,6 +1,7 @@
 """What a kernel computes for one element: a graph of the evaluator's ops, with no views left.
 
-An "input" or a "store" is a slot. Every other value lives in a register, and a "load" reads a slot.
+An "input", a "store" or a gathering is a slot. Every other value lives in a register, and a "load"
+reads a slot.
 """
 
 from collections.abc import Hashable
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 
-from fastops._fuse import dtypes
+from fastops._fuse import dtypes, graph
 from fastops._fuse.graph import COMPARISONS, Node
 from fastops._fuse.symbols import Number, holds, is_literal, key_of
 
@@ -22,6 +23,8 @@ MIRRORED = dict(
         strict=True,
     )
 )
+
+_FOLDS = {"sum": "sum", "amax": "maximum", "amin": "minimum"}
 
 
 class Freedom(IntEnum):
@@ -45,10 +48,15 @@ class Value:
     b: Number = 0
     freedom: Freedom = Freedom.NONE
     access: Any = None  # Where an input comes from.
+    is_per_row: bool = False
 
     @property
     def is_slot(self) -> bool:
-        return self.op in ("input", "store")
+        return self.op in ("input", "store", "store_saturated") or self.is_gathered
+
+    @property
+    def is_gathered(self) -> bool:
+        return self.op.startswith("gather_")
 
     @property
     def is_constant(self) -> bool:
@@ -86,6 +94,22 @@ class Values:
         if not afresh and _is_verbatim(value) and value.args[0].dtype is dtype:
             return value.args[0]
         return self._make("store", dtype, value)
+
+    def gather(self, reduction: str, term: Value) -> Value:
+        """A slot for a total. Its end overwrites that, so no two share one."""
+        return Value(f"gather_{_FOLDS[reduction]}", term.dtype, (term,))
+
+    def fold_row(self, reduction: str, term: Value, scale: Number = 1) -> Value:
+        return self._make(f"row_{_FOLDS[reduction]}", term.dtype, term, a=scale, b=NOTHING)
+
+    def _reduce(self, node: Node, args: list[Value]) -> Value:
+        count, scale = graph.term_count(node), node.detail[0] if node.op == "sum" else 1
+        if count == 0:
+            return self.constant(0 * scale, node.dtype)  # The mean's scale is infinite.
+        if count != 1:
+            return self.fold_row(node.op, args[0], scale)
+        # A sum starts from +0.
+        return self._affine(args[0], scale, 0, Freedom.NONE) if node.op == "sum" else args[0]
 
     def _cast(self, x: Value, old: torch.dtype, new: torch.dtype) -> Value:
         register = dtypes.register_type(new)
@@ -173,6 +197,8 @@ class Values:
         op = node.op
         if op == "constant":
             return self.constant(node.detail[0], node.dtype)
+        if op in graph.REDUCTIONS:
+            return self._reduce(node, args)
         x = args[0]
         match op:
             case (

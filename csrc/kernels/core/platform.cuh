@@ -14,6 +14,7 @@
 #include "kernels/core/launch.h"
 
 #define FASTOPS_DEVICE __device__ __forceinline__
+#define FASTOPS_INLINE_LAMBDA __attribute__((always_inline))
 #define FASTOPS_OUT_OF_LINE __device__ __noinline__
 
 namespace fastops {
@@ -113,6 +114,10 @@ FASTOPS_DEVICE T shuffle_xor(T value, int lane_mask) {
   return __shfl_xor_sync(0xffffffff, value, lane_mask);
 }
 
+FASTOPS_DEVICE int shuffle(int value, int from_lane) {
+  return __shfl_sync(0xffffffff, value, from_lane);
+}
+
 FASTOPS_DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -168,6 +173,13 @@ FASTOPS_DEVICE T copy_of(T x) {
     __builtin_assume(__isGlobal(x));
   }
   return x;
+}
+
+// Likewise threadIdx.x, for a kernel with no registers to spare for what follows from that.
+FASTOPS_DEVICE unsigned fresh_thread_index() {
+  unsigned index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
 }
 
 // The same address in shared memory. The compiler would rather compute one again at each use than
@@ -320,11 +332,29 @@ inline bool has_code_for_current_device(const void* kernel) {
          error != cudaErrorUnsupportedPtxVersion;
 }
 
-inline Status count_sms_of_current_device(int* count) {
+inline Status ask_current_device(cudaDeviceAttr attribute, int* answer) {
   int device = 0;
   const cudaError_t error = cudaGetDevice(&device);
   if (error != cudaSuccess) return Status::from_cuda(error);
-  return Status::from_cuda(cudaDeviceGetAttribute(count, cudaDevAttrMultiProcessorCount, device));
+  return Status::from_cuda(cudaDeviceGetAttribute(answer, attribute, device));
+}
+
+inline Status count_sms_of_current_device(int* count) {
+  return ask_current_device(cudaDevAttrMultiProcessorCount, count);
+}
+
+inline Status count_shared_bytes_of_current_device(int* count) {
+  return ask_current_device(cudaDevAttrMaxSharedMemoryPerBlockOptin, count);
+}
+
+// Always for all that there is, since another thread may be about to launch with more than this
+// one.
+inline Status allow_more_shared_memory(const void* kernel) {
+  int bytes = 0;
+  if (const Status status = count_shared_bytes_of_current_device(&bytes); !status.ok())
+    return status;
+  return Status::from_cuda(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
 }
 
 // Older PTX, compiled by the driver for a newer GPU, has no wait in it and would race.
@@ -343,6 +373,9 @@ Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
   config.stream = static_cast<cudaStream_t>(context.stream);
 
   const void* entry = reinterpret_cast<const void*>(kernel);
+  if (grid.shared_bytes > kMaxSharedBytes) {
+    if (const Status status = allow_more_shared_memory(entry); !status.ok()) return status;
+  }
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   if (grid.overlaps_previous && can_wait_for_previous(entry)) {
     overlap.val.programmaticStreamSerializationAllowed = 1;

@@ -67,7 +67,11 @@ struct Vec {
   }
 
   FASTOPS_DEVICE void store_shared(T* to) const {
-    store_shared_bits<kBytes>(to, bit_cast<Bits<kBytes>>(words));
+    if constexpr (kBytes < 4) {
+      store_shared_bits<kBytes>(to, words[0]);
+    } else {
+      store_shared_bits<kBytes>(to, bit_cast<Bits<kBytes>>(words));
+    }
   }
 
   FASTOPS_DEVICE T operator[](int i) const {

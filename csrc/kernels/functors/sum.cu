@@ -21,6 +21,13 @@ Status sum(const Context& context, const TensorView& out, const TensorView& x, u
   return add_up({out, x, dims, reduce::Result::kSum}, context);
 }
 
+Status scaled_sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims,
+                  double scale) {
+  reduce::Problem problem(out, x, dims, reduce::Result::kSum);
+  problem.scale *= scale;
+  return add_up(problem, context);
+}
+
 Status mean(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims) {
   return add_up({out, x, dims, reduce::Result::kMean}, context);
 }

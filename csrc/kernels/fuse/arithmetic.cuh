@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/core/math.cuh"
+#include "kernels/fuse/program.h"
 
 namespace fastops::fuse {
 
@@ -46,16 +47,27 @@ FASTOPS_DEVICE M smaller(M a, M b) {
   }
 }
 
+template <Fold kFold, typename M>
+FASTOPS_DEVICE M fold(M a, M b) {
+  if constexpr (kFold == Fold::kMaximum) return larger(a, b);
+  if constexpr (kFold == Fold::kMinimum) return smaller(a, b);
+  if constexpr (std::is_integral_v<M>) return static_cast<uint64_t>(a) + b;
+  return a + b;
+}
+
 // The compiler's division of floats has a branch for extreme operands, so a thread's divisions
 // cannot overlap. Here one check covers all of them, and the rest is the compiler's own sequence,
 // which rounds correctly.
 class DivisionCheck {
  public:
-  FASTOPS_DEVICE void add(float dividend, float divisor) {
-    // A bound on the largest, which is twice as fast to compute as a maximum.
-    squares_ = fmaf(dividend, dividend, fmaf(divisor, divisor, squares_));
-    least_divisor_ = fminf(least_divisor_, fabsf(divisor));
-    least_dividend_ = at_most(least_dividend_, rank_of(dividend));
+  FASTOPS_DEVICE void add_dividend(float x) {
+    squares_ = fmaf(x, x, squares_);
+    least_dividend_ = at_most(least_dividend_, rank_of(x));
+  }
+
+  FASTOPS_DEVICE void add_divisor(float x) {
+    squares_ = fmaf(x, x, squares_);
+    least_divisor_ = fminf(least_divisor_, fabsf(x));
   }
 
   FASTOPS_DEVICE bool passes() const {
@@ -69,13 +81,17 @@ class DivisionCheck {
   // In the order of magnitudes, but for zero, which wraps round to be the last.
   static FASTOPS_DEVICE uint32_t rank_of(float x) { return bit_cast<uint32_t>(x) * 2 - 1; }
 
-  float squares_ = 0, least_divisor_ = 1;
+  float squares_ = 0;  // A bound on the largest, which is twice as fast to compute as a maximum.
+  float least_divisor_ = 1;
   uint32_t least_dividend_ = ~0u;
 };
 
-FASTOPS_DEVICE float moderate_quotient(float dividend, float divisor) {
+FASTOPS_DEVICE float moderate_inverse(float divisor) {
   const float rough = approximate_reciprocal(divisor);
-  const float inverse = fmaf(rough, fmaf(-divisor, rough, 1), rough);
+  return fmaf(rough, fmaf(-divisor, rough, 1), rough);
+}
+
+FASTOPS_DEVICE float moderate_quotient(float dividend, float divisor, float inverse) {
   const float guess = dividend * inverse;
   // The correction would lose the sign of a zero.
   return copysignf(fmaf(inverse, fmaf(-divisor, guess, dividend), guess), guess);

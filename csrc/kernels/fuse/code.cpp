@@ -1,67 +1,89 @@
 #include "kernels/fuse/code.h"
 
-#include <algorithm>
-#include <array>
 #include <bit>
 
 namespace fastops::fuse {
 namespace {
 
-// The cases that begin with an opcode, longest first. The last is the opcode's own.
-constexpr auto kCandidates = [] {
-  std::array<std::array<uint8_t, 24>, kOpcodes> candidates{};
+// For each opcode, the numbers of the cases that begin with it, best first.
+struct Candidates {
+  uint8_t numbers[kOpcodes][24] = {};
   int counts[kOpcodes] = {};
-  for (const bool is_pair : {true, false}) {
-    for (int number = kCases.count - 1; number >= 0; --number) {
-      const Case& one = kCases.list[number];
-      const int opcode = static_cast<int>(one.first);
-      if (one.second.has_value() == is_pair) candidates[opcode][counts[opcode]++] = number;
+
+  constexpr explicit Candidates(const Cases& cases) {
+    for (const bool is_pair : {true, false}) {
+      for (int number = cases.count - 1; number >= 0; --number) {
+        const Case& one = cases.list[number];
+        const int opcode = static_cast<int>(one.first);
+        if (one.second.has_value() == is_pair) numbers[opcode][counts[opcode]++] = number;
+      }
     }
   }
-  return candidates;
-}();
+};
+
+constexpr Candidates kCandidates(kCases), kRowCandidates(kRowCases);
 
 bool is_move(Opcode opcode) { return opcode <= Opcode::kKeep; }
 
-bool has_slot(Opcode opcode) {
-  return opcode <= Opcode::kStoreY ||
-         (opcode >= Opcode::kScaleAddSlot && opcode <= Opcode::kAffineMultiplySlot);
-}
-
-bool fits(const Case& one, const Step* step, const Step* end) {
+bool fits(const Case& one, std::span<const Step> steps) {
   const auto has_dtype = [&](const Step& own) {
-    return one.slot_dtype == DType::kOpaque || !has_slot(own.opcode) ||
+    return one.slot_dtype == DType::kOpaque || !has_typed_slot(own.opcode) ||
            own.slot_dtype == one.slot_dtype;
   };
-  if (!one.second) return has_dtype(*step);
-  return step + 1 != end && step[1].opcode == one.second && has_dtype(step[0]) &&
-         has_dtype(step[1]);
+  if (!one.second) return has_dtype(steps[0]);
+  return steps.size() > 1 && steps[1].opcode == one.second &&
+         steps[1].is_per_row == steps[0].is_per_row && has_dtype(steps[0]) && has_dtype(steps[1]);
+}
+
+struct Choice {
+  uint32_t number;
+  bool is_pair;
+};
+
+template <typename Word>
+std::optional<Choice> find(const Cases& cases, const Candidates& candidates, uint32_t first_number,
+                           std::span<const Step> steps) {
+  const int opcode = static_cast<int>(steps[0].opcode);
+  for (const int number : std::span(candidates.numbers[opcode], candidates.counts[opcode])) {
+    const Case& one = cases.list[number];
+    if (number < cases.count_for<Word>() && fits(one, steps)) {
+      return Choice{first_number + number, one.second.has_value()};
+    }
+  }
+  return std::nullopt;
+}
+
+// The case for the first of `steps`, or the first two.
+template <typename Word>
+Choice choose(std::span<const Step> steps) {
+  constexpr int kCount = kCases.count_for<Word>();
+  if (steps[0].is_per_row) {
+    return *find<Word>(kCases, kCandidates, kCount + kRowCases.count_for<Word>(), steps);
+  }
+  const auto of_rows = find<Word>(kRowCases, kRowCandidates, kCount, steps);
+  return of_rows ? *of_rows : *find<Word>(kCases, kCandidates, 0, steps);
 }
 
 }  // namespace
 
 template <typename Word>
-Code<Word>::Code(const Program& program, CastRules rules, int elements) : rules(rules) {
-  const int case_count = sizeof(Word) == 8 ? kCases.wide_count : kCases.count;
-  const Step* const end = program.steps + program.step_count;
-  for (const Step* first = program.steps; first != end;) {
-    const uint32_t number =
-        *std::ranges::find_if(kCandidates[static_cast<int>(first->opcode)], [&](int candidate) {
-          return candidate < case_count && fits(kCases.list[candidate], first, end);
-        });
-    const Step* last = first + kCases.list[number].second.has_value();
-    const Step& op = is_move(first->opcode) ? *last : *first;
-    const auto upper_half = [&](const Step* step) -> uint32_t {
-      return slot_offset(step->slot, elements) << 16;
+int Code<Word>::append(std::span<const Step> steps, const SlotMap& slots) {
+  while (!steps.empty()) {
+    const auto [number, is_pair] = choose<Word>(steps);
+    const Step &first = steps[0], &last = steps[is_pair];
+    const Step& op = is_move(first.opcode) ? last : first;
+    const auto upper_half = [&](const Step& step) -> uint32_t {
+      return slots.offset_of(step.slot, step.is_per_row || reads_row_slot(step.opcode)) << 16;
     };
     // A double carries an integer's bits as they are.
     instructions[count++] = {
         upper_half(first) | number,
-        upper_half(last) | static_cast<int>(first->slot_dtype) << 8 | static_cast<int>(first->type),
+        upper_half(last) | static_cast<int>(first.slot_dtype) << 8 | static_cast<int>(first.type),
         static_cast<Word>(std::bit_cast<double>(op.a)),
         static_cast<Word>(std::bit_cast<double>(op.b))};
-    first = last + 1;
+    steps = steps.subspan(1 + is_pair);
   }
+  return count;
 }
 
 template struct Code<float>;

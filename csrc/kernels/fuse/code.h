@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "kernels/core/launch.h"
 #include "kernels/fuse/program.h"
@@ -17,36 +18,80 @@ struct Case {
   std::optional<Opcode> second = std::nullopt;
 };
 
-constexpr int kOpcodes = static_cast<int>(Opcode::kFastSigmoid) + 1;
+struct Cases {
+  Case list[144];
+  int count = 0;
+  int wide_count = 0;  // The wide kernels have no pairs, and no more dtypes than they must.
 
-// The wide kernel has only the first of them: no pairs, and no more dtypes than it must.
-constexpr auto kCases = [] {
+  constexpr void add(Case one) { list[count++] = one; }
+
+  template <typename Word>
+  constexpr int count_for() const {
+    return sizeof(Word) == 8 ? wide_count : count;
+  }
+};
+
+constexpr int kOpcodes = static_cast<int>(Opcode::kGatherMinimum) + 1;
+constexpr int kFirstRowOpcode = static_cast<int>(Opcode::kRowSum);
+
+constexpr Cases kCases = [] {
   using enum Opcode;
   using enum DType;
-  struct {
-    Case list[144];
-    int count = 0, wide_count = 0;
-  } cases{};
-  const auto add = [&](Case one) { cases.list[cases.count++] = one; };
+  Cases cases{};
   constexpr Opcode kOfSlot[] = {kScaleAddSlot, kAddScaledSlot, kMultiplySlot, kAffineMultiplySlot};
-  for (int opcode = 0; opcode < kOpcodes; ++opcode) add({Opcode(opcode)});
-  for (const Opcode op : kOfSlot) add({op, kBFloat16}), add({op, kFloat16});
+  for (int opcode = 0; opcode < kFirstRowOpcode; ++opcode) cases.add({Opcode(opcode)});
+  for (const Opcode op : kOfSlot) cases.add({op, kBFloat16}), cases.add({op, kFloat16});
   cases.wide_count = cases.count;
 
-  for (const Opcode move : {kLoad, kFetch, kStore}) add({move, kBool});
+  for (const Opcode move : {kLoad, kFetch, kStore}) cases.add({move, kBool});
   for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
-    for (const Opcode move : {kLoad, kFetch, kStore}) add({move, dtype});
-    for (const Opcode op : kOfSlot) add({kLoad, dtype, op}), add({op, dtype, kStore});
+    for (const Opcode move : {kLoad, kFetch, kStore}) cases.add({move, dtype});
+    for (const Opcode op : kOfSlot) cases.add({kLoad, dtype, op}), cases.add({op, dtype, kStore});
     for (const Opcode op : {kAffine, kMultiply, kAffineMultiply, kScaleAdd, kAddScaled}) {
-      add({op, dtype, kStore});
+      cases.add({op, dtype, kStore});
     }
-    add({kLoad, dtype, kAffine});
-    add({kKeep, dtype, kLoad});
-    add({kFetch, dtype, kDivide});
+    cases.add({kLoad, dtype, kAffine});
+    cases.add({kKeep, dtype, kLoad});
+    cases.add({kFetch, dtype, kDivide});
   }
-  add({kLoad, kUInt8}), add({kLoad, kUInt8, kAffine});  // Images.
+  cases.add({kRsqrt, kFloat32, kStore});
+  cases.add({kLoad, kUInt8}), cases.add({kLoad, kUInt8, kAffine});  // Images.
   return cases;
 }();
+
+// The rows kernel numbers these after kCases, and then kCases again, for the row's machine.
+constexpr Cases kRowCases = [] {
+  using enum Opcode;
+  using enum DType;
+  Cases cases{};
+  for (int opcode = kFirstRowOpcode; opcode < kOpcodes; ++opcode) cases.add({Opcode(opcode)});
+  for (const Opcode op : {kRowDotSlot, kAddTimesRowSlot}) {
+    cases.add({op, kBFloat16}), cases.add({op, kFloat16});
+  }
+  cases.wide_count = cases.count;
+
+  for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
+    for (const Opcode op : {kRowSum, kRowSumOfSquares, kRowMaximum, kRowMagnitude, kTimesRow,
+                            kTimesRowSlot, kPlusRowSlot}) {
+      cases.add({kLoad, dtype, op});
+    }
+    for (const Opcode op : {kTimesRow, kAddTimesRowSlot}) cases.add({op, dtype, kStore});
+    for (const Opcode op : {kLoad, kMultiplySlot}) cases.add({op, dtype, kGatherSum});
+  }
+  cases.add({kTimesRow, kOpaque, kRoundToBFloat16}), cases.add({kTimesRow, kOpaque, kRoundToHalf});
+  return cases;
+}();
+
+// Whether a Case's dtype is that of this step's slot.
+constexpr bool has_typed_slot(Opcode opcode) {
+  using enum Opcode;
+  return opcode <= kStoreY || (opcode >= kScaleAddSlot && opcode <= kAffineMultiplySlot) ||
+         opcode == kRowDotSlot || opcode == kAddTimesRowSlot;
+}
+
+constexpr bool reads_row_slot(Opcode opcode) {
+  return opcode == Opcode::kTimesRowSlot || opcode == Opcode::kPlusRowSlot;
+}
 
 // Turns a slot's place in a Program into bytes from the start of the warp's slots, where a thread
 // has `elements` elements. slots.cuh has the picture.
@@ -59,6 +104,20 @@ constexpr int bytes_per_warp(int slot_bytes, int elements) {
   return ceil_div(slot_bytes * elements, kVectorBytes) * kVectorBytes * kWarpSize;
 }
 
+// Where a warp has its slots: those of the elements, and then those of the rows.
+struct SlotMap {
+  int elements;
+  int slot_bytes, row_slot_bytes;
+
+  constexpr int offset_of(int place, bool is_per_row) const {
+    return is_per_row ? bytes_per_warp(slot_bytes, elements) + slot_offset(place, 1)
+                      : slot_offset(place, elements);
+  }
+  constexpr int warp_bytes() const {
+    return bytes_per_warp(slot_bytes, elements) + bytes_per_warp(row_slot_bytes, 1);
+  }
+};
+
 template <typename Word>
 struct alignas(8) Instruction {
   // Whole words, since smaller fields would cost the evaluator instructions at every step. The
@@ -67,7 +126,7 @@ struct alignas(8) Instruction {
   uint32_t slot_and_dtypes;
   Word a, b;
 
-  constexpr int switch_case() const { return slot_and_case & 0xff; }  // An index of kCases.
+  constexpr int switch_case() const { return slot_and_case & 0xffff; }
   constexpr int first_slot() const { return slot_and_case >> 16; }
   constexpr int second_slot() const { return slot_and_dtypes >> 16; }
   constexpr DType slot_dtype() const { return DType(slot_and_dtypes >> 8 & 0xff); }
@@ -76,8 +135,10 @@ struct alignas(8) Instruction {
 
 template <typename Word>
 struct Code {
-  // In code.cpp, for float and double.
-  Code(const Program& program, CastRules rules, int elements);
+  explicit Code(CastRules rules) : rules(rules) {}
+
+  // Returns the new count. In code.cpp, for float and double.
+  int append(std::span<const Step> steps, const SlotMap& slots);
 
   int count = 0;
   CastRules rules;

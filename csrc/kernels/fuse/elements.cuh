@@ -1,58 +1,107 @@
-// Moves an operand's elements one by one between global memory and its slot. Neighbouring threads
-// take neighbouring elements, whoever's they are, so that their accesses coalesce.
+// Moves an operand's elements one by one between global memory and its slot.
 #pragma once
 
 #include "kernels/fuse/operands.cuh"
 #include "kernels/fuse/slots.cuh"
+#include "kernels/fuse/tile.cuh"
 
 namespace fastops::fuse {
 
-FASTOPS_DEVICE uint8_t bit_in(const char* bits, unsigned bit) {
-  return bits[bit / 8] >> bit % 8 & 1;
-}
-
-FASTOPS_DEVICE void set_bit(char* bits, unsigned bit, bool value) {
-  uint32_t* word = reinterpret_cast<uint32_t*>(bits) + bit / 32;
-  value ? atomic_or(word, 1u << bit % 32) : atomic_and(word, ~(1u << bit % 32));
-}
-
-// From `begin` to the tile's end. A width of 0 is that of packed bits.
-template <bool kIsOutput, int kWidth, int kBatch, int E>
-FASTOPS_DEVICE void move_elements(const Addressing& addressing, const Member& operand,
-                                  const Slots<E>& slots, const Tile& tile, int lanes, int begin) {
+// One element of global memory. A width of 0 is that of packed bits.
+template <int kWidth>
+struct Element {
   using T = Bits<std::max(kWidth, 1)>;
-  T* data = reinterpret_cast<T*>(operand.data);
-  const int end = at_most(tile.first + E * kWarpSize, tile.end);
+
+  static FASTOPS_DEVICE T read(const Member& operand, unsigned offset) {
+    if constexpr (kWidth > 0) return reinterpret_cast<const T*>(operand.data)[offset];
+    const unsigned bit = operand.first_bit + offset;
+    return operand.data[bit / 8] >> bit % 8 & 1;
+  }
+
+  static FASTOPS_DEVICE void write(const Member& operand, unsigned offset, T value) {
+    if constexpr (kWidth > 0) {
+      reinterpret_cast<T*>(operand.data)[offset] = value;
+    } else {
+      const unsigned bit = operand.first_bit + offset;
+      uint32_t* word = reinterpret_cast<uint32_t*>(operand.data) + bit / 32;
+      value ? atomic_or(word, 1u << bit % 32) : atomic_and(word, ~(1u << bit % 32));
+    }
+  }
+
+  template <bool kIsOutput>
+  static FASTOPS_DEVICE void move(const Addressing& addressing, const Member& operand, int number,
+                                  T* in_slot) {
+    int offset[] = {number};
+    addressing.find(offset);
+    kIsOutput ? write(operand, offset[0], *in_slot) : void(*in_slot = read(operand, offset[0]));
+  }
+};
+
+// Neighbouring threads take neighbouring elements, whoever's they are, so that their accesses
+// coalesce: in each turn, N threads take the lanes of one owner's vectors.
+template <bool kIsOutput, int kWidth, int N, int E, typename Tile>
+FASTOPS_DEVICE void move_elements(const Addressing& addressing, const Member& operand,
+                                  const Slots<E>& slots, const Tile& tile) {
+  const Share own = tile.template share<N>();
+  using T = typename Element<kWidth>::T;
+  constexpr int kVectors = E / N, kBatch = std::max(kWidth % 8 ? 8 : 4, kVectors),
+                kOwnersPerTurn = kWarpSize / N;
+  const unsigned thread = fresh_thread_index() % kWarpSize, lane = thread % N;
+  const bool is_flat = addressing.is_flat();
   sync_warp();
 #pragma unroll 1
-  for (int start = copy_of(begin) + slots.thread(); start < end; start += kBatch * kWarpSize) {
-    // A batch starts at a multiple of its length, so `vector` stays within the warp.
+  for (int turn = 0; turn < N; turn += kBatch / kVectors) {
+    const int first_owner = turn * kOwnersPerTurn + thread / N;
+    T* const first_place =
+        slots.template of_neighbour<T>(first_owner - thread, operand.slot).address(lane);
     const auto in_slot = [&](int i) {
-      const unsigned own = start - tile.first,
-                     vector = own / lanes % kWarpSize + i % lanes * (kWarpSize / lanes);
-      const int element = (own / lanes / kWarpSize + i / lanes) * lanes + own % lanes;
-      return slots.template of_thread<T>(vector, operand.slot).address(element);
+      char* const of_owner =
+          reinterpret_cast<char*>(first_place) + i / kVectors * kOwnersPerTurn * kVectorBytes;
+      return Slot<T, E>(of_owner).address(i % kVectors * N);
     };
     int offsets[kBatch];
+    bool exists[kBatch];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) offsets[i] = start + i * kWarpSize;
-    addressing.find(offsets);
+    for (int i = 0; i < kBatch; i += kVectors) {
+      const int owner = first_owner + i / kVectors * kOwnersPerTurn;
+      const int first = shuffle(own.first, owner) + lane, left = shuffle(own.left, owner) - lane;
+#pragma unroll
+      for (int vector = 0; vector < kVectors; ++vector) {
+        offsets[i + vector] = first + tile.template distance<N>(vector);
+        exists[i + vector] = tile.template distance<N>(vector) < left;
+      }
+    }
+    if (!is_flat) addressing.find(offsets);
     T values[kBatch] = {};
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const unsigned bit = operand.first_bit + offsets[i];
-      if (start + i * kWarpSize >= end) continue;
-      values[i] = kIsOutput ? *in_slot(i) : kWidth ? data[offsets[i]] : bit_in(operand.data, bit);
+      if (exists[i])
+        values[i] = kIsOutput ? *in_slot(i) : Element<kWidth>::read(operand, offsets[i]);
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (start + i * kWarpSize >= end) continue;
-      if constexpr (kIsOutput && kWidth == 0) {
-        set_bit(operand.data, operand.first_bit + offsets[i], values[i]);
-      } else {
-        (kIsOutput ? data[offsets[i]] : *in_slot(i)) = values[i];
-      }
+      if (!exists[i]) continue;
+      kIsOutput ? Element<kWidth>::write(operand, offsets[i], values[i])
+                : void(*in_slot(i) = values[i]);
     }
+  }
+  sync_warp();
+}
+
+// The last few elements of a pointwise piece, which are in no vector.
+template <bool kIsOutput, int kWidth, int E>
+FASTOPS_DEVICE void move_last_elements(const Addressing& addressing, const Member& operand,
+                                       const Slots<E>& slots, const FlatTile& tile, int lanes) {
+  using T = typename Element<kWidth>::T;
+  const int thread = fresh_thread_index() % kWarpSize;
+  const int number = (tile.end & -kWholeElements) + thread;
+  const unsigned own = number - copy_of(tile.first), vector = own / lanes;
+  sync_warp();
+  if (number < tile.end && own < E * kWarpSize) {
+    const Slot<T, E> slot =
+        slots.template of_neighbour<T>(vector % kWarpSize - thread, operand.slot);
+    Element<kWidth>::template move<kIsOutput>(
+        addressing, operand, number, slot.address(vector / kWarpSize * lanes + own % lanes));
   }
   sync_warp();
 }

@@ -13,42 +13,58 @@
 
 namespace fastops::fuse {
 
-template <typename Word, int E>
-class Evaluator {
- public:
-  FASTOPS_DEVICE Evaluator(const Slots<E>& slots, const Code<Word>& code)
-      : slots_(slots), code_(code) {}
-
-  FASTOPS_DEVICE void run() {
-#pragma unroll 1
-    for (int i = 0; i < code_.count; ++i) {
-      const Instruction<Word> step = code_.instructions[i];
-      if constexpr (sizeof(Word) == 8) {
-        const DType type = step.type();
-        if (type == DType::kInt64) execute<int64_t>(step);
-        if (type == DType::kFloat64) execute<double>(step);
-        if (type != DType::kFloat32) continue;
-      }
-      execute<float>(step);
-    }
+// Calls `execute(step, M{})`, where M is the step's type.
+template <typename Word, typename F>
+FASTOPS_DEVICE void with_type(const Instruction<Word> step, F execute) {
+  if constexpr (sizeof(Word) == 8) {
+    const DType type = step.type();
+    if (type == DType::kInt64) execute(step, int64_t{});
+    if (type == DType::kFloat64) execute(step, double{});
+    if (type != DType::kFloat32) return;
   }
+  execute(step, float{});
+}
 
- private:
+// Has `machine` execute the one or two steps of a case.
+template <typename M, const Cases& kList, int kNumber, typename Machine, typename Word>
+FASTOPS_DEVICE void execute_case(Machine& machine, const Instruction<Word>& step) {
+  constexpr Case kCase = kList.list[kNumber];
+  // Only a move may find any dtype. A slot that stands for y has float32 or a case of its own.
+  const DType given = kCase.first <= Opcode::kStoreY ? step.slot_dtype() : DType::kFloat32;
+  const DType dtype = kCase.slot_dtype == DType::kOpaque ? given : kCase.slot_dtype;
+  machine.template execute<M, kCase.first>(step, step.first_slot(), dtype);
+  if constexpr (kCase.second) {
+    machine.template execute<M, *kCase.second>(step, step.second_slot(), dtype);
+  }
+}
+
+template <typename Word, int E>
+class RowEvaluator;
+
+// Says which of a thread's elements count. The others hold anything.
+struct AllPresent {
+  FASTOPS_DEVICE auto test() const {
+    return [](int) { return true; };
+  }
+};
+
+template <typename Word, int E, typename Presence = AllPresent>
+class Evaluator {
   using enum Opcode;
   using enum DType;
   using Values = Register<Word, E>;
 
-  template <typename M>
-  FASTOPS_DEVICE void execute(const Instruction<Word>& step) {
-    constexpr int kCount = sizeof(Word) == 8 ? kCases.wide_count : kCases.count;
-    dispatch<kCount>(step.switch_case(), [&](auto number) {
-      constexpr Case kCase = kCases.list[number];
-      // Only a move may find any dtype. A slot that stands for y has float32 or a case of its own.
-      const DType given = kCase.first <= kStoreY ? step.slot_dtype() : kFloat32;
-      const DType dtype = kCase.slot_dtype == kOpaque ? given : kCase.slot_dtype;
-      execute<M, kCase.first>(step, step.first_slot(), dtype);
-      if constexpr (kCase.second) execute<M, *kCase.second>(step, step.second_slot(), dtype);
-    });
+ public:
+  FASTOPS_DEVICE Evaluator(const Slots<E>& slots, const Code<Word>& code, Presence presence = {})
+      : slots_(slots), code_(code), presence_(presence) {}
+
+  FASTOPS_DEVICE void run() {
+    const auto execute = [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
+      dispatch<kCases.count_for<Word>()>(
+          step.switch_case(), [&](auto number) { execute_case<M, kCases, number>(*this, step); });
+    };
+#pragma unroll 1
+    for (int i = 0; i < code_.count; ++i) with_type(code_.instructions[i], execute);
   }
 
   template <typename M, Opcode kOpcode>
@@ -84,6 +100,9 @@ class Evaluator {
     if constexpr (kOpcode == kStoreY) store<M>(y_, slot, kOwnDType<M>);
     if constexpr (kOpcode == kKeep) assign<M>(y_, [](M x, M) { return copy_of(x); });
     if constexpr (kOpcode == kSwap) swap();
+    if constexpr (kOpcode == kStoreSaturated && kIsFloat) x_.store_saturated(slots_.template own<uint8_t>(slot), step.slot_dtype());
+    if constexpr (kOpcode == kRoundToBFloat16 && kIsFloat) any([](M x, M) { return bit_cast<float>(to_pair<BFloat16>(0, x).bits); });
+    if constexpr (kOpcode == kRoundToHalf && kIsFloat) any([](M x, M) { return to_float(Half{static_cast<uint16_t>(to_pair<Half>(x, 0).bits)}); });
     if constexpr (kOpcode == kFill) any([&](M, M) { return copy_of(a); });
     if constexpr (kOpcode == kFillY) assign<M>(y_, [&](M, M) { return copy_of(a); });
 
@@ -154,6 +173,10 @@ class Evaluator {
     // clang-format on
   }
 
+ private:
+  template <typename, int>
+  friend class RowEvaluator;
+
   template <typename M>
   static constexpr DType kOwnDType = std::is_integral_v<M> ? kInt64 : kMathDType<M>;
 
@@ -191,28 +214,51 @@ class Evaluator {
     });
   }
 
-  // x = f(the slot's element, x, y)
+  // Calls f(i, the slot's element i).
   template <typename T, typename F>
-  FASTOPS_DEVICE void combine(int place, F f) {
+  FASTOPS_DEVICE void visit(int place, F f) const {
     constexpr int N = Slot<T, E>::kRowLanes;
     const Slot<T, E> slot = slots_.template own<T>(place);
 #pragma unroll
     for (int first = 0; first < E; first += N) {
       const Vec<T, N> row = slot.read(first);
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        x_.words[first + i] = f(row[i], x_.words[first + i], y_.words[first + i]);
-      }
+      for (int i = 0; i < N; ++i) f(first + i, row[i]);
     }
+  }
+
+  template <typename F>
+  FASTOPS_DEVICE void visit_floats(int slot, DType dtype, F f) const {
+    const auto as = [&]<typename T>(T) { visit<T>(slot, [&](int i, T own) { f(i, widen(own)); }); };
+    dtype == kBFloat16 ? as(BFloat16{}) : dtype == kFloat16 ? as(Half{}) : as(float{});
+  }
+
+  // x = f(the slot's element, x, y)
+  template <typename T, typename F>
+  FASTOPS_DEVICE void combine(int slot, F f) {
+    visit<T>(slot, [&](int i, T own) { x_.words[i] = f(own, x_.words[i], y_.words[i]); });
   }
 
   // x = f(x, the slot's element)
   template <typename F>
   FASTOPS_DEVICE void combine_floats(int slot, DType dtype, F f) {
-    const auto as = [&]<typename T>(T) {
-      combine<T>(slot, [&](T own, Word x, Word) { return f(x, widen(own)); });
+    visit_floats(slot, dtype, [&](int i, float own) { x_.words[i] = f(x_.words[i], own); });
+  }
+
+  // `add` puts an element's operands to a check.
+  template <typename F>
+  FASTOPS_DEVICE bool is_moderate(F add) const {
+    const auto passes = [&](auto exists) {
+      DivisionCheck check;
+#pragma unroll
+      for (int i = 0; i < E; ++i) {
+        if (exists(i)) add(check, i);
+      }
+      return check.passes();
     };
-    dtype == kBFloat16 ? as(BFloat16{}) : dtype == kFloat16 ? as(Half{}) : as(float{});
+    // Leaving out what does not exist takes longer, and is seldom needed.
+    if (passes(AllPresent().test())) return true;
+    return !std::is_same_v<Presence, AllPresent> && passes(presence_.test());
   }
 
   // x = f(x, y) / g(x, y)
@@ -220,15 +266,17 @@ class Evaluator {
   FASTOPS_DEVICE void divide(F f, G g) {
     if constexpr (std::is_integral_v<M>) {
       __builtin_unreachable();
-    } else if constexpr (sizeof(Word) == 8) {
+    } else if constexpr (sizeof(Word) == 8 || E == 1) {
       assign<M>(x_, [&](M x, M y) { return f(x, y) / g(x, y); });
     } else {
-      DivisionCheck check;
-#pragma unroll
-      for (int i = 0; i < E; ++i)
-        check.add(f(x_.words[i], y_.words[i]), g(x_.words[i], y_.words[i]));
-      if (check.passes()) {
-        assign<M>(x_, [&](M x, M y) { return moderate_quotient(f(x, y), g(x, y)); });
+      const auto add = [&](DivisionCheck& check, int i) {
+        check.add_dividend(f(x_.words[i], y_.words[i]));
+        check.add_divisor(g(x_.words[i], y_.words[i]));
+      };
+      if (is_moderate(add)) {
+        assign<M>(x_, [&](M x, M y) {
+          return moderate_quotient(f(x, y), g(x, y), moderate_inverse(g(x, y)));
+        });
       } else {
         assign<M>(x_, [&](M x, M y) { return any_quotient(f(x, y), g(x, y)); });
       }
@@ -247,8 +295,9 @@ class Evaluator {
     });
   }
 
-  const Slots<E>& slots_;
+  const Slots<E> slots_;
   const Code<Word>& code_;
+  const Presence presence_;
   Values x_, y_;
 };
 

@@ -20,7 +20,7 @@ struct Route {
   int width;  // 0 for packed bits.
   int lanes;
 
-  static constexpr int kCount = 5 * 5 * 2;
+  static constexpr int kCount = 6 * 5 * 2;
 
   constexpr int number() const {
     return (static_cast<int>(path) * 5 + std::bit_width(unsigned(width))) * 2 + lanes / 8;
@@ -28,12 +28,6 @@ struct Route {
   static constexpr Route with_number(int number) {
     return {Path(number / 10), (1 << number / 2 % 5) / 2, number % 2 ? 8 : 4};
   }
-};
-
-// A warp's share of the work. It may reach past `end`, or even start there.
-struct Tile {
-  int first;
-  int end;  // Of the piece.
 };
 
 // Element n is at `n * stride + the sum of (n / span) * jump` over the dimensions but the fastest.
@@ -57,6 +51,8 @@ class Addressing {
           static_cast<uint32_t>(layout[d + 1].stride[0] - layout[d].size * layout[d].stride[0])};
     }
   }
+
+  FASTOPS_DEVICE bool is_flat() const { return head_.stride == 1 && head_.shifts == 0; }
 
   // Turns elements' numbers into their offsets.
   template <int kCount>
@@ -114,51 +110,96 @@ struct Group {
   Divisor row;  // The size of the fastest dimension.
 };
 
+// The commonest group of inputs, or of outputs: flat, with one access to a vector. It has a place
+// of its own, so that its fields are operands of instructions, and moving it takes no jump.
+struct PlainGroup {
+  static constexpr int kMaxMembers = 3;
+
+  int count = 0;
+  int width = 0;
+  Group group;
+  Member members[kMaxMembers];
+};
+
 struct Operands {
   Operands(const Problem& problem, const Plan& plan) {
     // The asynchronous copies start first, and are in flight while the other inputs are awaited.
-    enum Turn { kStaged, kAwaited, kStaying, kOutput };
-    const auto kind_of = [&](int k) {
-      const Operand& operand = problem.operands[k];
-      const OperandPlan& own = plan.operands[k];
-      const Turn reading = operand.width && own.path <= Path::kRows ? kStaged : kAwaited;
-      return std::pair(operand.is_output ? kOutput
-                       : own.stays       ? kStaying
-                                         : reading,
-                       Route{own.path, operand.width, plan.lanes}.number());
+    enum Turn { kPlainInput, kStaged, kAwaited, kStaying, kPlainOutput, kOutput, kGathered };
+    const auto turn_of = [&](const Operand& operand, const OperandPlan& own) {
+      if (operand.is_output) return operand.is_gathered() ? kGathered : kOutput;
+      if (own.stays) return kStaying;
+      return operand.width && own.path <= Path::kRows ? kStaged : kAwaited;
     };
+    std::pair<Turn, int> kinds[kMaxTensors];
+    for (int k = 0; k < problem.operand_count; ++k) {
+      const Operand& operand = problem.operands[k];
+      kinds[k] = {turn_of(operand, plan.operands[k]),
+                  Route{plan.operands[k].path, operand.width, plan.lanes}.number()};
+    }
+
+    const auto choose_plain = [&](Turn from, Turn to, PlainGroup& plain) {
+      for (const int width : {kVectorBytes / plan.lanes, plan.lanes == 8 ? 1 : -1}) {
+        for (int k = 0; k < problem.operand_count && plain.count < plain.kMaxMembers; ++k) {
+          const bool is_flat = plan.operands[k].path == Path::kFlat;
+          if (kinds[k].first != from || !is_flat || problem.operands[k].width != width) continue;
+          kinds[k].first = to;
+          plain.width = width;
+          ++plain.count;
+        }
+        if (plain.count) return;
+      }
+    };
+    choose_plain(kStaged, kPlainInput, plain_inputs);
+    choose_plain(kOutput, kPlainOutput, plain_outputs);
+
     bool is_placed[kMaxTensors] = {};
     uint32_t member_count = 0;
-    for (const Turn turn : {kStaged, kAwaited, kStaying, kOutput}) {
+    for (const Turn turn :
+         {kPlainInput, kStaged, kAwaited, kStaying, kPlainOutput, kOutput, kGathered}) {
+      if (turn == kStaged) first_other_input = group_count;
       if (turn == kStaying) changing_groups = group_count;
-      if (turn == kOutput) input_groups = group_count;
+      if (turn == kPlainOutput) input_groups = group_count;
+      if (turn == kOutput) first_other_output = group_count;
+      if (turn == kGathered) ungathered_groups = group_count;
       for (int leader = 0; leader < problem.operand_count; ++leader) {
-        const auto kind = kind_of(leader);
-        if (is_placed[leader] || kind.first != turn) continue;
+        if (is_placed[leader] || kinds[leader].first != turn) continue;
         const uint32_t first = member_count;
-        const int64_t* strides = problem.operands[leader].strides;
+        const Layout& layout = plan.operands[leader].layout;
         for (int k = leader; k < problem.operand_count; ++k) {
           const Operand& x = problem.operands[k];
-          if (kind_of(k) != kind || !std::equal(strides, strides + problem.rank, x.strides))
-            continue;
+          if (kinds[k] != kinds[leader] || !are_alike(layout, plan.operands[k].layout)) continue;
           is_placed[k] = true;
           members[member_count++] = {
               static_cast<char*>(x.data) + (x.width ? x.offset * x.width : x.offset / 32 * 4),
-              slot_offset(x.slot, plan.elements), static_cast<int>(x.offset % 32)};
+              plan.slots.offset_of(x.slot, x.is_per_row), static_cast<int>(x.offset % 32)};
         }
-        const Layout layout = problem.layout_of(problem.operands[leader]);
-        groups[group_count++] = {{kind.second | first << 8 | member_count << 16,
+        groups[group_count++] = {{kinds[leader].second | first << 8 | member_count << 16,
                                   static_cast<uint32_t>(plan.operands[leader].ahead)},
                                  Addressing(layout),
                                  static_cast<int>(layout.extent(0)),
                                  Divisor(layout[0].size)};
+        if (turn == kPlainInput || turn == kPlainOutput) {
+          PlainGroup& plain = turn == kPlainInput ? plain_inputs : plain_outputs;
+          plain.group = groups[group_count - 1];
+          std::copy_n(members + first, plain.count, plain.members);
+        }
       }
     }
   }
 
-  int changing_groups, input_groups, group_count = 0;  // Each counts those before it too.
+  // Places in `groups`, in their order. The plain groups are there too.
+  int first_other_input, changing_groups, input_groups;
+  int first_other_output, ungathered_groups, group_count = 0;
+  PlainGroup plain_inputs, plain_outputs;
   Member members[kMaxTensors];
   Group groups[kMaxTensors];
+
+ private:
+  static bool are_alike(const Layout& a, const Layout& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const Dim& x, const Dim& y) {
+      return x.size == y.size && x.stride[0] == y.stride[0];
+    });
+  }
 };
 
 }  // namespace fastops::fuse

@@ -1,20 +1,14 @@
-// How the pointwise kernel runs one piece.
+// How a kernel runs one piece.
 //
-// The elements are numbered in the first output's order. A warp takes a tile of 32 * E of them at
-// a time, as vectors of `lanes` elements that its threads take in turns.
+// The elements are numbered along the problem's axes. In the pointwise kernel, a warp takes a tile
+// of 32 * E of them at a time. The rows kernel has teams instead.
 #pragma once
 
 #include <string>
 
-#include "kernels/fuse/code.h"
-#include "kernels/fuse/problem.h"
+#include "kernels/fuse/teams.h"
 
 namespace fastops::fuse {
-
-constexpr int kMaxThreads = 128;
-
-// On an SM: as many as leave a thread enough registers.
-constexpr int max_resident_warps(bool is_wide) { return is_wide ? 16 : 32; }
 
 // How an operand moves between global memory and its slot. A row is its fastest dimension.
 enum class Path : uint8_t {
@@ -22,17 +16,20 @@ enum class Path : uint8_t {
   kRows,      // Its rows are whole, aligned vectors.
   kRepeated,  // An input that is constant along rows of a vector or more.
   kShifted,   // An input with long, contiguous rows that are not aligned.
-  kElements,  // Anything else.
+  kElements,  // Anything else that has a value for each element.
+  kPerRow,    // It belongs to the row's machine. Its layout counts segments, not elements.
 };
 
 // Whether a plan may choose this. A width of 0 is that of packed bits.
 constexpr bool is_possible(Path path, int width, int lanes, bool is_output) {
+  if (path == Path::kPerRow) return true;
   if (width == 8 && lanes == 8) return false;
   if (path == Path::kRepeated) return !is_output && width > 0;
   return path != Path::kShifted || (!is_output && width > 0 && width < 8);
 }
 
 struct OperandPlan {
+  Layout layout;
   Path path;
   // An input that repeats so that each warp sees the same values in all its tiles, and loads them
   // only for the first.
@@ -43,14 +40,20 @@ struct OperandPlan {
 
 struct Plan {
   bool is_wide;  // Has 64-bit registers.
-  int elements;  // Per thread: the E of the kernel.
+  SlotMap slots;
   int lanes;
+  std::optional<Teams> teams;
   OperandPlan operands[kMaxTensors];
   Grid grid;
 };
 
-Plan make_plan(const Problem& problem, const Program& program, const Context& context);
+Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context);
 
+// The problem's totals are what the kernel itself writes: partial ones, if there is a second pass.
+Plan plan_rows(const Problem& problem, const Program& program, const Teams& teams,
+               const Context& context);
+
+const char* kernel_name(const Problem& problem);
 std::string describe(const Problem& problem, const Program& program, const Plan& plan);
 
 }  // namespace fastops::fuse

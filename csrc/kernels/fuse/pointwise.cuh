@@ -12,11 +12,14 @@ template <typename Word>
 struct PointwiseParams {
   explicit PointwiseParams(const Piece& piece)
       : numel(piece.problem.numel()),
-        block_elements(piece.plan.grid.threads * piece.plan.elements),
+        block_elements(piece.plan.grid.threads * piece.plan.slots.elements),
         rounds(ceil_div(numel, block_elements)),
-        bytes_per_warp(fuse::bytes_per_warp(piece.program.slot_bytes, piece.plan.elements)),
+        bytes_per_warp(piece.plan.slots.warp_bytes()),
         operands(piece.problem, piece.plan),
-        code(piece.program, piece.rules, piece.plan.elements) {}
+        code(piece.rules) {
+    code.append({piece.program.steps, piece.program.steps + piece.program.step_count},
+                piece.plan.slots);
+  }
 
   int numel;
   int block_elements;
@@ -34,15 +37,20 @@ __global__ void __launch_bounds__(kMaxThreads,
   const Operands& operands = params.operands;
   for (unsigned round = blockIdx.x; round < params.rounds; round += gridDim.x) {
     const int first = round * params.block_elements + threadIdx.x / kWarpSize * kWarpSize * E;
-    const Tile tile{first, params.numel};
+    const FlatTile tile{first, params.numel};
     const bool has_tail = params.numel % kWholeElements != 0 && round == params.rounds - 1;
 
     const int inputs = round == blockIdx.x ? operands.input_groups : operands.changing_groups;
-    move_operands<false>(operands, 0, inputs, slots, tile, has_tail);
+    move_plain<false>(operands.plain_inputs, slots, tile);
+    move_operands<false>(operands, operands.first_other_input, inputs, slots, tile);
+    if (has_tail) move_tails<false>(operands, 0, inputs, slots, tile);
     finish_own_staging();
     Evaluator<Word, E>(slots, params.code).run();
-    move_operands<true>(operands, operands.input_groups, operands.group_count, slots, tile,
-                        has_tail);
+    move_plain<true>(operands.plain_outputs, slots, tile);
+    move_operands<true>(operands, operands.first_other_output, operands.group_count, slots, tile);
+    if (has_tail) {
+      move_tails<true>(operands, operands.input_groups, operands.group_count, slots, tile);
+    }
   }
 }
 

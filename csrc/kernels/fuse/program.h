@@ -9,9 +9,16 @@
 //                                                 <- kStore --  x
 //
 // Every input is in its slot before the first step, and every output leaves its slot after the
-// last. So a program never sees an address, and may overwrite its inputs. Storing is also the only
-// way to round or cast.
+// last. So a program never sees an address, and may overwrite its inputs. Storing is also how a
+// value is cast.
+//
+// A launch may also have rows. A second machine, with registers and slots of its own, then runs the
+// steps that are the same for a whole row. Its x is called r here, and is how the two talk:
+//
+//   each element:  x  -- kRowSum and its kin -->  r  -- kTimesRow and its kin -->  x
 #pragma once
+
+#include <limits>
 
 #include "kernels/core/call.h"
 
@@ -23,6 +30,12 @@ constexpr int kMaxTensors = 16;
 constexpr int kMaxSlotBytes = 160;  // Of all slots, for one element.
 constexpr int kMaxAxes = 16;
 
+// The same, for a launch with rows or totals.
+constexpr int kMaxSlotBytesInRows = 88;  // The row's own slots may have as many.
+constexpr int kStepsPerTotal = 5;        // The library adds these, to start and end one.
+constexpr int kMaxWholeRowAxes = 5;
+constexpr int64_t kMaxWholeRowExtent = INT32_MAX;
+
 // `a` and `b` are the step's constants. A comparison gives 0 or 1.
 enum class Opcode : uint8_t {
   kLoad,    // x = slot
@@ -31,6 +44,9 @@ enum class Opcode : uint8_t {
   kStoreY,  // slot = y
   kKeep,    // y = x
   kSwap,
+  kStoreSaturated,   // The same as a clamp to a float8's range, and then a store.
+  kRoundToBFloat16,  // The same as a store and a load.
+  kRoundToHalf,
   kFill,   // x = a
   kFillY,  // y = a
 
@@ -103,6 +119,34 @@ enum class Opcode : uint8_t {
   kFastExp,
   kFastTanh,
   kFastSigmoid,
+
+  // The rest are only for a launch with rows or totals.
+
+  // r = the row's sum * a + b. These leave x and y as they are.
+  kRowSum,
+  kRowSumOfSquares,
+  kRowDot,      // Of x * y.
+  kRowDotSlot,  // Of x * slot.
+  kRowMaximum,  // r = the row's maximum
+  kRowMinimum,
+  kRowMagnitude,  // The maximum of |x|.
+
+  kFillFromRow,      // x = r
+  kFillYFromRow,     // y = r
+  kTimesRow,         // x = x * (r * a) + b
+  kPlusRow,          // x = r * a + x
+  kOverRow,          // x = x / r
+  kAddTimesRow,      // x = y * (r * a) + x
+  kAddTimesRowSlot,  // x = slot * (r * a) + x
+
+  // Two of those with a slot of the row's machine in the place of r. It has the step's own type.
+  kTimesRowSlot,
+  kPlusRowSlot,
+
+  // The slot is a total's, and has the step's own type.
+  kGatherSum,  // slot += x
+  kGatherMaximum,
+  kGatherMinimum,
 };
 
 union Constant {
@@ -118,12 +162,34 @@ struct Step {
   DType slot_dtype;
   int slot;  // A slot's place counts bytes of one element, and is a multiple of its width.
   Constant a, b;
+  bool is_per_row = false;  // For the row's machine.
 };
 
 struct Program {
   const Step* steps;
   int step_count;
   int slot_bytes;
+  int row_slot_bytes = 0;
+};
+
+enum class Fold : uint8_t { kNone, kSum, kMaximum, kMinimum };
+
+// What a fold starts from.
+template <typename M>
+constexpr M neutral(Fold fold) {
+  using Limits = std::numeric_limits<M>;
+  if (fold == Fold::kSum) return 0;
+  if (fold == Fold::kMinimum) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  return Limits::has_infinity ? -Limits::infinity() : Limits::min();
+}
+
+// An output that has a stride of 0 along some axes, and gets the fold of all values along those.
+// The program gathers elements in its slot, or stores a row's value there.
+struct Total {
+  Fold fold = Fold::kNone;
+  DType type;    // Of the slot.
+  DType dtype;   // Of the output. A sum of floats has `type`, or from float32 one of 16 bits.
+  double scale;  // For a sum of floats.
 };
 
 // A tensor as the program sees it: with a stride for each axis of the launch.
@@ -134,16 +200,24 @@ struct Operand {
   int slot;
   bool is_output;
   bool keeps_slot;  // An input whose slot the program never overwrites.
+  bool is_per_row;  // Its slot is the row machine's.
+  Total total;
   int64_t strides[kMaxAxes];
+
+  bool is_total() const { return total.fold != Fold::kNone; }
+  bool is_gathered() const { return is_total() && !is_per_row; }
 };
 
-// The outputs overlap neither themselves nor each other. An input that overlaps one has the same
-// address for each element.
+// The outputs overlap neither each other nor, but for totals, themselves. An input that overlaps
+// one has the same address for each element. A total has at least one term.
 struct Launch {
   int axes;
   const int64_t* sizes;
   int operand_count;
-  const Operand* operands;  // The first is an output, and gives the order of work.
+  const Operand* operands;  // The first that is not broadcast gives the order of work.
+  unsigned row_axes = 0;    // A bit for each.
+  // If not, the steps may see only a part of a row at a time, which only a total can put together.
+  bool has_whole_rows = false;
 };
 
 }  // namespace fastops::fuse

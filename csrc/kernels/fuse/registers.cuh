@@ -81,6 +81,15 @@ struct Register {
       slot.write(first, cast<T>(to, row));
     }
   }
+
+  FASTOPS_DEVICE void store_saturated(const Slot<uint8_t, E>& slot, DType float8) const {
+    constexpr int N = Slot<uint8_t, E>::kRowLanes;
+#pragma unroll
+    for (int first = 0; first < E; first += N) {
+      const auto row = Vec<float, N>::generate([&](int i) -> float { return words[first + i]; });
+      slot.write(first, encoding::saturated_float8(float8, row));
+    }
+  }
 };
 
 }  // namespace fastops::fuse

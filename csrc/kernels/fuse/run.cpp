@@ -1,19 +1,83 @@
 // The host's part of the evaluator: split, plan, launch, report.
 #include "kernels/fuse/run.h"
 
-#include <vector>
-
 #include "kernels/api.h"
 #include "kernels/core/report.h"
+#include "kernels/fuse/totals.h"
 
 namespace fastops::fuse {
 namespace {
 
 Status launch_piece(const Piece& piece) {
-  if (piece.plan.is_wide) return launch_pointwise<double, 8>(piece);
-  if (piece.plan.elements == 8) return launch_pointwise<float, 8>(piece);
+  const Plan& plan = piece.plan;
+  if (plan.teams)
+    return plan.is_wide ? launch_rows<double, 8>(piece) : launch_rows<float, 16>(piece);
+  if (plan.is_wide) return launch_pointwise<double, 8>(piece);
+  if (plan.slots.elements == 8) return launch_pointwise<float, 8>(piece);
   return launch_pointwise<float, 16>(piece);
 }
+
+class Runner {
+ public:
+  Runner(const Context& context, const Program& program, const CastRules& rules)
+      : context_(context), program_(program), rules_(rules) {}
+
+  // This changes `problem`.
+  Status run(Problem& problem) {
+    if (const auto cut = problem.needed_cut()) return run_parts(problem, *cut);
+    if (!problem.has_rows && !problem.gathers()) {
+      return launch(problem, plan_pointwise(problem, program_, context_));
+    }
+    const Teams teams = plan_teams(problem, program_, context_.sm_count);
+    std::vector<Partials> pending;
+    for (Operand& operand : std::span(problem.operands, problem.operand_count)) {
+      if (!operand.is_total() || needs_no_second_pass(problem, teams, operand)) continue;
+      Partials& partials = pending.emplace_back(problem, teams, operand);
+      if (const Status status = partials.allocate(context_); !status.ok()) return status;
+      operand = partials.operand();
+    }
+    return fold_after(launch(problem, plan_rows(problem, program_, teams, context_)), pending);
+  }
+
+ private:
+  Status run_parts(Problem& first, Problem::Cut cut) {
+    remark_ = " (first of several pieces)";
+    Problem second = first.split(cut);
+    std::vector<Partials> pending;
+    for (int k = 0; k < first.operand_count; ++k) {
+      const Operand& operand = first.operands[k];
+      if (!operand.is_total() || operand.strides[cut.axis] != 0) continue;
+      Partials& partials = pending.emplace_back(first, operand);
+      if (const Status status = partials.allocate(context_); !status.ok()) return status;
+      first.operands[k] = partials.operand(0);
+      second.operands[k] = partials.operand(1);
+    }
+    const Status status = run(first);
+    return fold_after(status.ok() ? run(second) : status, pending);
+  }
+
+  Status launch(const Problem& problem, const Plan& plan) {
+    const Status status = launch_piece({problem, program_, rules_, plan, context_});
+    if (context_.report) {
+      write_report(context_, kernel_name(problem), describe(problem, program_, plan), plan.grid,
+                   remark_);
+      context_.report = nullptr;  // Only the first launch is reported.
+    }
+    return status;
+  }
+
+  Status fold_after(Status status, const std::vector<Partials>& pending) const {
+    for (const Partials& partials : pending) {
+      if (status.ok()) status = partials.fold(context_, rules_);
+    }
+    return status;
+  }
+
+  Context context_;
+  const Program& program_;
+  const CastRules& rules_;
+  const char* remark_ = "";
+};
 
 }  // namespace
 }  // namespace fastops::fuse
@@ -23,20 +87,14 @@ namespace fastops::kernels {
 Status evaluate(const Context& context, const fuse::Launch& launch, const fuse::Program& program,
                 const CastRules& rules) {
   fuse::Problem problem(launch);
-  if (problem.numel() == 0) return {};
-  std::vector<fuse::Problem> waiting;
-  for (bool is_first = true;; is_first = false) {
-    while (const auto rest = problem.split_off()) waiting.push_back(*rest);
-    const fuse::Plan plan = fuse::make_plan(problem, program, context);
-    const Status status = fuse::launch_piece({problem, program, rules, plan, context});
-    if (is_first && context.report) {
-      write_report(context, "pointwise", fuse::describe(problem, program, plan), plan.grid,
-                   waiting.empty() ? "" : " (first of several pieces)");
-    }
-    if (!status.ok() || waiting.empty()) return status;
-    problem = waiting.back();
-    waiting.pop_back();
-  }
+  return problem.numel() == 0 ? Status() : fuse::Runner(context, program, rules).run(problem);
+}
+
+Status find_longest_row(const fuse::Program& program, int* length) {
+  int shared_bytes = 0;
+  const Status status = count_shared_bytes(&shared_bytes);
+  *length = fuse::longest_row(program, shared_bytes);
+  return status;
 }
 
 }  // namespace fastops::kernels

@@ -16,5 +16,7 @@ struct Piece {
 // Each is instantiated in a file of its own, since each takes long to compile.
 template <typename Word, int E>
 Status launch_pointwise(const Piece& piece);
+template <typename Word, int E>
+Status launch_rows(const Piece& piece);
 
 }  // namespace fastops::fuse

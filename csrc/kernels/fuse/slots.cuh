@@ -57,9 +57,11 @@ class Slots {
  public:
   FASTOPS_DEVICE explicit Slots(int bytes_per_warp)
       : own_(kept_in_register(shared_memory<char>() + threadIdx.x / kWarpSize * bytes_per_warp +
-                              thread() * kVectorBytes)) {}
+                              threadIdx.x % kWarpSize * kVectorBytes)) {}
 
-  static FASTOPS_DEVICE int thread() { return threadIdx.x % kWarpSize; }
+  // The same memory, for slots of another length.
+  template <int kOther>
+  FASTOPS_DEVICE explicit Slots(const Slots<kOther>& other) : own_(other.own_) {}
 
   template <typename T>
   FASTOPS_DEVICE Slot<T, E> own(int place) const {
@@ -67,11 +69,14 @@ class Slots {
   }
 
   template <typename T>
-  FASTOPS_DEVICE Slot<T, E> of_thread(int other, int place) const {
-    return own<T>(place + (other - thread()) * kVectorBytes);
+  FASTOPS_DEVICE Slot<T, E> of_neighbour(int distance, int place) const {
+    return own<T>(place + distance * kVectorBytes);
   }
 
  private:
+  template <int>
+  friend class Slots;
+
   char* own_;
 };
 

@@ -7,7 +7,24 @@
 
 namespace fastops::fuse {
 
-template <bool kIsOutput, int E>
+template <bool kIsOutput, int kWidth, typename Tile, typename ForMembers>
+FASTOPS_DEVICE void move_row_values(const Addressing& addressing, const Slots<1>& slots,
+                                    const Tile& tile, ForMembers for_members) {
+  if constexpr (Tile::kHasRows) {
+    // Tested inside the loop, so that the compiler sees that all threads go round it together.
+    const bool moves = tile.template moves_row_values<kIsOutput>();
+    for_members([&](const Member& member) {
+      const auto slot = slots.own<typename Element<kWidth>::T>(member.slot);
+      if (moves)
+        Element<kWidth>::template move<kIsOutput>(addressing, member, tile.segment(),
+                                                  slot.address(0));
+    });
+  } else {
+    __builtin_unreachable();
+  }
+}
+
+template <bool kIsOutput, int E, typename Tile>
 FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const Slots<E>& slots,
                                const Tile& tile) {
   const Group::Head head = group.head;
@@ -22,13 +39,14 @@ FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const 
     constexpr Route kRoute = Route::with_number(number);
     constexpr Path kPath = kRoute.path;
     constexpr int kWidth = kRoute.width, N = kRoute.lanes;
-    using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N>;
+    using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile>;
     if constexpr (!is_possible(kPath, kWidth, N, kIsOutput)) {
       __builtin_unreachable();
+    } else if constexpr (kPath == Path::kPerRow) {
+      move_row_values<kIsOutput, kWidth>(group.addressing, Slots<1>(slots), tile, for_members);
     } else if constexpr (kPath == Path::kElements) {
       for_members([&](const Member& member) {
-        move_elements<kIsOutput, kWidth, (kWidth % 8 ? 8 : 4)>(group.addressing, member, slots,
-                                                               tile, N, tile.first);
+        move_elements<kIsOutput, kWidth, N>(group.addressing, member, slots, tile);
       });
     } else if constexpr (kPath == Path::kShifted) {
       // Sharing its offsets would take more registers than a thread has.
@@ -51,38 +69,54 @@ FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const 
   });
 }
 
-// The last few elements of a piece, which are in no vector.
-template <bool kIsOutput, int E>
-FASTOPS_DEVICE void move_tail(const Group& group, const Member* members, const Slots<E>& slots,
-                              const Tile& tile) {
-  const Route route = Route::with_number(group.head.route());
-  const int begin = at_least(tile.end & -kWholeElements, tile.first);
-#pragma unroll 1
-  for (int k = group.head.first(); k < group.head.end(); ++k) {
-    const auto move = [&]<int kWidth>(std::integral_constant<int, kWidth>) {
-      move_elements<kIsOutput, kWidth, 1>(group.addressing, members[k], slots, tile, route.lanes,
-                                          begin);
-    };
-    if (route.width == 0) {
-      move(std::integral_constant<int, 0>{});
-    } else {
-      with_width(route.width,
-                 [&](auto bits) { move(std::integral_constant<int, sizeof(bits)>{}); });
+template <bool kIsOutput, int E, typename Tile>
+FASTOPS_DEVICE void move_plain(const PlainGroup& plain, const Slots<E>& slots, const Tile& tile) {
+  const auto move = [&]<typename T>(T) {
+    using Mover = VectorMover<T, Path::kFlat, E, std::min(kLanesOf<T>, 8), Tile>;
+    Mover mover(plain.group, kIsOutput ? 0 : plain.group.head.ahead, tile);
+#pragma unroll
+    for (int k = 0; k < PlainGroup::kMaxMembers; ++k) {
+      if (k > 0 && k >= plain.count) break;
+      mover.aim(plain.members[k], slots);
+      kIsOutput ? mover.write() : mover.read();
     }
-  }
+  };
+  if (plain.width == 2) return move(Bits<2>{});
+  if (plain.width == 4) return move(Bits<4>{});
+  if (plain.width == 1) return move(Bits<1>{});
 }
 
 // Moves the groups from `first` to `end`. Inputs are there only after finish_own_staging().
-template <bool kAreOutputs, int E>
+template <bool kAreOutputs, int E, typename Tile>
 FASTOPS_DEVICE void move_operands(const Operands& operands, int first, int end,
-                                  const Slots<E>& slots, const Tile& tile, bool has_tail) {
+                                  const Slots<E>& slots, const Tile& tile) {
 #pragma unroll 1
-  for (int g = first; g < end; ++g)
+  for (int g = first; g < end; ++g) {
     move_group<kAreOutputs>(operands.groups[g], operands.members, slots, tile);
-  if (!has_tail) return;
+  }
+}
+
+// The same, for what that leaves of a pointwise piece.
+template <bool kAreOutputs, int E>
+FASTOPS_DEVICE void move_tails(const Operands& operands, int first, int end, const Slots<E>& slots,
+                               const FlatTile& tile) {
 #pragma unroll 1
-  for (int g = first; g < end; ++g)
-    move_tail<kAreOutputs>(operands.groups[g], operands.members, slots, tile);
+  for (const Group* group = operands.groups + first; group < operands.groups + end; ++group) {
+    const Route route = Route::with_number(group->head.route());
+#pragma unroll 1
+    for (int k = group->head.first(); k < group->head.end(); ++k) {
+      const auto move = [&]<int kWidth>(std::integral_constant<int, kWidth>) {
+        move_last_elements<kAreOutputs, kWidth>(group->addressing, operands.members[k], slots, tile,
+                                                route.lanes);
+      };
+      if (route.width == 0) {
+        move(std::integral_constant<int, 0>{});
+      } else {
+        with_width(route.width,
+                   [&](auto bits) { move(std::integral_constant<int, sizeof(bits)>{}); });
+      }
+    }
+  }
 }
 
 }  // namespace fastops::fuse

@@ -1,36 +1,30 @@
 // Moves whole vectors between global memory and an operand's slot, by the path that the plan chose.
-// A thread's element e is lane e % N of its vector e / N, and vectors go round the warp:
-//
-//   tile:  | thread 0 | thread 1 | ... | thread 31 | thread 0 | thread 1 | ...
-//            \______ everyone's vector 0 ________/   \__ vector 1
 #pragma once
 
 #include "kernels/core/window.cuh"
 #include "kernels/fuse/operands.cuh"
 #include "kernels/fuse/slots.cuh"
+#include "kernels/fuse/tile.cuh"
 
 namespace fastops::fuse {
 
-// Vectors end at a multiple of this, where packed bits fill whole bytes.
-constexpr int kWholeElements = 8;
-
 // For a thread with E elements in vectors of N. T is the Bits<> of an element.
-template <typename T, Path kPath, int E, int N>
+template <typename T, Path kPath, int E, int N, typename Tile>
 class VectorMover {
  public:
   FASTOPS_DEVICE VectorMover(const Group& group, unsigned ahead, const Tile& tile)
       : group_(group),
         ahead_(ahead),
         room_(ahead ? group.extent - ahead : 0),
-        own_first_(copy_of(tile.first) + Slots<E>::thread() * N),
-        left_((tile.end & -kWholeElements) - own_first_),
+        tile_(tile),
+        share_(tile.template share<N>()),
         offsets_(offsets_of(0)) {}
 
   // Chooses which member of the group the functions below move.
   FASTOPS_DEVICE void aim(const Member& member, const Slots<E>& slots) {
     data_ = reinterpret_cast<T*>(member.data);
     if constexpr (kPath == Path::kFlat)
-      own_data_ = copy_of(data_ + static_cast<unsigned>(own_first_));
+      own_data_ = copy_of(data_ + static_cast<unsigned>(share_.first));
     slot_ = slots.template own<T>(member.slot);
     first_bit_ = member.first_bit;
   }
@@ -79,25 +73,25 @@ class VectorMover {
       const uint32_t low = gather(bools.words[0]);
       // With vectors of four, two threads share a byte.
       const uint32_t high = N == 8 ? gather(bools.words[N / 8]) : shuffle_xor(low, 1);
-      if (exists(vector) && own_first_ % 8 == 0) data_[bit_of(vector) / 8] = low | high << 4;
+      if (exists(vector) && share_.first % 8 == 0) data_[bit_of(vector) / 8] = low | high << 4;
     }
   }
 
  private:
   static constexpr int kVectors = E / N;
-  static constexpr int kVectorStep = kWarpSize * N;
   static constexpr int L = std::min(N, kLanesOf<T>);  // The lanes of one access.
 
   struct Offsets {
     int of[kVectors];
   };
 
-  FASTOPS_DEVICE int index_of(int vector) const { return own_first_ + vector * kVectorStep; }
-  FASTOPS_DEVICE bool exists(int vector) const { return vector * kVectorStep < left_; }
+  FASTOPS_DEVICE int distance(int vector) const { return tile_.template distance<N>(vector); }
+  FASTOPS_DEVICE int index_of(int vector) const { return share_.first + distance(vector); }
+  FASTOPS_DEVICE bool exists(int vector) const { return distance(vector) < share_.left; }
   FASTOPS_DEVICE unsigned bit_of(int vector) const { return first_bit_ + offsets_.of[vector]; }
 
   FASTOPS_DEVICE T* address(int vector) const {
-    return kPath == Path::kFlat ? own_data_ + vector * kVectorStep
+    return kPath == Path::kFlat ? own_data_ + distance(vector)
                                 : data_ + static_cast<unsigned>(offsets_.of[vector]);
   }
 
@@ -105,7 +99,9 @@ class VectorMover {
   FASTOPS_DEVICE Offsets offsets_of(int lane) const {
     Offsets offsets;
 #pragma unroll
-    for (int vector = 0; vector < kVectors; ++vector) offsets.of[vector] = index_of(vector) + lane;
+    for (int vector = 0; vector < kVectors; ++vector) {
+      offsets.of[vector] = lane ? tile_.within_piece(index_of(vector) + lane) : index_of(vector);
+    }
     if constexpr (kPath != Path::kFlat) group_.addressing.find(offsets.of);
     return offsets;
   }
@@ -124,7 +120,7 @@ class VectorMover {
       if (offsets_.of[kVectors - 1] >= room_) return;
       const T* later = own_data_ + ahead_;
 #pragma unroll
-      for (int vector = 0; vector < kVectors; ++vector) prefetch(later + vector * kVectorStep);
+      for (int vector = 0; vector < kVectors; ++vector) prefetch(later + distance(vector));
     } else {
 #pragma unroll
       for (int vector = 0; vector < kVectors; ++vector) {
@@ -181,7 +177,9 @@ class VectorMover {
       if (!(left_out & 1)) continue;
       int lanes[L];
 #pragma unroll
-      for (int lane = 0; lane < L; ++lane) lanes[lane] = index_of(i / N) + i % N + lane;
+      for (int lane = 0; lane < L; ++lane) {
+        lanes[lane] = tile_.within_piece(index_of(i / N) + i % N + lane);
+      }
       group_.addressing.find(lanes);
       slot_.write(i, Vec<T, L>::generate([&](int lane) { return data_[lanes[lane]]; }));
     }
@@ -190,8 +188,8 @@ class VectorMover {
   const Group& group_;
   unsigned ahead_;
   unsigned room_;  // The offsets below this have an element that far ahead.
-  int own_first_;
-  int left_;  // Elements from there to the end of the piece's vectors.
+  const Tile& tile_;
+  Share share_;
   Offsets offsets_;
 
   T* data_ = nullptr;

@@ -43,6 +43,24 @@ at::DimVector Binding::integers(const std::vector<Ref>& refs) const {
   return values;
 }
 
+int64_t Binding::distance_of(const Term& term, const Access& access, const Tensors& tensors) const {
+  const int64_t unit = term.dim == Term::kMemory ? 1 : tensors[access.tensor].strides()[term.dim];
+  return numbers_[term.step].integer * unit;
+}
+
+// A row that stays on chip cannot be split into pieces.
+bool Binding::has_too_wide_a_row(const Kernel& kernel, const Tensors& inputs) const {
+  return kernel.has_whole_rows && std::ranges::any_of(kernel.accesses, [&](const Access& access) {
+           int64_t extent = 1;
+           for (const Term& term : access.terms) {
+             if (term.axis == Term::kStart || !(kernel.row_axes >> term.axis & 1)) continue;
+             const int64_t size = numbers_[kernel.sizes[term.axis]].integer;
+             extent += (size - 1) * distance_of(term, access, inputs);
+           }
+           return extent > fuse::kMaxWholeRowExtent;
+         });
+}
+
 Reason Binding::check(const Tensors& inputs) const {
   for (TensorId id = 0; id < schedule_->input_count; ++id) {
     const at::Tensor& input = inputs[id];
@@ -52,6 +70,9 @@ Reason Binding::check(const Tensors& inputs) const {
     }
     if (input.device() != inputs[0].device()) return kDifferentDevices;
     if (reinterpret_cast<uintptr_t>(input.const_data_ptr()) % input.itemsize()) return kMisaligned;
+  }
+  for (const Action& action : schedule_->actions) {
+    if (has_too_wide_a_row(action.kernel, inputs)) return "a row spans 2^31 elements or more";
   }
   for (const auto& [id, count] : schedule_->writes) {
     if (id >= schedule_->input_count) continue;
@@ -82,11 +103,13 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
                .width = access.is_bits ? 0 : static_cast<int>(tensor.itemsize()),
                .slot = access.slot,
                .is_output = access.is_output,
-               .keeps_slot = access.keeps_slot};
+               .keeps_slot = access.keeps_slot,
+               .is_per_row = access.is_per_row,
+               .total = access.total};
+    operand.total.scale = numbers_[access.scale].real;
     for (const Term& term : access.terms) {
-      const int64_t unit = term.dim == Term::kMemory ? 1 : tensor.strides()[term.dim];
-      int64_t& total = term.axis == Term::kStart ? operand.offset : operand.strides[term.axis];
-      total += numbers_[term.step].integer * unit;
+      (term.axis == Term::kStart ? operand.offset : operand.strides[term.axis]) +=
+          distance_of(term, access, tensors);
     }
   }
 
@@ -103,10 +126,12 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
     steps[step_count++].b = constant(instruction.b);
   }
 
-  const LibraryCall call(tensors[0].device());
-  const fuse::Launch launch{static_cast<int>(sizes.size()), sizes.data(), operand_count, operands};
-  call.finish(step, kernels::evaluate(call.context(), launch,
-                                      {steps, step_count, kernel.slot_bytes}, torch_rules::kCasts));
+  LibraryCall call(tensors[0].device());
+  const fuse::Launch launch{
+      static_cast<int>(sizes.size()), sizes.data(), operand_count, operands, kernel.row_axes,
+      kernel.has_whole_rows};
+  const fuse::Program program{steps, step_count, kernel.slot_bytes, kernel.row_slot_bytes};
+  call.finish(step, kernels::evaluate(call.context(), launch, program, torch_rules::kCasts));
 }
 
 void Binding::run(Step step, Tensors& tensors) const {
@@ -117,14 +142,7 @@ void Binding::run(Step step, Tensors& tensors) const {
       tensors[id] = device::allocate(integers(spec.sizes), integers(spec.strides), spec.dtype,
                                      tensors[0].device());
     }
-    if (const Kernel* kernel = std::get_if<Kernel>(&action.work)) {
-      launch_kernel(step, *kernel, tensors);
-    } else {
-      const Sum& sum = std::get<Sum>(action.work);
-      const Reason declined =
-          launch(step, kernels::sum, tensors[sum.out], tensors[sum.source], sum.dims);
-      TORCH_INTERNAL_ASSERT(!declined, declined);
-    }
+    launch_kernel(step, action.kernel, tensors);
     for (const TensorId id : action.frees) tensors[id].reset();
   }
   for (const auto& [id, count] : schedule_->writes) {

@@ -46,6 +46,9 @@ class Binding {
   };
 
   at::DimVector integers(const std::vector<Ref>& refs) const;
+  // In elements. This looks at the access's tensor only if that is an input.
+  int64_t distance_of(const Term& term, const Access& access, const Tensors& tensors) const;
+  bool has_too_wide_a_row(const Kernel& kernel, const Tensors& inputs) const;
   void launch_kernel(Step step, const Kernel& kernel, const Tensors& tensors) const;
 
   std::shared_ptr<const Schedule> schedule_;

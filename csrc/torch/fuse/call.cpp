@@ -5,6 +5,8 @@
 #include "fuse/node.h"
 #include "fuse/reads.h"
 #include "python/method.h"
+#include "runtime/device.h"
+#include "runtime/dtypes.h"
 #include "runtime/torch_rules.h"
 
 namespace fastops::fused {
@@ -76,6 +78,16 @@ PyObject* call_fused(PyObject*, PyObject* const* values, Py_ssize_t count) {
   END_HANDLE_TH_ERRORS
 }
 
+// For a program with these slots, whose widest step has `type`.
+int longest_row(c10::Device where, at::ScalarType type, int slot_bytes, int row_slot_bytes) {
+  const device::Guard guard(where);
+  const fuse::Step step{.type = dtype_of(type)};
+  int length = 0;
+  device::check(
+      kernels::find_longest_row({&step, 1, slot_bytes, row_slot_bytes}, &length).cuda_error);
+  return length;
+}
+
 }  // namespace
 
 void define_classes(py::module_& module) {
@@ -96,6 +108,7 @@ void define_classes(py::module_& module) {
       }));
 
   module.def("signature_of", signature_of);
+  module.def("longest_row", longest_row);
   module.def("check_tensor", check_tensor);
   module.def("report_unfused",
              [](const std::string& reason) { report_fallback(kFuseOp, reason.c_str()); });
@@ -103,7 +116,10 @@ void define_classes(py::module_& module) {
   using namespace py::literals;
   module.attr("OPCODES") = opcode_names();
   module.attr("LIMITS") = py::dict("steps"_a = fuse::kMaxSteps, "tensors"_a = fuse::kMaxTensors,
-                                   "slot_bytes"_a = fuse::kMaxSlotBytes, "axes"_a = fuse::kMaxAxes);
+                                   "slot_bytes"_a = fuse::kMaxSlotBytes, "axes"_a = fuse::kMaxAxes,
+                                   "slot_bytes_in_rows"_a = fuse::kMaxSlotBytesInRows,
+                                   "steps_per_total"_a = fuse::kStepsPerTotal,
+                                   "whole_row_axes"_a = fuse::kMaxWholeRowAxes);
   module.attr("TORCH_RULES") =
       py::dict("clamp_passes_ties"_a = torch_rules::kClampPassesTies,
                "tensor_clamp_needs_one_bit"_a = torch_rules::kTensorClampNeedsOneBit,

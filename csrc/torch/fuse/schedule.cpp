@@ -32,27 +32,41 @@ Term read_term(py::handle term) {
   return {field(term, "axis"), field(term, "dim"), field(term, "step")};
 }
 
+DType dtype_field(py::handle object, const char* name) {
+  return dtype_of(object.attr(name).cast<at::ScalarType>());
+}
+
 Access read_access(py::handle access) {
-  return {field(access, "tensor"),    field(access, "slot"),
-          field(access, "is_output"), field(access, "keeps_slot"),
-          field(access, "is_bits"),   each_of(access, "terms", read_term)};
+  return {field(access, "tensor"),
+          field(access, "slot"),
+          field(access, "is_output"),
+          field(access, "keeps_slot"),
+          field(access, "is_bits"),
+          field(access, "is_per_row"),
+          each_of(access, "terms", read_term),
+          {fuse::Fold{access.attr("fold").cast<uint8_t>()}, dtype_field(access, "slot_dtype"),
+           dtype_field(access, "dtype")},
+          field(access, "scale")};
 }
 
 Instruction read_instruction(py::handle step) {
-  const auto dtype = [&](const char* name) {
-    return dtype_of(step.attr(name).cast<at::ScalarType>());
-  };
   return {{.opcode = fuse::Opcode{step.attr("opcode").cast<uint8_t>()},
-           .type = dtype("type"),
-           .slot_dtype = dtype("slot_dtype"),
-           .slot = field(step, "slot")},
+           .type = dtype_field(step, "type"),
+           .slot_dtype = dtype_field(step, "slot_dtype"),
+           .slot = field(step, "slot"),
+           .is_per_row = field(step, "is_per_row")},
           field(step, "a"),
           field(step, "b")};
 }
 
-Kernel read_kernel(py::handle work) {
-  Kernel kernel{field(work, "sizes"), each_of(work, "accesses", read_access),
-                each_of(work, "instructions", read_instruction), field(work, "slot_bytes")};
+Kernel read_kernel(py::handle given) {
+  Kernel kernel{field(given, "sizes"),
+                each_of(given, "accesses", read_access),
+                each_of(given, "instructions", read_instruction),
+                field(given, "slot_bytes"),
+                field(given, "row_slot_bytes"),
+                field(given, "row_axes"),
+                field(given, "has_whole_rows")};
   TORCH_INTERNAL_ASSERT(
       kernel.sizes.size() <= fuse::kMaxAxes && kernel.accesses.size() <= fuse::kMaxTensors &&
       kernel.instructions.size() <= fuse::kMaxSteps && kernel.slot_bytes <= fuse::kMaxSlotBytes);
@@ -60,14 +74,7 @@ Kernel read_kernel(py::handle work) {
 }
 
 Action read_action(py::handle action) {
-  Action result{.makes = field(action, "makes"), .frees = field(action, "frees")};
-  const py::object work = action.attr("work");
-  if (py::hasattr(work, "accesses")) {
-    result.work = read_kernel(work);
-  } else {
-    result.work = Sum{field(work, "out"), field(work, "source"), field(work, "dims")};
-  }
-  return result;
+  return {read_kernel(action.attr("kernel")), field(action, "makes"), field(action, "frees")};
 }
 
 }  // namespace
@@ -95,6 +102,9 @@ py::dict opcode_names() {
       {"store_y", kStoreY},
       {"keep", kKeep},
       {"swap", kSwap},
+      {"store_saturated", kStoreSaturated},
+      {"round_to_bfloat16", kRoundToBFloat16},
+      {"round_to_half", kRoundToHalf},
       {"fill", kFill},
       {"fill_y", kFillY},
       {"affine", kAffine},
@@ -154,6 +164,25 @@ py::dict opcode_names() {
       {"fast_exp", kFastExp},
       {"fast_tanh", kFastTanh},
       {"fast_sigmoid", kFastSigmoid},
+      {"row_sum", kRowSum},
+      {"row_sum_of_squares", kRowSumOfSquares},
+      {"row_dot", kRowDot},
+      {"row_dot_slot", kRowDotSlot},
+      {"row_maximum", kRowMaximum},
+      {"row_minimum", kRowMinimum},
+      {"row_magnitude", kRowMagnitude},
+      {"fill_from_row", kFillFromRow},
+      {"fill_y_from_row", kFillYFromRow},
+      {"times_row", kTimesRow},
+      {"plus_row", kPlusRow},
+      {"over_row", kOverRow},
+      {"add_times_row", kAddTimesRow},
+      {"add_times_row_slot", kAddTimesRowSlot},
+      {"times_row_slot", kTimesRowSlot},
+      {"plus_row_slot", kPlusRowSlot},
+      {"gather_sum", kGatherSum},
+      {"gather_maximum", kGatherMaximum},
+      {"gather_minimum", kGatherMinimum},
   };
   py::dict names;
   for (const auto& [name, opcode] : kNames) names[name] = static_cast<int>(opcode);

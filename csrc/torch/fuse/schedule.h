@@ -6,8 +6,6 @@
 
 #include <torch/csrc/utils/pybind.h>
 
-#include <variant>
-
 #include "runtime/op.h"
 
 namespace fastops::fused {
@@ -32,8 +30,10 @@ struct Term {
 struct Access {
   TensorId tensor;
   int slot;
-  bool is_output, keeps_slot, is_bits;
+  bool is_output, keeps_slot, is_bits, is_per_row;
   std::vector<Term> terms;
+  fuse::Total total;  // Without its scale.
+  Ref scale;
 };
 
 struct Instruction {
@@ -45,16 +45,13 @@ struct Kernel {
   std::vector<Ref> sizes;
   std::vector<Access> accesses;
   std::vector<Instruction> instructions;
-  int slot_bytes;
-};
-
-struct Sum {
-  TensorId out, source;
-  uint64_t dims;
+  int slot_bytes, row_slot_bytes;
+  unsigned row_axes;
+  bool has_whole_rows;
 };
 
 struct Action {
-  std::variant<Kernel, Sum> work;
+  Kernel kernel;
   // Memory is held only from the first action that needs it to the last.
   std::vector<TensorId> makes, frees;
 };

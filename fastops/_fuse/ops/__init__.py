@@ -1,5 +1,13 @@
 """The ops that can be traced. Importing a module registers its own."""
 
-from fastops._fuse.ops import activations, arithmetic, conversions, selection, shapes
+from fastops._fuse.ops import (
+    activations,
+    arithmetic,
+    conversions,
+    norms,
+    reductions,
+    selection,
+    shapes,
+)
 
-__all__ = ["activations", "arithmetic", "conversions", "selection", "shapes"]
+__all__ = ["activations", "arithmetic", "conversions", "norms", "reductions", "selection", "shapes"]

@@ -56,7 +56,7 @@ def mul(input: Any, other: Any) -> Traced:
     return elementwise(Kind.ARITHMETIC, Node.__mul__, input, other)
 
 
-def _inverse(value: float) -> float:
+def inverse(value: float) -> float:
     return 1 / value if value else math.copysign(math.inf, value)
 
 
@@ -65,7 +65,7 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Traced:
     require(rounding_mode is None, "a rounding mode")
 
     def formula(a: Node, b: Node) -> Node:
-        return a * apply(_inverse, other) if is_number(other) else a / b
+        return a * apply(inverse, other) if is_number(other) else a / b
 
     return elementwise(Kind.REAL, formula, input, other)
 

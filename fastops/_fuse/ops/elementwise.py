@@ -1,6 +1,7 @@
 """What elementwise ops share: broadcasting, promotion, rounding and the result's strides."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from enum import Enum, auto
 from typing import Any
 
@@ -55,11 +56,19 @@ def common_shape(*operands: Any) -> Shape:
     return tuple(shape)
 
 
+def is_autocasting() -> bool:
+    device = tracing.get().device
+    return device is not None and device.type == "cuda" and torch.is_autocast_enabled("cuda")
+
+
+def loosely_for(dtype: torch.dtype) -> AbstractContextManager[None]:
+    """For the formula of an op on `dtype`."""
+    return graph.loosely(dtype in dtypes.HALVES and not tracing.get().is_exact)
+
+
 def autocast(x: Any) -> Any:
     """For an op that CUDA's autocast runs in float32."""
-    device = tracing.get().device
-    casts = device is not None and device.type == "cuda" and torch.is_autocast_enabled("cuda")
-    if casts and isinstance(x, Traced) and x.dtype in dtypes.HALVES:
+    if is_autocasting() and isinstance(x, Traced) and x.dtype in dtypes.HALVES:
         return Traced.new(graph.widen(x.operand()), strides.like(x.layout), x)
     return x
 
@@ -94,7 +103,7 @@ def elementwise(kind: Kind, formula: Callable[..., Node], *operands: Any) -> Tra
         require(kind is not Kind.FLOAT, "the dtype is not a float")
         dtype = torch.get_default_dtype() if kind is Kind.REAL else dtype
     nodes = [spread(x, dtype, shape, kind) for x in operands]
-    with graph.loosely(dtype in dtypes.HALVES and not tracing.get().is_exact):
+    with loosely_for(dtype):
         result = formula(*nodes)
     return result_of(result if kind is Kind.CHOICE else finish(result, dtype), operands)
 

@@ -114,15 +114,16 @@ def isinf(input: Traced) -> Traced:
     return elementwise(Kind.CHOICE, lambda x: primitive("abs", x).equals(math.inf), input)
 
 
-def _define_extreme(name: str, short: str) -> None:
-    @op(name, short, in_place=False)
+def _define_extreme(name: str) -> Callable[[Traced, Traced], Traced]:
+    @op(name, in_place=False)
     def extreme(input: Traced, other: Traced) -> Traced:
         tensors(input, other)
         return elementwise(Kind.CHOICE, partial(primitive, name), input, other)
 
+    return extreme
 
-_define_extreme("maximum", "max")
-_define_extreme("minimum", "min")
+
+maximum, minimum = _define_extreme("maximum"), _define_extreme("minimum")
 
 
 def limited(x: Node, low: Number | None, high: Number | None) -> Node:

@@ -33,7 +33,7 @@ def read_sizes(given: Sequence[Any]) -> Shape:
     return sizes
 
 
-def _dim(dim: Number, rank: int) -> int:
+def read_dim(dim: Number, rank: int) -> int:
     _check_integers(dim)
     require(-rank <= dim < rank, "a dimension is out of range")
     return operator.index(dim) % rank
@@ -52,14 +52,14 @@ def _picked(x: Traced, kept: Sequence[int], replay: Replay) -> Traced:
 
 @op("permute", in_place=False)
 def permute(input: Traced, *order: Any, dims: Any = None) -> Traced:
-    kept = [_dim(dim, input.ndim) for dim in read_sizes(order or [dims])]
+    kept = [read_dim(dim, input.ndim) for dim in read_sizes(order or [dims])]
     require(sorted(kept) == list(range(input.ndim)), "the dimensions are no permutation")
     return _picked(input, kept, Replay(Tensor.permute, (kept,)))
 
 
 @op("transpose", "swapaxes", "swapdims", in_place=False)
 def transpose(input: Traced, dim0: Number, dim1: Number) -> Traced:
-    a, b = (_dim(dim, max(input.ndim, 1)) for dim in (dim0, dim1))
+    a, b = (read_dim(dim, max(input.ndim, 1)) for dim in (dim0, dim1))
     return permute(input, [{a: b, b: a}.get(dim, dim) for dim in range(input.ndim)])
 
 
@@ -72,7 +72,7 @@ def t(input: Traced) -> Traced:
 @op("movedim", "moveaxis", in_place=False)
 def movedim(input: Traced, source: Number, destination: Number) -> Traced:
     order = list(range(input.ndim))
-    order.insert(_dim(destination, input.ndim), order.pop(_dim(source, input.ndim)))
+    order.insert(read_dim(destination, input.ndim), order.pop(read_dim(source, input.ndim)))
     return permute(input, order)
 
 
@@ -82,7 +82,7 @@ Traced.properties.update(T=lambda x: x.t(), mT=lambda x: x.transpose(-2, -1))
 @op("squeeze", in_place=False)
 def squeeze(input: Traced, dim: Any = None) -> Traced:
     every = range(input.ndim)
-    dims = every if dim is None else [_dim(d, max(input.ndim, 1)) for d in read_sizes([dim])]
+    dims = every if dim is None else [read_dim(d, max(input.ndim, 1)) for d in read_sizes([dim])]
     require(len(set(dims)) == len(dims), "a dimension is repeated")
     dropped = [d for d in every if d in dims and input.layout.shape[d] == 1]
     return _picked(
@@ -93,7 +93,7 @@ def squeeze(input: Traced, dim: Any = None) -> Traced:
 @op("unsqueeze", in_place=False)
 def unsqueeze(input: Traced, dim: Number) -> Traced:
     require(input.ndim < MAX_RANK, f"more than {MAX_RANK} dimensions")
-    at, (shape, steps) = _dim(dim, input.ndim + 1), input.layout
+    at, (shape, steps) = read_dim(dim, input.ndim + 1), input.layout
     stride = shape[at] * steps[at] if at < input.ndim else 1
     layout = Layout((*shape[:at], 1, *shape[at:]), (*steps[:at], stride, *steps[at:]))
     view = Rearrange(layout.shape, tuple(d + (d >= at) for d in range(input.ndim)))
@@ -151,7 +151,7 @@ op("expand_as", in_place=False)(lambda input, other: expand(input, other.shape))
 
 @op("flatten", in_place=False)
 def flatten(input: Traced, start_dim: Number = 0, end_dim: Number = -1) -> Traced:
-    first, last = (_dim(dim, max(input.ndim, 1)) for dim in (start_dim, end_dim))
+    first, last = (read_dim(dim, max(input.ndim, 1)) for dim in (start_dim, end_dim))
     require(first <= last, "start_dim comes after end_dim")
     if first == last and input.ndim:
         return input
@@ -161,7 +161,7 @@ def flatten(input: Traced, start_dim: Number = 0, end_dim: Number = -1) -> Trace
 
 @op("unflatten", in_place=False)
 def unflatten(input: Traced, dim: Number, sizes: Sequence[Number]) -> Traced:
-    at, shape = _dim(dim, input.ndim), input.layout.shape
+    at, shape = read_dim(dim, input.ndim), input.layout.shape
     require(len(sizes), "there are no sizes")
     return view(input, (*shape[:at], *_inferred(read_sizes([sizes]), shape[at]), *shape[at + 1 :]))
 
@@ -189,7 +189,7 @@ def _selected(x: Traced, dim: int, index: Number, replay: Replay) -> Traced:
 @op("select", in_place=False)
 def select(input: Traced, dim: Number, index: Number) -> Traced:
     _check_integers(index)
-    at = _dim(dim, input.ndim)
+    at = read_dim(dim, input.ndim)
     size = input.layout.shape[at]
     require(-size <= index < size, "the index is out of range")
     return _selected(
@@ -200,7 +200,7 @@ def select(input: Traced, dim: Number, index: Number) -> Traced:
 @op("narrow", in_place=False)
 def narrow(input: Traced, dim: Number, start: Number, length: Number) -> Traced:
     _check_integers(start, length)
-    at = _dim(dim, input.ndim)
+    at = read_dim(dim, input.ndim)
     size = input.layout.shape[at]
     start = start + size if start < 0 else start
     require(start >= 0 and length >= 0 and start + length <= size, "the part is out of range")
@@ -264,7 +264,7 @@ def split_with_sizes(
     input: Traced, split_sizes: Sequence[Number], dim: Number = 0
 ) -> tuple[Traced, ...]:
     _check_integers(*split_sizes)
-    at, sizes = _dim(dim, input.ndim), list(split_sizes)
+    at, sizes = read_dim(dim, input.ndim), list(split_sizes)
     fits = all(size >= 0 for size in sizes) and sum(sizes) == input.layout.shape[at]
     require(fits, "the sizes do not fit")
     pieces, start = [], 0
@@ -282,7 +282,7 @@ def split(
     each = split_size if split_size_or_sections is None else split_size_or_sections
     if not is_number(each):
         return split_with_sizes(tensor, each, dim)
-    size = tensor.layout.shape[_dim(dim, tensor.ndim)]
+    size = tensor.layout.shape[read_dim(dim, tensor.ndim)]
     require(each > 0, "the size is not positive")
     whole = operator.index(max(size - 1, 0) // each)
     return split_with_sizes(tensor, [*[each] * whole, size - each * whole], dim)
@@ -291,13 +291,13 @@ def split(
 @op("chunk", in_place=False)
 def chunk(input: Traced, chunks: Number, dim: Number = 0) -> tuple[Traced, ...]:
     require(chunks > 0, "chunks is not positive")
-    size = input.layout.shape[_dim(dim, input.ndim)]
+    size = input.layout.shape[read_dim(dim, input.ndim)]
     return split(input, (size + chunks - 1) // chunks if size else [0] * chunks, dim)
 
 
 @op("unbind", in_place=False)
 def unbind(input: Traced, dim: Number = 0) -> tuple[Traced, ...]:
-    at = _dim(dim, input.ndim)
+    at = read_dim(dim, input.ndim)
     count = operator.index(input.layout.shape[at])
     require(count <= MAX_OPS, f"more than {MAX_OPS} pieces")
     return tuple(_selected(input, at, i, Replay(Tensor.unbind, (at,), i)) for i in range(count))
@@ -313,7 +313,7 @@ def cat(tensors: Sequence[Traced], dim: Number = 0, *, axis: Number | None = Non
     require(isinstance(tensors, (tuple, list)), "the tensors are not in a tuple or a list")
     dtype = dtypes.promote([[x.dtype for x in tensors]])
     first = next((x for x in tensors if x.layout.shape != (0,)), tensors[0])
-    at = _dim(dim if axis is None else axis, first.ndim)
+    at = read_dim(dim if axis is None else axis, first.ndim)
     pieces = [graph.cast(x.operand(), dtype) for x in tensors]
     # An empty tensor of one dimension goes with any shape.
     empty = graph.resized(first.layout.shape, at, 0)
@@ -328,7 +328,7 @@ def cat(tensors: Sequence[Traced], dim: Number = 0, *, axis: Number | None = Non
 def stack(tensors: Sequence[Traced], dim: Number = 0, *, axis: Number | None = None) -> Traced:
     require(isinstance(tensors, (tuple, list)), "the tensors are not in a tuple or a list")
     first = tensors[0]
-    at = _dim(dim if axis is None else axis, first.ndim + 1)
+    at = read_dim(dim if axis is None else axis, first.ndim + 1)
     require(all(x.layout.shape == first.layout.shape for x in tensors), "the shapes differ")
     pieces = [unsqueeze(x, at) for x in tensors]
     stacked = cat(pieces, at)

@@ -16,6 +16,7 @@
 #include "kernels/core/launch.h"
 
 #define FASTOPS_DEVICE inline
+#define FASTOPS_INLINE_LAMBDA
 #define FASTOPS_OUT_OF_LINE
 #define __global__
 #define __grid_constant__
@@ -77,6 +78,10 @@ T shuffle_xor(T value, int lane_mask) {
   return value;
 }
 
+inline int shuffle(int value, int from_lane) {
+  return shuffle_xor(value, from_lane ^ threadIdx.x % kWarpSize);
+}
+
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() {}
 
@@ -101,6 +106,8 @@ template <typename T>
 T copy_of(T x) {
   return x;
 }
+
+inline unsigned fresh_thread_index() { return threadIdx.x; }
 
 inline char* kept_in_register(char* shared) { return shared; }
 
@@ -237,11 +244,19 @@ inline Status count_sms_of_current_device(int* count) {
   return {};
 }
 
+// As on the GPUs that have the least, so that rows of moderate length are too long for it.
+constexpr int kEmulatedSharedBytes = 64 * 1024;
+
+inline Status count_shared_bytes_of_current_device(int* count) {
+  *count = kEmulatedSharedBytes;
+  return {};
+}
+
 template <typename Params>
 Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
               const Params& params) {
   const int blocks = std::min<int64_t>(grid.tiles, context.max_blocks);
-  if (blocks < 1 || grid.threads > 1024 || grid.shared_bytes > kMaxSharedBytes)
+  if (blocks < 1 || grid.threads > 1024 || grid.shared_bytes > kEmulatedSharedBytes)
     return Status::from_cuda(1);
   emulator::run_grid(blocks, grid.threads, grid.shared_bytes, [&] { kernel(params); });
   return {};

@@ -1,0 +1,33 @@
+// How much of an SM the evaluator's kernels take.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/fuse/code.h"
+
+namespace fastops::fuse {
+
+constexpr int kMaxThreads = 128;  // Of a block, unless one row needs more.
+
+// On an SM: as many as leave a thread enough registers.
+constexpr int max_resident_warps(bool is_wide) { return is_wide ? 16 : 32; }
+
+// This only steers the choice of a grid, so one recent GPU's figures will do.
+constexpr int kSharedBytesPerSm = 228 * 1024, kReservedBytesPerBlock = 1024;
+
+constexpr int warps_per_block(int warp_bytes) {
+  return floor_power_of_two(std::min(kMaxThreads / kWarpSize, kMaxSharedBytes / warp_bytes));
+}
+
+constexpr int resident_blocks(int warps, const SlotMap& slots, bool is_wide) {
+  const int fitting = kSharedBytesPerSm / (warps * slots.warp_bytes() + kReservedBytesPerBlock);
+  return std::clamp(fitting, 1, max_resident_warps(is_wide) / warps);
+}
+
+// Whether a program needs the kernels with 64-bit registers.
+inline bool is_wide(const Program& program) {
+  return std::any_of(program.steps, program.steps + program.step_count,
+                     [](const Step& step) { return step.type != DType::kFloat32; });
+}
+
+}  // namespace fastops::fuse

@@ -1,0 +1,45 @@
+// Which elements a thread has at a time. They come in vectors of N, which go round its warp, or
+// round its team if that is smaller:
+//
+//   | thread 0 | thread 1 | ... | thread 31 | thread 0 | thread 1 | ...
+//    \______ everyone's vector 0 ________/   \__ vector 1
+//
+// Its element e is lane e % N of its vector e / N.
+#pragma once
+
+#include "kernels/core/math.cuh"
+
+namespace fastops::fuse {
+
+// Each kernel has a kind of tile, which gives a thread this.
+struct Share {
+  int first;  // The number of the thread's first element.
+  int left;   // Only the elements that are less than this past the first exist.
+};
+
+// Vectors of the pointwise kernel end at a multiple of this, where packed bits fill whole bytes.
+constexpr int kWholeElements = 8;
+
+// For the pointwise kernel. It may reach past `end`, or even start there.
+struct FlatTile {
+  static constexpr bool kHasRows = false;
+
+  int first;  // Of the warp.
+  int end;    // Of the piece.
+
+  template <int N>
+  FASTOPS_DEVICE Share share() const {
+    const int own = copy_of(first) + threadIdx.x % kWarpSize * N;
+    return {own, (end & -kWholeElements) - own};
+  }
+
+  // From a thread's first element to one of its vectors.
+  template <int N>
+  FASTOPS_DEVICE int distance(int vector) const {
+    return vector * kWarpSize * N;
+  }
+
+  FASTOPS_DEVICE int within_piece(int number) const { return number; }
+};
+
+}  // namespace fastops::fuse
