@@ -69,6 +69,35 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return x * cos + torch.cat((-x[..., half:], x[..., :half]), -1) * sin
 
 
+def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    h = x.float()
+    return weight * (h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+def builtin_rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    return F.rms_norm(x, weight.shape, weight, 1e-6)
+
+
+def add_rms_norm(x: Tensor, skip: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    total = x + skip
+    return rms_norm(total, weight), total
+
+
+def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / 448
+    return (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn), scale
+
+
+def unit_rows(x: Tensor) -> Tensor:
+    return x / x.square().sum(-1, keepdim=True).sqrt().clamp(min=1e-12)
+
+
+def clipped_policy_loss(logp: Tensor, old: Tensor, advantage: Tensor, mask: Tensor) -> Tensor:
+    ratio = (logp - old).exp()
+    loss = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+    return (loss * mask).mean()
+
+
 def residual_relu(x: Tensor, skip: Tensor) -> Tensor:
     return torch.relu(x + skip)
 
@@ -104,6 +133,45 @@ def moving_average(average: Tensor, x: Tensor) -> Tensor:
     return average.mul_(0.999).add_(x, alpha=0.001)
 
 
+def gemma_norm(x: Tensor, weight: Tensor) -> Tensor:
+    h = x.float()
+    h = h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-6)
+    return (h * (1.0 + weight.float())).type_as(x)
+
+
+def add_layer_norm(x: Tensor, skip: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.layer_norm(x + skip, weight.shape, weight, bias)
+
+
+def adaptive_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return modulate(F.layer_norm(x, x.shape[-1:]), scale, shift)
+
+
+def channel_norm(x: Tensor) -> Tensor:
+    centered = x - x.mean(1, keepdim=True)
+    return centered / torch.sqrt(centered.pow(2).mean(1, keepdim=True) + 1e-6)
+
+
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
+    return mask_scores(scores, mask).softmax(-1)
+
+
+def log_probabilities(logits: Tensor) -> Tensor:
+    return (logits / 0.7).log_softmax(-1)
+
+
+def swiglu_to_float8(gate: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
+    return quantize_rows(swiglu(gate, up).unflatten(-1, (-1, 128)))
+
+
+def squared_error(x: Tensor, target: Tensor) -> Tensor:
+    return (x - target).square().mean()
+
+
+def pooled(x: Tensor, mask: Tensor) -> Tensor:
+    return (x * mask).sum(1) / mask.sum(1).clamp(min=1)
+
+
 @dataclass(frozen=True)
 class Chain:
     """Backward is timed too if `trains` names any inputs. It then reads `rereads` again."""
@@ -122,6 +190,10 @@ NORM = "weight=R(bf16,{0}); bias=R(bf16,{0}); mean=R(bf16,{0}); var=R(bf16,{0}).
 GATE = "gate=R(bf16,8192,5632); up=R(bf16,8192,5632)"
 LAYER_SCALE = "skip=R(f32,128,197,768); x=R(bf16,128,197,768); gamma=R(f32,768)"
 MODULATION = "x=R(bf16,32,1024,1152); scale=R(bf16,32,1152); shift=R(bf16,32,1152)"
+POLICY = (
+    "logp=R(f32,2048,8192)/20; old=R(f32,2048,8192)/20; advantage=R(f32,2048,1); "
+    "mask=R(f32,2048,8192)>0"
+)
 
 # fmt: off
 CHAINS = {
@@ -158,13 +230,41 @@ CHAINS = {
         Chain(scaled_residual, LAYER_SCALE),
         Chain(rope, "x=R(f16,4,3000,40,80); cos=R(f16,3000,1,80); sin=R(f16,3000,1,80)"),
     ],
-    # Each gradient of a broadcast operand is a sum, which takes a pass of its own.
     "summing_chains": [
         Chain(scaled_residual, LAYER_SCALE, "x gamma", "x"),
         Chain(modulate, MODULATION, "x scale shift", "x"),
         Chain(excite, "x=R(bf16,256,672,14,14,cl=1); gate=R(bf16,256,672,1,1)", "x gate", "x"),
+        Chain(rms_norm, "x=R(bf16,16384,4096); weight=R(bf16,4096)"),
+        Chain(rms_norm, "x=R(bf16,16384,4096); weight=R(bf16,4096)", "x weight", "x"),
+        Chain(rms_norm, "x=R(bf16,8,2048,32,128); weight=R(bf16,128)", "x weight", "x"),
+        Chain(add_rms_norm, "x=R(bf16,16384,2880); skip=R(bf16,16384,2880); weight=R(bf16,2880)"),
+        Chain(quantize_rows, "x=R(bf16,16384,7168)"),
+        Chain(unit_rows, "x=R(f32,100000,384)"),
+        Chain(clipped_policy_loss, POLICY, "logp", "logp old mask"),
+    ],
+    "more_summing_chains": [
+        Chain(gemma_norm, "x=R(bf16,8,2048,2304); weight=R(bf16,2304)", "x weight", "x"),
+        Chain(add_layer_norm, "x=R(f16,256,197,768); skip=x+1; weight=R(f16,768); bias=R(f16,768)",
+              "x weight bias", "x"),
+        Chain(adaptive_norm, MODULATION, "x scale shift", "x"),
+        Chain(channel_norm, "x=R(f32,64,96,56,56,cl=1)"),
+        Chain(masked_softmax, "scores=R(bf16,8,16,640,640); mask=R(f32,8,1,640,640)>0",
+              "scores", "scores"),
+        Chain(log_probabilities, "logits=R(bf16,1024,50257)"),
+        Chain(swiglu_to_float8, GATE),
+        Chain(squared_error, "x=R(f32,64,3,512,512); target=x*2"),
+        Chain(pooled, "x=R(f32,96,347,1024); mask=R(f32,96,347,1)>0"),
+        Chain(excite, "x=R(bf16,256,672,14,14); gate=R(bf16,256,672,1,1)", "x gate", "x"),
     ],
 }
+
+# About 128 MiB each, forward and then with backward.
+NORM_WIDTHS = [32, 49, 64, 80, 128, 256, 384, 768, 1001, 1024, 2048, 2880, 4095, 4096, 8192, 16384]
+CHAINS["norm_widths"] = [
+    Chain(rms_norm, f"x=R(bf16,{2**26 // width},{width}); weight=R(bf16,{width})", *backward)
+    for backward in [(), ("x weight", "x")]
+    for width in NORM_WIDTHS
+]
 
 # Timed on the host.
 SMALL_CHAINS = [
@@ -172,6 +272,7 @@ SMALL_CHAINS = [
     Chain(tanh_gelu, "x=R(bf16,8,512).requires_grad_()"),
     Chain(swiglu, "gate=R(bf16,8,512); up=R(bf16,8,512)"),
     Chain(rope, "x=R(bf16,2,3,8,64).transpose(1,2); cos=R(bf16,3,64); sin=R(bf16,3,64)"),
+    Chain(rms_norm, "x=R(bf16,8,512); weight=R(bf16,512)"),
     Chain(adamw, "p=R(f32,4096); g=R(f32,4096); m=R(f32,4096); v=R(f32,4096).abs()"),
 ]
 # fmt: on

@@ -78,3 +78,27 @@ def reductions(measured: list[Result]) -> Figure:
     figure.supxlabel("last dimension of a 128 MiB matrix")
     figure.supylabel("GB/s")
     return figure
+
+
+def norm_widths(measured: list[Result]) -> Figure:
+    figure = Figure(figsize=(10, 3.5), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for panel, has_backward in zip(panels, (False, True), strict=True):
+        results = [result for result in measured if ("backward" in result["case"]) == has_backward]
+        widths = list(map(width_of, results))
+        for name, color in [("fastops", "C0"), ("compile", "C1"), ("F.rms_norm", "C2")]:
+            ratios = [result["us"][name] / result["us"]["stream"] for result in results]
+            label = "torch.compile" if name == "compile" else name
+            panel.plot(widths, ratios, "o-", color=color, label=label, linewidth=1.3, markersize=3)
+        panel.axhline(1, color="gray", linewidth=0.8, zorder=0)
+        panel.set_xscale("log", base=2)
+        panel.set_yscale("log")
+        ticks = [1, 1.5, 2, 3, 5, 10, 20]
+        panel.set_yticks(ticks, map(str, ticks))
+        panel.minorticks_off()
+        panel.set_title("RMSNorm, forward" + " plus backward" * has_backward)
+        panel.grid(alpha=0.3)
+    panel.legend(fontsize="small")
+    figure.supxlabel("width of a 128 MiB bfloat16 matrix")
+    figure.supylabel("time over the stream time")
+    return figure

@@ -19,21 +19,26 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 import fastops
 from benchmarks import measure, report, run, timing
 from benchmarks.cases import make_operands
-from benchmarks.chains import CHAINS, SMALL_CHAINS, Chain
+from benchmarks.chains import CHAINS, SMALL_CHAINS, Chain, builtin_rms_norm
 from benchmarks.report import Result
 
 Operands = dict[str, Tensor]
 Function = Callable[..., Any]
 
 
+def as_tuple(result: Any) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
 def bytes_moved(chain: Chain) -> int:
     """Each input and output once. Backward adds the gradients, and what it must read again."""
     operands = make_operands(chain.setup, "meta")
     versions = {name: x._version for name, x in operands.items()}
-    out = chain.function(*operands.values())
-    written = [x for name, x in operands.items() if x._version > versions[name] and x is not out]
+    results = as_tuple(chain.function(*operands.values()))
+    written = [x for name, x in operands.items() if x._version > versions[name]]
+    outputs = {id(x): x for x in (*results, *written)}.values()
     again = [operands[name] for name in f"{chain.trains} {chain.rereads}".split()]
-    moved = [*operands.values(), out, *written, *again, *([out] if chain.trains else [])]
+    moved = [*operands.values(), *outputs, *again, *(results if chain.trains else ())]
     return sum(x.nbytes for x in moved)
 
 
@@ -57,8 +62,7 @@ def check(chain: Chain, operands: Operands) -> list[str]:
 
     def flat_result(function: Function, convert: Callable[[Tensor], Tensor]) -> Tensor:
         result = make_step(chain, function, {name: convert(x) for name, x in operands.items()})()
-        parts = result if isinstance(result, tuple) else (result,)
-        return torch.cat([part.flatten().double() for part in parts])
+        return torch.cat([part.flatten().double() for part in as_tuple(result)])
 
     truth = flat_result(chain.function, lambda x: x.double() if x.is_floating_point() else x)
     with fastops.strict(), fastops.record() as calls:
@@ -95,6 +99,8 @@ def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
     ]
     ran = check(chain, sets[0])
     functions = functions_of(chain, with_compile)
+    if group == "norm_widths":
+        functions["F.rms_norm"] = builtin_rms_norm
     contenders = {name: [make_step(chain, f, one) for one in sets] for name, f in functions.items()}
     contenders["stream"] = [torch.randn(moved // 8, device="cuda").neg for _ in sets]
     times = timing.device_times(contenders)
@@ -146,7 +152,11 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a GPU.")
 
-    every = {"small_chains": SMALL_CHAINS, "first_calls": CHAINS["chains"], **CHAINS}
+    every = {
+        "small_chains": SMALL_CHAINS,
+        "first_calls": CHAINS["chains"] + CHAINS["summing_chains"],
+        **CHAINS,
+    }
     chosen = {
         g: [c for c in chains if arguments.filter.search(f"{g}: {c}")]
         for g, chains in every.items()

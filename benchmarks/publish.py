@@ -102,3 +102,5 @@ if __name__ == "__main__":
         page.write_text(render(page.read_text()))
     charts.reductions(load("reductions")).savefig(DOCS / "reductions.png", dpi=100)
     charts.speedups(load("cases")).savefig(DOCS / "speedups.png", dpi=100)
+    norms = report.by_group(load("chains"))["norm_widths"]
+    charts.norm_widths(norms).savefig(DOCS / "norm_widths.png", dpi=100)
