@@ -61,9 +61,13 @@ class Chains(torch.nn.Module):
         y += skip
         return fastops.relu(y), skip.clamp(max=self.limit)
 
+    @fastops.fuse
+    def pool(self, x):
+        return (x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1) * self.gain).mean(2)
+
     def forward(self, x):
         y, skip = self.gate(rotate(x, self.angle), x)
-        return (y - skip).mean(2)
+        return self.pool(y - skip)
 
 
 def small_network():

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 import fastops
 from tests import backend
 from tests.fuse.checks import (
+    assert_near,
     check_forward,
     check_gradients,
     copy_of,
@@ -36,7 +37,14 @@ NAMES = """
     zeros_like ones_like full_like new_zeros new_ones new_full view reshape view_as reshape_as
     flatten unflatten squeeze unsqueeze expand expand_as broadcast_to transpose t permute narrow
     select chunk split split_with_sizes unbind cat stack
+    amax amin
 """.split()  # noqa: SIM905
+# The last bits of these depend on the order of a sum.
+SUMMING = """
+    sum mean var std var_mean std_mean norm linalg.vector_norm logsumexp softmax log_softmax
+    normalize layer_norm rms_norm
+""".split()  # noqa: SIM905
+NAMES += SUMMING
 DTYPES = [
     torch.float64,
     torch.float32,
@@ -83,7 +91,21 @@ def plain_function(op):
     return op.op
 
 
-def check(function, sample):
+def check_sums(call, fused, flat):
+    """PyTorch rounds some 16-bit results several times, so its float32 ones are the oracle."""
+    check_forward(call, *flat, fused=fused, compare=assert_same_kind, strides=ON_GPU)
+    wide = [
+        copy_of(x, torch.float32 if torch.is_tensor(x) and x.itemsize == 2 else None) for x in flat
+    ]
+    for ours, theirs in zip(tensors_in(fused(*flat)), tensors_in(call(*wide)), strict=True):
+        assert_near(ours, theirs.to(ours.dtype))
+
+
+def assert_same_kind(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+
+
+def check(function, sample, has_sums):
     """Returns whether our kernels ran."""
     flat, form = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
 
@@ -106,7 +128,10 @@ def check(function, sample):
         assert not ON_GPU and ("overflow" in str(error) or "not implemented" in str(error)), error
         return False
     with fastops.record() as calls:
-        check_forward(call, *flat, fused=fused)
+        if has_sums:
+            check_sums(call, fused, flat)
+        else:
+            check_forward(call, *flat, fused=fused)
     is_fused = not any(x.fallback for x in calls)
     tensors = tensors_in(flat)
     if is_fused and all(x.isfinite().all() for x in tensors) and tensors[0].dtype is torch.float64:
@@ -130,7 +155,9 @@ def main(names):
     ran, fused, failures = Counter(), Counter(), []
     for op in op_db:
         name = op.name.removeprefix("nn.functional.")
-        is_other_op = op.variant_test_name.startswith(("decimals", "floor", "trunc", "complex"))
+        is_other_op = op.variant_test_name.startswith(
+            ("decimals", "floor", "trunc", "complex", "nuc")
+        )
         if name not in names or is_other_op:
             continue
         for dtype in set(DTYPES if ON_GPU else EMULATED_DTYPES) & op.supported_dtypes(DEVICE.type):
@@ -141,7 +168,7 @@ def main(names):
                     continue  # What a write to such a tensor does is not defined.
                 ran[name] += 1
                 try:
-                    fused[name] += check(function, sample)
+                    fused[name] += check(function, sample, name in SUMMING)
                 except BaseException as error:
                     failures.append(f"{name} {dtype} {sample.summary()}: {error!s:.300}")
     # A fallback equals PyTorch trivially.

@@ -9,7 +9,14 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 import fastops
-from tests.fuse.checks import JUDGED_FLOATS, check_forward, check_gradients, copy_of, mean_errors
+from tests.fuse.checks import (
+    JUDGED_FLOATS,
+    check_forward,
+    check_gradients,
+    copy_of,
+    mean_errors,
+    tensors_in,
+)
 from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, assert_same, rand
 
 # In these, a, b and c are tensors, k is a number, and d and e are dimensions of a.
@@ -59,6 +66,33 @@ VIEWS = [
     *("{a}.chunk(2, {d})[-1]", "{a}.unflatten({d}, (2, -1))", "{a}.reshape({a}.shape[::-1])"),
     *("torch.cat([{a}, {b}], {d})", "torch.stack([{a}, {b}], {d})", "{a}.squeeze({d})"),
     *("torch.cat({a}.chunk(2, {d})[::-1], {d})", "torch.stack([{a}, -{a}], -1).flatten(-2)"),
+]
+SUMS = [
+    *("{a}.sum({d})", "{a}.mean({d}, keepdim=True)", "{a}.mean()", "{a}.sum(({d}, -1), True)"),
+    *("{a} - {a}.mean(-1, keepdim=True)", "{a} * {b}.sum({d}, keepdim=True)", "{a}.sum(0) * {k}"),
+    *("{a} / ({a}.square().mean(-1, True) + 1).sqrt()", "({a} * {b}).sum(-1, keepdim=True)"),
+]
+EXTREMES = [
+    *("{a}.amax({d})", "{a}.amin({d}, keepdim=True)", "{a}.max()", "{a}.amin(({d}, {e}))"),
+    *("{a} / ({a}.abs().amax(-1, True) + 1)", "{a} - {b}.amax({d}, keepdim=True)"),
+]
+# Which zero is the greater depends on the order.
+EXACT_EXTREMES = [
+    template.replace("{a}.", "({a} + 0).").replace("{b}.", "({b} + 0).") for template in EXTREMES
+]
+COUNTS = ["({a} > 0).sum({d}, keepdim=True)", "({a} < {b}).sum()", "({a} > 1).long().sum(-1)"]
+STATISTICS = [
+    *(
+        "{a}.softmax({d})",
+        "{a}.log_softmax(-1)",
+        "{a}.logsumexp({d})",
+        "F.normalize({a} * {a} + 1, dim={d})",
+    ),
+    *("F.layer_norm({a}, {a}.shape[-1:])", "F.rms_norm({a}, {a}.shape[{d}:], eps=0.1)"),
+    *(
+        "{a}.var({d}, correction=0) if {a}.numel() else {a}",
+        "{a}.cos().norm(dim={d}, keepdim=True)",
+    ),
 ]
 WRITES = [
     *("{a}.mul_({k})", "{a}.add_({b} * 2)", "{a}.copy_({b} + 1)", "{a}[..., ::2].sub_({k})"),
@@ -155,6 +189,10 @@ def same_bits(actual, expected):
     assert_same(actual, expected, strides=False)
 
 
+def same_values(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
 SIZES = [1, 2, 6, 8, 24, 49, 64, 130, 256]
 
 
@@ -167,12 +205,51 @@ def test_exact_gives_eagers_bits(rng):
     check_forward(function, *inputs, compare=same_bits, strides=ON_GPU)
 
 
+@seeded(400)
+def test_reductions_that_no_order_changes_give_eagers_bits(rng):
+    inputs = random_inputs(rng, [*FLOATS * 3, *INTEGERS, torch.bool], [0, 1030, *SIZES, *SIZES])
+    templates = PLAIN + KINKED + CASTS + VIEWS + WRITES + (EXACT_EXTREMES + COUNTS) * 3
+    function = random_function(rng, inputs, templates)
+    check_forward(function, *inputs, compare=same_bits, strides=ON_GPU)
+
+
+@seeded(400)
+def test_reductions_and_their_gradients(rng):
+    inputs = [
+        x.requires_grad_(i == 0 or rng.random() < 0.7)
+        for i, x in enumerate(random_inputs(rng, [torch.float64], [*SIZES[:-1], 300]))
+    ]
+    templates = PLAIN + SMOOTH[:8] + VIEWS + SUMS * 2 + EXTREMES + STATISTICS
+    check_gradients(random_function(rng, inputs, templates), *inputs, order=rng.choice([1, 1, 2]))
+
+
+@seeded(300)
+def test_sums_of_whole_numbers_are_exact(rng):
+    """In float32 and on any layout, which the float64 tests do not reach the kernels for."""
+    inputs = random_inputs(rng, FLOATS[:3], [1030, 2048, *SIZES])
+    for x in inputs:
+        x.copy_(x.round().clamp(-2, 2))
+    sums = [x for x in SUMS if "mean" not in x and "* {b}" not in x]
+    templates = ["{a} + {b}", "-{a}", "{a}.abs()", "{a} - {a}.sum(-1, True)", *VIEWS, *sums * 3]
+
+    def widened(function):
+        return lambda *args: function(*(x.float() for x in args))
+
+    function = random_function(rng, inputs, templates)
+    if all(
+        (y.abs() < 2**20).all() for y in tensors_in(function(*(x.abs().double() for x in inputs)))
+    ):
+        check_forward(widened(function), *inputs, compare=same_values, strides=False)
+
+
 @seeded(150)
 def test_a_trace_serves_other_sizes(rng):
     inputs = [rand(4, 6, 8) for _ in range(2)]
     # At other sizes, a line might write to an expanded tensor.
     views = [template for template in VIEWS if "expand" not in template]
-    function = random_function(rng, inputs, PLAIN + views * 2 + WRITES)
+    function = random_function(
+        rng, inputs, PLAIN + views * 2 + WRITES + EXACT_EXTREMES[:4] + COUNTS
+    )
     fused = fastops.fuse(function, exact=True)
     for _ in range(6):
         shape = [rng.choice([1, 2, 3, 4, 6, 8]) for _ in range(3)]
