@@ -1,16 +1,18 @@
-"""The recipes of docs/fused.md, on the values that random examples never hold."""
+"""The recipes of the docs, on the values that random examples never hold."""
 
 import re
 from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 
-from tests.helpers import FLOATS, INF, NAN, assert_values, tensor
+from tests.helpers import FLOATS, INF, NAN, assert_values, rand, tensor, uses
 
 
 def recipe(name):
-    page = (Path(__file__).parents[2] / "docs" / "fused.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    page = (docs / "fused.md").read_text() + (docs / "recipes.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (code,) = (block for block in blocks if f"def {name}(" in block)
     names = {}
@@ -60,3 +62,72 @@ def test_padding_and_empty_sentences():
     assert_values(recipe("pool_sentences")(values[..., None], mask), [[6e4], [0]])
     assert_values(recipe("mean_loss")(values, mask), 6e4)
     assert_values(recipe("mean_loss")(values[1:], mask[1:]), 0)
+
+
+def test_a_norm_with_a_residual_is_one_kernel_each_way():
+    x, residual, weight = rand(9, 96, grad=True), rand(9, 96), rand(96, grad=True)
+    residual[0] = -x[0].detach()
+    add_rms_norm = recipe("add_rms_norm")
+    with uses("rows", "rows"):
+        y, total = add_rms_norm(x, residual, weight)
+        grads = torch.autograd.grad(y, (x, weight), residual)
+    expected = F.rms_norm(x + residual, (96,), weight, 1e-6)
+    torch.testing.assert_close((y, total), (expected, x + residual))
+    torch.testing.assert_close(grads, torch.autograd.grad(expected, (x, weight), residual))
+
+
+def test_a_quarter_turn():
+    rotate, x = recipe("rotate"), tensor([[1, 2, 3, 4]])
+    with uses("pointwise"):
+        assert_values(rotate(x, tensor([0, 1, 0, 1]), tensor([1, 0, 1, 0])), [[-3, 2, 1, 4]])
+
+
+@pytest.mark.parametrize("activation", [F.silu, F.gelu])
+@pytest.mark.parametrize("group", [None, 128])
+def test_a_quantised_gate_with_zero_rows_and_groups(group, activation):
+    gate, up = rand(5, 384, dtype=torch.bfloat16), rand(5, 384, dtype=torch.bfloat16)
+    up[0], up[1, :128] = 0, 0
+    gate_to_fp8 = recipe("gate_to_fp8")
+    with uses("rows"):
+        levels, scale = gate_to_fp8(gate, up, group, activation)
+    groups = levels.float().unflatten(-1, (scale.shape[-1], -1))
+    assert scale.shape == (5, 3 if group else 1)
+    assert (scale > 0).all()
+    assert_values(groups.abs().amax(-1)[[0, 4]], [[0] * len(scale[0]), [448] * len(scale[0])])
+    # float8_e4m3fn has 3 bits of fraction, down to 2^-6.
+    torch.testing.assert_close(
+        groups,
+        (activation(gate.float()) * up).view(groups.shape) / scale[..., None],
+        rtol=2**-4 + 2**-8,
+        atol=2**-10,
+    )
+
+
+def test_clipped_values_train_the_bounds():
+    x, low, high = (tensor(values, grad=True) for values in ([-9, -8, 0.4, 1.6, 7], -1, 2))
+    y = recipe("fake_quantize")(x, low, high, bits=2)
+    y.backward(tensor([1, 2, 4, 8, 16]))
+    assert_values(y, [-1, -1, 0, 2, 2])
+    assert_values(x.grad, [0, 0, 4, 8, 0])
+    assert (low.grad, high.grad) == (3, 16)
+
+
+def test_a_policy_loss_ignores_what_is_masked_or_clipped():
+    policy_loss = recipe("policy_loss")
+    logp, mask = tensor([[0, 1, NAN, -INF]], grad=True), tensor([[1, 1, 0, 0]], torch.bool)
+    loss = policy_loss(logp, torch.zeros_like(logp), tensor([[2]]), mask)
+    assert_values(loss, -(2 + 2.4) / 2)
+    assert_values(torch.autograd.grad(loss, logp)[0], [[-1, 0, 0, 0]])
+    assert policy_loss(logp, logp, tensor([[2]]), mask & False) == 0
+
+
+def test_adamw_follows_pytorchs():
+    adamw_step, ours = recipe("adamw_step"), rand(7, 33)
+    theirs, m, v = ours.clone().requires_grad_(), torch.zeros_like(ours), torch.zeros_like(ours)
+    optimizer = torch.optim.AdamW([theirs], lr=0.1)
+    for step in range(1, 6):
+        theirs.grad = rand(7, 33)
+        optimizer.step()
+        with uses("pointwise"):
+            adamw_step(ours, theirs.grad, m, v, step, lr=0.1)
+    torch.testing.assert_close(ours, theirs.detach())
