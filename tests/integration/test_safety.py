@@ -31,15 +31,17 @@ def test_the_conformance_run_fails_if_the_kernels_do_not_run():
 
 
 def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
-    # Both engines have a kernel named `rows`.
-    reductions, elementwise = set(), set()
+    # Both engines and the evaluator have a kernel named `rows`.
+    reductions, elementwise, evaluators = set(), set(), set()
     for call in every_kernel.run_all():
         is_reduction = call.op in ("sum", "mean", "clamp_mean", "masked_mean")
-        (reductions if is_reduction else elementwise).add(call.kernel)
+        is_fused = call.op in ("fuse", "fuse_backward")
+        (evaluators if is_fused else reductions if is_reduction else elementwise).add(call.kernel)
     assert reductions == {"direct", "short_rows", "warp_rows", "slabs", "rows", "columns"}
     assert elementwise == {
-        *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile", "pointwise")
+        *("flat", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile")
     }
+    assert evaluators == {"pointwise", "rows", "columns"}
 
 
 class MallocInfo(ctypes.Structure):
