@@ -70,8 +70,12 @@ def check(chain: Chain, operands: Operands) -> list[str]:
     errors = [
         (x - truth).abs().mean().item() for x in (ours, flat_result(chain.function, torch.clone))
     ]
-    # In float32 both round alike, but for the order of the terms of a gradient.
-    if not errors[0] <= errors[1] * (1.25 if chain.trains and "f32" in chain.setup else 1.001):
+    # In float32 both round alike, but for the order of the terms of a sum or a gradient. With few
+    # results, which is nearer is then luck, as long as ours are within the last place.
+    sums = any(call.kernel != "pointwise" for call in calls)
+    allowed = errors[1] * (1.25 if (chain.trains or sums) and "f32" in chain.setup else 1.001)
+    last_place = torch.finfo(torch.float32).eps * truth.abs().mean().item()
+    if not errors[0] <= max(allowed, last_place * sums):
         raise AssertionError(f"{chain}: the mean error is {errors[0]}, and eager's {errors[1]}")
     return [str(call) for call in calls]
 
