@@ -93,7 +93,7 @@ def norm_widths(measured: list[Result]) -> Figure:
         panel.axhline(1, color="gray", linewidth=0.8, zorder=0)
         panel.set_xscale("log", base=2)
         panel.set_yscale("log")
-        ticks = [1, 1.5, 2, 3, 5, 10, 20]
+        ticks = [1, 1.5, 2, 3, 5, 10, 20, 50, 100]
         panel.set_yticks(ticks, map(str, ticks))
         panel.minorticks_off()
         panel.set_title("RMSNorm, forward" + " plus backward" * has_backward)
