@@ -165,6 +165,11 @@ def totals(x, other):
     return y.sum(0), y.amax(0), y.sum(), y.amin(), (y > 0).long().sum(0)
 
 
+@fastops.fuse
+def centered_and_gated(x):
+    return torch.relu(x - x.mean(-1, keepdim=True))
+
+
 def run_rows(sms):
     """Teams within a warp and of several, over several rounds, with whole and ragged rows."""
     for width in (5, 48, 520, 1001, 4096):
@@ -174,6 +179,7 @@ def run_rows(sms):
                 for layout in (x, misaligned(x, 1)):
                     y, _ = normalized(layout.requires_grad_(), weight)
                     torch.autograd.grad(y, (layout, weight), y)
+                    with_backward(centered_and_gated, layout)
                     totals(layout.detach(), x.detach()[:, :1])
 
 

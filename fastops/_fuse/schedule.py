@@ -8,8 +8,9 @@ import torch
 from fastops import _extension
 from fastops._fuse import partition, regions
 from fastops._fuse.computation import Computation, Input, Output
+from fastops._fuse.indexing import likeness
 from fastops._fuse.regions import Buffer
-from fastops._fuse.symbols import Formulas, Shape, product
+from fastops._fuse.symbols import Formulas, Number, Shape, product
 
 _START, _MEMORY = -1, -1
 _FOLDS = {None: 0, "sum": 1, "amax": 2, "amin": 3}
@@ -19,6 +20,7 @@ class TensorSpec(NamedTuple):
     dtype: torch.dtype
     sizes: list[int]
     strides: list[int]
+    starts_at_zero: int
 
 
 class Term(NamedTuple):
@@ -68,6 +70,26 @@ class Action(NamedTuple):
     frees: list[int]
 
 
+def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[partition.Kernel]) -> Number:
+    """Not 0 if it may be. A kernel then reads the word around each bit, which should be defined.
+
+    No result depends on this, so it notes no guards.
+    """
+    writes = [(kernel, x) for kernel in launches for x in kernel.outputs if x.buffer is bits]
+    if len(writes) != 1:
+        return len(writes)
+    kernel, access = writes[0]
+    full = [x for x in kernel.outputs if not x.is_per_row(kernel.row_axes)]
+    is_in_order = access in full and all(
+        not x.total and likeness(x.index) == likeness(access.index) for x in full
+    )
+    if not is_in_order:
+        return 1
+    if kernel.row_axes:
+        return product([kernel.sizes[axis] for axis in kernel.row_axes]) % 32
+    return product(kernel.sizes) % 8
+
+
 class Schedule:
     """Adds the numbers that it refers to to `formulas`."""
 
@@ -84,7 +106,7 @@ class Schedule:
         self._ids = {buffer: i for i, buffer in enumerate(every)}
 
         self.input_count = len(computation.inputs)
-        self.tensors = [self._spec(buffer) for buffer in every]
+        self.tensors = [self._spec(buffer, launches) for buffer in every]
         self.actions = [Action(self._kernel(launch), [], []) for launch in launches]
         lasting = set(buffers.values())
         # Memory must not run out once an input has been overwritten.
@@ -111,12 +133,13 @@ class Schedule:
     def _places(self, numbers: Shape) -> list[int]:
         return [self._place_of(number) for number in numbers]
 
-    def _spec(self, buffer: Buffer) -> TensorSpec:
+    def _spec(self, buffer: Buffer, launches: Sequence[partition.Kernel]) -> TensorSpec:
+        dtype, sizes, strides, is_cleared = buffer.dtype, buffer.shape, buffer.strides or (), 0
         if buffer.is_bits:
-            words = (product(buffer.shape) + 31) // 32
-            return TensorSpec(torch.uint8, self._places((words * 4,)), self._places((1,)))
+            dtype, sizes, strides = torch.uint8, ((product(buffer.shape) + 31) // 32 * 4,), (1,)
+            is_cleared = _is_written_bit_by_bit(buffer, launches)
         return TensorSpec(
-            buffer.dtype, self._places(buffer.shape), self._places(buffer.strides or ())
+            dtype, self._places(sizes), self._places(strides), self._place_of(is_cleared)
         )
 
     def _access(

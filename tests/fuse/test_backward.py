@@ -8,7 +8,16 @@ import fastops
 from benchmarks import chains
 from fastops._fuse import program
 from tests.fuse.checks import assert_near, check_gradients
-from tests.helpers import LAYOUT_SHAPE, LAYOUTS, assert_values, falls_back, rand, tensor, uses
+from tests.helpers import (
+    DEVICE,
+    LAYOUT_SHAPE,
+    LAYOUTS,
+    assert_values,
+    falls_back,
+    rand,
+    tensor,
+    uses,
+)
 
 N = 4096
 
@@ -61,6 +70,16 @@ def test_bits_and_gradients_in_any_layout(layout, incoming):
     assert_near(
         *(torch.autograd.grad(f(x), x, grad)[0] for f in (fastops.fuse(function), function))
     )
+
+
+def test_the_spare_bits_of_a_last_word_are_defined():
+    kept = []
+    for _ in range(3):
+        torch.full((4,), 255, dtype=torch.uint8, device=DEVICE)  # For the allocator to hand out.
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+            fastops.fuse(lambda x: torch.relu(x + 1))(tensor([1] * 10 + [-2], grad=True))
+    # A set bit stands for a gradient that does not pass.
+    assert [bits.tolist() for bits in kept] == [[0, 4, 0, 0]] * 3
 
 
 def test_only_what_is_asked_for_is_computed():

@@ -1,5 +1,7 @@
 #include "fuse/binding.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
+
 #include "autograd/checks.h"
 #include "autograd/function.h"
 #include "fuse/overlap.h"
@@ -141,6 +143,10 @@ void Binding::run(Step step, Tensors& tensors) const {
       const TensorSpec& spec = schedule_->tensors[id];
       tensors[id] = device::allocate(integers(spec.sizes), integers(spec.strides), spec.dtype,
                                      tensors[0].device());
+      if (numbers_[spec.starts_at_zero].integer) {
+        const at::AutoDispatchBelowADInplaceOrView unrecorded;
+        tensors[id].zero_();
+      }
     }
     launch_kernel(step, action.kernel, tensors);
     for (const TensorId id : action.frees) tensors[id].reset();

@@ -25,7 +25,8 @@ auto each_of(py::handle object, const char* name, Read read) {
 }
 
 TensorSpec read_spec(py::handle spec) {
-  return {field(spec, "dtype"), field(spec, "sizes"), field(spec, "strides")};
+  return {field(spec, "dtype"), field(spec, "sizes"), field(spec, "strides"),
+          field(spec, "starts_at_zero")};
 }
 
 Term read_term(py::handle term) {

@@ -17,6 +17,7 @@ using TensorId = int;
 struct TensorSpec {
   at::ScalarType dtype;
   std::vector<Ref> sizes, strides;  // An input has no strides here: any will do.
+  Ref starts_at_zero;               // Whether a new one must be cleared.
 };
 
 // One step along `axis` of the launch is `step` steps along `dim` of the tensor.
