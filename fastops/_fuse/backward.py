@@ -99,8 +99,9 @@ def with_saved(forward: Computation) -> Computation:
         **{y.node: y for y in forward.outputs if not y.into and y.is_tracked == (y.node in active)},
         **{x.node: x for x in forward.inputs if x not in overwritten},
     }
-    computed = {x for x in forward.computed() if not graph.is_sought(x)}
-    progress = _steps_past_reductions(forward.computed())
+    in_turn = forward.computed()
+    computed = {x for x in in_turn if not graph.is_sought(x)}
+    progress = _steps_past_reductions(in_turn)
 
     def cost_of(node: Node) -> float:
         width = node.dtype.itemsize * 8

@@ -18,10 +18,6 @@ SUMS = ("row_sum", "row_sum_of_squares", "row_dot")
 FOLDS = (*SUMS, "row_maximum", "row_minimum", "row_magnitude")
 
 
-def _is_scaling(value: Value) -> bool:
-    return value.op == "affine" and is_nothing(value.b)
-
-
 class _Levels:
     def __init__(self) -> None:
         self.shared: set[Value] = set()  # Merging one of these into its user would save nothing.
@@ -46,7 +42,7 @@ class _Levels:
 
     def _folded(self, v: Value) -> Value:
         (x,) = v.args
-        if v.op == "row_sum" and _is_scaling(x) and is_literal(x.a, -1) and x not in self.shared:
+        if v.op == "row_sum" and x.is_scaling and is_literal(x.a, -1) and x not in self.shared:
             v, x = replace(v, a=-v.a, b=0), x.args[0]
         op = v.op
         args: tuple[Value, ...] = (self.for_elements(x),)
@@ -60,9 +56,9 @@ class _Levels:
 
     def _times_row(self, v: Value, x: Value, row: Value) -> Value:
         scale = 1
-        if _is_scaling(row) and row not in self.shared and row.args[0].is_per_row:
+        if row.is_scaling and row not in self.shared and row.args[0].is_per_row:
             row, scale = row.args[0], row.a
-        if _is_scaling(x) and x not in self.shared and row in self.summed:
+        if x.is_scaling and x not in self.shared and row in self.summed:
             x, scale = x.args[0], scale * x.a
         return replace(v, op="times_row", args=(x, row), a=scale)
 

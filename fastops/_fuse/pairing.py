@@ -70,7 +70,7 @@ def _merged(v: Value, shared: set[Value]) -> Value:
             continue
         if v.op == "multiply" and is_nothing(v.b) and v.dtype is not torch.int64:
             return _affine_multiply(v, x, v.args[1 - place], shared)
-        negates = is_literal(x.a, -1) and is_nothing(x.b)
+        negates = x.is_scaling and is_literal(x.a, -1)
         if v.op == "scale_add" and negates and (place == 0 or is_literal(v.a, 1)):
             return replace(v, args=(x.args[0], v.args[1 - place]), a=-v.a)
     return v

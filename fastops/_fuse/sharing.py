@@ -1,6 +1,6 @@
 """Which targets share a launch, so that it reads once what they have in common."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -39,8 +39,8 @@ def _gathers_enough(region: Region) -> bool:
     return not reduced or is_deep or (bool(shared) and all(own == shared for own in reduced))
 
 
-def _places(host: Region, node: Node, sources: set[Node]) -> Iterator[Index]:
-    """Ways for `host` to meet each element of `node` once, or once in each whole row."""
+def _place_in(host: Region, node: Node, sources: set[Node]) -> Index | None:
+    """A way for `host` to meet each element of `node` once, or once in each whole row."""
     everywhere = host.long_axes()
     outer = [axis for axis in everywhere if axis not in host.row_axes]
     count, shape = product(node.shape), values_of(node.shape)
@@ -56,9 +56,10 @@ def _places(host: Region, node: Node, sources: set[Node]) -> Iterator[Index]:
             covers = moving.isdisjoint(ignored) and moving.issuperset(axes)
             if is_alike and covers and host.count(sorted(moving)) == count:
                 guard_equal(other.shape, node.shape)
-                yield index
+                return index
         if host.count(axes) == count:
-            yield indexing.along(node, axes, node.shape, host.sizes)
+            return indexing.along(node, axes, node.shape, host.sizes)
+    return None
 
 
 class _Sharing:
@@ -78,8 +79,9 @@ class _Sharing:
             host = self.regions[place]
             if sources.isdisjoint(node for node, _ in host.elements):
                 continue
-            with suppress(Refinement, StopIteration):
-                index = next(_places(host, target.domain, sources))
+            with suppress(Refinement):
+                if (index := _place_in(host, target.domain, sources)) is None:
+                    continue
                 new, *more = Regions(self._stored).of(host.sizes, [*host.placed, (target, index)])
                 is_as_large = product(new.sizes) == product(host.sizes)
                 if not more and is_as_large and (not target.is_total or _gathers_enough(new)):
@@ -102,15 +104,18 @@ def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> lis
     def reduces(target: Target) -> bool:
         return any(x.op in REDUCTIONS and x not in stored for x in sharing.sources(target))
 
-    totals = [x for x in targets if x.is_total]
-    in_rows = [x for x in targets if not x.is_total and reduces(x)]
+    totals: list[Target] = []
+    in_rows: list[Target] = []
+    others: list[Target] = []
+    for target in targets:
+        (totals if target.is_total else in_rows if reduces(target) else others).append(target)
     groups = _by_shape((x.node.shape, x) for x in in_rows)
     for shape, group in sorted(groups, key=lambda pair: -value_of(product(pair[0]))):
         sharing.add(shape, group)
     for total in sorted(totals, key=lambda x: -value_of(product(x.domain.shape))):
         sharing.add(total.domain.shape, [total])
 
-    plain = [x for x in targets if not x.is_total and not reduces(x) and not sharing.join(x)]
+    plain = [x for x in others if not sharing.join(x)]
     maker = Regions(stored)
     pieces = [
         (region.sizes, store)

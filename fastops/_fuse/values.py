@@ -59,6 +59,11 @@ class Value:
         return self.op.startswith("gather_")
 
     @property
+    def is_scaling(self) -> bool:
+        """Whether it only multiplies its argument by `a`."""
+        return self.op == "affine" and is_nothing(self.b)
+
+    @property
     def is_constant(self) -> bool:
         return self.op == "constant"
 
@@ -247,9 +252,8 @@ def _is_within(scale: float, limit: float) -> bool:
 
 def _without_scale(value: Value, freedom: Freedom) -> tuple[Value, Number]:
     """Splits off a factor that is a number, for a later step that can apply it for free."""
-    is_scaled = value.op == "affine" and is_nothing(value.b)
     # Two factors must have a finite product. One that is put off must not cause an overflow.
     limit = 2**12 if freedom is Freedom.GROUPING else 2**60
-    if is_scaled and freedom and value.freedom and holds(_is_within, value.a, limit):
+    if value.is_scaling and freedom and value.freedom and holds(_is_within, value.a, limit):
         return value.args[0], value.a
     return value, 1

@@ -22,7 +22,7 @@ from fastops._fuse.ops.reductions import (
 from fastops._fuse.ops.registry import define_function, op, require
 from fastops._fuse.ops.shapes import read_sizes
 from fastops._fuse.symbols import Number
-from fastops._fuse.tensor import Memory, Traced
+from fastops._fuse.tensor import Traced
 
 
 def _contiguous(node: Node, dtype: torch.dtype, *operands: Traced | None) -> Traced:
@@ -118,8 +118,8 @@ def rms_norm(
         input, weight = autocast(input), autocast(weight)
     dims, x = _layer_dims(input, normalized_shape, weight), float_terms(input)
     eps = torch.finfo(dtypes.math_dtype(input.dtype)).eps if eps is None else eps
-    result = _contiguous(_standardized(x, dims, eps, weight), input.dtype, input, weight)
-    if strides.suggested_format(input.layout) is torch.contiguous_format:
-        return result
-    # PyTorch's own kernel does not take channels_last.
-    return Traced(Memory(result.current(), strides.elementwise(x.shape, [input.layout])))
+    result = finish(_standardized(x, dims, eps, weight), input.dtype)
+    # PyTorch's own kernel writes a contiguous result, but does not take channels_last.
+    has_kernel = strides.suggested_format(input.layout) is torch.contiguous_format
+    layout = strides.dense(x.shape) if has_kernel else strides.elementwise(x.shape, [input.layout])
+    return Traced.new(result, layout, input, *([] if weight is None else [weight]))

@@ -1,6 +1,7 @@
 """Sums, extremes and statistics over dimensions."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from fastops._fuse.ops.elementwise import (
 )
 from fastops._fuse.ops.registry import Op, define_function, op, require
 from fastops._fuse.ops.shapes import read_dim
-from fastops._fuse.symbols import Number, apply, product, value_of
+from fastops._fuse.symbols import Number, apply, holds, product, value_of
 from fastops._fuse.tensor import Traced
 
 Dims = Sequence[int]
@@ -51,7 +52,7 @@ def read_dims(x: Traced, given: Any) -> Dims:
     # How to reduce depends on which dimension is fastest, so the trace holds only while this is.
     order = strides.likely_order(x.layout)
     if fastest := [dim for dim in order if value_of(x.layout.shape[dim]) > 1][:1]:
-        bool(x.layout.strides[fastest[0]] == 1)
+        holds(operator.eq, x.layout.strides[fastest[0]], 1)
     return sorted(dims) if dims and x.ndim else range(x.ndim)
 
 
