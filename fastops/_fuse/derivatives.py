@@ -59,14 +59,19 @@ _RULES: dict[str, Rule] = {
 }
 
 
+def among_ties(op: str, x: Node, dims: Sequence[int], grad: Node, *, finds_nan: bool) -> Node:
+    """An extreme's gradient, shared by the elements that equal it, or with `finds_nan` are NaN."""
+    # Backward may compute other last bits for `x` than forward did, so it finds its own extreme.
+    is_tie = x.equals(graph.broadcast(graph.extreme(op, x, dims, sought=True), x.shape))
+    ties = graph.cast(is_tie | primitive("not_equal", x, x) if finds_nan else is_tie, grad.dtype)
+    return graph.broadcast(grad / graph.total(ties, dims), x.shape) * ties
+
+
 def _of_reduction(node: Node, grad: Node) -> Node:
-    (x,), dims = node.args, graph.reduced_dims(node)
+    (x,) = node.args
     if node.op == "sum":
         return graph.broadcast(graph.total(grad, (), node.detail[0]), x.shape)
-    # Backward may compute other last bits for `x` than forward did, so it finds its own extreme.
-    extreme = graph.extreme(node.op, x, dims, sought=True)
-    is_hit = graph.cast(x.equals(graph.broadcast(extreme, x.shape)), grad.dtype)
-    return graph.broadcast(grad / graph.total(is_hit, dims), x.shape) * is_hit
+    return among_ties(node.op, x, graph.reduced_dims(node), grad, finds_nan=False)
 
 
 def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:

@@ -106,6 +106,7 @@ EDGE_ROWS = [
     [
         *("x.sum(1)", "x.mean(1)", "x.amax(1)", "x.amin(1)", "x.softmax(1)", "x.log_softmax(1)"),
         *("x.logsumexp(1)", "x.norm(INF, 1)", "x.norm(1, 1)", "x[6:9].norm(2, 1)", "x[6:9].std(1)"),
+        *("x.max()", "x.min()", "x[1:].max()", "x.norm(-INF, 1)"),
     ],
 )
 def test_edge_values_and_their_gradients(text, is_transposed):
@@ -113,10 +114,7 @@ def test_edge_values_and_their_gradients(text, is_transposed):
     x = x.t().contiguous().t() if is_transposed else x
     check_forward(function_of(text), x, compare=assert_near, strides=False)
     check_forward(function_of(text), x.float(), compare=assert_near, strides=False)
-    finite = x.nan_to_num(1, 5, -5).requires_grad_()
-    check_gradients(
-        function_of(text), finite if "norm(INF" in text else x.requires_grad_(), order=1
-    )
+    check_gradients(function_of(text), x.requires_grad_(), order=1)
 
 
 def test_a_sum_of_negative_zeros_is_positive():

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fastops._fuse import dtypes, graph, strides
+from fastops._fuse.derivatives import among_ties
 from fastops._fuse.graph import Node, primitive, where, with_gradient
 from fastops._fuse.ops import selection
 from fastops._fuse.ops.arithmetic import inverse
@@ -118,9 +119,15 @@ def mean(
     return _result(result, dtype or input.dtype, input, dims, keepdim)
 
 
-def extreme_of(name: str, x: Node, dims: Dims) -> Node:
+def _extreme(name: str, x: Node, dims: Dims, *, finds_nan: bool) -> Node:
+    """In PyTorch, the gradient of `max()` and of a norm goes to the NaNs, and `amax`'s is NaN."""
+
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        return [among_ties(name, x, dims, grad, finds_nan=True)]
+
     require(all(x.shape[dim] for dim in dims), "a dimension is empty")
-    return graph.extreme(name, x, dims)
+    value = graph.extreme(name, x, dims)
+    return with_gradient(value, rule, x) if finds_nan else value
 
 
 class _Extremes(NamedTuple):
@@ -129,13 +136,17 @@ class _Extremes(NamedTuple):
 
 
 def _define_extreme(name: str, of_two: Callable[[Traced, Traced], Traced]) -> None:
-    @op(f"a{name}", in_place=False)
-    @_with_numpy_names
-    def over_dims(input: Traced, dim: Any = (), keepdim: bool = False) -> Traced:
+    def reduce(input: Traced, dim: Any, keepdim: bool, *, finds_nan: bool) -> Traced:
         dims = read_dims(input, dim)
         require(input.dtype not in dtypes.FLOAT8S, "float8 has no arithmetic")
         terms = graph.cast(input.operand(), dtypes.register_type(input.dtype))
-        return _result(extreme_of(f"a{name}", terms, dims), input.dtype, input, dims, keepdim)
+        result = _extreme(f"a{name}", terms, dims, finds_nan=finds_nan)
+        return _result(result, input.dtype, input, dims, keepdim)
+
+    @op(f"a{name}", in_place=False)
+    @_with_numpy_names
+    def over_dims(input: Traced, dim: Any = (), keepdim: bool = False) -> Traced:
+        return reduce(input, dim, keepdim, finds_nan=False)
 
     @op(name, in_place=False)
     @_with_numpy_names
@@ -145,7 +156,7 @@ def _define_extreme(name: str, of_two: Callable[[Traced, Traced], Traced]) -> No
         require(other is None, "there is both a dimension and another tensor")
         if dim is _ALL:
             require(keepdim is _ALL, "keepdim without dim")
-            return over_dims(input)
+            return reduce(input, None, False, finds_nan=True)
         # Its gradient goes to one index, where an amax's is shared among ties.
         require(not input.operand().requires_grad, f"it has a gradient: use a{name}")
         return _Extremes(over_dims(input, [dim], False if keepdim is _ALL else keepdim))
@@ -214,7 +225,7 @@ def _norm(x: Node, order: Number, dims: Dims) -> Node:
     if order == 1:
         return graph.total(magnitudes, dims)
     if abs(order) == math.inf:
-        return extreme_of("amax" if order > 0 else "amin", magnitudes, dims)
+        return _extreme("amax" if order > 0 else "amin", magnitudes, dims, finds_nan=True)
     require(order > 1, "the order is less than 1")
     return root(graph.total(primitive("power", magnitudes, order), dims), order)
 
