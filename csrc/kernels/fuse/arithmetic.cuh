@@ -91,10 +91,14 @@ FASTOPS_DEVICE float moderate_inverse(float divisor) {
   return fmaf(rough, fmaf(-divisor, rough, 1), rough);
 }
 
-FASTOPS_DEVICE float moderate_quotient(float dividend, float divisor, float inverse) {
+// The correction of a zero is then -0, which keeps its sign.
+FASTOPS_DEVICE float quotient_by_positive(float dividend, float divisor, float inverse) {
   const float guess = dividend * inverse;
-  // The correction would lose the sign of a zero.
-  return copysignf(fmaf(inverse, fmaf(-divisor, guess, dividend), guess), guess);
+  return fmaf(-inverse, fmaf(divisor, guess, -dividend), guess);
+}
+
+FASTOPS_DEVICE float moderate_quotient(float dividend, float divisor, float inverse) {
+  return copysignf(quotient_by_positive(dividend, divisor, inverse), dividend * inverse);
 }
 
 inline FASTOPS_OUT_OF_LINE float any_quotient(float dividend, float divisor) {

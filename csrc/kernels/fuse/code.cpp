@@ -7,7 +7,7 @@ namespace {
 
 // For each opcode, the numbers of the cases that begin with it, best first.
 struct Candidates {
-  uint8_t numbers[kOpcodes][24] = {};
+  uint8_t numbers[kOpcodes][32] = {};
   int counts[kOpcodes] = {};
 
   constexpr explicit Candidates(const Cases& cases) {
@@ -72,18 +72,25 @@ int Code<Word>::append(std::span<const Step> steps, const SlotMap& slots) {
     const auto [number, is_pair] = choose<Word>(steps);
     const Step &first = steps[0], &last = steps[is_pair];
     const Step& op = is_move(first.opcode) ? last : first;
-    const auto upper_half = [&](const Step& step) -> uint32_t {
-      return slots.offset_of(step.slot, step.is_per_row || reads_row_slot(step.opcode)) << 16;
+    const auto offset = [&](const Step& step) -> uint32_t {
+      return slots.offset_of(step.slot, step.is_per_row || reads_row_slot(step.opcode));
     };
+    const uint32_t dtypes = static_cast<int>(first.slot_dtype) << 8 | static_cast<int>(first.type);
     // A double carries an integer's bits as they are.
     instructions[count++] = {
-        upper_half(first) | number,
-        upper_half(last) | static_cast<int>(first.slot_dtype) << 8 | static_cast<int>(first.type),
+        number,
+        offset(has_slot(first.opcode) ? first : last) << 16 | (is_pair ? offset(last) : dtypes),
         static_cast<Word>(std::bit_cast<double>(op.a)),
         static_cast<Word>(std::bit_cast<double>(op.b))};
     steps = steps.subspan(1 + is_pair);
   }
-  return count;
+  return count * sizeof(Instruction<Word>);
+}
+
+template <typename Word>
+int Code<Word>::append_stop() {
+  instructions[count++] = {Instruction<Word>::kStop, static_cast<uint32_t>(DType::kFloat32)};
+  return count * sizeof(Instruction<Word>);
 }
 
 template struct Code<float>;

@@ -19,7 +19,7 @@ struct Case {
 };
 
 struct Cases {
-  Case list[144];
+  Case list[192];
   int count = 0;
   int wide_count = 0;  // The wide kernels have no pairs, and no more dtypes than they must.
 
@@ -40,7 +40,9 @@ constexpr Cases kCases = [] {
   Cases cases{};
   constexpr Opcode kOfSlot[] = {kScaleAddSlot, kAddScaledSlot, kMultiplySlot, kAffineMultiplySlot};
   for (int opcode = 0; opcode < kFirstRowOpcode; ++opcode) cases.add({Opcode(opcode)});
-  for (const Opcode op : kOfSlot) cases.add({op, kBFloat16}), cases.add({op, kFloat16});
+  for (int op = int(kScaleAddSlot); op <= int(kSubtractProduct); ++op) {
+    cases.add({Opcode(op), kBFloat16}), cases.add({Opcode(op), kFloat16});
+  }
   cases.wide_count = cases.count;
 
   for (const Opcode move : {kLoad, kFetch, kStore}) cases.add({move, kBool});
@@ -50,10 +52,15 @@ constexpr Cases kCases = [] {
     for (const Opcode op : {kAffine, kMultiply, kAffineMultiply, kScaleAdd, kAddScaled}) {
       cases.add({op, dtype, kStore});
     }
-    cases.add({kLoad, dtype, kAffine});
+    cases.add({kLoad, dtype, kAffine}), cases.add({kLoad, dtype, kClamp});
+    cases.add({kClamp, dtype, kStore}), cases.add({kKeepWithinSlot, dtype, kStore});
     cases.add({kKeep, dtype, kLoad});
     cases.add({kFetch, dtype, kDivide});
   }
+  for (const DType dtype : {kBFloat16, kFloat16}) {
+    for (const Opcode op : {kAddProduct, kSubtractProduct}) cases.add({kFetch, dtype, op});
+  }
+  cases.add({kStoreY, kFloat32}), cases.add({kStoreSaturated, kFloat8E4M3});
   cases.add({kRsqrt, kFloat32, kStore});
   cases.add({kLoad, kUInt8}), cases.add({kLoad, kUInt8, kAffine});  // Images.
   return cases;
@@ -85,13 +92,16 @@ constexpr Cases kRowCases = [] {
 // Whether a Case's dtype is that of this step's slot.
 constexpr bool has_typed_slot(Opcode opcode) {
   using enum Opcode;
-  return opcode <= kStoreY || (opcode >= kScaleAddSlot && opcode <= kAffineMultiplySlot) ||
+  return opcode <= kStoreY || (opcode >= kScaleAddSlot && opcode <= kSubtractProduct) ||
          opcode == kRowDotSlot || opcode == kAddTimesRowSlot;
 }
 
 constexpr bool reads_row_slot(Opcode opcode) {
   return opcode == Opcode::kTimesRowSlot || opcode == Opcode::kPlusRowSlot;
 }
+
+// Of the steps that can be the first of a pair.
+constexpr bool has_slot(Opcode opcode) { return has_typed_slot(opcode) || reads_row_slot(opcode); }
 
 // Turns a slot's place in a Program into bytes from the start of the warp's slots, where a thread
 // has `elements` elements. slots.cuh has the picture.
@@ -120,29 +130,33 @@ struct SlotMap {
 
 template <typename Word>
 struct alignas(8) Instruction {
-  // Whole words, since smaller fields would cost the evaluator instructions at every step. The
-  // upper half of each is the slot_offset() of one step of a pair.
-  uint32_t slot_and_case;
-  uint32_t slot_and_dtypes;
+  // The switch tests its number's range anyway, so one that it lacks ends a program at no cost.
+  static constexpr uint32_t kStop = ~0u;
+
+  uint32_t switch_case;
+  // The upper half is the slot_offset() of the first step that has a slot. The lower is that of a
+  // pair's second step, or else a single step's dtypes. A load for each would take longer.
+  uint32_t fields;
   Word a, b;
 
-  constexpr int switch_case() const { return slot_and_case & 0xffff; }
-  constexpr int first_slot() const { return slot_and_case >> 16; }
-  constexpr int second_slot() const { return slot_and_dtypes >> 16; }
-  constexpr DType slot_dtype() const { return DType(slot_and_dtypes >> 8 & 0xff); }
-  constexpr DType type() const { return DType(slot_and_dtypes & 0xff); }
+  constexpr int first_slot() const { return fields >> 16; }
+  constexpr int second_slot() const { return fields & 0xffff; }
+  constexpr DType slot_dtype() const { return DType(fields >> 8 & 0xff); }
+  constexpr DType type() const { return DType(fields & 0xff); }
 };
 
+// A place in it counts bytes, which saves the evaluator a multiplication at each step.
 template <typename Word>
 struct Code {
   explicit Code(CastRules rules) : rules(rules) {}
 
-  // Returns the new count. In code.cpp, for float and double.
+  // Each returns the place after what it added. In code.cpp, for float and double.
   int append(std::span<const Step> steps, const SlotMap& slots);
+  int append_stop();
 
   int count = 0;
   CastRules rules;
-  Instruction<Word> instructions[kMaxSteps];
+  Instruction<Word> instructions[kMaxSteps + 2];  // The rows kernel has two stops.
 };
 
 }  // namespace fastops::fuse

@@ -1,7 +1,7 @@
 // Runs a program on the elements in a thread's slots. It knows nothing of global memory, so any
 // kernel that fills the slots can use it.
 //
-// All threads take the same branch. Choosing it takes about 14 instructions, and far longer than
+// All threads take the same branch. Choosing it takes about 10 instructions, and far longer than
 // that in waiting: for the instruction, for the jump table, and for the jump. A thread's 16
 // elements share the instructions, and other warps fill the waits.
 #pragma once
@@ -13,16 +13,22 @@
 
 namespace fastops::fuse {
 
-// Calls `execute(step, M{})`, where M is the step's type.
+// Calls `execute(instruction, M{})` for each from `place` on, where M is its type, until that
+// returns false.
 template <typename Word, typename F>
-FASTOPS_DEVICE void with_type(const Instruction<Word> step, F execute) {
-  if constexpr (sizeof(Word) == 8) {
-    const DType type = step.type();
-    if (type == DType::kInt64) execute(step, int64_t{});
-    if (type == DType::kFloat64) execute(step, double{});
-    if (type != DType::kFloat32) return;
+FASTOPS_DEVICE void run_from(const Code<Word>& code, int place, F execute) {
+  const auto goes_on = [&](const Instruction<Word> step) FASTOPS_INLINE_LAMBDA {
+    if constexpr (sizeof(Word) == 8) {
+      if (step.type() == DType::kInt64) return execute(step, int64_t{});
+      if (step.type() == DType::kFloat64) return execute(step, double{});
+    }
+    return execute(step, float{});
+  };
+  const char* const first = reinterpret_cast<const char*>(code.instructions);
+#pragma unroll 1
+  while (goes_on(*reinterpret_cast<const Instruction<Word>*>(first + place))) {
+    place += sizeof(Instruction<Word>);
   }
-  execute(step, float{});
 }
 
 // Has `machine` execute the one or two steps of a case.
@@ -34,7 +40,8 @@ FASTOPS_DEVICE void execute_case(Machine& machine, const Instruction<Word>& step
   const DType dtype = kCase.slot_dtype == DType::kOpaque ? given : kCase.slot_dtype;
   machine.template execute<M, kCase.first>(step, step.first_slot(), dtype);
   if constexpr (kCase.second) {
-    machine.template execute<M, *kCase.second>(step, step.second_slot(), dtype);
+    const int slot = has_slot(kCase.first) ? step.second_slot() : step.first_slot();
+    machine.template execute<M, *kCase.second>(step, slot, dtype);
   }
 }
 
@@ -59,12 +66,10 @@ class Evaluator {
       : slots_(slots), code_(code), presence_(presence) {}
 
   FASTOPS_DEVICE void run() {
-    const auto execute = [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
-      dispatch<kCases.count_for<Word>()>(
-          step.switch_case(), [&](auto number) { execute_case<M, kCases, number>(*this, step); });
-    };
-#pragma unroll 1
-    for (int i = 0; i < code_.count; ++i) with_type(code_.instructions[i], execute);
+    run_from(code_, 0, [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
+      return dispatch<kCases.count_for<Word>()>(
+          step.switch_case, [&](auto number) { execute_case<M, kCases, number>(*this, step); });
+    });
   }
 
   template <typename M, Opcode kOpcode>
@@ -92,6 +97,13 @@ class Evaluator {
       if constexpr (!kIsFloat) __builtin_unreachable();
       combine_floats(slot, dtype, f);
     };
+    const auto add_product = [&](float sign) {
+      if constexpr (!kIsFloat) __builtin_unreachable();
+      visit_floats(slot, dtype, [&](int i, float own) {
+        x_.words[i] = fmaf(sign * float(y_.words[i]), own, x_.words[i]);
+      });
+    };
+    const auto is_within = [&](M x) { return (a <= x) & (x <= b); };
 
     // clang-format off
     if constexpr (kOpcode == kLoad) load<M>(x_, slot, dtype);
@@ -100,7 +112,7 @@ class Evaluator {
     if constexpr (kOpcode == kStoreY) store<M>(y_, slot, kOwnDType<M>);
     if constexpr (kOpcode == kKeep) assign<M>(y_, [](M x, M) { return copy_of(x); });
     if constexpr (kOpcode == kSwap) swap();
-    if constexpr (kOpcode == kStoreSaturated && kIsFloat) x_.store_saturated(slots_.template own<uint8_t>(slot), step.slot_dtype());
+    if constexpr (kOpcode == kStoreSaturated && kIsFloat) x_.store_saturated(slots_.template own<uint8_t>(slot), dtype);
     if constexpr (kOpcode == kRoundToBFloat16 && kIsFloat) any([](M x, M) { return bit_cast<float>(to_pair<BFloat16>(0, x).bits); });
     if constexpr (kOpcode == kRoundToHalf && kIsFloat) any([](M x, M) { return to_float(Half{static_cast<uint16_t>(to_pair<Half>(x, 0).bits)}); });
     if constexpr (kOpcode == kFill) any([&](M, M) { return copy_of(a); });
@@ -122,6 +134,9 @@ class Evaluator {
     if constexpr (kOpcode == kAddScaledSlot) of_slot([&](float x, float y) { return fmaf(y, a, x); });
     if constexpr (kOpcode == kMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, y, b); });
     if constexpr (kOpcode == kAffineMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, a, b) * y; });
+    if constexpr (kOpcode == kKeepWithinSlot) of_slot([&](float x, float y) { return is_within(y) ? x : 0; });
+    if constexpr (kOpcode == kAddProduct) add_product(1);
+    if constexpr (kOpcode == kSubtractProduct) add_product(-1);
 
     if constexpr (kOpcode == kMaximum) any([](M x, M y) { return larger(x, y); });
     if constexpr (kOpcode == kMinimum) any([](M x, M y) { return smaller(x, y); });
@@ -140,6 +155,11 @@ class Evaluator {
     if constexpr (kOpcode == kGreaterEqualConstant) any([&](M x, M) { return x >= a; });
     if constexpr (kOpcode == kEqualConstant) any([&](M x, M) { return x == a; });
     if constexpr (kOpcode == kNotEqualConstant) any([&](M x, M) { return x != a; });
+    if constexpr (kOpcode == kWithin) real([&](auto x) { return is_within(x); });
+
+    if constexpr (kOpcode == kKeepWithin) real_pair([&](auto x, M y) { return is_within(y) ? x : 0; });
+    if constexpr (kOpcode == kShareUnlessLess && kIsReal) share<M>(slot, [](M y, M rival) { return y < rival; });
+    if constexpr (kOpcode == kShareUnlessGreater && kIsReal) share<M>(slot, [](M y, M rival) { return y > rival; });
 
     if constexpr (kOpcode == kKeepIfElseY) choose(slot, [](bool c, Word x, Word y) { return c ? x : y; });
     if constexpr (kOpcode == kKeepUnlessElseY) choose(slot, [](bool c, Word x, Word y) { return c ? y : x; });
@@ -286,6 +306,13 @@ class Evaluator {
   template <typename F>
   FASTOPS_DEVICE void choose(int slot, F f) {
     combine<uint8_t>(slot, f);
+  }
+
+  template <typename M, typename F>
+  FASTOPS_DEVICE void share(int slot, F loses) {
+    combine<M>(slot, [&](M rival, M x, M y) {
+      return loses(y, rival) ? 0 : y == rival ? x / 2 : x;
+    });
   }
 
   template <typename M>

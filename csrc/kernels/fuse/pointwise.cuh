@@ -19,6 +19,7 @@ struct PointwiseParams {
         code(piece.rules) {
     code.append({piece.program.steps, piece.program.steps + piece.program.step_count},
                 piece.plan.slots);
+    code.append_stop();
   }
 
   int numel;

@@ -38,13 +38,13 @@ constexpr int64_t kMaxWholeRowExtent = INT32_MAX;
 
 // `a` and `b` are the step's constants. A comparison gives 0 or 1.
 enum class Opcode : uint8_t {
-  kLoad,    // x = slot
-  kFetch,   // y = slot
-  kStore,   // slot = x
-  kStoreY,  // slot = y
-  kKeep,    // y = x
+  kLoad,            // x = slot
+  kFetch,           // y = slot
+  kStore,           // slot = x
+  kStoreSaturated,  // The same as a clamp to a float8's range, and then a store.
+  kStoreY,          // slot = y
+  kKeep,            // y = x
   kSwap,
-  kStoreSaturated,   // The same as a clamp to a float8's range, and then a store.
   kRoundToBFloat16,  // The same as a store and a load.
   kRoundToHalf,
   kFill,   // x = a
@@ -63,11 +63,14 @@ enum class Opcode : uint8_t {
   kDivide,          // x = x / y
   kPower,           // x = x ^ y
 
-  // Four of those with a slot of 16 or 32 bits in the place of y, for steps in float32.
+  // For steps in float32, with a slot of 16 or 32 bits. Four of those, with it in the place of y.
   kScaleAddSlot,
   kAddScaledSlot,
   kMultiplySlot,
   kAffineMultiplySlot,
+  kKeepWithinSlot,   // Likewise kKeepWithin.
+  kAddProduct,       // x = y * slot + x
+  kSubtractProduct,  // x = -y * slot + x
 
   // NaN if either operand is, and -0 counts as less than +0.
   kMaximum,
@@ -87,6 +90,12 @@ enum class Opcode : uint8_t {
   kGreaterEqualConstant,
   kEqualConstant,
   kNotEqualConstant,
+  kWithin,  // x = a <= x <= b
+
+  // The gradients of a clamp, a maximum and a minimum. The slot has the step's own type.
+  kKeepWithin,       // x = a <= y <= b ? x : 0
+  kShareUnlessLess,  // x = y < slot ? 0 : y == slot ? x / 2 : x
+  kShareUnlessGreater,
 
   // The slot holds bools.
   kKeepIfElseY,      // x = slot ? x : y

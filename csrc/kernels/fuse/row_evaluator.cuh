@@ -13,13 +13,13 @@ class RowEvaluator {
 
  public:
   FASTOPS_DEVICE RowEvaluator(const Slots<E>& slots, const Code<Word>& code, const Team& team,
-                              RowPresence presence)
-      : own_(slots, code, presence), row_(Slots<1>(slots), code), team_(team) {}
+                              TeamCells& cells, RowPresence presence)
+      : own_(slots, code, presence), row_(Slots<1>(slots), code), team_(team), cells_(cells) {}
 
-  FASTOPS_DEVICE void run(int first, int end) {
+  FASTOPS_DEVICE void run(int place) {
     constexpr int kPlain = kCases.count_for<Word>(), kJoining = kRowCases.count_for<Word>();
     const auto execute = [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
-      dispatch<2 * kPlain + kJoining>(step.switch_case(), [&](auto number) {
+      return dispatch<2 * kPlain + kJoining>(step.switch_case, [&](auto number) {
         if constexpr (number < kPlain) {
           execute_case<M, kCases, number>(own_, step);
         } else if constexpr (number < kPlain + kJoining) {
@@ -29,8 +29,7 @@ class RowEvaluator {
         }
       });
     };
-#pragma unroll 1
-    for (int i = first; i < end; ++i) with_type(own_.code_.instructions[i], execute);
+    run_from(own_.code_, place, execute);
   }
 
   template <typename M, Opcode kOpcode>
@@ -80,25 +79,25 @@ class RowEvaluator {
   template <Fold kFold, typename M, typename F>
   FASTOPS_DEVICE M fold_terms(F terms) {
     constexpr M kStart = neutral<M>(kFold);
-    const auto exists = own_.presence_.test();
     M quads[E / kQuad];
 #pragma unroll
     for (M& quad : quads) quad = kStart;
     if (own_.presence_.geometry.is_ragged) {
+      const auto exists = own_.presence_.test();
       terms([&](int i, auto f) {
         quads[i / kQuad] = exists(i) ? f(quads[i / kQuad]) : quads[i / kQuad];
       });
     } else {
       terms([&](int i, auto f) { quads[i / kQuad] = f(quads[i / kQuad]); });
 #pragma unroll
-      for (int q = 0; q < E / kQuad; ++q) quads[q] = exists(q * kQuad) ? quads[q] : kStart;
+      for (int q = 0; q < E / kQuad; ++q) quads[q] = own_.presence_.has_quad(q) ? quads[q] : kStart;
     }
 #pragma unroll
     for (int count = E / kQuad / 2; count > 0; count /= 2) {
 #pragma unroll
       for (int q = 0; q < count; ++q) quads[q] = fold<kFold>(quads[q], quads[q + count]);
     }
-    return team_.template fold_all<kFold>(quads[0]);
+    return team_.template fold_all<kFold>(quads[0], cells_.take_turn(row_.slots_));
   }
 
   // `f` takes what has been folded so far, and an element's x and y.
@@ -130,13 +129,14 @@ class RowEvaluator {
         if (i == 0) check.add_divisor(divisor);
         check.add_dividend(own_.x_.words[i]);
       };
-      if (own_.is_moderate(add)) {
-        const float inverse = moderate_inverse(divisor);
-        own_.template assign<M>(own_.x_,
-                                [&](M x, M) { return moderate_quotient(x, divisor, inverse); });
-      } else {
-        own_.template assign<M>(own_.x_, [&](M x, M) { return any_quotient(x, divisor); });
-      }
+      const auto assign = [&](auto f) {
+        own_.template assign<M>(own_.x_, [&](M x, M) { return f(x); });
+      };
+      if (!own_.is_moderate(add)) return assign([&](M x) { return any_quotient(x, divisor); });
+      const float inverse = moderate_inverse(divisor);
+      if (divisor > 0)
+        return assign([&](M x) { return quotient_by_positive(x, divisor, inverse); });
+      assign([&](M x) { return quotient_by_positive(-x, -divisor, -inverse); });
     }
   }
 
@@ -144,27 +144,22 @@ class RowEvaluator {
   FASTOPS_DEVICE void gather(int place) {
     constexpr int N = Slot<M, E>::kRowLanes;
     const Slot<M, E> slot = own_.slots_.template own<M>(place);
-    const auto gather_where = [&](auto exists) {
+    // A branch around the test would make nvcc hold x twice, in a pair of steps, and spill.
+    const auto exists = own_.presence_.test();
 #pragma unroll
-      for (int first = 0; first < E; first += N) {
-        const Vec<M, N> old = slot.read(first);
-        slot.write(first, Vec<M, N>::generate([&](int i) {
-                     const M x = from_word<M>(own_.x_.words[first + i]);
-                     return exists(first + i) ? fold<kFold>(old[i], x) : old[i];
-                   }));
-      }
-    };
-    // What is past the end of a row is never written, so only the end of the piece matters.
-    if (own_.presence_.is_cut_short()) {
-      gather_where(own_.presence_.test());
-    } else {
-      gather_where(AllPresent().test());
+    for (int first = 0; first < E; first += N) {
+      const Vec<M, N> old = slot.read(first);
+      slot.write(first, Vec<M, N>::generate([&](int i) {
+                   const M x = from_word<M>(own_.x_.words[first + i]);
+                   return exists(first + i) ? fold<kFold>(old[i], x) : old[i];
+                 }));
     }
   }
 
   Evaluator<Word, E, RowPresence> own_;
   Evaluator<Word, 1> row_;
   const Team& team_;
+  TeamCells& cells_;
 };
 
 }  // namespace fastops::fuse

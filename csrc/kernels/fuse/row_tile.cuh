@@ -10,8 +10,8 @@
 namespace fastops::fuse {
 
 struct RowGeometry {
-  RowGeometry(int numel, const Teams& teams, int elements, int lanes, int cells_offset)
-      : team(teams, cells_offset),
+  RowGeometry(int numel, const Teams& teams, int elements, int lanes)
+      : team(teams),
         teams_per_block(teams.per_block),
         team_count(teams.count),
         segments_per_row(teams.segments_per_row),
@@ -19,38 +19,36 @@ struct RowGeometry {
         row_length(teams.row_length),
         numel(numel),
         round_elements(teams.round_elements()),
-        blocks(teams.blocks()),
-        round_turns(teams.rounds * teams.blocks()),
+        segment_count(teams.rounds * teams.count),
         lanes(lanes),
         step(std::min(teams.threads, kWarpSize) * lanes),
         step_bits(std::countr_zero<unsigned>(step)),
-        reach(step / lanes * elements),
-        is_ragged(std::gcd(row_length, numel) % kQuad != 0) {}
+        is_ragged(std::gcd(row_length, numel) % kQuad != 0) {
+    for (int q = 0; q < kMaxQuads; ++q) {
+      quad_distances[q] = q * kQuad / lanes * step + q * kQuad % lanes;
+    }
+  }
 
   // Unless the rows are ragged, this many of a thread's elements exist together or not at all.
-  static constexpr int kQuad = 4;
+  static constexpr int kQuad = 4, kMaxQuads = 4;
 
   Team team;
   int teams_per_block, team_count;
   Divisor segments_per_row;
   int segment_length, row_length, numel, round_elements;
-  Divisor blocks;
-  int round_turns;  // Of all blocks.
+  unsigned segment_count;  // Of all rounds.
   int lanes;
   int step, step_bits;  // From one of a thread's vectors to the next.
-  int reach;            // No element of a thread is this far past its first.
   int is_ragged;
+  int quad_distances[kMaxQuads];  // From a thread's first element.
 };
 
 // Says which of a thread's elements exist.
 struct RowPresence {
   const RowGeometry& geometry;
-  int first, left;
+  int left;
 
-  // Whether the piece might end among the thread's elements.
-  FASTOPS_DEVICE bool is_cut_short() const {
-    return geometry.numel - copy_of(first) < geometry.reach;
-  }
+  FASTOPS_DEVICE bool has_quad(int q) const { return geometry.quad_distances[q] < copy_of(left); }
 
   // Those that exist come first. Without the copy, the compiler would test each once, before the
   // first step, and spill the answers.
@@ -70,12 +68,13 @@ class RowTile {
 
   FASTOPS_DEVICE explicit RowTile(const RowGeometry& geometry) : g_(geometry) {}
 
-  // A block's turns are `blocks` apart, and must come in order. The one after the last round goes
-  // back to the first segment, which is where what was gathered belongs.
-  FASTOPS_DEVICE void go_to(int turn) {
+  // A block's turn is the number of its first segment. They are `team_count` apart, and must come
+  // in order. The one after the last round goes back to the first, where what was gathered belongs.
+  FASTOPS_DEVICE void go_to(unsigned turn) {
     turn_ = turn;
-    if (turn < g_.blocks.value() || turn >= g_.round_turns) {
-      const auto [team, member] = place(turn < g_.round_turns ? turn : turn - g_.round_turns);
+    if (turn < g_.team_count || turn >= g_.segment_count) {
+      const auto [in_block, member] = g_.team.place();
+      const int team = in_block + (turn < g_.segment_count ? turn : turn - g_.segment_count);
       const auto [row, in_row] = g_.segments_per_row.divmod(team);
       const int lane = member & (kWarpSize - 1);
       const int column = in_row * g_.segment_length + (member - lane) * E + lane * g_.lanes;
@@ -99,7 +98,7 @@ class RowTile {
 
   FASTOPS_DEVICE int within_piece(int number) const { return at_most(number, g_.numel - 1); }
 
-  FASTOPS_DEVICE RowPresence presence() const { return {g_, first_, left_}; }
+  FASTOPS_DEVICE RowPresence presence() const { return {g_, left_}; }
 
   // A thread with no elements has no use for its row's inputs, and one thread writes the outputs.
   template <bool kAreOutputs>
@@ -109,20 +108,11 @@ class RowTile {
   }
 
   // Counted through all rows.
-  FASTOPS_DEVICE int segment() const {
-    const auto [round, block] = g_.blocks.divmod(turn_);
-    return place(block).quotient + round * g_.team_count;
-  }
+  FASTOPS_DEVICE int segment() const { return turn_ + g_.team.place().quotient; }
 
  private:
-  // The thread's team, and its place in that.
-  FASTOPS_DEVICE DivMod place(int block) const {
-    const auto [in_block, member] = g_.team.place();
-    return {block * g_.teams_per_block + in_block, member};
-  }
-
   const RowGeometry& g_;
-  int turn_ = 0;
+  unsigned turn_ = 0;
   int first_ = 0, left_ = 0;
 };
 

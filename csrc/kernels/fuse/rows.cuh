@@ -12,45 +12,30 @@
 
 namespace fastops::fuse {
 
-// Ranges of groups of operands, and of instructions.
-struct Turn {
-  int input_end;
-  int first_step, step_end;
-  int first_output, output_end;
-};
-
 template <typename Word>
 struct RowsParams {
   explicit RowsParams(const Piece& piece) : RowsParams(piece, *piece.plan.teams, piece.plan) {}
 
   RowsParams(const Piece& piece, const Teams& teams, const Plan& plan)
-      : turns((teams.rounds + teams.gathers) * teams.blocks()),
+      : turn_end(unsigned(teams.rounds + teams.gathers) * teams.count),
         bytes_per_warp(plan.slots.warp_bytes()),
-        geometry(piece.problem.numel(), teams, plan.slots.elements, plan.lanes,
-                 plan.grid.shared_bytes - kTeamCellBytes),
+        cells_offset(plan.grid.shared_bytes - kTeamCellBytes),
+        geometry(piece.problem.numel(), teams, plan.slots.elements, plan.lanes),
         operands(piece.problem, plan),
         code(piece.rules) {
     const Program& program = piece.program;
-    const int opened = code.append(opening_steps(piece.problem), plan.slots);
-    const int done = code.append({program.steps, program.steps + program.step_count}, plan.slots);
-    const int closed = code.append(closing_steps(piece.problem), plan.slots);
-    const Operands& o = operands;
-    first_round = {o.input_groups, 0, done, o.first_other_output, o.ungathered_groups};
-    later_round = {o.changing_groups, opened, done, o.first_other_output, o.ungathered_groups};
-    closing = {0, done, closed, o.ungathered_groups, o.group_count};
+    later_steps = code.append(opening_steps(piece.problem), plan.slots);
+    code.append({program.steps, program.steps + program.step_count}, plan.slots);
+    last_steps = code.append_stop();
+    code.append(closing_steps(piece.problem), plan.slots);
+    code.append_stop();
   }
 
-  // A choice among parameters is quicker than a load from a place that is not known beforehand.
-  FASTOPS_DEVICE int of_turn(int turn, int Turn::* field) const {
-    const int first = first_round.*field, later = later_round.*field, last = closing.*field;
-    return turn < geometry.blocks.value() ? first : turn < geometry.round_turns ? later : last;
-  }
-
-  int turns;  // Of all blocks.
-  int bytes_per_warp;
+  unsigned turn_end;
+  int bytes_per_warp, cells_offset;
+  int later_steps,
+      last_steps;  // Where the later rounds start in the code, and the turn after them.
   RowGeometry geometry;
-  Turn first_round, later_round;
-  Turn closing;  // This writes what was gathered.
   Operands operands;
   Code<Word> code;
 };
@@ -60,24 +45,31 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
     fuse_rows(const __grid_constant__ RowsParams<Word> params) {
   const Slots<E> slots(params.bytes_per_warp);
   const Operands& operands = params.operands;
-  const int blocks = params.geometry.blocks.value();
-  RowTile<E> tile(params.geometry);
+  const RowGeometry& geometry = params.geometry;
+  const unsigned teams = geometry.team_count;
+  RowTile<E> tile(geometry);
+  TeamCells cells(Slots<1>(slots), params.cells_offset);
   // One number says which block of the plan this is, and how far on, since registers are short.
-  for (int turn = blockIdx.x; turn < blocks; turn += gridDim.x - params.turns) {
-    for (; turn < params.turns; turn += blocks) {
+  for (unsigned turn = blockIdx.x * geometry.teams_per_block; turn < teams;
+       turn += gridDim.x * geometry.teams_per_block - params.turn_end) {
+    do {
       tile.go_to(turn);
-      const auto own = [&](int Turn::* field) { return params.of_turn(turn, field); };
-      const bool is_round = turn < params.geometry.round_turns;
-
-      if (is_round) move_plain<false>(operands.plain_inputs, slots, tile);
-      move_operands<false>(operands, operands.first_other_input, own(&Turn::input_end), slots,
-                           tile);
-      finish_own_staging();
-      RowEvaluator<Word, E>(slots, params.code, params.geometry.team, tile.presence())
-          .run(own(&Turn::first_step), own(&Turn::step_end));
+      const bool is_first = turn < teams, is_round = turn < geometry.segment_count;
+      if (is_round) {
+        const int inputs = is_first ? operands.input_groups : operands.changing_groups;
+        move_plain<false>(operands.plain_inputs, slots, tile);
+        move_operands<false>(operands, operands.first_other_input, inputs, slots, tile);
+        finish_own_staging();
+      }
+      RowEvaluator<Word, E>(slots, params.code, geometry.team, cells, tile.presence())
+          .run(is_first   ? 0
+               : is_round ? params.later_steps
+                          : params.last_steps);
       if (is_round) move_plain<true>(operands.plain_outputs, slots, tile);
-      move_operands<true>(operands, own(&Turn::first_output), own(&Turn::output_end), slots, tile);
-    }
+      move_operands<true>(
+          operands, is_round ? operands.first_other_output : operands.ungathered_groups,
+          is_round ? operands.ungathered_groups : operands.group_count, slots, tile);
+    } while ((turn += teams) < params.turn_end);
   }
 }
 

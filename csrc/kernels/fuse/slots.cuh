@@ -68,6 +68,9 @@ class Slots {
     return Slot<T, E>(own_ + place);
   }
 
+  // The place that reaches `offset` bytes into shared memory.
+  FASTOPS_DEVICE int place_of(int offset) const { return shared_memory<char>() + offset - own_; }
+
   template <typename T>
   FASTOPS_DEVICE Slot<T, E> of_neighbour(int distance, int place) const {
     return own<T>(place + distance * kVectorBytes);

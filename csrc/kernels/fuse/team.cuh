@@ -3,38 +3,54 @@
 
 #include "kernels/core/indexer.cuh"
 #include "kernels/fuse/arithmetic.cuh"
+#include "kernels/fuse/slots.cuh"
 #include "kernels/fuse/teams.h"
 
 namespace fastops::fuse {
 
+// Shared memory in which the warps of a block meet. Each has two cells, and folds take turns with
+// them. A warp can then write for the next while others still read the last, so one barrier does.
+class TeamCells {
+ public:
+  FASTOPS_DEVICE TeamCells(const Slots<1>& slots, int offset) : place_(slots.place_of(offset)) {}
+
+  // The first warp's cell for the next fold.
+  FASTOPS_DEVICE char* take_turn(const Slots<1>& slots) {
+    place_ ^= kCellBytes;
+    return slots.own<char>(place_).address(0);
+  }
+
+ private:
+  int place_;  // Counted from the slots, whose address is in a register already.
+};
+
 class Team {
  public:
-  // Shared memory has kTeamCellBytes for it, from `cells_offset`.
-  Team(const Teams& teams, int cells_offset)
+  explicit Team(const Teams& teams)
       : threads_(teams.threads),
         warps_(teams.threads / kWarpSize),
-        warp_mask_(ceil_power_of_two(warps_) - 1),
-        cells_offset_(cells_offset) {}
+        warp_mask_(ceil_power_of_two(warps_) - 1) {}
 
   // The calling thread's team within its block, and its place in that.
   FASTOPS_DEVICE DivMod place() const { return threads_.divmod(fresh_thread_index()); }
 
   // The whole block must call this. The order of the folds depends only on the team's size.
   template <Fold kFold, typename M>
-  FASTOPS_DEVICE M fold_all(M value) const {
+  FASTOPS_DEVICE M fold_all(M value, char* cells) const {
     if (warps_ == 0) return fold_lanes<kFold>(value, threads_.value());
     value = fold_lanes<kFold>(value, kWarpSize);
     if (warps_ == 1) return value;
 
-    M* const cells = reinterpret_cast<M*>(shared_memory<char>() + cells_offset_);
-    const auto [team, member] = place();
-    const int other = member & warp_mask_;
-    if (member % unsigned{kWarpSize} == 0)
-      cells[team * warps_ + member / unsigned{kWarpSize}] = value;
+    const auto cell = [&](unsigned warp) -> M& {
+      return *reinterpret_cast<M*>(cells + warp * 2 * kCellBytes);
+    };
+    const unsigned thread = fresh_thread_index(), warp = thread / kWarpSize;
+    if (thread % kWarpSize == 0) cell(warp) = value;
     sync_block();
+    // A team that shares its block has a power of two of warps.
+    const int other = thread & warp_mask_;
     constexpr M kNeutral = neutral<M>(kFold);
-    value = other < warps_ ? cells[team * warps_ + other] : kNeutral;
-    sync_block();
+    value = other < warps_ ? cell((warp & ~warp_mask_) + other) : kNeutral;
     return fold_lanes<kFold>(value, warps_);
   }
 
@@ -52,7 +68,6 @@ class Team {
   Divisor threads_;
   int warps_;  // 0 for a part of one.
   int warp_mask_;
-  int cells_offset_;
 };
 
 }  // namespace fastops::fuse

@@ -20,8 +20,8 @@
 
 namespace fastops::fuse {
 
-// Shared memory in which the warps of a team meet.
-constexpr int kTeamCellBytes = kWarpSize * 8;
+// The shared memory of team.cuh's TeamCells, for the most warps that a block can have.
+constexpr int kCellBytes = 8, kTeamCellBytes = 32 * 2 * kCellBytes;
 
 struct Teams {
   SlotMap slots;
