@@ -67,6 +67,15 @@ def to_float32(value: float) -> float:
     return _rounded_as("f", value)
 
 
+def float32_below(value: float) -> float:
+    """The largest float32 that is less than `value` as a float32, or NaN if none is."""
+    value = to_float32(value)
+    if not value > -math.inf:
+        return math.nan
+    (bits,) = struct.unpack("I", struct.pack("f", value or -0.0))
+    return float(struct.unpack("f", struct.pack("I", bits - 1 if value > 0 else bits + 1))[0])
+
+
 def _to_float16(value: float) -> float:
     return _rounded_as("e", to_float32(value))
 

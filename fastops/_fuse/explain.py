@@ -16,12 +16,16 @@ from fastops._fuse.regions import Access, Buffer
 from fastops._fuse.symbols import Scope, value_of, values_of
 from fastops._fuse.trace import Refusal, trace
 
-_READS_SLOT = ("load", "fetch", "store", "keep_if", "keep_unless", "multiply_add", "gather_")
+_READS_SLOT = (
+    *("load", "fetch", "store", "keep_if", "keep_unless", "share_", "gather_"),
+    *("multiply_add", "add_product", "subtract_product"),
+)
+_READS_RANGE = ("clamp", "within", "keep_within")
 _READS_A = (
-    *("fill", "affine", "scale_add", "add_scaled", "clamp", "fast_"),
+    *("fill", "affine", "scale_add", "add_scaled", "fast_", *_READS_RANGE),
     *("row_sum", "row_dot", "times_row", "plus_row", "add_times_row"),
 )
-_READS_B = ("affine", "clamp", "square", "row_sum", "row_dot", "times_row")
+_READS_B = ("affine", "square", "row_sum", "row_dot", "times_row")
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -54,9 +58,8 @@ def _step(step: Step) -> str:
     reads_a = name.startswith(_READS_A) and not name.endswith("_from_row")
     if reads_a or name.endswith(("_constant", "keep_if", "keep_unless")):
         parts.append(f"a={value_of(step.a):g}")
-    if (name.startswith(_READS_B) or name in ("multiply", "multiply_slot")) and (
-        value_of(step.b) or "clamp" in name
-    ):
+    adds_b = name.startswith(_READS_B) or name in ("multiply", "multiply_slot")
+    if name.startswith(_READS_RANGE) or (adds_b and value_of(step.b)):
         parts.append(f"b={value_of(step.b):g}")
     return " ".join([*["per row:"] * step.is_per_row, name, *parts])
 

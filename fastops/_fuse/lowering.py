@@ -37,7 +37,10 @@ _EXCHANGED = {
     "keep_if_else_y": "keep_unless_else_y",
 }
 # The ops that can take an operand from a slot, and the dtypes that such a slot may have.
-_TAKE_SLOTS = ("scale_add", "multiply", "affine_multiply", "row_dot", "add_times_row")
+_TAKE_SLOTS = (
+    *("scale_add", "multiply", "affine_multiply", "keep_within"),
+    *("row_dot", "add_times_row"),
+)
 _TAKE_ROW_SLOTS = ("times_row", "plus_row")
 _OPERAND_DTYPES = (torch.float32, *dtypes.HALVES)
 # These are brought to a register when they are needed, and as often.

@@ -57,10 +57,33 @@ def _cast(v: Value, shared: set[Value]) -> Value:
     return v
 
 
+def _sign_of_exact_product(x: Value) -> int:
+    """1 or -1 for that times a product of two 16-bit slots, which float32 holds whole, or 0."""
+    if x.op not in ("multiply", "affine_multiply") or not x.freedom or not is_nothing(x.b):
+        return 0
+    if not all(arg.op == "load" and arg.args[0].dtype in dtypes.HALVES for arg in x.args):
+        return 0
+    return 1 if x.op == "multiply" else -is_literal(x.a, -1)
+
+
+def _add_product(v: Value, shared: set[Value]) -> Value | None:
+    scaled, other = v.args
+    sign = is_literal(v.a, 1) - is_literal(v.a, -1)
+    orders = [(other, scaled)] * (sign == 1) + [(scaled, other)]
+    for product, addend in orders:
+        if product not in shared and (whole_sign := sign * _sign_of_exact_product(product)):
+            first, second = product.args
+            op = "add_product" if whole_sign == 1 else "subtract_product"
+            return replace(v, op=op, args=(second.args[0], addend, first))
+    return None
+
+
 def _merged(v: Value, shared: set[Value]) -> Value:
     """`shared` values have other users, so merging them would save nothing."""
     if v.op == "multiply" and v.args[0] is v.args[1]:
         return replace(v, op="square", args=v.args[:1])
+    if v.op == "scale_add" and v.dtype is torch.float32 and (merged := _add_product(v, shared)):
+        return merged
     for place, x in enumerate(v.args):
         if x in shared:
             continue

@@ -4,16 +4,17 @@ An "input", a "store" or a gathering is a slot. Every other value lives in a reg
 reads a slot.
 """
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from fastops._fuse import dtypes, graph
 from fastops._fuse.graph import COMPARISONS, Node
-from fastops._fuse.symbols import Number, holds, is_literal, key_of
+from fastops._fuse.symbols import Number, apply, holds, is_literal, key_of
 
 NOTHING = -0.0  # The number that changes no other when added to it.
 MIRRORED = dict(
@@ -182,12 +183,30 @@ class Values:
         return result if x.dtype is torch.float32 else self.load(self.store(result, torch.bool))
 
     def _where(self, condition: Value, x: Value, y: Value) -> Value:
+        if x.dtype is torch.float32:
+            if _is_zero(y) and (range_ := _range_of(condition)):
+                return self._make(
+                    "keep_within", x.dtype, x, range_.value, a=range_.low, b=range_.high
+                )
+            if _is_zero(x) and _halves_at_tie(y, condition):
+                own, rival = condition.args
+                slot = self.store(rival, rival.dtype)
+                return self._make(f"share_unless_{condition.op}", x.dtype, slot, y.args[2], own)
         slot = self.store(condition, torch.bool)
         if y.is_constant:
             return self._make("keep_if", x.dtype, slot, x, a=y.a)
         if x.is_constant:
             return self._make("keep_unless", y.dtype, slot, y, a=x.a)
         return self._make("keep_if_else_y", x.dtype, slot, x, y)
+
+    def _minimum(self, x: Value, y: Value) -> Value:
+        """Of two bools, this is their `and`."""
+        above, below = _range_of(x), _range_of(y)
+        if above and below and above.value is below.value:
+            for low, high in ((above, below), (below, above)):
+                if is_literal(low.high, math.inf) and is_literal(high.low, -math.inf):
+                    return self._make("within", x.dtype, low.value, a=low.low, b=high.high)
+        return self._make("minimum", x.dtype, x, y)
 
     def _function(self, op: str, x: Value, freedom: Freedom) -> Value:
         if freedom and op in ("exp", "tanh", "sigmoid"):
@@ -222,6 +241,8 @@ class Values:
                 return self._fma(x, self.constant(1, x.dtype), args[1], _freedom_of(node))
             case "where":
                 return self._where(*args)
+            case "minimum":
+                return self._minimum(*args)
             case "clamp" | "clamp_keeping_zeros":
                 return self._make(op, x.dtype, x, a=node.detail[0], b=node.detail[1])
             case _ if op in COMPARISONS:
@@ -240,6 +261,46 @@ class Values:
 def _is_verbatim(value: Value) -> bool:
     """Whether `value` is what a slot holds, with nothing lost."""
     return value.op == "load" and dtypes.holds_all(value.dtype, value.args[0].dtype)
+
+
+def _is_zero(value: Value) -> bool:
+    return value.is_constant and is_literal(value.a, 0) and not is_nothing(value.a)
+
+
+class _Range(NamedTuple):
+    """The condition `low <= value <= high`, in float32."""
+
+    value: Value
+    low: Number
+    high: Number
+
+
+def _range_of(condition: Value) -> _Range | None:
+    bound = condition.a
+    match condition.op:
+        case "within":
+            low, high = bound, condition.b
+        case "less_equal_constant":
+            low, high = -math.inf, bound
+        case "greater_equal_constant":
+            low, high = bound, math.inf
+        case "less_constant":
+            low, high = -math.inf, apply(dtypes.float32_below, bound)
+        case "greater_constant":
+            low, high = -apply(dtypes.float32_below, -bound), math.inf
+        case _:
+            return None
+    return _Range(condition.args[0], low, high)
+
+
+def _halves_at_tie(value: Value, comparison: Value) -> bool:
+    """Whether it is `where(a == b, x / 2, x)`, for a comparison `a < b` or `a > b`."""
+    if value.op != "keep_if_else_y" or comparison.op not in ("less", "greater"):
+        return False
+    slot, half, whole = value.args
+    is_tie = slot.op == "store" and slot.args[0].op == "equal"
+    is_half = half.is_scaling and is_literal(half.a, 0.5) and half.args[0] is whole
+    return is_tie and is_half and {*slot.args[0].args} == {*comparison.args}
 
 
 def is_nothing(number: Number) -> bool:
