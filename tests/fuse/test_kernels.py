@@ -67,6 +67,44 @@ def test_a_periodic_input_is_loaded_once(other_shape):
     assert "elements(once)" in calls[0].plan
 
 
+@pytest.mark.parametrize("samples", [1, 2, 3])
+def test_a_warp_keeps_what_its_second_tile_shares(samples):
+    x = rand(samples, 40_001 if ON_GPU else 301, 512, dtype=torch.bfloat16)
+    if samples > 1:
+        x = x[:, 1:].contiguous()
+    args = x, *(rand(samples, 512, dtype=x.dtype) for _ in range(2))
+    with uses("pointwise") as calls:
+        ours = fastops.fuse(chains.modulate, exact=True)(*args)
+    assert_same(ours, chains.modulate(*args))
+    assert "rounds=2" in calls[0].plan
+    assert "(once)" in calls[0].plan
+
+
+def order_pairs(x):
+    even, odd = x[..., ::2], x[..., 1::2]
+    return torch.stack([pick(even, odd), even], -1).flatten(-2)
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH[:3], ids=str)
+@pytest.mark.parametrize(
+    ("layout", "is_interleaved"),
+    [
+        (lambda make: make(ROWS, 496), True),
+        (lambda make: make(2006), True),
+        (lambda make: make(37, 64)[:, 16:48], True),
+        (lambda make: make(37, 64)[:, 16:46], False),
+        (lambda make: make(2007)[1:], False),
+    ],
+)
+def test_neighbours_move_together(layout, is_interleaved, dtype):
+    x = layout(lambda *shape: rand(*shape, dtype=dtype))
+    with uses("pointwise") as calls:
+        assert_same(fastops.fuse(order_pairs)(x), order_pairs(x))
+    assert ("in=interleaved,interleaved" in calls[0].plan) == is_interleaved
+    assert "out=interleaved,interleaved" in calls[0].plan or not is_interleaved
+    check_forward(lambda x: x.copy_(order_pairs(x)), x, compare=assert_same)
+
+
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
 def test_every_offset_and_tail(dtype):
     fused = fastops.fuse(lambda out, x, y: out.copy_(pick(x, y)))

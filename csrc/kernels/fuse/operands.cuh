@@ -20,7 +20,7 @@ struct Route {
   int width;  // 0 for packed bits.
   int lanes;
 
-  static constexpr int kCount = 6 * 5 * 2;
+  static constexpr int kCount = 7 * 5 * 2;
 
   constexpr int number() const {
     return (static_cast<int>(path) * 5 + std::bit_width(unsigned(width))) * 2 + lanes / 8;
@@ -128,6 +128,7 @@ struct Operands {
     const auto turn_of = [&](const Operand& operand, const OperandPlan& own) {
       if (operand.is_output) return operand.is_gathered() ? kGathered : kOutput;
       if (own.stays) return kStaying;
+      if (own.path == Path::kPerRow) return operand.width >= 4 ? kStaged : kAwaited;
       return operand.width && own.path <= Path::kRows ? kStaged : kAwaited;
     };
     std::pair<Turn, int> kinds[kMaxTensors];
@@ -154,6 +155,13 @@ struct Operands {
 
     bool is_placed[kMaxTensors] = {};
     uint32_t member_count = 0;
+    const auto place = [&](int k) {
+      const Operand& x = problem.operands[k];
+      is_placed[k] = true;
+      members[member_count++] = {
+          static_cast<char*>(x.data) + (x.width ? x.offset * x.width : x.offset / 32 * 4),
+          plan.slots.offset_of(x.slot, x.is_per_row), static_cast<int>(x.offset % 32)};
+    };
     for (const Turn turn :
          {kPlainInput, kStaged, kAwaited, kStaying, kPlainOutput, kOutput, kGathered}) {
       if (turn == kStaged) first_other_input = group_count;
@@ -166,12 +174,10 @@ struct Operands {
         const uint32_t first = member_count;
         const Layout& layout = plan.operands[leader].layout;
         for (int k = leader; k < problem.operand_count; ++k) {
-          const Operand& x = problem.operands[k];
-          if (kinds[k] != kinds[leader] || !are_alike(layout, plan.operands[k].layout)) continue;
-          is_placed[k] = true;
-          members[member_count++] = {
-              static_cast<char*>(x.data) + (x.width ? x.offset * x.width : x.offset / 32 * 4),
-              plan.slots.offset_of(x.slot, x.is_per_row), static_cast<int>(x.offset % 32)};
+          const OperandPlan& own = plan.operands[k];
+          if (kinds[k] != kinds[leader] || !are_alike(layout, own.layout)) continue;
+          if (own.path != Path::kInterleaved) place(k);
+          if (own.odd) place(k), place(*own.odd);
         }
         groups[group_count++] = {{kinds[leader].second | first << 8 | member_count << 16,
                                   static_cast<uint32_t>(plan.operands[leader].ahead)},
@@ -193,13 +199,6 @@ struct Operands {
   PlainGroup plain_inputs, plain_outputs;
   Member members[kMaxTensors];
   Group groups[kMaxTensors];
-
- private:
-  static bool are_alike(const Layout& a, const Layout& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const Dim& x, const Dim& y) {
-      return x.size == y.size && x.stride[0] == y.stride[0];
-    });
-  }
 };
 
 }  // namespace fastops::fuse

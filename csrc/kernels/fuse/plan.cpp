@@ -58,28 +58,101 @@ Path choose_path(const Operand& operand, const Layout& layout, int lanes, int wh
   return may_take(Path::kShifted) && length >= kMinShiftedRow ? Path::kShifted : Path::kElements;
 }
 
-// After how many blocks an input's values come round again, or 0 if they do not.
-int64_t period_in_blocks(const Operand& operand, const Layout& layout, int64_t block_elements) {
-  const Dim& slowest = layout[layout.rank() - 1];
-  if (!operand.keeps_slot || slowest.stride[0] != 0) return 0;
-  const int64_t period = layout.numel() / slowest.size;
-  return period / std::gcd(period, block_elements);
+// Gives kInterleaved to the operands that can take it with vectors of four, and says if any can.
+bool pair_off(const Problem& problem, Plan& plan) {
+  constexpr int kLanes = 4;
+  bool is_any = false;
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const Operand& even = problem.operands[k];
+    const Layout& layout = plan.operands[k].layout;
+    if (layout[0].stride[0] != 2 || !is_possible(Path::kInterleaved, even.width, kLanes, false)) {
+      continue;
+    }
+    const auto address = [](const Operand& x) {
+      return reinterpret_cast<uintptr_t>(x.data) + x.offset * x.width;
+    };
+    const int unit = std::min(2 * kLanes, kVectorBytes / even.width);
+    const bool has_whole_rows =
+        layout.rank() == 1 || (layout[0].size % kLanes == 0 && layout.keeps_alignment(0, 1, unit));
+    if (!has_whole_rows || address(even) % (unit * even.width) != 0) continue;
+    for (int other = 0; other < problem.operand_count && !plan.operands[k].odd; ++other) {
+      const Operand& odd = problem.operands[other];
+      OperandPlan& own = plan.operands[other];
+      if (odd.width != even.width || address(odd) != address(even) + even.width ||
+          odd.is_output != even.is_output || odd.keeps_slot != even.keeps_slot ||
+          own.path == Path::kInterleaved || !are_alike(layout, own.layout)) {
+        continue;
+      }
+      plan.operands[k].odd = other;
+      plan.operands[k].path = own.path = Path::kInterleaved;
+      is_any = true;
+    }
+  }
+  return is_any;
 }
 
-// Whether an input has the same value `distance` elements later, wherever that starts.
-bool comes_round_again(const Layout& layout, int64_t distance) {
-  const Dim& slowest = layout[layout.rank() - 1];
-  return slowest.stride[0] == 0 && distance % (layout.numel() / slowest.size) == 0;
-}
-
-// Keeping an input takes a grid that is itself about 8% slower, which only these make up for.
-bool is_costly(Path path, const Layout& layout, int lanes) {
-  if (path == Path::kRepeated) return layout.rank() > 1 && layout[0].size % lanes != 0;
-  return path > Path::kRows;
+// Whether an input has the same value in each of `count` rounds that are `distance` elements apart,
+// where the first starts less than that past a multiple of them all.
+bool comes_round_again(const Layout& layout, int64_t distance, int64_t count) {
+  int64_t period = 1;
+  for (const Dim& dim : layout) {
+    const int64_t run = period * dim.size;
+    const bool stays_in_run = &dim == layout.end() - 1 || run % (distance * count) == 0;
+    if (dim.stride[0] == 0 && distance % period == 0 && stays_in_run) return true;
+    period = run;
+  }
+  return false;
 }
 
 bool repeats(const Layout& layout) {
   return std::ranges::any_of(layout, [](const Dim& dim) { return dim.stride[0] == 0; });
+}
+
+// The bytes for each element that go to and from memory, and not just the cache.
+int streamed_bytes(const Problem& problem, const Plan& plan) {
+  int bytes = 0;
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const Operand& operand = problem.operands[k];
+    bytes += operand.is_per_row || repeats(plan.operands[k].layout) ? 0 : operand.width;
+  }
+  return std::max(bytes, 1);
+}
+
+// A value that is broadcast passes through the L1 and shared memory for every element, unless it
+// stays. But each further round costs some 2%, since the last wave of warps then lasts longer.
+Rounds choose_rounds(const Problem& problem, const Plan& plan, int resident_warps) {
+  constexpr int kMinWaves = 2;
+  constexpr double kLeastSaving = 0.49;      // Of the streamed bytes. A half is enough.
+  constexpr int kCostOfSingleElements = 16;  // In bytes of vectors.
+  const int tile = kWarpSize * plan.slots.elements;
+  const int64_t tiles = ceil_div<int64_t>(problem.numel(), tile);
+  Rounds best;
+  double most = kLeastSaving * streamed_bytes(problem, plan);
+  const auto consider = [&](int64_t count, int64_t spacing) {
+    double saved = 0;
+    for (int k = 0; k < problem.operand_count; ++k) {
+      const Operand& operand = problem.operands[k];
+      const OperandPlan& own = plan.operands[k];
+      if (!operand.keeps_slot || !comes_round_again(own.layout, spacing * tile, count)) continue;
+      saved += (own.path == Path::kElements ? kCostOfSingleElements : operand.width) *
+               (count - 1.0) / count;
+    }
+    if (saved > most) most = saved, best = {static_cast<int>(count), static_cast<int>(spacing)};
+  };
+  for (const OperandPlan& own : std::span(plan.operands, problem.operand_count)) {
+    int64_t period = 1;
+    for (const Dim& dim : own.layout) {
+      const int64_t spacing = period / std::gcd<int64_t>(period, tile);
+      period *= dim.size;
+      if (dim.stride[0] != 0 || 2 * spacing > tiles) continue;
+      if (tiles >= 2 * kMinWaves * resident_warps) consider(2, spacing);
+      if (own.path == Path::kElements && spacing <= resident_warps) {
+        const int64_t one_wave = resident_warps / spacing * spacing;
+        consider(ceil_div(tiles, one_wave), one_wave);
+      }
+    }
+  }
+  return best;
 }
 
 // A warp loads nothing while it computes, and too few fit on an SM for the others to make up for
@@ -87,12 +160,7 @@ bool repeats(const Layout& layout) {
 // the L2 would drop it before then.
 int64_t elements_ahead(const Problem& problem, const Plan& plan, int sm_count) {
   constexpr int64_t kBytesAheadPerSm = 32 * 1024;
-  int bytes = 0;
-  for (int k = 0; k < problem.operand_count; ++k) {
-    const Operand& operand = problem.operands[k];
-    bytes += operand.is_per_row || repeats(plan.operands[k].layout) ? 0 : operand.width;
-  }
-  return kBytesAheadPerSm * sm_count / std::max(bytes, 1);
+  return kBytesAheadPerSm * sm_count / streamed_bytes(problem, plan);
 }
 
 // The same as a distance in an input's memory. Values that repeat are in the cache anyway.
@@ -110,37 +178,36 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   plan.is_wide = is_wide(program);
   plan.slots = {plan.is_wide ? 8 : choose_elements(numel, program.slot_bytes, context.sm_count),
                 program.slot_bytes, 0};
-  plan.lanes = choose_lanes(problem);
-
-  const int warp_bytes = plan.slots.warp_bytes();
-  const int warps = warps_per_block(warp_bytes);
-  const int64_t block_elements = warps * kWarpSize * plan.slots.elements;
-  const int64_t tiles = ceil_div(numel, block_elements);
-
   for (int k = 0; k < problem.operand_count; ++k) {
     problem.lay_out(plan.operands[k].layout, problem.operands[k]);
   }
-  // A multiple of a tile keeps the requests aligned.
-  const int64_t ahead =
-      elements_ahead(problem, plan, context.sm_count) / block_elements * block_elements;
+  plan.lanes = pair_off(problem, plan) ? 4 : choose_lanes(problem);
+  for (int k = 0; k < problem.operand_count; ++k) {
+    OperandPlan& own = plan.operands[k];
+    if (own.path == Path::kInterleaved) continue;
+    own.path = choose_path(problem.operands[k], own.layout, plan.lanes);
+  }
 
-  // If the blocks that fit on the GPU take all the tiles, and are a whole number of periods, then
-  // each loads a periodic input only once.
-  const int64_t resident = std::min(
-      context.sm_count * resident_blocks(warps, plan.slots, plan.is_wide), context.max_blocks);
-  int64_t period = 0;
+  const int warp_bytes = plan.slots.warp_bytes();
+  const int warps = warps_per_block(warp_bytes);
+  const int tile = kWarpSize * plan.slots.elements;
+  plan.rounds = choose_rounds(
+      problem, plan, context.sm_count * resident_blocks(warps, plan.slots, plan.is_wide) * warps);
+  const auto [count, spacing] = plan.rounds;
+  const int64_t stretch = int64_t{count} * spacing * tile;
+  const int64_t all_warps = ceil_div(problem.numel(), stretch) * spacing;
+  plan.grid = {ceil_div<int64_t>(all_warps, warps), warps * kWarpSize, warps * warp_bytes};
+
+  // A warp asks for another's tile of the same round, or if those are too far apart, its own next.
+  const int64_t wanted = elements_ahead(problem, plan, context.sm_count);
+  const int64_t ahead = stretch > 2 * wanted ? spacing * tile : round_up(wanted, stretch);
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     OperandPlan& own = plan.operands[k];
-    own.path = choose_path(operand, own.layout, plan.lanes);
-    const bool may_stay = is_costly(own.path, own.layout, plan.lanes) && tiles >= 4 * resident;
-    const int64_t blocks = may_stay ? period_in_blocks(operand, own.layout, block_elements) : 0;
-    const int64_t shared = std::lcm(blocks, std::max<int64_t>(period, 1));
-    own.stays = blocks > 0 && resident % shared <= resident / 8;
+    own.stays =
+        operand.keeps_slot && count > 1 && comes_round_again(own.layout, spacing * tile, count);
     own.ahead = operand.is_output ? 0 : distance_ahead(own.layout, ahead);
-    if (own.stays) period = shared;
   }
-  plan.grid = {period ? resident / period * period : tiles, warps * kWarpSize, warps * warp_bytes};
   return plan;
 }
 
@@ -175,10 +242,11 @@ Plan plan_rows(const Problem& problem, const Program& program, const Teams& team
     OperandPlan& own = plan.operands[k];
     own.path =
         operand.is_per_row ? Path::kPerRow : choose_path(operand, own.layout, plan.lanes, whole);
-    own.stays =
-        operand.keeps_slot && teams.rounds > 1 &&
-        comes_round_again(own.layout, operand.is_per_row ? teams.count : teams.round_elements());
-    own.ahead = operand.is_output || operand.is_per_row ? 0 : distance_ahead(own.layout, ahead);
+    const int64_t distance = operand.is_per_row ? teams.count : teams.round_elements();
+    own.stays = operand.keeps_slot && teams.rounds > 1 &&
+                comes_round_again(own.layout, distance, teams.rounds);
+    const int64_t unit = operand.is_per_row ? teams.row_length / teams.segments_per_row : 1;
+    own.ahead = operand.is_output ? 0 : distance_ahead(own.layout, ahead / unit);
   }
   return plan;
 }
@@ -188,7 +256,8 @@ const char* kernel_name(const Problem& problem) {
 }
 
 std::string describe(const Problem& problem, const Program& program, const Plan& plan) {
-  constexpr const char* kPaths[] = {"flat", "rows", "repeated", "shifted", "elements", "per_row"};
+  constexpr const char* kPaths[] = {"flat",        "rows",     "repeated", "shifted",
+                                    "interleaved", "elements", "per_row"};
   std::string lists[2];
   for (int k = 0; k < problem.operand_count; ++k) {
     std::string& list = lists[problem.operands[k].is_output];
@@ -202,8 +271,8 @@ std::string describe(const Problem& problem, const Program& program, const Plan&
   if (const auto& teams = plan.teams) {
     text += " team=" + std::to_string(teams->threads);
     if (problem.has_rows) text += " segments=" + std::to_string(teams->segments_per_row);
-    text += " rounds=" + std::to_string(teams->rounds);
   }
+  text += " rounds=" + std::to_string(plan.teams ? plan.teams->rounds : plan.rounds.count);
   return text + " in=" + lists[0] + " out=" + lists[1];
 }
 

@@ -11,20 +11,29 @@ namespace fastops::fuse {
 template <typename Word>
 struct PointwiseParams {
   explicit PointwiseParams(const Piece& piece)
+      : PointwiseParams(piece, piece.plan, kWarpSize * piece.plan.slots.elements) {}
+
+  PointwiseParams(const Piece& piece, const Plan& plan, int tile)
       : numel(piece.problem.numel()),
-        block_elements(piece.plan.grid.threads * piece.plan.slots.elements),
-        rounds(ceil_div(numel, block_elements)),
-        bytes_per_warp(piece.plan.slots.warp_bytes()),
-        operands(piece.problem, piece.plan),
+        tile_with_tail(numel % kWholeElements ? numel / tile * tile : -1),
+        blocks(plan.grid.tiles),
+        warps_per_block(plan.grid.threads / kWarpSize),
+        spacing(plan.rounds.spacing),
+        round_elements(plan.rounds.spacing * tile),
+        all_rounds_elements(plan.rounds.count * round_elements),
+        bytes_per_warp(plan.slots.warp_bytes()),
+        operands(piece.problem, plan),
         code(piece.rules) {
-    code.append({piece.program.steps, piece.program.steps + piece.program.step_count},
-                piece.plan.slots);
+    code.append({piece.program.steps, piece.program.steps + piece.program.step_count}, plan.slots);
     code.append_stop();
   }
 
   int numel;
-  int block_elements;
-  unsigned rounds;  // Of a block, each of whose warps takes one tile.
+  int tile_with_tail;  // Its first element.
+  unsigned blocks;
+  int warps_per_block;
+  Divisor spacing;
+  int round_elements, all_rounds_elements;
   int bytes_per_warp;
   Operands operands;
   Code<Word> code;
@@ -36,21 +45,27 @@ __global__ void __launch_bounds__(kMaxThreads,
     fuse_pointwise(const __grid_constant__ PointwiseParams<Word> params) {
   const Slots<E> slots(params.bytes_per_warp);
   const Operands& operands = params.operands;
-  for (unsigned round = blockIdx.x; round < params.rounds; round += gridDim.x) {
-    const int first = round * params.block_elements + threadIdx.x / kWarpSize * kWarpSize * E;
-    const FlatTile tile{first, params.numel};
-    const bool has_tail = params.numel % kWholeElements != 0 && round == params.rounds - 1;
+  // The shuffle shows the compiler that a warp's threads go round the loops together.
+  const int warp = shuffle(threadIdx.x / kWarpSize, 0);
+  for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
+    const auto [stretch, place] = params.spacing.divmod(block * params.warps_per_block + warp);
+    int first = stretch * params.all_rounds_elements + place * (kWarpSize * E);
+    const int end = at_most(first + params.all_rounds_elements, params.numel);
+    for (int inputs = operands.input_groups; first < end;
+         first += params.round_elements, inputs = operands.changing_groups) {
+      const FlatTile tile{first, params.numel};
+      const bool has_tail = first == params.tile_with_tail;
 
-    const int inputs = round == blockIdx.x ? operands.input_groups : operands.changing_groups;
-    move_plain<false>(operands.plain_inputs, slots, tile);
-    move_operands<false>(operands, operands.first_other_input, inputs, slots, tile);
-    if (has_tail) move_tails<false>(operands, 0, inputs, slots, tile);
-    finish_own_staging();
-    Evaluator<Word, E>(slots, params.code).run();
-    move_plain<true>(operands.plain_outputs, slots, tile);
-    move_operands<true>(operands, operands.first_other_output, operands.group_count, slots, tile);
-    if (has_tail) {
-      move_tails<true>(operands, operands.input_groups, operands.group_count, slots, tile);
+      move_plain<false>(operands.plain_inputs, slots, tile);
+      move_operands<false>(operands, operands.first_other_input, inputs, slots, tile);
+      if (has_tail) move_tails<false>(operands, 0, inputs, slots, tile);
+      finish_own_staging();
+      Evaluator<Word, E>(slots, params.code).run();
+      move_plain<true>(operands.plain_outputs, slots, tile);
+      move_operands<true>(operands, operands.first_other_output, operands.group_count, slots, tile);
+      if (has_tail) {
+        move_tails<true>(operands, operands.input_groups, operands.group_count, slots, tile);
+      }
     }
   }
 }

@@ -8,20 +8,26 @@
 namespace fastops::fuse {
 
 template <bool kIsOutput, int kWidth, typename Tile, typename ForMembers>
-FASTOPS_DEVICE void move_row_values(const Addressing& addressing, const Slots<1>& slots,
-                                    const Tile& tile, ForMembers for_members) {
-  if constexpr (Tile::kHasRows) {
-    // Tested inside the loop, so that the compiler sees that all threads go round it together.
-    const bool moves = tile.template moves_row_values<kIsOutput>();
-    for_members([&](const Member& member) {
-      const auto slot = slots.own<typename Element<kWidth>::T>(member.slot);
-      if (moves)
-        Element<kWidth>::template move<kIsOutput>(addressing, member, tile.segment(),
-                                                  slot.address(0));
-    });
-  } else {
-    __builtin_unreachable();
-  }
+FASTOPS_DEVICE void move_row_values(const Group& group, const Slots<1>& slots, const Tile& tile,
+                                    ForMembers for_members) {
+  using T = typename Element<kWidth>::T;
+  int offsets[] = {tile.segment()};
+  if (!group.addressing.is_flat()) group.addressing.find(offsets);
+  const unsigned offset = offsets[0], later = offset + group.head.ahead;
+  // Tested inside the loop, so that the compiler sees that all threads go round it together.
+  const bool moves = tile.template moves_row_values<kIsOutput>();
+  for_members([&](const Member& member) {
+    T* const slot = slots.own<T>(member.slot).address(0);
+    if constexpr (kIsOutput) {
+      if (moves) Element<kWidth>::write(member, offset, *slot);
+    } else if constexpr (kWidth < 4) {
+      if (moves) *slot = Element<kWidth>::read(member, offset);
+    } else {
+      const T* const data = reinterpret_cast<const T*>(member.data);
+      if (moves) start_staging</*kThroughL1=*/true, kWidth>(slot, data + offset);
+      if (later < group.extent) prefetch(data + later);
+    }
+  });
 }
 
 template <bool kIsOutput, int E, typename Tile>
@@ -40,14 +46,23 @@ FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const 
     constexpr Path kPath = kRoute.path;
     constexpr int kWidth = kRoute.width, N = kRoute.lanes;
     using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile>;
-    if constexpr (!is_possible(kPath, kWidth, N, kIsOutput)) {
+    constexpr Path kOfOtherKernel = Tile::kHasRows ? Path::kInterleaved : Path::kPerRow;
+    if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kPath == kOfOtherKernel) {
       __builtin_unreachable();
     } else if constexpr (kPath == Path::kPerRow) {
-      move_row_values<kIsOutput, kWidth>(group.addressing, Slots<1>(slots), tile, for_members);
+      move_row_values<kIsOutput, kWidth>(group, Slots<1>(slots), tile, for_members);
     } else if constexpr (kPath == Path::kElements) {
       for_members([&](const Member& member) {
         move_elements<kIsOutput, kWidth, N>(group.addressing, member, slots, tile);
       });
+    } else if constexpr (kPath == Path::kInterleaved) {
+      Mover mover(group, kIsOutput ? 0 : head.ahead, tile);
+#pragma unroll 1
+      for (int k = head.first(); k < head.end(); k += 2) {
+        mover.aim(members[k], slots);
+        const auto odd = slots.template own<Bits<kWidth>>(members[k + 1].slot);
+        kIsOutput ? mover.write_pairs(odd) : mover.read_pairs(odd);
+      }
     } else if constexpr (kPath == Path::kShifted) {
       // Sharing its offsets would take more registers than a thread has.
       for_members([&](const Member& member) {

@@ -48,6 +48,33 @@ class VectorMover {
     });
   }
 
+  // The member has the even elements of its memory, and the slot `odd` the others.
+
+  FASTOPS_DEVICE void read_pairs(const Slot<T, E>& odd) const {
+    Vec<T, P> pairs[2 * E / P];
+    for_pair_accesses([&](int i) { pairs[2 * i / P] = Vec<T, P>::load(address_of_pair(i)); });
+    read_ahead();
+#pragma unroll
+    for (int first = 0; first < E; first += N) {
+      const auto half = [&](int which) {
+        return Vec<T, N>::generate(
+            [&](int i) { return pairs[2 * (first + i) / P][2 * i % P + which]; });
+      };
+      slot_.write(first, half(0));
+      odd.write(first, half(1));
+    }
+  }
+
+  FASTOPS_DEVICE void write_pairs(const Slot<T, E>& odd) const {
+    for_pair_accesses([&](int first) {
+      const Vec<T, N> halves[] = {slot_.template read<N>(first / N * N),
+                                  odd.template read<N>(first / N * N)};
+      Vec<T, P>::generate([&](int i) {
+        return halves[i % 2][first % N + i / 2];
+      }).store(address_of_pair(first));
+    });
+  }
+
   // Packed bits are bools in their slot. One multiplication spreads four bits over the bytes of a
   // word, and another gathers them again.
 
@@ -79,7 +106,8 @@ class VectorMover {
 
  private:
   static constexpr int kVectors = E / N;
-  static constexpr int L = std::min(N, kLanesOf<T>);  // The lanes of one access.
+  static constexpr int L = std::min(N, kLanesOf<T>);      // The lanes of one access,
+  static constexpr int P = std::min(2 * N, kLanesOf<T>);  // and of one to pairs.
 
   struct Offsets {
     int of[kVectors];
@@ -113,6 +141,19 @@ class VectorMover {
     for (int i = 0; i < E; i += L) {
       if (exists(i / N)) f(i / N, i % N);
     }
+  }
+
+  // Calls f(the thread's first element in an access).
+  template <typename F>
+  FASTOPS_DEVICE void for_pair_accesses(F f) const {
+#pragma unroll
+    for (int i = 0; i < E; i += P / 2) {
+      if (exists(i / N)) f(i);
+    }
+  }
+
+  FASTOPS_DEVICE T* address_of_pair(int element) const {
+    return address(element / N) + element % N * 2;
   }
 
   FASTOPS_DEVICE void read_ahead() const {
