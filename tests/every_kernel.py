@@ -19,6 +19,7 @@ from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, misaligned, rand
 MAP_LAYOUTS = [
     lambda make: make(4100),
     lambda make: make(4103)[3:],
+    lambda make: make(99, 35),
     lambda make: make(9, 96)[:, :64],
     lambda make: make(9, 97)[:, 1:75],
     lambda make: make(30, 1).expand(30, 50),
@@ -149,6 +150,7 @@ def run_evaluator(sms):
                 with_backward(partial(gated, other=other.clone() if other is x else other), x)
             with_backward(partial(gated, other=x[0, 0]), x[:, 1:])
             fastops.fuse(lambda x: x[:, 1::2].mul_(2))(x.detach())
+            with_backward(fastops.fuse(lambda x: x[:, ::2] * x[:, 1::2]), x)
     with fastops.launch_limits(blocks=3):
         gated(rand(9001, 3), rand(3))
 

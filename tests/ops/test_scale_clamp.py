@@ -171,9 +171,40 @@ def test_misaligned_channels(channels):
     x, scale, bias = rand(301, channels, dtype=torch.float16), rand(channels), rand(channels)
     for offset in range(8):
         out = misaligned(torch.empty_like(x), offset)
-        with uses("flat"):
+        with uses("flat" if offset else "periodic"):
             scale_clamp(x, scale, bias, -20, 30, out=out)
         assert_same(out, in_float32(x, scale, bias, x.dtype))
+
+
+REPEATING_TABLES = [
+    ((1001, 3), (3,)),
+    ((5, 1024), (1024,)),
+    ((67, 101), (101,)),
+    ((67, 5, 7, 7), (5, 1, 1)),
+    ((3, 32, 40), (3, 1, 40)),
+    ((9, 6, 5, 16), (6, 1, 16)),
+]
+
+
+@pytest.mark.parametrize(("shape", "sizes"), REPEATING_TABLES)
+@pytest.mark.parametrize("blocks", [None, 1])
+def test_tables_that_repeat(shape, sizes, blocks):
+    scale, bias = rand(*sizes), rand(*sizes, dtype=torch.bfloat16)
+    for source, dtype in itertools.product([torch.int8, torch.float16, torch.float32], repeat=2):
+        x = rand(*shape, dtype=source)
+        with fastops.launch_limits(blocks=blocks), uses("periodic"):
+            y = scale_clamp(x, scale, bias, -20, 30, dtype=dtype)
+        assert_same(y, in_float32(x, scale, bias, dtype))
+
+
+@pytest.mark.parametrize(("shape", "sizes"), REPEATING_TABLES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_gradient_with_tables_that_repeat(shape, sizes, dtype):
+    x, incoming = rand(*shape, dtype=dtype), rand(*shape, dtype=dtype)
+    scale, bias = rand(*sizes), rand(*sizes)
+    with uses("periodic", "periodic"):
+        ours = gradient(lambda t: scale_clamp(t, scale, bias, -20, 30), x, incoming)
+    assert_same(ours, gradient(lambda t: in_float32(t, scale, bias, dtype), x, incoming))
 
 
 def test_a_call_that_is_split():

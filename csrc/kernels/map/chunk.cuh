@@ -96,8 +96,7 @@ struct Chunk {
   }
 
   // Every lane of the warp must call this, unless the plan shares bit words.
-  FASTOPS_DEVICE void finish(const Operands<Functor>& operands,
-                             PositionOf<Functor>& position) const {
+  FASTOPS_DEVICE void finish(const Operands<Functor>& operands, auto& position) const {
     finish(operands, position, std::make_integer_sequence<int, kInputs<Functor>>{});
   }
 
@@ -105,13 +104,13 @@ struct Chunk {
   using Out = typename Functor::Out;
 
   template <int... I>
-  FASTOPS_DEVICE void finish(const Operands<Functor>& operands, PositionOf<Functor>& position,
+  FASTOPS_DEVICE void finish(const Operands<Functor>& operands, auto& position,
                              std::integer_sequence<int, I...>) const {
     finish(operands, position, inputs[I].template extract<Input<Functor, I>, N>()...);
   }
 
   template <typename... T>
-  FASTOPS_DEVICE void finish(const Operands<Functor>& operands, PositionOf<Functor>& position,
+  FASTOPS_DEVICE void finish(const Operands<Functor>& operands, auto& position,
                              const Vec<T, N>&... in) const {
     static_cast<Position&>(position) = {offset, lanes, operands.saved_bits != nullptr,
                                         saved_byte >> (bit & 7)};

@@ -24,7 +24,7 @@ struct Position {
 enum class Takes {
   kElements,
   kVectors,  // To work on packed elements, or to make a run-time choice only once.
-  // The first argument is a `Position&`. With tables it is the functor's own `Position`, in which
+  // The first argument is a `Position&`. With tables it is one of their own kinds, in which
   // they remember things: a thread keeps it from one vector to the next.
   kPositionAndVectors,
 };
@@ -36,12 +36,12 @@ enum class BitsUse {
 };
 
 // Leaving out the kernels for calls that are rare saves compile time. The rest take any layout.
-enum class Compiles { kEveryKernel, kNoTiles, kOnlyStrided };
+enum class Compiles { kEveryKernel, kNoPeriodic, kNoTiles, kOnlyStrided };
 
 struct Traits {
   Takes takes = Takes::kElements;
   BitsUse saved_bits = BitsUse::kNone;
-  int tables = 0;             // See tables.cuh.
+  int tables = 0;             // In its member `tables`. See tables.cuh.
   bool writes_twins = false;  // Returns Twins. The second goes to the problem's twin.
   Compiles compiles = Compiles::kEveryKernel;
 };
@@ -106,14 +106,16 @@ constexpr CompiledKernels compiled_kernels() {
                 "the operands and the side operands would share a slot");
 
   const bool vectors = kTraits.compiles != Compiles::kOnlyStrided;
-  const bool tiles = kTraits.compiles == Compiles::kEveryKernel;
+  const bool tiles = kTraits.compiles < Compiles::kNoTiles;
   const bool maps_values_alone =
       !kReadsBits<Functor> && !kHasTables<Functor> && !kTraits.writes_twins;
   return {.flat_and_rows = vectors,
           .repeat = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes &&
                     maps_values_alone,
           .tile = tiles,
-          .packed_tile = tiles && kInputs<Functor> == 1};
+          .packed_tile = tiles && kInputs<Functor> == 1,
+          .periodic = kTraits.compiles == Compiles::kEveryKernel && kHasTables<Functor> &&
+                      kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes};
 }
 
 // Calls `f` with the index of each input, as a compile-time constant.
@@ -126,8 +128,7 @@ FASTOPS_DEVICE void for_each_input(F&& f) {
 }
 
 template <typename Functor, int N, typename... T>
-FASTOPS_DEVICE auto apply(const Functor& functor, PositionOf<Functor>& position,
-                          const Vec<T, N>&... in) {
+FASTOPS_DEVICE auto apply(const Functor& functor, auto& position, const Vec<T, N>&... in) {
   if constexpr (Functor::kTraits.takes == Takes::kPositionAndVectors) {
     return functor(position, in...);
   } else if constexpr (Functor::kTraits.takes == Takes::kVectors) {

@@ -1,6 +1,7 @@
 #include "kernels/map/plan.h"
 
 #include <algorithm>
+#include <numeric>
 #include <sstream>
 
 namespace fastops::map {
@@ -33,6 +34,31 @@ Plan plan_flat(const Problem& problem, int lanes, int threads) {
   const int tile = threads * kFlatUnroll * lanes;
   if (!flat.head && !flat.shifted && !has_single_values) flat.plain_tiles = dim.size / tile;
   return {flat, {ceil_div<int>(dim.size + flat.head, tile), threads}, lanes, flat.head != 0};
+}
+
+// For a flat problem.
+std::optional<Plan> plan_periodic(const Problem& problem, int lanes) {
+  const Layout& sides = problem.side_layout;
+  const auto tables_move = [&](int d) {
+    return std::any_of(sides[d].stride + 1, std::end(sides[d].stride), std::identity());
+  };
+  if (!tables_move(0) && sides[0].size % lanes == 0) return std::nullopt;
+  if (problem.layout[0].stride[1] != 1) return std::nullopt;
+  if (problem.misalignment(0, lanes) || problem.misalignment(1, lanes)) return std::nullopt;
+
+  // It is best if a warp's vectors lie together. Those with a byte of saved bits must.
+  for (int together = kWarpSize * lanes; together >= std::max(lanes, 8); together /= 2) {
+    for (int d = sides.rank() - 1; d > 0; --d) {
+      const int64_t period = sides[d].stride[0], run = period * sides[d].size;
+      const int64_t spacing = std::lcm(period, together), stretch = spacing * kPeriodicUnroll;
+      if (tables_move(d) || stretch > run || (d < sides.rank() - 1 && run % stretch)) continue;
+      const int64_t threads = ceil_div(sides.numel(), stretch) * spacing / lanes;
+      return Plan{PeriodicPlan{static_cast<int>(spacing / lanes)},
+                  {ceil_div<int64_t>(threads, kRowsThreads), kRowsThreads},
+                  lanes};
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Plan> plan_rows(const Problem& problem, int lanes, bool may_repeat) {
@@ -78,6 +104,9 @@ Plan choose(const Problem& problem, CompiledKernels compiled, int flat_threads) 
       kVectorBytes / *std::max_element(problem.width, problem.width + problem.operands);
   if (compiled.flat_and_rows && sides_allow_vectors(problem, lanes)) {
     if (is_flat(problem)) {
+      if (const auto plan = compiled.periodic ? plan_periodic(problem, lanes) : std::nullopt) {
+        return *plan;
+      }
       return plan_flat(problem, lanes, flat_threads ? flat_threads : kFlatThreads);
     }
     if (const auto tiling = compiled.tile ? plan_tile(problem, lanes) : std::nullopt) {
@@ -94,6 +123,7 @@ Plan choose(const Problem& problem, CompiledKernels compiled, int flat_threads) 
 }
 
 const char* name_of(const FlatPlan&) { return "flat"; }
+const char* name_of(const PeriodicPlan&) { return "periodic"; }
 const char* name_of(const AlignedRowsPlan&) { return "aligned_rows"; }
 const char* name_of(const RaggedRowsPlan&) { return "rows"; }
 const char* name_of(const RepeatPlan&) { return "repeat"; }
@@ -123,6 +153,8 @@ std::string describe(const Problem& problem, const Plan& plan) {
   text << " lanes=" << plan.lanes;
   if (const auto* flat = std::get_if<FlatPlan>(&plan.kernel)) {
     text << " head=" << flat->head << " shifted=" << flat->shifted;
+  } else if (const auto* periodic = std::get_if<PeriodicPlan>(&plan.kernel)) {
+    text << " spacing=" << periodic->spacing;
   } else if (const auto* rows = std::get_if<RaggedRowsPlan>(&plan.kernel)) {
     text << " row_chunks=" << rows->row_chunks;
   } else if (const auto* tile = std::get_if<TilePlan>(&plan.kernel)) {

@@ -15,6 +15,7 @@ namespace fastops::map {
 constexpr int kFlatUnroll = 2;
 constexpr int kRowsUnroll = 2;
 constexpr int kRepeatUnroll = 4;
+constexpr int kPeriodicUnroll = 4;
 // Single elements likewise, of which narrow types need more to cover the latency.
 constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 2 * lanes; }
 
@@ -32,6 +33,10 @@ struct FlatPlan {
   int plain_tiles;  // Leading tiles that are whole, with every operand aligned.
 };
 
+struct PeriodicPlan {
+  int spacing;  // In vectors.
+};
+
 struct AlignedRowsPlan {};
 
 struct RaggedRowsPlan {
@@ -43,7 +48,9 @@ struct RepeatPlan {};
 struct StridedPlan {};
 
 struct Plan {
-  std::variant<FlatPlan, AlignedRowsPlan, RaggedRowsPlan, RepeatPlan, StridedPlan, TilePlan> kernel;
+  std::variant<FlatPlan, PeriodicPlan, AlignedRowsPlan, RaggedRowsPlan, RepeatPlan, StridedPlan,
+               TilePlan>
+      kernel;
   Grid grid;
   int lanes;  // Elements per vector: 16 bytes of the widest operand.
 
@@ -54,7 +61,7 @@ struct Plan {
 
 // Which kernels exist for a functor. `strided` always does.
 struct CompiledKernels {
-  bool flat_and_rows, repeat, tile, packed_tile;
+  bool flat_and_rows, repeat, tile, packed_tile, periodic;
 };
 
 // For a problem within kMaxExtent. `flat_threads` sets the flat kernel's block size unless it is 0.

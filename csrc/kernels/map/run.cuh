@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/map/flat.cuh"
+#include "kernels/map/periodic.cuh"
 #include "kernels/map/ragged_rows.cuh"
 #include "kernels/map/repeat.cuh"
 #include "kernels/map/strided.cuh"
@@ -14,6 +15,7 @@ constexpr bool is_compiled() {
   constexpr CompiledKernels kHas = compiled_kernels<Functor>();
   if (std::is_same_v<KernelPlan, StridedPlan>) return true;
   if (std::is_same_v<KernelPlan, TilePlan>) return kHas.tile;
+  if (std::is_same_v<KernelPlan, PeriodicPlan>) return kHas.periodic;
   if (std::is_same_v<KernelPlan, RepeatPlan>) return kHas.repeat;
   if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kLanes<Functor> <= kMaxScalarLanes)
     return false;

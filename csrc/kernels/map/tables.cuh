@@ -25,6 +25,12 @@ class Tables {
     M values[kCount] = {};
   };
 
+  // Remembers every lane's values, for vectors that all have the same.
+  template <int N>
+  struct PeriodicPosition : Position {
+    Vec<M, N> lane_values[kCount];
+  };
+
   Tables(const Piece& piece, const Table (&tables)[kCount]) {
     const Layout& layout = piece.problem.side_layout;
     const bool has_rows = layout[0].stride[0] == 1;
@@ -92,6 +98,27 @@ class Tables {
         return gather<N>(data, i, position.lanes, walk);
       });
     }
+  }
+
+  template <int N>
+  FASTOPS_DEVICE PeriodicPosition<N> look_up(int offset, uint32_t lanes) const {
+    PeriodicPosition<N> found;
+    const auto keep = [&](int i, const Vec<M, N>& values) { found.lane_values[i] = values; };
+    if (lanes) for_each<N>(Position{{offset, lanes}}, keep);
+    return found;
+  }
+
+  // find() and for_each() have nothing left to do after that.
+
+  template <int N>
+  FASTOPS_DEVICE bool find(PeriodicPosition<N>&) const {
+    return false;
+  }
+
+  template <int N, typename F>
+  FASTOPS_DEVICE void for_each(const PeriodicPosition<N>& position, F&& f) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) f(i, position.lane_values[i]);
   }
 
  private:

@@ -17,15 +17,15 @@ struct PassAndScale {
       .takes = map::Takes::kPositionAndVectors, .saved_bits = map::BitsUse::kReads, .tables = 1};
   Encoding to;
   DType from;
-  map::Tables<M, 1> scale;
+  map::Tables<M, 1> tables;
 
   template <int N>
-  FASTOPS_DEVICE Vec<To, N> operator()(Position& position, const Vec<From, N>& grad) const {
+  FASTOPS_DEVICE Vec<To, N> operator()(auto& position, const Vec<From, N>& grad) const {
     auto scales = Vec<M, N>::repeat(0);
-    if (scale.template find<N>(position)) {
+    if (tables.template find<N>(position)) {
       scales = Vec<M, N>::repeat(position.values[0]);
     } else {
-      scale.template for_each<N>(position, [&](int, const Vec<M, N>& values) { scales = values; });
+      tables.template for_each<N>(position, [&](int, const Vec<M, N>& values) { scales = values; });
     }
     Vec<M, N> passed = decode<M>(from, grad);
     passed.keep(position.saved_bits);

@@ -22,8 +22,9 @@ struct ScaleAndClamp {
       .takes = map::Takes::kPositionAndVectors,
       .saved_bits = kSavesBits ? map::BitsUse::kWrites : map::BitsUse::kNone,
       .tables = 2,
-      .compiles = (sizeof(To) == 8) == (sizeof(From) == 8) ? map::Compiles::kEveryKernel
-                                                           : map::Compiles::kOnlyStrided};
+      .compiles = (sizeof(To) == 8) != (sizeof(From) == 8) ? map::Compiles::kOnlyStrided
+                  : kIsPlain                               ? map::Compiles::kNoPeriodic
+                                                           : map::Compiles::kEveryKernel};
   using M = Math<To, From>;
   using Position = typename map::Tables<M, 2>::Position;
   DType to, from;
@@ -42,7 +43,7 @@ struct ScaleAndClamp {
         tables(piece, {call.scale, call.bias}) {}
 
   template <int N>
-  FASTOPS_DEVICE Vec<To, N> operator()(Position& position, const Vec<From, N>& x) const {
+  FASTOPS_DEVICE Vec<To, N> operator()(auto& position, const Vec<From, N>& x) const {
     const auto step = [](int table, M v, M value) {
       return table == 0 ? multiply_rounded(v, value) : v + value;
     };
