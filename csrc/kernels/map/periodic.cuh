@@ -16,7 +16,7 @@ template <typename Functor>
 struct PeriodicParams {
   Operands<Functor> operands;
   int tiles;
-  int numel, vectors;
+  int numel, vectors, ahead;
   Divisor spacing;
 };
 
@@ -43,6 +43,7 @@ __global__ void __launch_bounds__(kRowsThreads)
         chunk.template gather<0>(
             [&](int lane) { return chunk.lanes >> lane & 1 ? from[lane] : 0; });
       }
+      if (start < p.numel - p.ahead) prefetch(from + p.ahead);
       chunk.place(p.operands, start, start);
     }
     auto position = p.operands.functor.tables.template look_up<N>(first * N, chunks[0].lanes);
@@ -58,6 +59,7 @@ Status launch_kernel(const PeriodicPlan& periodic, const Functor& functor, const
                                   static_cast<int>(piece.plan.grid.tiles),
                                   numel,
                                   ceil_div(numel, kLanes<Functor>),
+                                  periodic.ahead_per_sm * piece.context.sm_count,
                                   Divisor(periodic.spacing)};
   return launch(map_periodic<Functor>, piece.plan.grid, piece.context, p);
 }

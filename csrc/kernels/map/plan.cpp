@@ -16,6 +16,9 @@ constexpr int kMinRaggedChunks = 4;
 // Past this, a thread's elements share no cache line, and neighbouring threads' should.
 constexpr int kMaxGatheredStep = 8;
 
+// The periodic kernel's registers leave too few warps to keep memory busy by their own loads.
+constexpr int kBytesAheadPerSm = 32 * 1024;
+
 bool is_flat(const Problem& problem) {
   const Dim& dim = problem.layout[0];
   if (problem.layout.rank() > 1) return false;
@@ -46,6 +49,7 @@ std::optional<Plan> plan_periodic(const Problem& problem, int lanes) {
   if (problem.layout[0].stride[1] != 1) return std::nullopt;
   if (problem.misalignment(0, lanes) || problem.misalignment(1, lanes)) return std::nullopt;
 
+  const int ahead = kBytesAheadPerSm / (problem.width[0] + problem.width[1]);
   // It is best if a warp's vectors lie together. Those with a byte of saved bits must.
   for (int together = kWarpSize * lanes; together >= std::max(lanes, 8); together /= 2) {
     for (int d = sides.rank() - 1; d > 0; --d) {
@@ -53,7 +57,7 @@ std::optional<Plan> plan_periodic(const Problem& problem, int lanes) {
       const int64_t spacing = std::lcm(period, together), stretch = spacing * kPeriodicUnroll;
       if (tables_move(d) || stretch > run || (d < sides.rank() - 1 && run % stretch)) continue;
       const int64_t threads = ceil_div(sides.numel(), stretch) * spacing / lanes;
-      return Plan{PeriodicPlan{static_cast<int>(spacing / lanes)},
+      return Plan{PeriodicPlan{static_cast<int>(spacing / lanes), ahead},
                   {ceil_div<int64_t>(threads, kRowsThreads), kRowsThreads},
                   lanes};
     }

@@ -34,7 +34,8 @@ struct FlatPlan {
 };
 
 struct PeriodicPlan {
-  int spacing;  // In vectors.
+  int spacing;       // In vectors.
+  int ahead_per_sm;  // How many elements further on to ask the L2 for.
 };
 
 struct AlignedRowsPlan {};
