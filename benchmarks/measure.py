@@ -58,6 +58,8 @@ def prepare(
     if compiled:
         torch.compiler.reset()
         functions["compile"] = torch.compile(functions["eager"], dynamic=False)
+    if "fused" in case.group:
+        functions["fuse"] = fastops.fuse(functions["eager"])
     if case.trains:
         for one in operands:
             one["incoming"] = torch.randn_like(functions["eager"](**one))
@@ -78,6 +80,8 @@ def _check(case: Case, functions: dict[str, Function], operands: Operands) -> li
     is_ours = operands["x"].is_cuda and case.group != "fallback"
     with fastops.strict() if is_ours else nullcontext(), fastops.record() as calls:
         ours = functions["fastops"](**operands).clone()
+        if "fuse" in functions:
+            functions["fuse"](**operands)
     tolerance = None if "mean" in case.ours else 0  # Sums may add in another order.
     if "fused" in case.group and ours.itemsize > 1:
         # These round once, where the eager chain rounds at every step.
