@@ -22,17 +22,22 @@ def is_evaluator(name: str) -> bool:
     return "fuse_pointwise" in name or "fuse_rows" in name
 
 
+def is_wide(name: str) -> bool:
+    """Whether an evaluator is the one for double, which is mangled as `d`."""
+    return bool(re.search("fuse_(pointwise|rows)Id", name))
+
+
 def jumps_by_table(code: str) -> bool:
-    """And reads nothing through a uniform register on the way, which is three times slower."""
+    """And on the way uses neither the stack nor a uniform register as an index, which are slow."""
     approaches = [before.splitlines()[-30:] for before in code.split("BRX")[:-1]]
     return bool(approaches) and not any(
-        re.search(r"ULDC.*\[UR", line) for lines in approaches for line in lines
+        re.search(r"ULDC.*\[UR|\b(LDL|STL)\b", line) for lines in approaches for line in lines
     )
 
 
 def spills(name: str, usage: str) -> bool:
     # The evaluator calls CUDA's sin and cos, which keep a few words on the stack for huge angles.
-    allowed = 40 if is_evaluator(name) else 0
+    allowed = (40 if is_wide(name) else 32) if is_evaluator(name) else 0
     return int(re.findall(r"STACK:(\d+)", usage)[0]) > allowed
 
 
