@@ -16,11 +16,16 @@ from fastops._fuse.reads import MISSING, Found, Kind, Reads
 from fastops._fuse.symbols import Symbol, value_of
 from fastops._fuse.tensor import Size, Traced
 from fastops._fuse.tracing import Unfusable, tracing
-from fastops._fuse.watched import Watched, ask, found_of
+from fastops._fuse.watched import Address, Watched, ask, found_of
 
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 # Of PyTorch's own Python, only this is traced through. Any other function is one unknown op.
 _OPEN_PARTS_OF_TORCH = ("torch.nn.modules.", "torch.utils._contextlib")
+
+
+def is_traced_through(function: FunctionType) -> bool:
+    module: str = function.__globals__.get("__name__", "")
+    return module.partition(".")[0] != "torch" or module.startswith(_OPEN_PARTS_OF_TORCH)
 
 
 class Wrapper:
@@ -67,6 +72,8 @@ def _class_of(stand_in: Any) -> type:
     kind = type(stand_in)
     if kind is Watched:
         return type(found_of(stand_in).value)
+    if kind is Address:
+        return int
     if isinstance(stand_in, Traced):
         return stand_in.python_type
     return type(value_of(stand_in)) if kind is Symbol else torch.Size if kind is Size else kind
@@ -105,8 +112,7 @@ class Caller(Outside):
         if found.place not in self._functions:
             code = self.reads.attribute(found, "__code__")
             self.reads.check(Kind.IS, code, code.value)
-            module = found.value.__globals__.get("__name__", "")
-            if module.partition(".")[0] == "torch" and not module.startswith(_OPEN_PARTS_OF_TORCH):
+            if not is_traced_through(found.value):
                 return None
             self._functions[found.place] = self._rebuilt(found)
         return self._functions[found.place]
@@ -133,6 +139,10 @@ class Caller(Outside):
         (subject,) = args
         if function is torch.is_tensor:
             return type(subject) is Traced
+        if function is id:
+            if type(subject) is not Watched:
+                raise Unfusable("the id of a tensor, a number or a container")
+            return Address(subject, self.integer_keys)
         if function is callable:
             return any("__call__" in vars(base) for base in _class_of(subject).__mro__)
         return self.watch(self.reads.constant(_class_of(subject)))

@@ -49,7 +49,7 @@ _REAL = _by_id(
     *(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling),
 )
 # These would see through a stand-in, so `Caller` answers them.
-REFLECTIVE = _by_id(isinstance, callable, type, super, torch.is_tensor)
+REFLECTIVE = _by_id(isinstance, callable, id, type, super, torch.is_tensor)
 
 _ALL = _GENERIC | _NUMERIC | _REAL | _PREDICATES | REFLECTIVE | _by_id(torch.Size)
 

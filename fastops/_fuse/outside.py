@@ -8,6 +8,8 @@ noted in the reads, and so is checked again at each call.
 import enum
 from collections import OrderedDict
 from collections.abc import Callable
+from contextvars import ContextVar
+from operator import methodcaller
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -22,7 +24,7 @@ from fastops._fuse.reads import MISSING, Found, Kind, Reads
 from fastops._fuse.symbols import Number, current_scope, holds
 from fastops._fuse.tensor import Memory, Size, Traced
 from fastops._fuse.tracing import Ineligible, Unfusable, tracing
-from fastops._fuse.watched import Watched, Watcher, found_of
+from fastops._fuse.watched import Watched, Watcher, ask, found_of, plain
 
 _SINGLETONS = (
     type(None),
@@ -34,6 +36,7 @@ _SINGLETONS = (
     torch.layout,
 )
 _IMMUTABLE = (str, bytes, range, torch.device)
+_MODULE_GETATTR = torch.nn.Module.__getattr__
 _KEYS = (str, int, bool, torch.dtype)
 
 
@@ -50,6 +53,7 @@ class Outside(Watcher):
     def __init__(self, reads: Reads) -> None:
         self.reads = reads
         self.inputs: list[Traced] = []
+        self.integer_keys: set[int] = set()
         self._by_place: dict[int, Any] = {}
         self._by_id: dict[int, tuple[Found, Any]] = {}
         # Each gives what a copy holds now, and has what it held at first.
@@ -74,6 +78,7 @@ class Outside(Watcher):
 
     def entries(self, found: Found) -> dict[Any, Any]:
         keys = tuple(found.value)
+        self.integer_keys |= {key for key in keys if type(key) is int}
         self.reads.check(Kind.HAS_LENGTH, found, len(keys))
         if len(keys) > 1:
             self.reads.check(Kind.EQUALS, self.reads.call(tuple, found), keys)
@@ -154,14 +159,22 @@ class Outside(Watcher):
         self.inputs.append(Traced(Memory(node, steps, is_input=True), type(tensor)))
         return self.inputs[-1]
 
+    def _has_usual_getattr(self, module: Found) -> bool:
+        """While torch.fx traces, it has another, which gives a stand-in for a parameter."""
+        lookup = self.reads.attribute(self.reads.constant(type(module.value)), "__getattr__")
+        self.reads.check(Kind.IS, lookup, lookup.value)
+        return lookup.value is _MODULE_GETATTR
+
     def attribute(self, watched: Watched, name: str) -> Any:
         found, reads = found_of(watched), self.reads
         kind = type(found.value)
+        if kind is ContextVar and name == "get":
+            return lambda *default: ask(watched, methodcaller("get", *map(plain, default)))
         in_class = getattr(kind, name, None)
         if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
             return self.watch(reads.attribute(reads.call(type, found), name)).fget(watched)
-        is_module = getattr(kind, "__getattr__", None) is torch.nn.Module.__getattr__
-        if is_module and in_class is None and name not in vars(found.value):
+        is_stored = in_class is None and issubclass(kind, torch.nn.Module)
+        if is_stored and name not in vars(found.value) and self._has_usual_getattr(found):
             # Going through Module.__getattr__ would run Python at every call.
             for store in ("_parameters", "_buffers", "_modules"):
                 if name in vars(found.value)[store]:

@@ -80,6 +80,27 @@ class Watched:
     __ror__ = __or__
 
 
+class Address:
+    """What `id()` gives. As a key, it lets layers share a trace if no dict has their ids."""
+
+    def __init__(self, watched: Watched, integer_keys: set[int]) -> None:
+        """`integer_keys` grows to hold those of all the dicts from outside."""
+        self._watched, self._integer_keys = watched, integer_keys
+
+    def __hash__(self) -> int:
+        keys = frozenset(self._integer_keys)
+        ask(self._watched, lambda value: id(value) in keys)
+        return hash(id(found_of(self._watched).value))
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Address):
+            return self._watched is other._watched
+        return bool(ask(self._watched, id) == other)
+
+    def __repr__(self) -> str:
+        return repr(ask(self._watched, id))
+
+
 def found_of(watched: object) -> Found:
     return cast(Found, object.__getattribute__(watched, "found"))
 
@@ -99,7 +120,7 @@ def ask(watched: Watched, question: Callable[[Any], object]) -> Any:
 
 def plain(value: Any) -> Any:
     """For real code to take."""
-    if type(value) in (Watched, Traced):
+    if type(value) in (Watched, Traced, Address):
         raise Unfusable("passing a tensor or an object to code that cannot be traced")
     if type(value) is tuple:
         return tuple(map(plain, value))

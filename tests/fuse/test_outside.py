@@ -7,6 +7,7 @@ import math
 import types
 import warnings
 import weakref
+from contextvars import ContextVar
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ import torch.nn.functional as F
 import fastops
 from fastops._fuse import function as fused_function
 from tests.fuse.checks import assert_near
-from tests.helpers import DEVICE, assert_values, falls_back, rand, tensor
+from tests.helpers import DEVICE, assert_same, assert_values, falls_back, rand, tensor
 
 SCALE = 2.0
 SETTINGS = {"bias": 1, "steps": [torch.relu]}
@@ -311,3 +312,22 @@ def test_a_trace_keeps_no_tensor_and_no_module_alive():
     del module, x
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+def test_a_context_variable_is_read_at_every_call():
+    scale = ContextVar("scale", default=2.0)
+    fused, x = fastops.fuse(lambda x: x * scale.get()), rand(8)
+    assert_same(fused(x), x * 2)
+    scale.set(3.0)
+    assert_same(fused(x), x * 3)
+
+
+def test_an_id_serves_as_a_key():
+    layers = [torch.nn.Identity() for _ in range(100)]  # More than there may be traces.
+    scales = {id(layers[50]): 3.0}
+    fused, x = fastops.fuse(lambda layer, x: x * scales.get(id(layer), 2.0)), rand(8)
+    for special in (50, 70):
+        scales.clear()
+        scales[id(layers[special])] = 3.0
+        for place, layer in enumerate(layers):
+            assert_same(fused(layer, x), x * (3 if place == special else 2))
