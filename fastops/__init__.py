@@ -3,7 +3,9 @@
 from fastops import nn
 from fastops._fuse.explain import explain
 from fastops._fuse.function import fuse
-from fastops._models.convert import ConversionReport, convert, revert
+from fastops._models.convert import convert, revert
+from fastops._models.fused_classes import FusedClass as FusedClass  # For pickles.
+from fastops._models.report import ConversionReport
 from fastops._models.routing import disable, enable, enabled, is_enabled
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
 from fastops._ops.activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
@@ -57,5 +59,5 @@ __all__ = [
 ]
 
 # Pickles name a function by its module, and must keep loading when the private files move.
-for _name in set(__all__) - {"nn"}:
+for _name in {*__all__, "FusedClass"} - {"nn"}:
     globals()[_name].__module__ = __name__

@@ -38,6 +38,16 @@ class Unavailable:
         self.fuse(next((arg for arg in args if isinstance(arg, torch.Tensor)), None))
         return NotImplemented
 
+    def call_found(
+        self, _: object, function: object, args: tuple[object, ...], kwargs: object
+    ) -> Any:
+        if any(isinstance(arg, torch.Tensor) and arg.is_cuda for arg in args):
+            self._warn_once()
+        return NotImplemented
+
+    def is_independent(self, *_: object) -> bool:
+        return False
+
     def _warn_once(self) -> None:
         if not self._warned:
             self._warned = True

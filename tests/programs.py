@@ -90,7 +90,60 @@ def converted():
     return model
 
 
-PROGRAMS = {"drop_ins": DropIns, "fused": Fused, "chains": Chains, "converted": converted}
+class Norm(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.linspace(0.5, 1.5, width))
+        self.eps = 1e-6
+
+    def forward(self, x):
+        h = x.float()
+        h = h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + self.eps)
+        return self.weight * h.type_as(x)
+
+
+class GatedMLP(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.gate, self.up, self.down = (torch.nn.Linear(width, width) for _ in range(3))
+        self.act = torch.nn.SiLU()
+
+    def forward(self, x):
+        return self.down(self.act(self.gate(x)) * self.up(x))
+
+
+def turn(x, angle):
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * angle.cos() - b * angle.sin(), a * angle.sin() + b * angle.cos()], -1)
+
+
+class Block(torch.nn.Module):
+    """Has nothing of fastops, and every kind of chain that convert() looks for."""
+
+    def __init__(self):
+        super().__init__()
+        self.angle = torch.nn.Parameter(torch.linspace(0, 1, 4))
+        self.first, self.second = Norm(8), Norm(8)
+        self.mix, self.mlp = torch.nn.Linear(8, 8), GatedMLP(8)
+
+    def forward(self, x):
+        x = x + turn(self.mix(self.first(x)), self.angle)
+        return x + self.mlp(self.second(x))
+
+
+def found():
+    model = Block()
+    fastops.convert(model, fuse=True)
+    return model
+
+
+PROGRAMS = {
+    "drop_ins": DropIns,
+    "fused": Fused,
+    "chains": Chains,
+    "converted": converted,
+    "found": found,
+}
 
 
 def make_program(name):

@@ -5,51 +5,17 @@ import warnings
 from collections.abc import Callable
 from functools import partial, reduce, update_wrapper
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, overload
+from typing import Any, TypeVar, cast, overload
 
 from torch.compiler import is_dynamo_compiling
 
 from fastops import _extension
 from fastops._fuse.calls import Wrapper
+from fastops._fuse.entries import MAX_TRACES, Entry, entry_of
 from fastops._fuse.program import Program
-from fastops._fuse.results import ResultForm
-from fastops._fuse.symbols import Formulas, Number
 from fastops._fuse.trace import Refusal, trace
 
-if TYPE_CHECKING:
-    from fastops import _C
-
-MAX_TRACES = 64  # Of one function.
-MAX_BINDINGS = 256  # Of one trace.
-
 Function = TypeVar("Function", bound=Callable[..., Any])
-Bindings = dict[bytes, "_C.Binding | str | None"]
-
-
-class Entry(NamedTuple):
-    """A trace as csrc/torch/fuse/call.cpp takes it."""
-
-    reads: "_C.Reads"
-    constants: tuple[object, ...]
-    bindings: Bindings
-    bind: Callable[[bytes, list[Number]], object]
-    form: ResultForm
-
-
-def _bind(
-    guards: Formulas,
-    outcome: Program | Refusal,
-    bindings: Bindings,
-    key: bytes,
-    numbers: list[Number],
-) -> object:
-    binding: _C.Binding | str | None = None
-    if guards.evaluate(numbers) is not None:
-        binding = outcome.reason if isinstance(outcome, Refusal) else outcome.bind(numbers)
-    if len(bindings) >= MAX_BINDINGS:
-        bindings.clear()
-    bindings[key] = binding
-    return binding
 
 
 class Fused(Wrapper):
@@ -85,15 +51,7 @@ class Fused(Wrapper):
             made = trace(self.__wrapped__, args, kwargs, exact=self.exact)
             if isinstance(made.outcome, Refusal) and made.outcome.deserves_warning:
                 self._warning = made.outcome.reason
-            bindings: Bindings = {}
-            bind = partial(_bind, made.guards, made.outcome, bindings)
-            entry = Entry(
-                native.Reads(made.reads.steps),
-                tuple(made.reads.constants),
-                bindings,
-                bind,
-                made.form,
-            )
+            entry = entry_of(made, Program.bind)
             self._entries = (*self._entries, entry)
             result = native.call_fused((entry,), self.__wrapped__, args, kwargs)
             if result is not ...:

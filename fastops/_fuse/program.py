@@ -97,21 +97,19 @@ class Program:
         self._variants = [*new, *self._variants][:MAX_VARIANTS]
         return next((x, table) for x in new if (table := x.formulas.evaluate(numbers)) is not None)
 
-    def _binding(
-        self, variant: Variant, table: list[Number], numbers: list[Number]
-    ) -> "_C.Binding":
+    def binding(self, variant: Variant, table: list[Number], numbers: list[Number]) -> "_C.Binding":
         # Python is several times slower on autograd's thread, whose caches have not seen it. So
         # the backward that the last call needed is bound here, in case this one needs it too.
         backwards = []
         if flags := variant.latest_request:
             backward = variant.backwards[flags]
             if known := backward._known_variant(numbers):
-                backwards.append((*flags, backward._binding(*known, numbers)))
+                backwards.append((*flags, backward.binding(*known, numbers)))
         source = _Source(variant, numbers, self._builder)
         return _extension.native.Binding(variant.schedule, table, source, backwards)
 
     def bind(self, numbers: list[Number]) -> "_C.Binding":
-        return self._binding(*self.variant_for(numbers), numbers)
+        return self.binding(*self.variant_for(numbers), numbers)
 
 
 def backward_program(variant: Variant, *flags: Sequence[bool]) -> Program:

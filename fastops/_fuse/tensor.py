@@ -63,8 +63,9 @@ class Traced:
     @staticmethod
     def new(node: Node, strides: Shape, *operands: "Traced") -> "Traced":
         """The result of an op that PyTorch would run a kernel for."""
-        result = Traced(Memory(node, strides))
-        tracing.get().eager_bytes += sum(x.bytes_touched() for x in (result, *operands))
+        result, state = Traced(Memory(node, strides)), tracing.get()
+        state.eager_kernels += 1
+        state.eager_bytes += sum(x.bytes_touched() for x in (result, *operands))
         return result
 
     def seen_as(self, views: tuple[View, ...], layout: Layout, replay: Replay) -> "Traced":

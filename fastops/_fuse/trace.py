@@ -17,6 +17,8 @@ from fastops._fuse.symbols import Formulas, Number, Scope
 from fastops._fuse.tensor import Memory, Traced
 from fastops._fuse.tracing import Ineligible, Tracing, Unfusable, tracing
 
+Check = Callable[[Any], None]  # Gets what the function returned, and may raise Unfusable.
+
 
 @dataclass
 class Refusal:
@@ -32,6 +34,7 @@ class Trace:
     outcome: Program | Refusal
     form: ResultForm
     eager_bytes: int
+    eager_kernels: int
 
 
 def _computation(device: torch.device, given: list[Traced], results: Results) -> Computation:
@@ -53,10 +56,13 @@ def _computation(device: torch.device, given: list[Traced], results: Results) ->
     return Computation(device, inputs, outputs, [places[memory] for memory in results.memories])
 
 
-def _run(reads: Reads, state: Tracing) -> tuple[Computation, Results]:
+def _run(reads: Reads, state: Tracing, check: Check | None) -> tuple[Computation, Results]:
     caller, (function, args, kwargs) = Caller(reads), reads.roots
     own_args, own_kwargs = caller.items(args), caller.entries(kwargs)
-    results = Results(caller.watch(function)(*own_args, **own_kwargs))
+    result = caller.watch(function)(*own_args, **own_kwargs)
+    results = Results(result)
+    if check:
+        check(result)
     caller.check_nothing_changed()
     if state.refusal:
         raise state.refusal
@@ -79,7 +85,12 @@ def _refusal(error: BaseException, state: Tracing) -> Refusal:
 
 
 def trace(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, exact: bool
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    exact: bool,
+    check: Check | None = None,
 ) -> Trace:
     reads, scope, state = Reads(function, args, kwargs), Scope({}, []), Tracing(exact)
     outcome: Program | Refusal
@@ -87,7 +98,7 @@ def trace(
     try:
         with scope.entered():
             try:
-                computation, results = _run(reads, state)
+                computation, results = _run(reads, state, check)
                 outcome = Program(scope.pool, lambda: computation, results.builder)
                 form = results.form
             except (Unfusable, Exception) as error:
@@ -96,4 +107,6 @@ def trace(
         tracing.reset(token)
     guards = Formulas(len(scope.numbers))
     guards.require(scope.guards)
-    return Trace(reads, guards, scope.numbers, outcome, form, state.eager_bytes)
+    return Trace(
+        reads, guards, scope.numbers, outcome, form, state.eager_bytes, state.eager_kernels
+    )

@@ -28,6 +28,7 @@ class Tracing:
     starts_with_grad: bool = field(default_factory=torch.is_grad_enabled)
     op_count: int = 0
     eager_bytes: int = 0  # What the same ops read and write in PyTorch.
+    eager_kernels: int = 0
     refusal: Unfusable | None = None  # In case the traced code did catch it.
 
 

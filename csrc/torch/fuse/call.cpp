@@ -12,17 +12,12 @@
 namespace fastops::fused {
 namespace {
 
-// The fields of an Entry in fastops/_fuse/function.py.
-enum EntryField { kReads, kConstants, kBindings, kBind, kResultForm };
+// The fields of an Entry in fastops/_fuse/entries.py.
+enum EntryField { kReads, kConstants, kBindings, kBind, kResultForm, kKeeping };
 // Its ResultForm.
 enum class ResultForm { kTensor, kTuple, kOther };
 
 handle entry_field(handle entry, EntryField index) { return PyTuple_GET_ITEM(entry.ptr(), index); }
-
-py::object leave_to_torch(Reason reason) {
-  report_fallback(kFuseOp, reason);
-  return py::reinterpret_borrow<py::object>(Py_NotImplemented);
-}
 
 // A Binding, or why the function runs as written, or None if the trace does not hold after all.
 py::object find_binding(handle entry, const Gathered& gathered) {
@@ -32,49 +27,87 @@ py::object find_binding(handle entry, const Gathered& gathered) {
   return entry_field(entry, kBind)(key, gathered.numbers());
 }
 
-py::object run_entry(handle entry, const std::shared_ptr<const Binding>& binding,
-                     Gathered& gathered) {
-  Tensors& tensors = gathered.tensors;
-  if (const Reason reason = binding->check(tensors)) return leave_to_torch(reason);
-  {
-    const py::gil_scoped_release unlocked;
-    const ProfiledStep profiled(kFuseOp);
-    run_and_record(kFuseOp, binding, tensors);
+// Takes (entries, function, args, kwargs), and gives `use` the first entry that holds, with its
+// binding. If none does, it returns Ellipsis: the function is to be traced.
+template <typename Decline, typename Use>
+PyObject* with_entry(PyObject* const* values, Decline decline, Use use) {
+  TORCH_CHECK_TYPE(PyTuple_Check(values[0]), "expected a tuple of entries");
+  Arguments args;
+  args.check_modes();
+  args.decline(check_thread());
+  if (args.declined()) return decline(args.declined()).release().ptr();
+
+  for (const handle entry : py::reinterpret_borrow<py::tuple>(values[0])) {
+    Gathered gathered;
+    for (int i = 1; i < 4; ++i) {
+      gathered.values.push_back(py::reinterpret_borrow<py::object>(values[i]));
+    }
+    const Reads& reads = entry_field(entry, kReads).cast<const Reads&>();
+    if (!reads.run(entry_field(entry, kConstants), gathered)) continue;
+    const py::object found = find_binding(entry, gathered);
+    if (found.is_none()) continue;
+    py::object result = py::isinstance<py::str>(found) ? decline(found.cast<std::string>().c_str())
+                                                       : use(entry, found, gathered);
+    return result.release().ptr();
   }
-  const auto& ids = binding->schedule().results;
+  return Py_NewRef(Py_Ellipsis);
+}
+
+py::object results_of(handle entry, const Binding& binding, const Tensors& tensors) {
+  const auto& ids = binding.schedule().results;
   const ResultForm form{entry_field(entry, kResultForm).cast<int>()};
   if (form == ResultForm::kTensor) return py::cast(tensors[*ids[0]]);
   py::tuple results(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) results[i] = tensors[*ids[i]];
   if (form == ResultForm::kTuple) return results;
-  return binding->source().attr("assemble")(results);
+  return binding.source().attr("assemble")(results);
 }
 
-// Takes (entries, function, args, kwargs). Returns the function's result, or NotImplemented if it
-// is to run as written, or Ellipsis if it is to be traced.
-PyObject* call_fused(PyObject*, PyObject* const* values, Py_ssize_t count) {
+// Returns the function's result, or NotImplemented if it is to run as written.
+template <void (*kReport)(Step, Reason)>
+PyObject* call(PyObject*, PyObject* const* values, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 4 && PyTuple_Check(values[0]), "expected a tuple and 3 arguments");
-  Arguments args;
-  args.check_modes();
-  args.decline(check_thread());
-  if (args.declined()) return leave_to_torch(args.declined()).release().ptr();
+  TORCH_CHECK_TYPE(count == 4, "expected 4 arguments");
+  const auto leave_to_torch = [](Reason reason) {
+    kReport(kFuseOp, reason);
+    return py::reinterpret_borrow<py::object>(Py_NotImplemented);
+  };
+  return with_entry(values, leave_to_torch, [&](handle entry, handle found, Gathered& gathered) {
+    const auto binding = found.cast<std::shared_ptr<Binding>>();
+    if (const Reason reason = binding->check(gathered.tensors)) return leave_to_torch(reason);
+    const handle given = entry_field(entry, kKeeping);
+    const auto keeping = given.is_none() ? nullptr : given.cast<std::shared_ptr<Keeping>>();
+    {
+      const py::gil_scoped_release unlocked;
+      const ProfiledStep profiled(kFuseOp);
+      run_and_record(kFuseOp, binding, gathered.tensors, keeping);
+    }
+    return results_of(entry, *binding, gathered.tensors);
+  });
+  END_HANDLE_TH_ERRORS
+}
 
-  for (const handle entry : py::reinterpret_borrow<py::tuple>(values[0])) {
-    Gathered gathered;
-    for (int i = 1; i < count; ++i)
-      gathered.values.push_back(py::reinterpret_borrow<py::object>(values[i]));
-    const Reads& reads = entry_field(entry, kReads).cast<const Reads&>();
-    if (!reads.run(entry_field(entry, kConstants), gathered)) continue;
-    const py::object found = find_binding(entry, gathered);
-    if (found.is_none()) continue;
-    const py::object result =
-        py::isinstance<py::str>(found)
-            ? leave_to_torch(found.cast<std::string>().c_str())
-            : run_entry(entry, found.cast<std::shared_ptr<Binding>>(), gathered);
-    return result.inc_ref().ptr();
+bool cannot_reach(handle value, const Tensors& tensors) {
+  if (!THPVariable_Check(value.ptr())) {
+    return value.is_none() || PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
   }
-  return Py_NewRef(Py_Ellipsis);
+  const at::Tensor& own = THPVariable_Unpack(value.ptr());
+  return !check_tensor(own) &&
+         std::ranges::none_of(tensors, [&](const at::Tensor& x) { return x.is_alias_of(own); });
+}
+
+// Runs nothing. Says whether the function's trace holds, and no tensor of it can be reached through
+// the tuple that is the fifth argument.
+PyObject* is_independent(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  TORCH_CHECK_TYPE(count == 5 && PyTuple_Check(values[4]), "expected 4 arguments and a tuple");
+  const auto no = [](Reason) { return py::cast(false); };
+  return with_entry(values, no, [&](handle, handle, const Gathered& gathered) {
+    for (const handle other : py::reinterpret_borrow<py::tuple>(values[4])) {
+      if (!cannot_reach(other, gathered.tensors)) return py::cast(false);
+    }
+    return py::cast(true);
+  });
   END_HANDLE_TH_ERRORS
 }
 
@@ -91,14 +124,22 @@ int longest_row(c10::Device where, at::ScalarType type, int slot_bytes, int row_
 }  // namespace
 
 void define_classes(py::module_& module) {
-  method_table().push_back(
-      {"call_fused", reinterpret_cast<PyCFunction>(call_fused), METH_FASTCALL});
+  const auto define = [](const char* name,
+                         PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
+    method_table().push_back({name, reinterpret_cast<PyCFunction>(function), METH_FASTCALL});
+  };
+  define("call_fused", call<report_fallback>);
+  // Nobody asked for a chain that convert() found, so strict() has nothing against its fallback.
+  define("call_found", call<report_routed_fallback>);
+  define("is_independent", is_independent);
 
   // Local to the module, so that two builds can be loaded side by side.
   py::class_<Schedule, std::shared_ptr<Schedule>>(module, "Schedule", py::module_local())
       .def(py::init<handle>());
   py::class_<Binding, std::shared_ptr<Binding>>(module, "Binding", py::module_local())
       .def(py::init<std::shared_ptr<Schedule>, const py::list&, py::object, const py::list&>());
+  py::class_<Keeping, std::shared_ptr<Keeping>>(module, "Keeping", py::module_local())
+      .def(py::init<>());
   py::class_<Reads>(module, "Reads", py::module_local())
       .def(py::init([](const std::vector<std::tuple<int, int, int>>& given) {
         std::vector<Reads::Read> reads;

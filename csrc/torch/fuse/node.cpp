@@ -12,10 +12,16 @@ namespace {
 
 using SharedBinding = std::shared_ptr<const Binding>;
 
+// What a node remembers, other than tensors.
+struct Forward {
+  SharedBinding binding;
+  std::optional<Keeping::Watch> watch;
+};
+
 // A tensor is the only owner of an object that compiled autograd accepts in a node's context.
-at::Tensor as_tensor(const SharedBinding& binding) {
-  const auto release = [](void* owner) { delete static_cast<SharedBinding*>(owner); };
-  auto* owner = new SharedBinding(binding);
+at::Tensor as_tensor(std::unique_ptr<Forward> forward) {
+  const auto release = [](void* owner) { delete static_cast<Forward*>(owner); };
+  Forward* owner = forward.release();
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       c10::Storage({}, 1, c10::DataPtr(owner, owner, release, c10::kCPU)), c10::DispatchKey::CPU,
       caffe2::TypeMeta::Make<uint8_t>());
@@ -23,8 +29,8 @@ at::Tensor as_tensor(const SharedBinding& binding) {
   return tensor;
 }
 
-const SharedBinding& from_tensor(const at::Tensor& tensor) {
-  return *static_cast<const SharedBinding*>(tensor.storage().data());
+Forward& from_tensor(const at::Tensor& tensor) {
+  return *static_cast<Forward*>(tensor.storage().data_ptr().get());
 }
 
 variable_list pick(const Tensors& tensors, const std::vector<TensorId>& ids) {
@@ -36,7 +42,8 @@ variable_list pick(const Tensors& tensors, const std::vector<TensorId>& ids) {
 
 struct FusedBackward : Differentiable<FusedBackward> {
   static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
-    const SharedBinding forward = from_tensor(ctx->saved_data["binding"].toTensor());
+    auto& [forward, watch] = from_tensor(ctx->saved_data["forward"].toTensor());
+    if (watch) watch->check_before_backward();
     Tensors tensors(ctx->get_saved_variables());
     Request request;
     for (const at::Tensor& grad : grads) {
@@ -73,9 +80,15 @@ struct FusedBackward : Differentiable<FusedBackward> {
   }
 };
 
+// An optimizer writes a leaf only after backward, and what is made in inference mode is copied.
+bool may_be_overwritten(const at::Tensor& input) {
+  return !input.is_inference() && !(input.is_leaf() && input.requires_grad());
+}
+
 }  // namespace
 
-void run_and_record(Step step, const SharedBinding& binding, Tensors& tensors) {
+void run_and_record(Step step, const SharedBinding& binding, Tensors& tensors,
+                    const std::shared_ptr<Keeping>& keeping) {
   binding->run(step, tensors);
   const Schedule& schedule = binding->schedule();
   if (schedule.tracked_outputs.empty()) return;
@@ -89,13 +102,29 @@ void run_and_record(Step step, const SharedBinding& binding, Tensors& tensors) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (is_input(i)) outputs[i] = outputs[i].variable_data();
   }
+  auto forward = std::make_unique<Forward>();
+  forward->binding = binding;
+  Keeping::Watch* watch = keeping ? &forward->watch.emplace(keeping) : nullptr;
+  variable_list saved = pick(tensors, schedule.saved);
+  for (size_t i = 0; watch && i < saved.size(); ++i) {
+    if (schedule.saved[i] >= schedule.input_count || !may_be_overwritten(saved[i])) continue;
+    watch->add(saved[i]);
+    if (watch->keeps_copies()) saved[i] = saved[i].clone();
+  }
   FusedBackward::record(kFuseOp, pick(tensors, schedule.tracked_inputs), outputs,
                         [&](AutogradContext* ctx) {
-                          ctx->saved_data["binding"] = as_tensor(binding);
-                          save_inputs(ctx, pick(tensors, schedule.saved));
+                          ctx->saved_data["forward"] = as_tensor(std::move(forward));
+                          save_inputs(ctx, std::move(saved));
                         });
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (is_input(i)) record_copy(tensors[schedule.tracked_outputs[i]], outputs[i]);
+  }
+  if (!watch) return;
+  // A node must keep its own output, so here it is the caller that gets the copy.
+  for (const TensorId id : schedule.saved) {
+    if (id < schedule.input_count || !std::ranges::count(schedule.results, id)) continue;
+    if (watch->keeps_copies()) tensors[id] = tensors[id].clone();
+    watch->add(tensors[id]);
   }
 }
 

@@ -1,0 +1,88 @@
+"""The methods of one module that have chains, rewritten."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+from fastops._find import source
+from fastops._find.chain import Chain
+from fastops._find.outline import Outliner, why_it_cannot_be_rewritten
+from fastops._find.work import Reader
+from fastops._fuse.calls import is_traced_through
+
+IsExcluded = Callable[[torch.nn.Module], bool]
+
+
+@dataclass
+class Findings:
+    methods: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    chains: list[Chain] = field(default_factory=list)
+    reason: str = ""  # Why there are none.
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
+    """`forward`, and the methods that it names, and so on."""
+    methods: dict[str, FunctionType] = {}
+    names = ["forward"]
+    for name in names:
+        owner = next((base for base in kind.__mro__ if name in vars(base)), torch.nn.Module)
+        method = vars(owner).get(name)
+        if name not in methods and owner is not torch.nn.Module and type(method) is FunctionType:
+            methods[name] = method
+            code = source.undecorated(method).__code__
+            names += [x for x in _names_in(code) if not x.startswith("__")]
+    return methods
+
+
+def _rewrite(
+    module: torch.nn.Module, method: FunctionType, sources: source.Sources, is_excluded: IsExcluded
+) -> tuple[Callable[..., Any], list[Chain]] | str:
+    function = source.undecorated(method)
+    if not is_traced_through(function) or function.__module__ == "fastops.nn":
+        return "its code is a library's"
+    no_source = "its source is missing or has changed"
+    if definition := sources.definition(function):
+        reader = Reader(sources, is_excluded, function, definition, module)
+        outliner = Outliner(function, definition, reader)
+        if not outliner.has_chains:
+            if reader.obstacle:
+                return f"it has no chain, and calls `{reader.obstacle}`"
+            return "it has no chain of more than one op"
+        if sources.is_current(function):
+            if reason := why_it_cannot_be_rewritten(definition):
+                return reason
+            rewritten, chains = outliner.build()
+            return source.decorated_like(method, rewritten), chains
+    if next(module.children(), None) is not None:
+        return no_source
+    # A trace needs no source, but takes all of a function or nothing.
+    whole = Chain(method, method.__name__)
+    return whole, [whole]
+
+
+def find_chains(
+    module: torch.nn.Module,
+    kind: type[torch.nn.Module],
+    sources: source.Sources,
+    is_excluded: IsExcluded,
+) -> Findings:
+    """Among the methods of `kind`. `module` only guides the search: they are right for any."""
+    findings = Findings()
+    for name, method in _methods_of(kind).items():
+        outcome = _rewrite(module, method, sources, is_excluded)
+        if isinstance(outcome, str):
+            findings.reason = findings.reason or outcome
+        else:
+            findings.methods[name] = outcome[0]
+            findings.chains += outcome[1]
+    return findings

@@ -1,0 +1,432 @@
+"""convert(fuse=True): what it finds in a model's code, and that the code still means the same."""
+
+import copy
+import functools
+import importlib
+import linecache
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import fastops
+from tests.helpers import DEVICE, rand
+from tests.programs import Block, GatedMLP, Norm, assert_close, result_and_gradients, turn
+
+SCALE = 2.0
+
+
+class Parts(nn.Module):
+    """Children for the forwards below."""
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.norm, self.act, self.skip = Norm(8), nn.GELU(), nn.Identity()
+        self.relu, self.drop = nn.ReLU(inplace=True), nn.Dropout(0.5)
+        self.gamma = nn.Parameter(torch.linspace(-1, 1, 8))
+        self.register_buffer("state", torch.ones(8))
+        self.calls, self.is_scaled = 0, True
+
+    def advance(self, x):
+        self.state = self.state + 1
+        return self.a(x)
+
+    def gate(self, x):
+        return x.clamp(max=3) * torch.sigmoid(x * 1.702)
+
+
+def module_with(forward):
+    return type("Model", (Parts,), {"forward": forward})().to(DEVICE)
+
+
+def fused_launches(function, *args):
+    with fastops.record() as calls:
+        function(*args)
+    return sum(call.op == "fuse" for call in calls)
+
+
+def check(plain, launches=None, x=None):
+    """Two steps, each from the same seed. Returns the converted copy and its report."""
+    ours, x = copy.deepcopy(plain), rand(3, 8) if x is None else x
+    report = fastops.convert(ours, fuse=True)
+    for seed in range(2):
+        outcomes = []
+        for model in (ours, plain):
+            torch.manual_seed(seed)
+            values = result_and_gradients(lambda x, model=model: model(x * 1), model, x)
+            outcomes.append([*values, *model.buffers(), torch.rand(1, device=DEVICE)])
+        assert [x is None for x in outcomes[0]] == [x is None for x in outcomes[1]]
+        assert_close(*([x for x in values if x is not None] for values in outcomes))
+    assert getattr(ours, "calls", 0) == getattr(plain, "calls", 0)
+    if launches is not None:
+        assert fused_launches(ours, x.clone().requires_grad_() * 1) == launches, report
+    return ours, report
+
+
+CASES = []
+
+
+def case(launches):
+    return lambda forward: CASES.append(pytest.param(forward, launches, id=forward.__name__))
+
+
+@case(1)
+def gate(self, x):
+    return self.act(self.a(x)) * self.b(x)
+
+
+@case(1)
+def gate_in_statements(self, x):
+    first = F.silu(self.a(x))
+    second = self.b(input=x)
+    return first * second
+
+
+@case(1)
+def layer_scale_and_residual(self, x):
+    y = self.a(x)
+    if self.is_scaled:
+        y = y.mul(self.gamma.view(1, -1))
+    return self.skip(y) + x
+
+
+@case(1)
+def residual_and_relu(self, x):
+    y = self.a(x)
+    y += x
+    return self.relu(y)
+
+
+@case(1)
+def excite(self, x):
+    return x * torch.sigmoid(self.a(x.mean(0, keepdim=True)))
+
+
+@case(1)
+def residual_and_norm(self, x):
+    x = x + self.a(x)
+    return x + self.b(self.norm(x))
+
+
+@case(2)
+def helper_in_untraceable_code(self, x):
+    x = x.cumsum(0)
+    if x.sum().item() > 1e9:
+        return x
+    return turn(x, self.gamma[:4]).cumsum(-1)
+
+
+@case(1)
+def method_called_from_elsewhere(self, x):
+    return functools.reduce(lambda y, function: function(y), [self.a, self.gate], x)
+
+
+@case(2)
+def loop_with_break_and_continue(self, x):
+    total = x
+    for i in range(9):
+        y = self.a(x).tanh() * 2
+        if i == 0:
+            continue
+        total = self.b(y)
+        if i == 1:
+            break
+        y = total
+    return total + y
+
+
+@case(2)
+def value_for_the_next_turn(self, x):
+    turns = 0
+    while turns < 2:
+        y = self.a(x)
+        x = y.sin() * y
+        turns = self.b.in_features // 8 + turns
+    return y
+
+
+@case(1)
+def closure_reads_later(self, x):
+    def later():
+        return y
+
+    y = x.sin() * x
+    return self.a(later())
+
+
+@case(0)
+def variable_that_may_be_unbound(self, x):
+    if x.sum().item() > 1e9:
+        missing = x
+    return x.sin() * missing if x.dim() == 7 else x.cos() * x
+
+
+@case(1)
+def attribute_is_read_before_a_call_changes_it(self, x):
+    return (self.state * self.advance(x)).tanh()
+
+
+@case(1)
+def counter(self, x):
+    self.calls += 1
+    return x.sin() * SCALE
+
+
+@case(0)
+def buffer_update(self, x):
+    self.state.mul_(0.5)
+    self.state.add_(1)
+    return x + self.state
+
+
+@case(2)
+def randomness_between_chains(self, x):
+    return self.drop(x.sin() * x).tanh() + x
+
+
+@case(1)
+def list_keeps_its_identity(self, x):
+    kept = []
+    y = x.sin()
+    alias = kept
+    y = y * x
+    alias.append(self.gate(y.cumsum(0)))
+    return kept[0]
+
+
+@case(0)
+def handler_sees_a_chain_half_done(self, x):
+    try:
+        y = x.sin() * x
+        y = y + x.view(5)
+    except RuntimeError:
+        pass
+    return y
+
+
+@case(1)
+def deleted_variable(self, x):
+    y = self.a(x)
+    z = y.sin() * y
+    del y
+    return z
+
+
+@case(1)
+def unpacking_and_walrus(self, x):
+    y = torch.add(*[x, self.a(x)], alpha=2) + (z := self.b(x))
+    return y.sin() * z
+
+
+@case(1)
+def gradients_off_for_a_part(self, x):
+    with torch.no_grad():
+        scale = x.abs().amax() + 1
+    return x / scale.item()
+
+
+@case(0)
+def one_op(self, x):
+    return self.act(self.a(x)).float()
+
+
+@case(0)
+def uses_its_frame(self, x):
+    y = x.sin() * x
+    return locals()["y"]
+
+
+@pytest.mark.parametrize(("forward", "launches"), CASES)
+def test_the_code_means_the_same(forward, launches):
+    check(module_with(forward), launches)
+
+
+def test_a_block_has_every_kind():
+    _, report = check(Block().to(DEVICE), launches=5)
+    assert report.fused == {"": "Block", "first": "Norm", "second": "Norm", "mlp": "GatedMLP"}
+    assert report.left["mix"] == "Linear: it has no chain, and calls `F.linear`"
+    assert "  2 Norm\n    forward, lines" in str(report)
+    assert "  4 Linear: it has no chain" in str(report)
+    assert len(report) == 4
+
+
+def test_decorators_defaults_and_super():
+    def doubled(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs) * 2
+
+        return wrapper
+
+    shift = 1.0
+
+    class Shifted(Norm):
+        @doubled
+        def forward(self, x, power=2, *, scale=3.0):
+            return super().forward(x**power + shift) * scale
+
+    ours, _ = check(plain := Shifted(8).to(DEVICE), launches=1)
+    shift, x = 5.0, rand(3, 8)
+    assert_close([ours(x, 1, scale=4.0)], [plain(x, 1, scale=4.0)])
+
+
+def test_errors_are_pytorchs_and_name_the_line():
+    def forward(self, x):
+        y = x.sin()
+        return y * self.gamma
+
+    fastops.convert(model := module_with(forward), fuse=True)
+    with pytest.raises(RuntimeError, match="size of tensor a") as raised:
+        model(rand(3, 5))
+    assert str(raised.traceback[-1].statement).strip() == "return y * self.gamma"
+
+
+@pytest.mark.parametrize("change", ["hook", "dropout", "in_place"])
+def test_a_gate_keeps_its_order_where_that_shows(change):
+    plain = GatedMLP(8).to(DEVICE)
+    ours, _ = check(plain, launches=1)
+    outcomes = []
+    for model in (ours, plain):
+        order = []
+        if change == "hook":
+            for name in ("act", "up"):
+                child = getattr(model, name)
+                child.register_forward_hook(lambda *_, n=name, order=order: order.append(n))
+        elif change == "dropout":
+            model.act, model.up = nn.Dropout(0.5), nn.Sequential(nn.Dropout(0.25), model.up)
+        else:
+            model.gate, model.up = nn.Identity(), nn.Hardtanh(inplace=True)
+        torch.manual_seed(0)
+        outcomes.append((model(rand(3, 8)), order))
+    torch.testing.assert_close(outcomes[0][0], outcomes[1][0])
+    assert outcomes[0][1] == outcomes[1][1]
+
+
+class AddNorm(Norm):
+    def forward(self, x, skip):
+        skip = x + skip
+        return super().forward(skip), skip
+
+
+@pytest.mark.parametrize("is_inlined", [False, True])
+def test_a_tensor_that_gets_out_has_its_whole_gradient(is_inlined):
+    class Outer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = AddNorm(8)
+
+        def forward(self, x, skip):
+            return self.norm(x * 2, skip)
+
+    plain = (Outer() if is_inlined else AddNorm(8)).to(DEVICE)
+    fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+    x, skip, grads = rand(3, 8, grad=True), rand(3, 8), []
+    for model in (ours, plain):
+        y, total = model(x, skip)
+        grads += torch.autograd.grad(y.sin().sum() + total.sum(), total)
+    torch.testing.assert_close(*grads)
+    assert fused_launches(ours, x, skip) == 1
+
+
+class Overwrites(nn.Module):
+    """Eager keeps neither tensor that this overwrites, and the fused chains keep both."""
+
+    def __init__(self, overwrites):
+        super().__init__()
+        self.overwrites = overwrites
+
+    def forward(self, x):
+        x = x.cumsum(0)
+        y = (x * 0.25).sin()
+        z = (y.cumsum(0) * 0.125).exp() + 0
+        if self.overwrites:
+            x.cumsum_(0)
+            z.cumsum_(0)
+        return x + z
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_a_model_may_overwrite_what_only_the_fused_chain_keeps(checkpoints):
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList([Overwrites(True), Overwrites(True)])
+
+        def forward(self, x):
+            self.layers[1].overwrites = False  # The last layer's backward comes first.
+            for layer in self.layers:
+                x = checkpoint(layer, x, use_reentrant=False) if checkpoints else layer(x)
+            return x
+
+    check(Layers(), launches=4)
+
+
+def test_a_kept_output_may_be_overwritten():
+    def forward(self, x):
+        y = (x + self.a(x)).exp() * 1
+        return y.cumsum_(0)
+
+    check(module_with(forward), launches=1, x=rand(3, 8) / 4)
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_copies_stop_and_an_unforeseen_overwrite_is_an_error_once(checkpoints):
+    plain, x = Overwrites(False), rand(3, 8, grad=True)
+    ours, _ = check(plain)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        ours(x)
+    assert "aten::clone" not in {event.name for event in profile.events()}
+
+    ours.overwrites = plain.overwrites = True
+    run = functools.partial(checkpoint, ours, use_reentrant=False) if checkpoints else ours
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        run(x).sum().backward()
+    assert_close(result_and_gradients(run, ours, x), result_and_gradients(plain, plain, x))
+
+
+def test_second_derivatives_go_through_the_copies():
+    plain, x, grads = Block().to(DEVICE), rand(3, 8, grad=True), []
+    fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+    for model in (ours, plain):
+        (first,) = torch.autograd.grad(model(x).square().sum(), x, create_graph=True)
+        grads += torch.autograd.grad(first.square().sum(), x)
+    assert_close(grads[:1], grads[1:])
+
+
+def test_what_would_gain_nothing_runs_as_written():
+    def forward(self, x):
+        return (x * 2).softmax(-1)
+
+    ours, report = check(module_with(forward), launches=1)
+    assert fused_launches(ours, rand(3, 7)) == 0
+    assert "at times as written, since it would gain nothing" in str(report)
+    with fastops.record(routed_fallbacks=True) as calls:
+        ours(rand(3, 7))
+    assert [call.fallback for call in calls] == ["it would gain nothing"]
+
+
+SOURCE = """
+import torch
+class Leaf(torch.nn.Module):
+    def forward(self, x):
+        return x.sin() * 2 + x
+"""
+
+
+def test_a_leaf_needs_no_source():
+    exec(SOURCE, space := {})
+    check(space["Leaf"](), launches=1)
+
+
+def test_a_file_that_was_edited_since_its_import_is_not_believed(tmp_path, monkeypatch):
+    (path := tmp_path / "edited.py").write_text(SOURCE)
+    monkeypatch.syspath_prepend(tmp_path)
+    leaf = importlib.import_module("edited").Leaf()
+    del sys.modules["edited"]
+    path.write_text(SOURCE.replace("2", "3"))
+    linecache.clearcache()
+    check(leaf, launches=1)

@@ -1,0 +1,150 @@
+"""convert(fuse=True) on transformers' models. tests/architectures.py runs all the others."""
+
+import copy
+
+import pytest
+import torch
+
+import fastops
+from tests import architectures
+from tests.architectures import VOCABULARY, assert_alike, language_model, step
+from tests.helpers import DEVICE, restored_copies
+
+transformers = pytest.importorskip("transformers")
+
+
+def fused_launches(model, output_of):
+    with fastops.record() as calls:
+        output_of(model)
+    return sum(call.op == "fuse" for call in calls)
+
+
+@pytest.fixture
+def llama():
+    """A converted model, its plain twin, and a function that gives the output of either."""
+    plain, output_of = language_model("llama")
+    fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+    return ours.train(), plain.train(), output_of
+
+
+@pytest.mark.parametrize(
+    ("name", "endings"),
+    [
+        ("llama", ["RMSNorm", "MLP", "Attention", "DecoderLayer"]),
+        ("qwen3", ["RMSNorm", "MLP", "Attention"]),
+        ("gemma2", ["RMSNorm", "MLP", "Attention", "ForCausalLM"]),
+        ("gpt2", ["NewGELUActivation"]),
+        ("gpt_oss", ["RMSNorm", "Attention", "Experts"]),
+    ],
+)
+def test_each_kind_of_chain_is_found_and_runs(name, endings):
+    report, _ = architectures.compare(*language_model(name))
+    for ending in endings:
+        names = [name for name, kind in report.fused.items() if kind.endswith(ending)]
+        assert any(chain.has_fused for name in names for chain in report._chains[name]), ending
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_gradient_checkpointing(llama, reentrant):
+    ours, plain, output_of = llama
+    ours.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    for _ in range(2):
+        assert_alike(step(ours, output_of), step(plain, output_of))
+
+
+def test_lora(llama):
+    peft = pytest.importorskip("peft")
+    *models, output_of = llama
+    launches = fused_launches(models[0], output_of)
+    config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_dropout=0.1)
+    adapted = []
+    for model in models:
+        torch.manual_seed(0)
+        adapted.append(peft.get_peft_model(model, copy.deepcopy(config)).train())
+    assert_alike(*(step(model, output_of) for model in adapted))
+    assert fused_launches(adapted[0], output_of) == launches
+
+
+def test_generation_with_a_cache(llama):
+    *models, _ = llama
+    prompt = torch.randint(2, VOCABULARY, (2, 5), device=DEVICE)
+    with fastops.record() as calls:
+        texts = [x.eval().generate(prompt, min_new_tokens=8, max_new_tokens=8) for x in models]
+    assert torch.equal(*texts)
+    assert len(calls) >= 8 * 9  # For each token: five norms, two gates and two rotations.
+
+
+def test_saving(llama, tmp_path):
+    ours, plain, output_of = llama
+    ours.save_pretrained(tmp_path)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)
+    assert type(loaded) is type(plain)
+    assert torch.equal(output_of(loaded), output_of(plain))
+    for restored in restored_copies(ours):
+        assert torch.equal(output_of(restored), output_of(ours))
+        assert fused_launches(restored, output_of) == fused_launches(ours, output_of)
+
+
+def test_a_device_map_that_offloads(llama, tmp_path):
+    from accelerate import dispatch_model
+
+    ours, plain, output_of = llama
+    here = 0 if DEVICE.type == "cuda" else "cpu"
+    places = {f"model.{name}": here for name in ("embed_tokens", "layers.0", "norm", "rotary_emb")}
+    dispatch_model(ours, places | {"model.layers.1": "disk", "lm_head": here}, offload_dir=tmp_path)
+    with torch.no_grad():
+        torch.testing.assert_close(output_of(ours), output_of(plain))
+        assert fused_launches(ours, output_of) >= 9
+
+
+@pytest.mark.falls_back
+def test_compiling_and_exporting(llama):
+    ours, plain, _ = llama
+    tokens = torch.randint(2, VOCABULARY, (2, 5), device=DEVICE)
+    torch.compiler.reset()
+    exported = torch.export.export(ours, (tokens,), {"use_cache": False}).module()
+    for captured in (exported, torch.compile(ours, fullgraph=True, backend="aot_eager")):
+        torch.testing.assert_close(captured(tokens, use_cache=False).logits, plain(tokens).logits)
+
+
+def test_a_small_llama_converges_as_without_fastops(llama):
+    *models, _ = llama
+    tokens = (torch.arange(16, device=DEVICE) * 3 + torch.arange(4, device=DEVICE)[:, None]) % 32
+    curves = []
+    for model in models:
+        optimizer, losses = torch.optim.AdamW(model.parameters(), lr=3e-3), []
+        for _ in range(40):
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
+                loss = model(tokens, labels=tokens).loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.detach())
+        curves.append(torch.stack(losses))
+    assert curves[0][-1] < curves[0][0] / 10
+    torch.testing.assert_close(*curves, rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "prompt"),
+    [
+        ("openai-community/gpt2", "AutoModelForCausalLM", "The shortest way to the station is"),
+        ("google-t5/t5-small", "AutoModelForSeq2SeqLM", "translate English to German: It rains."),
+    ],
+)
+def test_real_weights_give_the_same_text(name, kind, prompt):
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        # Loading would try again for minutes.
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=5)
+        model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).to(DEVICE)
+        inputs = transformers.AutoTokenizer.from_pretrained(name)(prompt, return_tensors="pt")
+    except Exception as error:
+        pytest.skip(f"{name} cannot be fetched: {error}")
+    expected = model.generate(**inputs.to(DEVICE), max_new_tokens=12, do_sample=False)
+    fastops.convert(model, fuse=True)
+    with fastops.record() as calls:
+        actual = model.generate(**inputs, max_new_tokens=12, do_sample=False)
+    assert torch.equal(actual, expected)
+    assert any(call.op == "fuse" for call in calls)
