@@ -55,17 +55,35 @@ def markdown(rows: list[list[str]]) -> str:
 
 
 def models_table(results: list[Result]) -> str:
-    names = [name for name in ("fastops", "eager", "compile") if name in results[0]["ms"]]
-    rows = [["Model", *(f"{name} {unit}" for unit in ("ms", "GiB") for name in names)]]
-    rows[0] += ["time / eager", "memory / eager"] + ["compiling, s"] * ("compile" in names)
+    """Each contender's time and peak memory are over eager's."""
+    names = [x for x in ("fastops", "compile", "liger") if any(x in r["ms"] for r in results)]
+    titles = {"convert_s": "converting, s", "compile_s": "compiling, s"}
+    starts = [key for key in titles if any(key in r for r in results)]
+    rows = [["Model", "eager ms", "eager GiB"]]
+    rows[0] += [f"{name} {what}" for name in names for what in ("time", "memory")]
+    rows[0] += [titles[key] for key in starts]
     for result in results:
         measures = result["ms"], result["gib"]
-        figures = [measure[name] for measure in measures for name in names]
-        figures += [measure["fastops"] / measure["eager"] for measure in measures]
-        rows.append([result["case"], *(f"{figure:.2f}" for figure in figures)])
-        if "compile" in names:
-            rows[-1].append(f"{result['compile_s']:.0f}")
+        figures = [measure["eager"] for measure in measures]
+        figures += [x[name] / x["eager"] if name in x else None for name in names for x in measures]
+        figures += [result.get(key) for key in starts]
+        rows.append([result["case"], *("" if x is None else f"{x:.2f}" for x in figures)])
     return markdown(rows)
+
+
+def architectures_table(results: list[Result]) -> str:
+    rows = [["Library", "Tried", "Build", "Match", "Run fused", "Fused launches, median"]]
+    lists = []
+    for library, members in by_group(results).items():
+        built = [r for r in members if r["outcome"] != "does not build"]
+        matching = [r for r in built if r["outcome"] == "matches"]
+        launches = [r["launches"] for r in matching if r["launches"]]
+        counts = [*map(len, (members, built, matching, launches)), statistics.median_low(launches)]
+        rows.append([library, *map(str, counts)])
+        names = ", ".join(f"`{r['case']}` {r.get('launches', 'differs')}" for r in built)
+        lists.append(f"<details><summary>{library}, with each model's launches</summary>")
+        lists += [names, "</details>"]
+    return "\n\n".join([markdown(rows), *lists])
 
 
 def conformance_table(results: list[Result]) -> str:
