@@ -155,16 +155,23 @@ def backward_of(
         graph.widen(seed): x
         for (_, seed), x in zip(seeds, inputs[len(forward.saved) :], strict=True)
     }
-    for x in tracked:
+    # What was overwritten gets zeros from PyTorch, and not None.
+    overwritten = {y.into for y in compress(forward.tracked_outputs(), has_gradient)}
+    # The terms of a sum share one tensor, as they do in PyTorch.
+    made: dict[Hashable, Output] = {}
+    for x, needs_one in zip(tracked, is_needed, strict=True):
         dtype, shape, grad = x.node.dtype, x.node.shape, grads.get(x.node)
-        if x.node not in grads:
+        if x.node not in grads and not (needs_one and x in overwritten):
             backward.results.append(None)
         elif grad in passed_on and passed_on[grad].node.dtype is dtype:
             backward.results.append(passed_on[grad])
         else:
-            node = graph.narrow(grad, dtype) if grad else graph.constant(0, dtype, shape)
-            backward.outputs.append(Output(node, strides.dense(shape, x.order), False))
-            backward.results.append(backward.outputs[-1])
+            key = grad or x, dtype, tuple(x.order)
+            if key not in made:
+                node = graph.narrow(grad, dtype) if grad else graph.constant(0, dtype, shape)
+                made[key] = Output(node, strides.dense(shape, x.order), False)
+                backward.outputs.append(made[key])
+            backward.results.append(made[key])
     active = backward.depending_on(x for x in inputs if x.is_tracked)
     for output in backward.outputs:
         output.is_tracked = output.node in active

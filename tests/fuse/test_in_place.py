@@ -143,3 +143,21 @@ def test_a_copy_on_write_twin_is_left_alone():
     twin = x._lazy_clone()
     fastops.fuse(lambda a, b: a.add_(b))(x, twin)
     assert (x.tolist(), twin.tolist()) == ([2, 4], [1, 2])
+
+
+def test_a_residual_in_place_has_one_gradient_and_no_zeros():
+    fused = fastops.fuse(lambda y, skip: y.add_(skip).relu_())
+    x, skip = rand(4, 8, grad=True), rand(4, 8, grad=True)
+    y, incoming = fused(x.clone(), skip), rand(4, 8)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        grads = torch.autograd.grad(y, (x, skip), incoming)
+    assert not {"aten::zeros_like", "aten::add"} & {event.name for event in profile.events()}
+    assert grads[0].data_ptr() == grads[1].data_ptr()
+    assert torch.equal(grads[0], incoming * (x + skip > 0))
+
+
+def test_overwritten_values_get_zeros_when_their_only_use_has_no_gradient():
+    fused = fastops.fuse(lambda x, new: (x * 2, x.copy_(new)))
+    x = rand(8, grad=True)
+    fused(x.clone(), rand(8, grad=True))[1].sum().backward()
+    assert torch.equal(x.grad, torch.zeros_like(x))

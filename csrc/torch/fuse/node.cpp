@@ -117,7 +117,9 @@ void run_and_record(Step step, const SharedBinding& binding, Tensors& tensors,
                           save_inputs(ctx, std::move(saved));
                         });
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (is_input(i)) record_copy(tensors[schedule.tracked_outputs[i]], outputs[i]);
+    if (!is_input(i)) continue;
+    const TensorId id = schedule.tracked_outputs[i];
+    record_copy(tensors[id], outputs[i], std::ranges::count(schedule.tracked_inputs, id) > 0);
   }
   if (!watch) return;
   // A node must keep its own output, so here it is the caller that gets the copy.

@@ -44,7 +44,8 @@ struct CopyBackward : Differentiable<CopyBackward> {
 
 struct CopyIntoBackward : Differentiable<CopyIntoBackward> {
   static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
-    return {ctx->needs_input_grad(0) ? at::zeros_like(grads[0]) : at::Tensor(),
+    const bool gives_zeros = ctx->needs_input_grad(0) && !ctx->saved_data.count("spares_zeros");
+    return {gives_zeros ? at::zeros_like(grads[0]) : at::Tensor(),
             ctx->needs_input_grad(1) ? source_gradient(ctx, step, grads[0]) : at::Tensor()};
   }
 };
@@ -117,10 +118,15 @@ const Route kCopyRoute(RouteKind::kCopy, kCopyInto, "copy_", [](Route::Values va
 
 }  // namespace
 
-void record_copy(const at::Tensor& destination, const at::Tensor& source) {
-  CopyIntoBackward::record_in_place(
-      kCopyInto, {destination, source}, destination, destination,
-      [&](AutogradContext* ctx) { ctx->saved_data["dtype"] = source.scalar_type(); });
+void record_copy(const at::Tensor& destination, const at::Tensor& source, bool spares_zeros) {
+  CopyIntoBackward::record_in_place(kCopyInto, {destination, source}, destination, destination,
+                                    [&](AutogradContext* ctx) {
+                                      ctx->saved_data["dtype"] = source.scalar_type();
+                                      // Without them, autograd would drop the gradient of the rest
+                                      // of a view's base.
+                                      if (spares_zeros && !destination.is_view())
+                                        ctx->saved_data["spares_zeros"] = true;
+                                    });
 }
 
 Outcome clone_tensor(const at::Tensor& x) {
