@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from fastops import _extension
 from fastops._fuse.calls import Wrapper
+from fastops._fuse.computation import Computation
 from fastops._fuse.entries import MAX_TRACES, Entry, entry_of
 from fastops._fuse.graph import Node
 from fastops._fuse.ordering import in_order
@@ -34,14 +35,24 @@ def _cost(launch: Kernel, scope: Scope) -> int:
     return _RAGGED_COST if row and _count(row, scope) % _ELEMENTS_IN_A_VECTOR else 1
 
 
-def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
-    scope, computation = Scope(variant.pool, numbers), variant.computation
-    cost = sum(_cost(launch, scope) for launch in variant.launches)
-    if cost != eager_kernels or not computation.saved:
-        return cost < eager_kernels
-    # Forward ties. But for the gradient of a broadcast factor, PyTorch makes passes of its own.
+def _gains_in_backward(computation: Computation, scope: Scope) -> bool:
     largest = max(_count(y.node.shape, scope) for y in computation.outputs)
-    return any(_count(x.node.shape, scope) < largest for x in computation.tracked_inputs())
+    for x in computation.tracked_inputs():
+        count = _count(x.node.shape, scope)
+        # For the gradient of a broadcast factor, PyTorch makes passes of its own.
+        if count < largest and computation.saved:
+            return True
+        # It gives a mean's gradient contiguous strides, which slows the ops that then take it.
+        if count > largest and list(x.order) != sorted(x.order, reverse=True):
+            return True
+    return False
+
+
+def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
+    scope = Scope(variant.pool, numbers)
+    cost = sum(_cost(launch, scope) for launch in variant.launches)
+    is_tie = cost == eager_kernels > 0
+    return _gains_in_backward(variant.computation, scope) if is_tie else cost < eager_kernels
 
 
 def _tensors_in(result: object) -> Iterator[Traced]:

@@ -47,11 +47,13 @@ _MOST_NESTED_CALLS = 8
 class Work:
     kernels: int = 0
     casts: int = 0  # Each runs a kernel only if it changes something.
-    scalings: int = 0  # The kernels that multiply by a tensor, which may be a broadcast weight.
+    costly_gradients: int = 0  # Of the kernels: means, and products that may have a weight.
 
     def __add__(self, other: "Work") -> "Work":
         return Work(
-            self.kernels + other.kernels, self.casts + other.casts, self.scalings + other.scalings
+            self.kernels + other.kernels,
+            self.casts + other.casts,
+            self.costly_gradients + other.costly_gradients,
         )
 
     def __bool__(self) -> bool:
@@ -63,7 +65,7 @@ class Work:
 
     @property
     def may_gain(self) -> bool:
-        return self.gains_in_forward or self.scalings > 0
+        return self.gains_in_forward or self.costly_gradients > 0
 
 
 def total(works: Iterable[Work | None]) -> Work | None:
@@ -244,7 +246,8 @@ class Reader:
             is_move = len(operands) == 2 and ast.unparse(operands[1]).endswith("device")
             return Work(casts=not is_move)
         tensors = [x for x in operands if not is_number(self.value_of(x))]
-        return Work(kernels=1, scalings=name.rstrip("_") in _SCALINGS and len(tensors) > 1)
+        is_scaling = name.rstrip("_") in _SCALINGS and len(tensors) > 1
+        return Work(kernels=1, costly_gradients=is_scaling or name == "mean")
 
     def _work_of_call(self, call: ast.Call) -> Work | None:
         callee = self.value_of(call.func)

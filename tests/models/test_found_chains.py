@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fastops
-from tests.helpers import DEVICE, rand
+from tests.helpers import DEVICE, channels_last, rand
 from tests.programs import Block, GatedMLP, Norm, assert_close, result_and_gradients, turn
 
 SCALE = 2.0
@@ -407,6 +407,16 @@ def test_what_would_gain_nothing_runs_as_written():
     with fastops.record(routed_fallbacks=True) as calls:
         ours(rand(3, 7))
     assert [call.fallback for call in calls] == ["it would gain nothing"]
+
+
+def test_a_mean_gives_its_gradient_the_inputs_layout():
+    def forward(self, x):
+        return x.mean((2, 3))
+
+    x = rand(2, 8, 4, 4, grad=True)
+    ours, _ = check(module_with(forward), launches=0, x=x)
+    x = channels_last(x)
+    assert torch.autograd.grad(ours(x).sum(), x)[0].stride() == x.stride()
 
 
 SOURCE = """
