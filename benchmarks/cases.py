@@ -163,7 +163,7 @@ CASES = [
     Case("more_fused", "x=R(f16,6001,4095); s=R(f32,4095); b=R(f32,4095)",
          "(x*s+b).clamp(-6,6).to(f16)", "scale_clamp(x,s,b,-6,6)"),
     Case("more_fused", "x=R(f32,128,512,14,14); b=R(f32,512,1,1)",
-         "F.relu6(x+b)", "scale_clamp(x,None,b,0,6)", backward=True),
+         "(x+b).clamp(0,6)", "scale_clamp(x,None,b,0,6)", backward=True),
     Case("more_fused", "x=R(f32,8192,4095); m=R(f32,8192,4095)>0",
          "(x*m).sum(1)/m.sum(1).clamp(min=1)", "masked_mean(x,m,1)"),
     Case("more_fused", "x=R(f32,64,512,768); m=(R(f32,64,512,1)>0).long()",
