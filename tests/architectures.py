@@ -133,6 +133,7 @@ def compare(plain, output_of):
     """Returns the report, and the number of fused launches in a training step."""
     ours = copy.deepcopy(plain)
     converted = fastops.convert(ours, fuse=True)
+    assert not any("searching its" in reason for reason in converted.left.values()), converted.left
     # The second turn of training runs with what the first has learnt of in-place ops.
     for is_training in (False, True, True):
         expected = step(plain.train(is_training), output_of)

@@ -39,9 +39,7 @@ def surely_writes(*statements: ast.stmt) -> Names:
     names: set[str] = set()
     for statement in statements:
         names |= writes(*_targets(statement))
-        if isinstance(statement, ast.With):
-            names |= surely_writes(*statement.body)
-        elif isinstance(statement, ast.If):
+        if isinstance(statement, ast.If):
             ways = [
                 surely_writes(*x) for x in (statement.body, statement.orelse) if not _ends_block(x)
             ]
@@ -55,7 +53,7 @@ class Later:
 
     needed: Names
     exposed: Names  # Passed on, returned or stored, and not only used in arithmetic.
-    captured: Names  # By a nested function, which may run at any time.
+    pinned: Names  # Needed whatever is assigned first, as by a nested function.
     at_next_turn: "Later | None" = None  # Of the loop that this point is in.
 
     def __or__(self, other: "Later") -> "Later":
@@ -64,10 +62,13 @@ class Later:
         )
 
     def reading(self, *nodes: ast.AST) -> "Later":
-        return self | Later(reads(*nodes), reads(*nodes), self.captured)
+        return self | Later(reads(*nodes), reads(*nodes), self.pinned)
 
     def inside(self, statement: ast.stmt) -> "Later":
         """At the end of each of its blocks, where `self` is what follows the statement."""
+        if isinstance(statement, ast.With):
+            # It may swallow an exception, and so end anywhere.
+            return replace(self, pinned=self.pinned | self.needed)
         if not isinstance(statement, (ast.For, ast.While)):
             return self
         head = self.before(statement.orelse) | self
@@ -78,7 +79,7 @@ class Later:
 
     def _before_assignment(self, statement: ast.stmt, value: ast.expr) -> "Later":
         targets = _targets(statement)
-        written = writes(*targets) - self.captured
+        written = writes(*targets) - self.pinned
         rest = replace(self, needed=self.needed - written, exposed=self.exposed - written)
         operands = [value.left, value.right] if isinstance(value, ast.BinOp) else [value]
         is_hidden = isinstance(value, ast.BinOp) or (
@@ -98,13 +99,13 @@ class Later:
                 either = self.before(statement.body) | self.before(statement.orelse)
                 return either.reading(statement.test)
             case ast.With():
-                return self.before(statement.body).reading(*statement.items)
+                return (self | self.before(statement.body)).reading(*statement.items)
             case ast.For():
                 return (self | self.inside(statement)).reading(statement.iter, statement.target)
             case ast.While():
                 return self | self.inside(statement)
             case ast.Return() | ast.Raise():
-                return replace(self, needed=self.captured, exposed=self.captured).reading(statement)
+                return replace(self, needed=self.pinned, exposed=self.pinned).reading(statement)
         # Of the rest, `break`, `continue` and a `try` with one of them jump to the loop's end.
         jumps = any(isinstance(x, (ast.Break, ast.Continue)) for x in ast.walk(statement))
         later = self | self.at_next_turn if jumps and self.at_next_turn else self

@@ -44,6 +44,12 @@ def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
     return methods
 
 
+def _may_count_on_its_class(method: FunctionType) -> bool:
+    """In a subclass, `super(type(self), self)` leads back to the same method."""
+    names = source.undecorated(method).__code__.co_names
+    return "super" in names and ("type" in names or "__class__" in names)
+
+
 def _rewrite(
     module: torch.nn.Module, method: FunctionType, sources: source.Sources, is_excluded: IsExcluded
 ) -> tuple[Callable[..., Any], list[Chain]] | str:
@@ -52,7 +58,7 @@ def _rewrite(
         return "its code is a library's"
     no_source = "its source is missing or has changed"
     if definition := sources.definition(function):
-        reader = Reader(sources, is_excluded, function, definition, module)
+        reader = Reader(sources, is_excluded, function, module)
         outliner = Outliner(function, definition, reader)
         if not outliner.has_chains:
             if reader.obstacle:
@@ -77,9 +83,14 @@ def find_chains(
     is_excluded: IsExcluded,
 ) -> Findings:
     """Among the methods of `kind`. `module` only guides the search: they are right for any."""
-    findings = Findings()
-    for name, method in _methods_of(kind).items():
-        outcome = _rewrite(module, method, sources, is_excluded)
+    findings, methods = Findings(), _methods_of(kind)
+    if any(map(_may_count_on_its_class, methods.values())):
+        return Findings(reason="it uses super() and its own class, and so cannot have a subclass")
+    for name, method in methods.items():
+        try:
+            outcome = _rewrite(module, method, sources, is_excluded)
+        except Exception as error:  # Any object at all may be among what the search looks at.
+            outcome = findings.reason = f"searching its {name} failed with {error!r}"
         if isinstance(outcome, str):
             findings.reason = findings.reason or outcome
         else:

@@ -66,9 +66,9 @@ class Outliner:
         self._deleted = {x.name for x in nodes if isinstance(x, ast.ExceptHandler)}
         self._deleted |= reads(*(x for x in nodes if isinstance(x, ast.Delete)))
 
-        body = Flattener(reader.variables, reader.is_fixed).block(definition.body)
-        self.work = reader.read(body)
-        captured = frozenset(code.co_cellvars)
+        body = Flattener(reader.guesses.variables, reader.guesses.is_fixed).block(definition.body)
+        reader.read(body)
+        captured = self._captured = frozenset(code.co_cellvars)
         arguments = frozenset(x.arg for x in ast.walk(definition.args) if isinstance(x, ast.arg))
         self._body = self._block(body, arguments, Later(captured, captured, captured))
 
@@ -146,6 +146,8 @@ class Outliner:
         for place in reversed(range(working[0])):
             if (writes(run[place]) - surely_writes(*run[place + 1 :])) & later.needed:
                 yield place + 1
+        # A nested function that is called further on must see the new value.
+        yield from (i + 1 for i, x in enumerate(run[:-1]) if writes(x) & self._captured)
         if (exposed := self._first_exposed_step(run, later)) is not None:
             yield exposed + 1
 
@@ -189,7 +191,7 @@ class Outliner:
         needed = Later(frozenset(outputs), frozenset(), frozenset()).before(run).needed
         if "super" in needed:
             needed |= set(self._self)  # It takes the first argument.
-        variables = [x for x in needed if x in self._reader.variables or is_temporary(x)]
+        variables = [x for x in needed if x in self._reader.guesses.variables or is_temporary(x)]
         return sorted(variables, key=lambda x: (x not in self._self, x))
 
     def _define(

@@ -4,34 +4,32 @@ A wrong guess costs a little time and never a result: each chain is traced befor
 """
 
 import ast
-import builtins
-import inspect
-import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from fastops._find.flatten import blocks_of
-from fastops._find.liveness import writes
-from fastops._find.source import Sources, closure_of, undecorated
+from fastops._find.guesses import (
+    NUMBER,
+    QUESTIONS,
+    UNKNOWN,
+    Guesses,
+    attribute_of,
+    is_number,
+    operands_of,
+)
+from fastops._find.source import Sources, undecorated
 from fastops._fuse import library
 from fastops._fuse.calls import Wrapper, is_traced_through
 from fastops._fuse.ops.registry import FUNCTIONS
 from fastops._fuse.tensor import Traced
 
-UNKNOWN = object()
-NUMBER = object()  # Or a tuple of them, a dtype or the like: anything of no concern to a kernel.
-
-_QUESTIONS = {
-    *("shape", "ndim", "dtype", "device", "size", "stride", "dim", "ndimension", "numel"),
-    *("element_size", "is_floating_point", "is_complex", "is_contiguous", "requires_grad"),
-}
 _VIEWS = {
     *("permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis", "squeeze"),
     *("unsqueeze", "expand", "expand_as", "broadcast_to", "view", "view_as", "reshape", "detach"),
@@ -78,141 +76,23 @@ def total(works: Iterable[Work | None]) -> Work | None:
     return result
 
 
-def _attribute(owner: object, name: str) -> object:
-    """Runs none of the owner's code."""
-    if isinstance(owner, torch.nn.Module):
-        if name == "training":
-            return UNKNOWN
-        for store in (owner._parameters, owner._buffers, owner._modules):
-            if name in store:
-                return store[name]
-    if isinstance(owner, ModuleType):
-        return vars(owner).get(name, UNKNOWN)
-    if type(owner) is ContextVar:
-        return getattr(ContextVar, name, UNKNOWN)
-    if type(owner) is super:
-        return _inherited(owner, name)
-    value = inspect.getattr_static(owner, name, UNKNOWN)
-    if isinstance(value, staticmethod):
-        return value.__func__
-    is_own = isinstance(owner, type) or name in getattr(owner, "__dict__", ())
-    if isinstance(value, (FunctionType, Wrapper)) and not is_own:
-        return MethodType(value, owner)  # type: ignore[arg-type]
-    return UNKNOWN if hasattr(type(value), "__get__") and not is_own else value
-
-
-def _inherited(parent: Any, name: str) -> object:
-    order = type(parent.__self__).__mro__
-    later = order[order.index(parent.__thisclass__) + 1 :]
-    value = next((vars(kind)[name] for kind in later if name in vars(kind)), None)
-    return MethodType(value, parent.__self__) if isinstance(value, FunctionType) else UNKNOWN
-
-
-def is_number(value: object) -> bool:
-    if type(value) in (tuple, torch.Size):
-        return all(map(is_number, value))  # type: ignore[call-overload]
-    return value is NUMBER or value is ... or isinstance(value, (int, float, str, type(None)))
-
-
 class Reader:
-    """Goes through one function once, in order, and remembers what it can of the variables."""
+    """Goes through one function once, in order."""
 
     def __init__(
         self,
         sources: Sources,
         is_excluded: Callable[[torch.nn.Module], bool],
         function: FunctionType,
-        definition: ast.FunctionDef,
         instance: object = UNKNOWN,
         depth: int = 0,
     ) -> None:
         self._sources, self._is_excluded, self._depth = sources, is_excluded, depth
-        self._function, self._instance = function, instance
-        code = function.__code__
-        self.variables = frozenset(code.co_varnames + code.co_cellvars)
-        self._known = closure_of(function) | dict.fromkeys(self.variables, UNKNOWN)
-        for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
-            has_number = isinstance(parameter.default, (int, float))
-            if has_number or parameter.annotation in (int, float, bool, "int", "float", "bool"):
-                self._known[name] = NUMBER
-        if instance is not UNKNOWN and code.co_argcount:
-            self._known[code.co_varnames[0]] = instance
+        self.guesses = Guesses(function, instance)
         self.works: dict[ast.stmt, Work | None] = {}
         self.children: dict[ast.stmt, torch.nn.Module] = {}  # That a statement calls, and stores.
         self.never_run: set[ast.stmt] = set()  # As the module is set up now.
         self.obstacle: str | None = None  # The first call that is no chain.
-
-    def value_of(self, node: ast.AST | None) -> Any:
-        match node:
-            case None:
-                return None
-            case ast.Constant():
-                return node.value
-            case ast.Name(id=name):
-                spaces = self._known, self._function.__globals__, vars(builtins)
-                return next((space[name] for space in spaces if name in space), UNKNOWN)
-            case ast.Attribute(attr=name):
-                owner = self.value_of(node.value)
-                if owner is UNKNOWN or owner is NUMBER or isinstance(owner, torch.Tensor):
-                    return NUMBER if name in _QUESTIONS else UNKNOWN
-                return _attribute(owner, name)
-            case ast.Call():
-                return self._result_of(node)
-            case ast.Subscript():
-                return NUMBER if is_number(self.value_of(node.value)) else UNKNOWN
-            case ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
-                return NUMBER
-            case ast.IfExp():
-                return self._number_if_all([node.body, node.orelse])
-            case (
-                ast.BinOp()
-                | ast.UnaryOp()
-                | ast.Compare()
-                | ast.BoolOp()
-                | ast.Tuple()
-                | ast.Starred()
-            ):
-                return self._number_if_all(_operands(node))
-        return UNKNOWN
-
-    def _number_if_all(self, nodes: Iterable[ast.AST]) -> object:
-        return NUMBER if all(is_number(self.value_of(node)) for node in nodes) else UNKNOWN
-
-    def _result_of(self, call: ast.Call) -> object:
-        callee = self.value_of(call.func)
-        if callee is super and isinstance(owner := self._known.get("__class__"), type):
-            return super(owner, self._instance) if isinstance(self._instance, owner) else UNKNOWN
-        if any(callee is x for x in (NUMBER, len, int, float, range)):
-            return NUMBER
-        return self._number_if_all(call.args) if library.knows(callee) else UNKNOWN
-
-    def is_fixed(self, callee: ast.expr) -> bool:
-        return callable(self.value_of(callee))
-
-    def _truth_of(self, test: ast.expr) -> bool | None:
-        match test:
-            case ast.UnaryOp(op=ast.Not()):
-                truth = self._truth_of(test.operand)
-                return None if truth is None else not truth
-            case ast.BoolOp():
-                truths, decisive = (
-                    set(map(self._truth_of, test.values)),
-                    isinstance(test.op, ast.Or),
-                )
-                return decisive if decisive in truths else None if None in truths else not decisive
-            case ast.Compare(
-                left=ast.Attribute() as left, ops=[op], comparators=[ast.Constant() as right]
-            ):
-                value = self.value_of(left)
-                if (
-                    value is not UNKNOWN
-                    and value is not NUMBER
-                    and isinstance(op, (ast.Is, ast.IsNot))
-                ):
-                    return (value is right.value) == isinstance(op, ast.Is)
-            case ast.Attribute() if isinstance(value := self.value_of(test), bool):
-                return value
-        return None
 
     def _work_of_function(self, function: FunctionType, instance: object) -> Work | None:
         if function.__globals__.get("__name__", "").startswith("fastops._ops."):
@@ -222,16 +102,14 @@ class Reader:
             return None
         if (definition := self._sources.definition(inner)) is None:
             return None
-        reader = Reader(
-            self._sources, self._is_excluded, inner, definition, instance, self._depth + 1
-        )
+        reader = Reader(self._sources, self._is_excluded, inner, instance, self._depth + 1)
         return total(map(reader._work_in_callee, definition.body))
 
-    def work_of_calling(self, callee: object) -> Work | None:
+    def _work_of_calling(self, callee: object) -> Work | None:
         if isinstance(callee, torch.nn.Module):
             if self._is_excluded(callee) or type(callee).__call__ is not torch.nn.Module.__call__:
                 return None
-            callee = _attribute(callee, "forward")
+            callee = attribute_of(callee, "forward")
         instance = UNKNOWN
         if isinstance(callee, MethodType):
             instance, callee = callee.__self__, callee.__func__
@@ -240,22 +118,22 @@ class Reader:
         return self._work_of_function(callee, instance) if type(callee) is FunctionType else None
 
     def _work_of_op(self, name: str, operands: list[ast.expr]) -> Work:
-        if name in _VIEWS or name in _QUESTIONS:
+        if name in _VIEWS or name in QUESTIONS:
             return Work()
         if name in _CASTS:
             is_move = len(operands) == 2 and ast.unparse(operands[1]).endswith("device")
             return Work(casts=not is_move)
-        tensors = [x for x in operands if not is_number(self.value_of(x))]
+        tensors = [x for x in operands if not is_number(self.guesses.value_of(x))]
         is_scaling = name.rstrip("_") in _SCALINGS and len(tensors) > 1
         return Work(kernels=1, costly_gradients=is_scaling or name == "mean")
 
     def _work_of_call(self, call: ast.Call) -> Work | None:
-        callee = self.value_of(call.func)
+        callee = self.guesses.value_of(call.func)
         if isinstance(callee, partial):
             callee = callee.func
         if callee is F.dropout:
             shares = [*call.args[1:2], *(x.value for x in call.keywords if x.arg == "p")]
-            values = [self.value_of(x) for x in shares]
+            values = [self.guesses.value_of(x) for x in shares]
             return Work() if any(isinstance(x, (int, float)) and x == 0 for x in values) else None
         if id(callee) in FUNCTIONS:
             return self._work_of_op(callee.__name__, call.args)
@@ -266,12 +144,12 @@ class Reader:
             name, owner = call.func.attr, call.func.value
             changes_state = name.endswith("_") and not isinstance(owner, ast.Name)
             return None if changes_state else self._work_of_op(name, [owner, *call.args])
-        return self.work_of_calling(callee)
+        return self._work_of_calling(callee)
 
     def _is_basic_index(self, index: ast.expr) -> bool:
         if isinstance(index, ast.Tuple):
             return all(map(self._is_basic_index, index.elts))
-        return isinstance(index, ast.Slice) or is_number(self.value_of(index))
+        return isinstance(index, ast.Slice) or is_number(self.guesses.value_of(index))
 
     def _work_of_operator(self, op: ast.AST, operands: list[ast.expr]) -> Work | None:
         if not isinstance(op, _ARITHMETIC) or any(
@@ -292,10 +170,10 @@ class Reader:
                 return Work()
             case ast.Slice() | ast.Starred() | ast.keyword() | ast.BoolOp() | ast.NamedExpr():
                 return Work()
-            case _ if is_number(self.value_of(node)):
+            case _ if is_number(self.guesses.value_of(node)):
                 return Work()
             case ast.Subscript():
-                owner = self.value_of(node.value)
+                owner = self.guesses.value_of(node.value)
                 may_be_tensor = owner is UNKNOWN or isinstance(owner, (torch.Tensor, tuple))
                 return Work() if may_be_tensor and self._is_basic_index(node.slice) else None
             case ast.BinOp():
@@ -307,24 +185,18 @@ class Reader:
     def _work_of(self, node: ast.AST) -> Work | None:
         if isinstance(node, ast.IfExp):
             return self._work_of_branches(node.test, self._work_of, node.body, node.orelse)
-        return total([*map(self._work_of, _operands(node)), self._own_work(node)])
+        return total([*map(self._work_of, operands_of(node)), self._own_work(node)])
 
     def _work_of_branches(
         self, test: ast.expr, work_of: Callable[[Any], Work | None], body: Any, orelse: Any
     ) -> Work | None:
         if self._work_of(test) is None:
             return None
-        if (truth := self._truth_of(test)) is not None:
+        if (truth := self.guesses.truth_of(test)) is not None:
             return work_of(body if truth else orelse)
         # A branch that is no chain is as a rule the unusual one: a warning, or an optional kernel.
         works = [work for work in (work_of(body), work_of(orelse)) if work is not None]
         return max(works, key=astuple, default=None)
-
-    def _assign(self, target: ast.expr, value: object) -> None:
-        is_whole = isinstance(target, ast.Name)
-        known = value if is_whole else NUMBER if is_number(value) else UNKNOWN
-        # A variable that is None for now may be anything after a branch.
-        self._known |= dict.fromkeys(writes(target), UNKNOWN if known is None else known)
 
     def _work_of_simple(self, statement: ast.stmt) -> Work | None:
         match statement:
@@ -334,16 +206,16 @@ class Reader:
             ):
                 work = self._work_of(value)
                 if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
-                    child = self.value_of(value.func)
+                    child = self.guesses.value_of(value.func)
                     if isinstance(child, torch.nn.Module) and isinstance(target, ast.Name):
                         self.children[statement] = child
-                self._assign(target, self.value_of(value))
+                self.guesses.assign(target, self.guesses.value_of(value))
                 parts = target.elts if isinstance(target, ast.Tuple) else [target]
                 return work if all(isinstance(x, ast.Name) for x in parts) else None
             case ast.AugAssign(target=ast.Name() as target):
                 as_operator = ast.BinOp(target, statement.op, statement.value)
                 work = self._work_of(as_operator)
-                self._assign(target, self.value_of(as_operator))
+                self.guesses.assign(target, self.guesses.value_of(as_operator))
                 return work
             case ast.Expr():
                 return self._work_of(statement.value)
@@ -352,9 +224,8 @@ class Reader:
             case ast.Pass() | ast.Raise():
                 return Work()
             case ast.Import():
-                for alias in statement.names:
-                    self._known[alias.asname or alias.name] = sys.modules.get(alias.name, UNKNOWN)
-        self._known |= dict.fromkeys(writes(statement), UNKNOWN)
+                self.guesses.note_import(statement)
+        self.guesses.assign(statement, UNKNOWN)
         return None
 
     def _work_in_callee(self, statement: ast.stmt) -> Work | None:
@@ -371,13 +242,13 @@ class Reader:
                     statement.test, work_of_block, statement.body, statement.orelse
                 )
             case ast.Import():
-                self._work_of_simple(statement)
+                self.guesses.note_import(statement)
                 return Work()
             case ast.With():
                 managers = [self._work_of(item.context_expr) for item in statement.items]
                 return total([*managers, work_of_block(statement.body)])
-            case ast.For() if self.value_of(statement.iter) is NUMBER:
-                self._assign(statement.target, NUMBER)
+            case ast.For() if self.guesses.value_of(statement.iter) is NUMBER:
+                self.guesses.assign(statement.target, NUMBER)
                 return work_of_block(statement.body * 2)
             case ast.Assign(targets=[ast.Subscript(value=ast.Name()) as target]):
                 return total(
@@ -389,7 +260,7 @@ class Reader:
         """Notes the work of each statement, at any depth."""
         for statement in block:
             if isinstance(statement, ast.If):
-                test, truth = self._work_of(statement.test), self._truth_of(statement.test)
+                test, truth = self._work_of(statement.test), self.guesses.truth_of(statement.test)
                 if truth is not None:
                     self.never_run.update(statement.orelse if truth else statement.body)
                 body, orelse = self.read(statement.body), self.read(statement.orelse)
@@ -399,12 +270,8 @@ class Reader:
                     self.works[statement] = max(body, orelse, key=astuple)
                 continue
             self.works[statement] = self._work_of_simple(statement)
-            if isinstance(statement, ast.For) and self.value_of(statement.iter) is NUMBER:
-                self._assign(statement.target, NUMBER)
+            if isinstance(statement, ast.For) and self.guesses.value_of(statement.iter) is NUMBER:
+                self.guesses.assign(statement.target, NUMBER)
             for inner in blocks_of(statement).values():
                 self.read(inner)
         return total(self.works[statement] for statement in block)
-
-
-def _operands(node: ast.AST) -> list[ast.AST]:
-    return [x for x in ast.iter_child_nodes(node) if isinstance(x, (ast.expr, ast.keyword))]

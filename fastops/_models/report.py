@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fastops._find.chain import Chain
 
@@ -18,7 +19,11 @@ class ConversionReport:
     swapped: dict[str, str]
     fused: dict[str, str] = field(default_factory=dict)
     left: dict[str, str] = field(default_factory=dict)
-    _chains: dict[str, list[Chain]] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def _chains(self) -> dict[str, list[Chain]]:
+        """By the names in `fused`. No field, since it can be neither compared nor stored."""
+        return {}
 
     def __len__(self) -> int:
         return len(self.swapped.keys() | self.fused.keys())
@@ -28,7 +33,7 @@ class ConversionReport:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """For a report that was stored when `swapped` was all that it had."""
-        vars(self).update({"fused": {}, "left": {}, "_chains": {}} | state)
+        vars(self).update({"fused": {}, "left": {}} | state)
 
     def _fused_lines(self) -> Iterator[str]:
         yield f"fastops fused chains in {len(self.fused)} module{'s' * (len(self.fused) != 1)}"

@@ -1,5 +1,6 @@
 """convert(fuse=True): what it finds in a model's code, and that the code still means the same."""
 
+import contextlib
 import copy
 import functools
 import importlib
@@ -158,6 +159,15 @@ def closure_reads_later(self, x):
     return self.a(later())
 
 
+@case(1)
+def closure_reads_at_once(self, x):
+    def times(z):
+        return z * y
+
+    y = x.sin() * x
+    return sum(map(times, (x,)))
+
+
 @case(0)
 def variable_that_may_be_unbound(self, x):
     if x.sum().item() > 1e9:
@@ -205,6 +215,14 @@ def handler_sees_a_chain_half_done(self, x):
         y = y + x.view(5)
     except RuntimeError:
         pass
+    return y
+
+
+@case(1)
+def exception_is_swallowed(self, x):
+    y = x.sin() * x
+    with contextlib.suppress(RuntimeError):
+        y = self.a(x[:, :3])
     return y
 
 
@@ -272,6 +290,15 @@ def test_decorators_defaults_and_super():
     ours, _ = check(plain := Shifted(8).to(DEVICE), launches=1)
     shift, x = 5.0, rand(3, 8)
     assert_close([ours(x, 1, scale=4.0)], [plain(x, 1, scale=4.0)])
+
+
+def test_a_class_that_cannot_have_a_subclass_is_left():
+    class Old(Norm):
+        def forward(self, x):
+            return super(self.__class__, self).forward(x.sin() * x)
+
+    _, report = check(Old(8).to(DEVICE), launches=0)
+    assert "cannot have a subclass" in report.left[""]
 
 
 def test_errors_are_pytorchs_and_name_the_line():

@@ -8,8 +8,10 @@ import torch
 
 import fastops
 from tests.helpers import DEVICE
+from tests.programs import assert_close
 
 FORMAT_1 = Path(__file__).with_name("format_1")
+FUSED = Path(__file__).with_name("format_1_fused")
 
 
 @pytest.fixture(params=["torch.save", "pickle"])
@@ -37,3 +39,16 @@ def test_a_converted_model_traces_and_reverts(stored):
     assert [node.op for node in nodes].count("call_module") == len(model)
     assert len(fastops.revert(model)) == 6
     torch.testing.assert_close(model(x), expected)
+
+
+def test_a_model_with_fused_chains_finds_them_again():
+    model, x, expected = torch.load(FUSED / "model.pt", DEVICE, weights_only=False)
+    with fastops.record() as calls:
+        assert_close([model(x)], [expected])
+    assert calls
+    assert list(fastops.revert(model).swapped) == ["", "second", "mlp"]
+
+
+def test_a_report_from_before_fusing_still_prints():
+    stored = b"cfastops\nConversionReport\n)\x81}Vswapped\n}V1\nVReLU\nssb."
+    assert str(pickle.loads(stored)) == "fastops swapped 1 ReLU\n  1: ReLU"

@@ -1,0 +1,163 @@
+"""Guesses what the expressions of a function stand for, from the module that it belongs to."""
+
+import ast
+import builtins
+import inspect
+import sys
+from collections.abc import Iterable
+from contextvars import ContextVar
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+
+from fastops._find.liveness import writes
+from fastops._find.source import closure_of
+from fastops._fuse import library
+from fastops._fuse.calls import Wrapper
+
+UNKNOWN = object()
+NUMBER = object()  # Or a tuple of them, a dtype or the like: anything of no concern to a kernel.
+
+QUESTIONS = {
+    *("shape", "ndim", "dtype", "device", "size", "stride", "dim", "ndimension", "numel"),
+    *("element_size", "is_floating_point", "is_complex", "is_contiguous", "requires_grad"),
+}
+
+
+def attribute_of(owner: object, name: str) -> object:
+    """Runs none of the owner's code."""
+    if isinstance(owner, torch.nn.Module):
+        if name == "training":
+            return UNKNOWN
+        for store in (owner._parameters, owner._buffers, owner._modules):
+            if name in store:
+                return store[name]
+    if isinstance(owner, ModuleType):
+        return vars(owner).get(name, UNKNOWN)
+    if type(owner) is ContextVar:
+        return getattr(ContextVar, name, UNKNOWN)
+    if type(owner) is super:
+        return _inherited(owner, name)
+    value = inspect.getattr_static(owner, name, UNKNOWN)
+    if isinstance(value, staticmethod):
+        return value.__func__
+    is_own = isinstance(owner, type) or name in getattr(owner, "__dict__", ())
+    if isinstance(value, (FunctionType, Wrapper)) and not is_own:
+        return MethodType(value, owner)  # type: ignore[arg-type]
+    return UNKNOWN if hasattr(type(value), "__get__") and not is_own else value
+
+
+def _inherited(parent: Any, name: str) -> object:
+    order = type(parent.__self__).__mro__
+    later = order[order.index(parent.__thisclass__) + 1 :]
+    value = next((vars(kind)[name] for kind in later if name in vars(kind)), None)
+    return MethodType(value, parent.__self__) if isinstance(value, FunctionType) else UNKNOWN
+
+
+def is_number(value: object) -> bool:
+    if type(value) in (tuple, torch.Size):
+        return all(map(is_number, value))  # type: ignore[call-overload]
+    return value is NUMBER or value is ... or isinstance(value, (int, float, str, type(None)))
+
+
+def operands_of(node: ast.AST) -> list[ast.AST]:
+    return [x for x in ast.iter_child_nodes(node) if isinstance(x, (ast.expr, ast.keyword))]
+
+
+class Guesses:
+    """Those about local variables change, as it is told of each assignment in turn."""
+
+    def __init__(self, function: FunctionType, instance: object) -> None:
+        self._function, self._instance = function, instance
+        code = function.__code__
+        self.variables = frozenset(code.co_varnames + code.co_cellvars)
+        self._known = closure_of(function) | dict.fromkeys(self.variables, UNKNOWN)
+        for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
+            has_number = isinstance(parameter.default, (int, float))
+            if has_number or parameter.annotation in (int, float, bool, "int", "float", "bool"):
+                self._known[name] = NUMBER
+        if instance is not UNKNOWN and code.co_argcount:
+            self._known[code.co_varnames[0]] = instance
+
+    def value_of(self, node: ast.AST | None) -> Any:
+        match node:
+            case None:
+                return None
+            case ast.Constant():
+                return node.value
+            case ast.Name(id=name):
+                spaces = self._known, self._function.__globals__, vars(builtins)
+                return next((space[name] for space in spaces if name in space), UNKNOWN)
+            case ast.Attribute(attr=name):
+                owner = self.value_of(node.value)
+                if owner is UNKNOWN or owner is NUMBER or isinstance(owner, torch.Tensor):
+                    return NUMBER if name in QUESTIONS else UNKNOWN
+                return attribute_of(owner, name)
+            case ast.Call():
+                return self._result_of(node)
+            case ast.Subscript():
+                return NUMBER if is_number(self.value_of(node.value)) else UNKNOWN
+            case ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
+                return NUMBER
+            case ast.IfExp():
+                return self._number_if_all([node.body, node.orelse])
+            case (
+                ast.BinOp()
+                | ast.UnaryOp()
+                | ast.Compare()
+                | ast.BoolOp()
+                | ast.Tuple()
+                | ast.Starred()
+            ):
+                return self._number_if_all(operands_of(node))
+        return UNKNOWN
+
+    def _number_if_all(self, nodes: Iterable[ast.AST]) -> object:
+        return NUMBER if all(is_number(self.value_of(node)) for node in nodes) else UNKNOWN
+
+    def _result_of(self, call: ast.Call) -> object:
+        callee = self.value_of(call.func)
+        if callee is super and isinstance(owner := self._known.get("__class__"), type):
+            return super(owner, self._instance) if isinstance(self._instance, owner) else UNKNOWN
+        if any(callee is x for x in (NUMBER, len, int, float, range)):
+            return NUMBER
+        return self._number_if_all(call.args) if library.knows(callee) else UNKNOWN
+
+    def is_fixed(self, callee: ast.expr) -> bool:
+        return callable(self.value_of(callee))
+
+    def truth_of(self, test: ast.expr) -> bool | None:
+        match test:
+            case ast.UnaryOp(op=ast.Not()):
+                truth = self.truth_of(test.operand)
+                return None if truth is None else not truth
+            case ast.BoolOp():
+                truths, decisive = (
+                    set(map(self.truth_of, test.values)),
+                    isinstance(test.op, ast.Or),
+                )
+                return decisive if decisive in truths else None if None in truths else not decisive
+            case ast.Compare(
+                left=ast.Attribute() as left, ops=[op], comparators=[ast.Constant() as right]
+            ):
+                value = self.value_of(left)
+                if (
+                    value is not UNKNOWN
+                    and value is not NUMBER
+                    and isinstance(op, (ast.Is, ast.IsNot))
+                ):
+                    return (value is right.value) == isinstance(op, ast.Is)
+            case ast.Attribute() if isinstance(value := self.value_of(test), bool):
+                return value
+        return None
+
+    def assign(self, target: ast.AST, value: object) -> None:
+        is_whole = isinstance(target, ast.Name)
+        known = value if is_whole else NUMBER if is_number(value) else UNKNOWN
+        # A variable that is None for now may be anything after a branch.
+        self._known |= dict.fromkeys(writes(target), UNKNOWN if known is None else known)
+
+    def note_import(self, statement: ast.Import) -> None:
+        for alias in statement.names:
+            self._known[alias.asname or alias.name] = sys.modules.get(alias.name, UNKNOWN)
