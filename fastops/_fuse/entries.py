@@ -31,7 +31,6 @@ def entry_of(
     bind_program: Callable[[Program, list[Number]], object],
     keeping: "_C.Keeping | None" = None,
 ) -> Entry:
-    # Not `made` itself, whose reads hold the tensors of the call that was traced.
     guards, outcome = made.guards, made.outcome
     bindings: dict[bytes, object] = {}
 

@@ -1,8 +1,9 @@
 """The list of what a trace read from outside. csrc/torch/fuse/reads.h says how a call runs it."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastops._fuse.tracing import Unfusable
 
@@ -26,7 +27,8 @@ class Kind(IntEnum):
     TENSOR = 12
 
 
-class Found(NamedTuple):
+@dataclass(slots=True)
+class Found:
     """A value, and where each call will have its counterpart."""
 
     value: Any
@@ -40,6 +42,11 @@ class Reads:
         self.constants: list[object] = []
         self._value_count = len(roots)
         self._found: dict[tuple[object, ...], Found] = {}
+
+    def let_go(self) -> None:
+        """Of the real values. Stand-ins form cycles, and would keep a model's activations alive."""
+        for found in (*self.roots, *self._found.values()):
+            found.value = None
 
     def check(self, kind: Kind, subject: Found, constant: object = None) -> None:
         if len(self.steps) >= MAX_READS:

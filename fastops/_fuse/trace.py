@@ -105,6 +105,8 @@ def trace(
                 outcome, form = _refusal(state.refusal or error, state), ResultForm.OTHER
     finally:
         tracing.reset(token)
+        reads.let_go()
+        state.refusal = None  # Its traceback leads back here, and to the arguments.
     guards = Formulas(len(scope.numbers))
     guards.require(scope.guards)
     return Trace(

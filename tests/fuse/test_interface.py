@@ -1,10 +1,13 @@
 """`fuse` and `explain` as a user calls them."""
 
 import collections
+import gc
 import inspect
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -210,3 +213,21 @@ def test_the_first_call_may_be_in_a_graph_capture():
     """
     done = run_python("-c", script)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore:fastops.fuse")
+@pytest.mark.parametrize("op", ["sin", "tan"], ids=["fused", "refused"])
+def test_a_traced_calls_arguments_do_not_wait_for_the_garbage_collector(op):
+    def function(x, held):
+        return getattr(x, op)() * held.tensor
+
+    x, held = rand(8), SimpleNamespace(tensor=rand(8))
+    references = weakref.ref(x), weakref.ref(held.tensor)
+    gc.disable()
+    try:
+        fastops.fuse(function)(x, held)
+        del x, held
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()

@@ -183,10 +183,10 @@ def test_copies_fuse_with_their_own_parameters(pair):
 
 def test_a_model_is_freed_at_once():
     fastops.convert(model := Block().to(DEVICE), fuse=True)
-    model(rand(3, 8))
     gc.collect()
     gc.disable()
     try:
+        model(rand(3, 8))
         weight = weakref.ref(model.first.weight)
         del model
         assert weight() is None
