@@ -22,6 +22,7 @@ from tests import backend
 from tests.helpers import DEVICE
 
 VOCABULARY = 128
+TOLERANCE = 1e-4  # Also in float64, since some models cast to float32.
 MOST_PARAMETERS = 30_000_000
 TINY = {
     "hidden_size d_model n_embd n_embed dim emb_dim embedding_size hidden_size_per_layer_input": 64,
@@ -54,9 +55,9 @@ IMAGE_MODELS = """
 
 
 def shaken(model):
-    """Scales start as 1, 0 or 1e-6, and would hide a wrong chain."""
+    """Scales start as 1 or 1e-6, and some layers as 0, which would hide a wrong chain."""
     for parameter in model.parameters():
-        if parameter.squeeze().dim() <= 1:
+        if parameter.squeeze().dim() <= 1 or not parameter.any():
             parameter.data += torch.randn_like(parameter) / 10
     return model
 
@@ -114,19 +115,35 @@ def step(model, output_of):
     return {"output": output.detach(), **gradients, **dict(model.named_buffers())}
 
 
-def assert_alike(actual, expected):
-    """As in float32, to which models cast. A gradient that cancels is judged by the others."""
+def distance(actual, expected):
+    """The largest error, over its tensor's size. One that cancels is judged by the others' size."""
     assert actual.keys() == expected.keys()
-    floats = [x for x in expected.values() if x is not None and x.is_floating_point() and x.numel()]
-    sizes = torch.stack([x.nan_to_num(0, 0, 0).abs().max().double() for x in floats])
+    sizes, errors = [], []
     for name, want in expected.items():
         if want is None or not want.is_floating_point() or not want.numel():
             torch.testing.assert_close(actual[name], want, msg=name)
-            continue
-        size = max(want.nan_to_num(0, 0, 0).abs().max(), sizes.median())
-        torch.testing.assert_close(
-            actual[name], want, rtol=0, atol=1e-4 * float(size), msg=lambda x, n=name: f"{n}: {x}"
-        )
+        else:
+            sizes.append(want.nan_to_num(0, 0, 0).abs().max().item())
+            errors.append((actual[name] - want).where(actual[name] != want, 0).abs().max().item())
+    sizes = torch.tensor(sizes, dtype=torch.float64)
+    return (
+        (torch.tensor(errors, dtype=torch.float64) / sizes.clamp(min=sizes.median())).max().item()
+    )
+
+
+def assert_alike(actual, expected):
+    assert distance(actual, expected) <= TOLERANCE
+
+
+def sensitivity(model, output_of):
+    """How far its own results move when its parameters change by a float32's rounding."""
+    expected, distances = step(copy.deepcopy(model), output_of), []
+    for seed in range(8):
+        torch.manual_seed(seed)
+        for parameter in (nudged := copy.deepcopy(model)).parameters():
+            parameter.data *= 1 + torch.randn_like(parameter) * 2**-24
+        distances.append(distance(step(nudged, output_of), expected))
+    return max(distances)
 
 
 def compare(plain, output_of):
@@ -139,7 +156,8 @@ def compare(plain, output_of):
         expected = step(plain.train(is_training), output_of)
         with fastops.record() as calls:
             actual = step(ours.train(is_training), output_of)
-        assert_alike(actual, expected)
+        error = distance(actual, expected)
+        assert error <= TOLERANCE or error <= 2 * sensitivity(plain, output_of), error
     return converted, Counter(call.op for call in calls if call.kernel)["fuse"]
 
 
