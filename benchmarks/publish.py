@@ -15,7 +15,7 @@ from benchmarks.report import Result
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 DOCS = ROOT / "docs"
-PAGES = [DOCS / "performance.md", DOCS / "compatibility.md"]
+PAGES = [DOCS / "performance.md", DOCS / "compatibility.md", DOCS / "models.md"]
 
 
 def load(name: str) -> list[Result]:
@@ -78,6 +78,8 @@ def sections() -> dict[str, str]:
     return {
         "hardware": hardware("cases"),
         "models": with_hardware("models", report.models_table),
+        "fused_models": with_hardware("fused_models", report.models_table),
+        "architectures": report.architectures_table(load("architectures")),
         "conformance": with_hardware("conformance", report.conformance_table),
         "scaling": scaling(load("scaling")),
         **tables,
