@@ -12,6 +12,7 @@ import torch
 __all__ = ["REBUILD", "Unavailable", "load", "native", "read_build_info"]
 
 REBUILD = "python -m pip install --force-reinstall --no-deps --no-cache-dir ."
+_NOT_LOADED = "the extension is not loaded"
 
 
 class Unavailable:
@@ -43,6 +44,8 @@ class Unavailable:
     ) -> Any:
         if any(isinstance(arg, torch.Tensor) and arg.is_cuda for arg in args):
             self._warn_once()
+        if listener := self._listener:
+            listener("fuse", None, "", _NOT_LOADED, True)
         return NotImplemented
 
     def is_independent(self, *_: object) -> bool:
@@ -62,7 +65,7 @@ class Unavailable:
             if isinstance(tensor, torch.Tensor) and tensor.is_cuda:
                 self._warn_once()
             if listener := self._listener:
-                listener(op, None, "", "the extension is not loaded", False)
+                listener(op, None, "", _NOT_LOADED, False)
 
         setattr(self, op, decline)
         return decline

@@ -24,7 +24,8 @@ def test_every_op_works_without_the_extension(request, program):
     x = make_input()
     expected = program(x)
     request.getfixturevalue("without_extension")
-    with fastops.record() as calls, fastops.launch_limits(blocks=1), fastops.enabled():
+    recording = fastops.record(routed_fallbacks=True)
+    with recording as calls, fastops.launch_limits(blocks=1), fastops.enabled():
         assert_close([program(x)], [expected])
     assert {call.fallback for call in calls} == {"the extension is not loaded"}
     with pytest.raises(fastops.FallbackError), fastops.strict():
