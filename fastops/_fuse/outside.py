@@ -54,6 +54,7 @@ class Outside(Watcher):
         self.reads = reads
         self.inputs: list[Traced] = []
         self.integer_keys: set[int] = set()
+        self._checked_lookups: set[int] = set()
         self._by_place: dict[int, Any] = {}
         self._by_id: dict[int, tuple[Found, Any]] = {}
         # Each gives what a copy holds now, and has what it held at first.
@@ -162,7 +163,9 @@ class Outside(Watcher):
     def _has_usual_getattr(self, module: Found) -> bool:
         """While torch.fx traces, it has another, which gives a stand-in for a parameter."""
         lookup = self.reads.attribute(self.reads.constant(type(module.value)), "__getattr__")
-        self.reads.check(Kind.IS, lookup, lookup.value)
+        if lookup.place not in self._checked_lookups:
+            self._checked_lookups.add(lookup.place)
+            self.reads.check(Kind.IS, lookup, lookup.value)
         return lookup.value is _MODULE_GETATTR
 
     def attribute(self, watched: Watched, name: str) -> Any:
