@@ -80,10 +80,8 @@ class Guesses:
         if instance is not UNKNOWN and code.co_argcount:
             self._known[code.co_varnames[0]] = instance
 
-    def value_of(self, node: ast.AST | None) -> Any:
+    def value_of(self, node: ast.AST) -> Any:
         match node:
-            case None:
-                return None
             case ast.Constant():
                 return node.value
             case ast.Name(id=name):

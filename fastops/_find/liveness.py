@@ -62,7 +62,8 @@ class Later:
         )
 
     def reading(self, *nodes: ast.AST) -> "Later":
-        return self | Later(reads(*nodes), reads(*nodes), self.pinned)
+        names = reads(*nodes)
+        return self | Later(names, names, self.pinned)
 
     def inside(self, statement: ast.stmt) -> "Later":
         """At the end of each of its blocks, where `self` is what follows the statement."""

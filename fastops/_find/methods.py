@@ -1,8 +1,8 @@
 """The methods of one module that have chains, rewritten."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -13,21 +13,12 @@ from fastops._find.outline import Outliner, why_it_cannot_be_rewritten
 from fastops._find.work import Reader
 from fastops._fuse.calls import is_traced_through
 
-IsExcluded = Callable[[torch.nn.Module], bool]
-
 
 @dataclass
 class Findings:
     methods: dict[str, Callable[..., Any]] = field(default_factory=dict)
     chains: list[Chain] = field(default_factory=list)
     reason: str = ""  # Why there are none.
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
@@ -40,7 +31,8 @@ def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
         if name not in methods and owner is not torch.nn.Module and type(method) is FunctionType:
             methods[name] = method
             code = source.undecorated(method).__code__
-            names += [x for x in _names_in(code) if not x.startswith("__")]
+            for inner in (code, *source.codes_in(code)):
+                names += [x for x in inner.co_names if not x.startswith("__")]
     return methods
 
 
@@ -51,14 +43,16 @@ def _may_count_on_its_class(method: FunctionType) -> bool:
 
 
 def _rewrite(
-    module: torch.nn.Module, method: FunctionType, sources: source.Sources, is_excluded: IsExcluded
+    module: torch.nn.Module,
+    method: FunctionType,
+    sources: source.Sources,
+    excluded: Collection[int],
 ) -> tuple[Callable[..., Any], list[Chain]] | str:
     function = source.undecorated(method)
     if not is_traced_through(function) or function.__module__ == "fastops.nn":
         return "its code is a library's"
-    no_source = "its source is missing or has changed"
     if definition := sources.definition(function):
-        reader = Reader(sources, is_excluded, function, module)
+        reader = Reader(sources, excluded, function, module)
         outliner = Outliner(function, definition, reader)
         if not outliner.has_chains:
             if reader.obstacle:
@@ -70,7 +64,7 @@ def _rewrite(
             rewritten, chains = outliner.build()
             return source.decorated_like(method, rewritten), chains
     if next(module.children(), None) is not None:
-        return no_source
+        return "its source is missing or has changed"
     # A trace needs no source, but takes all of a function or nothing.
     whole = Chain(method, method.__name__)
     return whole, [whole]
@@ -80,15 +74,18 @@ def find_chains(
     module: torch.nn.Module,
     kind: type[torch.nn.Module],
     sources: source.Sources,
-    is_excluded: IsExcluded,
+    excluded: Collection[int],
 ) -> Findings:
-    """Among the methods of `kind`. `module` only guides the search: they are right for any."""
+    """Among the methods of `kind`. `module` only guides the search: they are right for any.
+
+    `excluded` has the ids of the modules that must stay out of chains.
+    """
     findings, methods = Findings(), _methods_of(kind)
     if any(map(_may_count_on_its_class, methods.values())):
         return Findings(reason="it uses super() and its own class, and so cannot have a subclass")
     for name, method in methods.items():
         try:
-            outcome = _rewrite(module, method, sources, is_excluded)
+            outcome = _rewrite(module, method, sources, excluded)
         except Exception as error:  # Any object at all may be among what the search looks at.
             outcome = findings.reason = f"searching its {name} failed with {error!r}"
         if isinstance(outcome, str):

@@ -99,17 +99,19 @@ class Outliner:
             pieces += [statements] if is_chain else [[x] for x in statements]
         afters = list(itertools.accumulate(pieces[:0:-1], Later.before, initial=later))[::-1]
         done: Block = []
+        earlier: Block = []
         place = 0
         while place < len(pieces):
-            earlier = [x for piece in pieces[:place] for x in piece]
-            known = bound | surely_writes(*earlier)
-            three = pieces[place : place + 3]
-            if len(three) == 3 and self._may_wait(earlier, *three):
-                done += self._waiting(three, known, afters[place + 2])
-                place += 3
+            taken = pieces[place : place + 3]
+            if len(taken) == 3 and self._may_wait(earlier, *taken):
+                done += self._waiting(taken, bound, afters[place + 2])
             else:
-                done += self._piece(pieces[place], known, afters[place])
-                place += 1
+                taken = taken[:1]
+                done += self._piece(pieces[place], bound, afters[place])
+            for piece in taken:
+                earlier += piece
+                bound |= surely_writes(*piece)
+            place += len(taken)
         return done
 
     def _piece(self, piece: Block, bound: Names, later: Later) -> Block:
@@ -215,7 +217,7 @@ class Outliner:
         """
         call: Any = middle[0]
         children = self._reader.children
-        if not self._work(*start) or self._work(call) is not None or call not in children:
+        if not self._work(*start) or call not in children:
             return False
         arguments = [*call.value.args, *(x.value for x in call.value.keywords if x.arg)]
         is_plain = len(arguments) == len(call.value.args) + len(call.value.keywords)

@@ -15,11 +15,11 @@ from typing import Any
 PREFIX = "_fastops_"  # Of every name that is added to a function.
 
 
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
-            yield from _codes_in(constant)
+            yield from codes_in(constant)
 
 
 def _compile(statements: list[ast.stmt], like: CodeType) -> list[CodeType]:
@@ -27,7 +27,7 @@ def _compile(statements: list[ast.stmt], like: CodeType) -> list[CodeType]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The import has shown them already.
         module = compile(ast.Module(statements, []), like.co_filename, "exec", flags, True)
-    return list(_codes_in(module))
+    return list(codes_in(module))
 
 
 def _definitions_in(node: ast.AST) -> Iterator[ast.FunctionDef]:

@@ -4,7 +4,7 @@ A wrong guess costs a little time and never a result: each chain is traced befor
 """
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass
 from functools import partial
@@ -82,12 +82,12 @@ class Reader:
     def __init__(
         self,
         sources: Sources,
-        is_excluded: Callable[[torch.nn.Module], bool],
+        excluded: Collection[int],
         function: FunctionType,
         instance: object = UNKNOWN,
         depth: int = 0,
     ) -> None:
-        self._sources, self._is_excluded, self._depth = sources, is_excluded, depth
+        self._sources, self._excluded, self._depth = sources, excluded, depth
         self.guesses = Guesses(function, instance)
         self.works: dict[ast.stmt, Work | None] = {}
         self.children: dict[ast.stmt, torch.nn.Module] = {}  # That a statement calls, and stores.
@@ -102,12 +102,15 @@ class Reader:
             return None
         if (definition := self._sources.definition(inner)) is None:
             return None
-        reader = Reader(self._sources, self._is_excluded, inner, instance, self._depth + 1)
+        reader = Reader(self._sources, self._excluded, inner, instance, self._depth + 1)
         return total(map(reader._work_in_callee, definition.body))
 
     def _work_of_calling(self, callee: object) -> Work | None:
         if isinstance(callee, torch.nn.Module):
-            if self._is_excluded(callee) or type(callee).__call__ is not torch.nn.Module.__call__:
+            if (
+                id(callee) in self._excluded
+                or type(callee).__call__ is not torch.nn.Module.__call__
+            ):
                 return None
             callee = attribute_of(callee, "forward")
         instance = UNKNOWN

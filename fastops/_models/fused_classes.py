@@ -77,7 +77,7 @@ class FusedClass:
     def search_if_loaded(self, module: torch.nn.Module) -> None:
         if self.chains is None:
             excluded = {id(module.get_submodule(name)) for name in self._excluded}
-            self.adopt(find_chains(module, self.base, Sources(), lambda x: id(x) in excluded))
+            self.adopt(find_chains(module, self.base, Sources(), excluded))
 
     def __call__(self) -> torch.nn.Module:
         """A module whose state is yet to be set."""

@@ -63,7 +63,7 @@ class Survey:
         if reason := _why_it_cannot_be_subclassed(module):
             return reason
         kind, excluded = type(module), self._excluded
-        findings = find_chains(module, kind, self._sources, lambda x: id(x) in excluded)
+        findings = find_chains(module, kind, self._sources, excluded)
         if not findings.chains:
             return findings.reason
         fused_class = FusedClass(
