@@ -114,6 +114,12 @@ def assert_copies_into(storage, view, source, write=fastops.copy_, expected=torc
     assert_same(storage, reference)
 
 
+def fused_launches(function, *args):
+    with fastops.record() as calls:
+        function(*args)
+    return sum(call.op == "fuse" for call in calls)
+
+
 @contextmanager
 def uses(*kernels):
     with fastops.record() as calls:

@@ -42,10 +42,12 @@ class Fused(torch.nn.Module):
         return picked + fastops.clamp_mean(y + levels / 128, 0.5, 6, (2, 3))[..., None]
 
 
-@fastops.fuse
-def rotate(x, angle):
+def turn(x, angle):
     a, b = x.chunk(2, -1)
     return torch.cat([a * angle.cos() - b * angle.sin(), a * angle.sin() + b * angle.cos()], -1)
+
+
+rotate = fastops.fuse(turn)
 
 
 class Chains(torch.nn.Module):
@@ -110,11 +112,6 @@ class GatedMLP(torch.nn.Module):
 
     def forward(self, x):
         return self.down(self.act(self.gate(x)) * self.up(x))
-
-
-def turn(x, angle):
-    a, b = x.chunk(2, -1)
-    return torch.cat([a * angle.cos() - b * angle.sin(), a * angle.sin() + b * angle.cos()], -1)
 
 
 class Block(torch.nn.Module):

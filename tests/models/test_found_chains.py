@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fastops
-from tests.helpers import DEVICE, channels_last, rand
+from tests.helpers import DEVICE, channels_last, fused_launches, rand
 from tests.programs import Block, GatedMLP, Norm, assert_close, result_and_gradients, turn
 
 SCALE = 2.0
@@ -42,12 +42,6 @@ class Parts(nn.Module):
 
 def module_with(forward):
     return type("Model", (Parts,), {"forward": forward})().to(DEVICE)
-
-
-def fused_launches(function, *args):
-    with fastops.record() as calls:
-        function(*args)
-    return sum(call.op == "fuse" for call in calls)
 
 
 def check(plain, launches=None, x=None):

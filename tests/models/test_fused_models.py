@@ -12,8 +12,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 import fastops
-from tests.helpers import DEVICE, rand, restored_copies
-from tests.models.test_found_chains import fused_launches
+from tests.helpers import DEVICE, fused_launches, rand, restored_copies
 from tests.programs import Block, GatedMLP, Norm, assert_close, result_and_gradients
 
 

@@ -8,15 +8,9 @@ import torch
 import fastops
 from tests import architectures
 from tests.architectures import VOCABULARY, assert_alike, language_model, step
-from tests.helpers import DEVICE, restored_copies
+from tests.helpers import DEVICE, fused_launches, restored_copies
 
 transformers = pytest.importorskip("transformers")
-
-
-def fused_launches(model, output_of):
-    with fastops.record() as calls:
-        output_of(model)
-    return sum(call.op == "fuse" for call in calls)
 
 
 @pytest.fixture
@@ -55,14 +49,14 @@ def test_gradient_checkpointing(llama, reentrant):
 def test_lora(llama):
     peft = pytest.importorskip("peft")
     *models, output_of = llama
-    launches = fused_launches(models[0], output_of)
+    launches = fused_launches(output_of, models[0])
     config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_dropout=0.1)
     adapted = []
     for model in models:
         torch.manual_seed(0)
         adapted.append(peft.get_peft_model(model, copy.deepcopy(config)).train())
     assert_alike(*(step(model, output_of) for model in adapted))
-    assert fused_launches(adapted[0], output_of) == launches
+    assert fused_launches(output_of, adapted[0]) == launches
 
 
 def test_generation_with_a_cache(llama):
@@ -82,7 +76,7 @@ def test_saving(llama, tmp_path):
     assert torch.equal(output_of(loaded), output_of(plain))
     for restored in restored_copies(ours):
         assert torch.equal(output_of(restored), output_of(ours))
-        assert fused_launches(restored, output_of) == fused_launches(ours, output_of)
+        assert fused_launches(output_of, restored) == fused_launches(output_of, ours)
 
 
 def test_a_device_map_that_offloads(llama, tmp_path):
@@ -94,7 +88,7 @@ def test_a_device_map_that_offloads(llama, tmp_path):
     dispatch_model(ours, places | {"model.layers.1": "disk", "lm_head": here}, offload_dir=tmp_path)
     with torch.no_grad():
         torch.testing.assert_close(output_of(ours), output_of(plain))
-        assert fused_launches(ours, output_of) >= 9
+        assert fused_launches(output_of, ours) >= 9
 
 
 @pytest.mark.falls_back
