@@ -75,7 +75,7 @@ def precompile(case: Case) -> None:
     torch.cuda.empty_cache()
 
 
-def _check(case: Case, functions: dict[str, Function], operands: Operands) -> list[str]:
+def check(case: Case, functions: dict[str, Function], operands: Operands) -> list[str]:
     """Compares with eager, and returns what ran."""
     is_ours = operands["x"].is_cuda and case.group != "fallback"
     with fastops.strict() if is_ours else nullcontext(), fastops.record() as calls:
@@ -109,18 +109,19 @@ def _after_torch_kernel(contenders: dict[str, list[timing.Call]]) -> dict[str, f
     return {name: both - alone for name, both in times.items()}
 
 
-def measure_on_gpu(case: Case, compiled: bool) -> dict[str, Any]:
+def measure_on_gpu(case: Case, compiled: bool, briefly: bool = False) -> dict[str, Any]:
+    """`briefly` times a small case only back to back, and in a shorter graph."""
     moved = bytes_moved(case)
     sets = min(math.ceil(ROTATED_BYTES / moved), MAX_SETS)
     functions, operands = prepare(case, "cuda", sets, compiled)
-    ran = _check(case, functions, operands[0])
+    ran = check(case, functions, operands[0])
 
     contenders: dict[str, list[timing.Call]] = {
         name: [partial(function, **one) for one in operands] for name, function in functions.items()
     }
     contenders["stream"] = [torch.randn(moved // 8, device="cuda").neg for _ in range(sets)]
     result: dict[str, Any] = {"group": case.group, "case": str(case), "bytes": moved, "ran": ran}
-    if moved < SMALL_BYTES:
+    if moved < SMALL_BYTES and not briefly:
         contenders = {name: calls * SMALL_REPEATS for name, calls in contenders.items()}
         result["us_after_torch_kernel"] = _after_torch_kernel(contenders)
     return result | {"us": timing.device_times(contenders)}
@@ -129,7 +130,7 @@ def measure_on_gpu(case: Case, compiled: bool) -> dict[str, Any]:
 def measure_on_host(case: Case, device: str) -> dict[str, Any]:
     """The wall time of eager calls."""
     functions, (operands,) = prepare(case, device, 1, compiled=False)
-    ran = _check(case, functions, operands)
+    ran = check(case, functions, operands)
     calls = {name: partial(function, *operands.values()) for name, function in functions.items()}
     times = timing.host_times(calls, HOST_CALLS[device])
     return {"group": case.group, "case": str(case), "ran": ran, "us": times}

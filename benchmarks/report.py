@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,9 +16,15 @@ import fastops
 
 Result = dict[str, Any]
 
-# A smaller difference than both of these is noise.
-LOSS_RATIO = 1.03
-LOSS_US = 0.3
+
+class Margin(NamedTuple):
+    """To lose is to be slower by more than both of these."""
+
+    ratio: float
+    us: float
+
+
+NOISE = Margin(1.03, 0.3)
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -28,9 +34,20 @@ def pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
 
-def loses(times: dict[str, float]) -> bool:
+def add_filter_and_json(parser: argparse.ArgumentParser, json: str) -> None:
+    parser.add_argument(
+        "--filter",
+        default="",
+        metavar="REGEX",
+        type=pattern,
+        help="only cases whose 'group: text' matches",
+    )
+    parser.add_argument("--json", type=Path, default=Path(json), help="default: %(default)s")
+
+
+def loses(times: dict[str, float], margin: Margin = NOISE) -> bool:
     peer = min(times[name] for name in ("eager", "compile") if name in times)
-    return times["fastops"] > max(peer * LOSS_RATIO, peer + LOSS_US)
+    return times["fastops"] > max(peer * margin.ratio, peer + margin.us)
 
 
 def over_stream(result: Result) -> float:

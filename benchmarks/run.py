@@ -25,13 +25,7 @@ T = TypeVar("T")
 
 def make_parser(description: str | None, json: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument(
-        "--filter",
-        default="",
-        metavar="REGEX",
-        type=report.pattern,
-        help="only cases whose 'group: text' matches",
-    )
+    report.add_filter_and_json(parser, json)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument(
         "--jobs",
@@ -39,7 +33,6 @@ def make_parser(description: str | None, json: str) -> argparse.ArgumentParser:
         default=1,
         help="processes that run torch.compile beforehand; each needs a case's GPU memory",
     )
-    parser.add_argument("--json", type=Path, default=Path(json), help="default: %(default)s")
     return parser
 
 

@@ -1,8 +1,12 @@
 """The benchmark's bookkeeping. Speed itself is never tested."""
 
+import math
+from collections import Counter
+from itertools import islice
+
 import pytest
 
-from benchmarks import measure, report, sweep
+from benchmarks import everyday, measure, report, sweep, views
 from benchmarks.cases import CASES, Case, as_function
 
 pytestmark = pytest.mark.falls_back
@@ -39,3 +43,41 @@ def test_a_loss_exceeds_both_margins():
 def test_a_wrong_result_stops_the_benchmark():
     with pytest.raises(AssertionError):
         measure.measure_on_host(Case("clamp", "x=R(f32,64)", "F.relu(x)", "relu6(x)"), "cpu")
+
+
+def test_everyday_calls_cover_every_kind_and_size_evenly():
+    cases = list(islice(everyday.cases(seed=0), 600))
+    assert cases[:50] == list(islice(everyday.cases(seed=0), 50))
+    assert not set(cases) & set(islice(everyday.cases(seed=1), 50))
+    kinds = Counter(case.group for case in cases)
+    assert len(kinds) == len(views.KINDS)
+    assert min(kinds.values()) >= 20
+    storages = (case.make_operands("meta")["x"].untyped_storage().nbytes() for case in cases)
+    eightfolds = Counter(int(math.log2(size / 1024) // 3) for size in storages)
+    assert all(70 <= eightfolds[i] <= 130 for i in range(6)), eightfolds
+
+
+def test_everyday_losses_are_counted_by_size_and_by_kernel():
+    def result(size, kernel, ours, eager):
+        ran, times = [f"clone: {kernel} shape=9"], {"fastops": ours, "eager": eager}
+        return {"group": "sliced", "case": f"took {ours}", "bytes": size, "ran": ran, "us": times}
+
+    def cells(table):
+        return [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()[2:]]
+
+    results = [
+        result(500, "flat", 1.25, 1),  # Within 0.3 µs.
+        result(4000, "rows", 1.4, 1),  # Within 0.5 µs.
+        result(2**20, "flat", 104, 100),  # Within 5%.
+        result(2**20, "tile", 110, 100),
+        result(2**20, "tile", 200, 100),
+    ]
+    assert cells(everyday.by_size(results)) == [
+        ["Under 8 KB", "2", "1.32", "1.40", "1", "0"],
+        ["Under 4 MB", "3", "1.10", "2.00", "2", "1"],
+        ["All", "5", "1.25", "2.00", "3", "1"],
+    ]
+    assert cells(everyday.losses_by_kernel(results)) == [
+        ["clone: tile, sliced", "2", "2", "1", "2.00", "`took 200`"],
+        ["clone: rows, sliced", "1", "1", "0", "1.40", "`took 1.4`"],
+    ]

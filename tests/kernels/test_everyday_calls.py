@@ -1,0 +1,21 @@
+"""The calls of the everyday sweep, at the sizes that are quick to check."""
+
+from itertools import islice
+
+import pytest
+
+from benchmarks import everyday, measure
+from tests.helpers import DEVICE, ON_GPU
+
+# The emulator has so few SMs that it counts this as large.
+MOST_BYTES = 2**24 if ON_GPU else 2**18
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_results_are_eagers(seed):
+    for case in islice(everyday.cases(seed, MOST_BYTES), 100):
+        functions, (operands,) = measure.prepare(case, DEVICE.type, sets=1, compiled=False)
+        try:
+            measure.check(case, functions, operands)
+        except AssertionError as error:
+            pytest.fail(f"{case}: {error}")
