@@ -84,6 +84,9 @@ CASES = [
     Case("clamp", "x=R(bf16,8192,8192); b=R(bf16,8192).abs(); a=-b",
          "x.clamp(a,b)", "clamp(x,a,b)"),
     Case("clamp", "x=R(i8,2**27)", "x.clamp(-7,7)", "clamp(x,-7,7)"),
+    Case("clamp", "x=R(bf16,2527,2527).t(); a=R(bf16,2527,2527)",
+         "x.clamp(min=a)", "clamp(x,min=a)"),
+    Case("clamp", "x=R(bf16,3108); a=R(bf16,3108)", "x.clamp(min=a)", "clamp(x,min=a)"),
 
     Case("train", "x=R(f32,4096,16384)", "F.hardtanh(x)", "hardtanh(x)"),
     Case("train", "x=R(bf16,128,96,56,56,cl=1)", "F.relu6(x)", "relu6(x)", quick=True),
@@ -91,6 +94,7 @@ CASES = [
     Case("train", "x=R(f32,4096,8192)", "torch.clamp(x,min=0)", "clamp(x,min=0)"),
     Case("train", "x=R(bf16,256,1280,7,7)", "x.mean((2, 3))", "mean(x, (2, 3))"),
     Case("train", "x=R(f32,64,512,1024)", "x.mean(1)", "mean(x, 1)"),
+    Case("train", "x=R(f16,192,672,14,14,cl=1)", "x.mean((2, 3))", "mean(x, (2, 3))"),
 
     Case("copy", "x=R(f32,4096)", "x.clone()", "copy(x)"),
     Case("copy", "x=R(f32,2**26); y=R(f32,2**26)", "y.copy_(x)", "copy_(y, x)"),
@@ -114,6 +118,18 @@ CASES = [
     Case("copy", "x=R(bf16,16384,6144)[:,:4096]", "x.contiguous()", "contiguous(x)"),
     Case("copy", "x=R(bf16,64,8,7,8,7,192).permute(0,1,3,2,4,5)",
          "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(u8,224,224,3).permute(2,0,1)", "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(f32,1,3,128,2,128,2).permute(0,1,3,5,2,4)",
+         "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(f16,16,64,3,2,2,64,64).permute(0,1,2,5,3,6,4)",
+         "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(f16,256,197,12,64).permute(0,2,3,1)", "x.contiguous()", "contiguous(x)"),
+    Case("copy", "x=R(bf16,49,16).t().expand(16384,-1,-1)", "x.contiguous()", "contiguous(x)"),
+
+    # The stream time counts too few bytes for these, so only the peers are a yardstick.
+    Case("gaps", "x=R(bf16,40000,99,7)[...,::3].mT", "x.contiguous()", "contiguous(x)"),
+    Case("gaps", "x=R(u8,2**28)[::8]", "x.contiguous()", "contiguous(x)"),
+    Case("gaps", "x=R(bf16,4096,768,3)[...,:2]", "x.mean(1)", "mean(x, 1)"),
 
     Case("mean", "x=R(f32,4,16,48)", "x.mean(0)", "mean(x, 0)", quick=True),
     Case("mean", "x=R(f32,16,256,256)", "x.mean(1)", "mean(x, 1)"),
@@ -134,6 +150,8 @@ CASES = [
     Case("mean", "x=R(bf16,128,96,56,56,cl=1)", "x.mean((2, 3))", "mean(x, (2, 3))"),
     Case("mean", "x=R(f32,64,256,56,56)", "x.mean((0, 2, 3))", "mean(x, (0, 2, 3))"),
     Case("mean", "x=R(f32,64,3,512,512)", "x.mean(1)", "mean(x, 1)"),
+    Case("mean", "x=R(f16,8,12,768,768)", "x.mean((1, 3))", "mean(x, (1, 3))"),
+    Case("mean", "x=R(bf16,2**22).unfold(0,3,1)", "x.mean(1)", "mean(x, 1)"),
 
     Case("fused", "x=R(u8,256,224,224,3).permute(0,3,1,2); s=R(f32,3,1,1); b=R(f32,3,1,1)",
          "(x.float()*s+b).to(bf16).contiguous()",
@@ -158,6 +176,9 @@ CASES = [
          "(x.float()*s+b).to(bf16)", "scale_clamp(x,s,b,dtype=bf16)"),
     Case("more_fused", "x=R(u8,256,3,224,224); s=R(f32,3,1,1); b=R(f32,3,1,1)",
          "(x*s+b).contiguous(memory_format=CL)", "scale_clamp(x,s,b,memory_format=CL)"),
+    Case("more_fused", "x=R(u8,48,3,601,803); s=R(f32,3,1,1); b=R(f32,3,1,1)",
+         "(x.float()*s+b).to(f16,memory_format=CL)",
+         "scale_clamp(x,s,b,dtype=f16,memory_format=CL)"),
     Case("more_fused", "x=R(bf16,16384,4096); s=R(f32,4096)",
          "(x*s).round().clamp(-127,127).to(i8)",
          "scale_clamp(x,s,None,-127,127,round=True,dtype=i8)"),
