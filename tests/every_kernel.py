@@ -18,7 +18,7 @@ from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, misaligned, rand
 # is read into a contiguous tensor.
 MAP_LAYOUTS = [
     lambda make: make(4100),
-    lambda make: make(4103)[3:],
+    lambda make: make(4703)[3:],
     lambda make: make(99, 35),
     lambda make: make(9, 96)[:, :64],
     lambda make: make(9, 97)[:, 1:75],

@@ -1,6 +1,12 @@
 // Used when all operands are dense and in the same order, or are single values.
 //
 // Vectors are aligned to the output. An input that is aligned differently is shifted in registers.
+// Tiles of vectors are always whole, so they check no bounds. What they leave at the two ends goes
+// to further blocks, an element for each thread: a short call takes as long as its slowest warp,
+// and one that gathers part of a vector is slow.
+//
+//   | edge | tile of vectors | tile of vectors | ... | edge |
+//          ^ first
 #pragma once
 
 #include "kernels/map/chunk.cuh"
@@ -9,32 +15,33 @@ namespace fastops::map {
 
 template <typename Functor>
 struct FlatParams {
-  int plain_tiles;
-  int tiles;
+  // Where each kind of tile ends. The plain ones are all of the tiles of vectors, or none.
+  int plain_tiles, vector_tiles, tiles;
   Operands<Functor> operands;
   int numel;
-  int head;
+  int first;
   int step[kInputs<Functor>];  // 0 for a single value.
 };
 
 template <bool kPlain, typename Functor>
-FASTOPS_DEVICE void map_flat_tile(const FlatParams<Functor>& p, int tile) {
+FASTOPS_DEVICE void map_flat_vectors(const FlatParams<Functor>& p, int tile) {
   constexpr int N = kLanes<Functor>;
   Chunk<Functor> chunks[kFlatUnroll];
 #pragma unroll
   for (int u = 0; u < kFlatUnroll; ++u) {
     Chunk<Functor>& chunk = chunks[u];
     const int start =
-        ((tile * kFlatUnroll + u) * blockDim.x + threadIdx.x) * N - (kPlain ? 0 : p.head);
-    if (!kPlain) chunk.clip(start, p.numel);
-    if (!chunk.lanes) continue;
+        ((tile * kFlatUnroll + u) * blockDim.x + threadIdx.x) * N + (kPlain ? 0 : p.first);
     for_each_input<Functor>([&](auto index) {
       constexpr int I = decltype(index)::value;
+      using Vector = Vec<Input<Functor, I>, N>;
+      const auto* data = p.operands.template input<I>().data;
       if (kPlain) {
-        chunk.inputs[I].put(
-            Vec<Input<Functor, I>, N>::load(p.operands.template input<I>().data + start));
+        chunk.inputs[I].put(Vector::load(data + start));
+      } else if (p.step[I] == 0) {
+        chunk.inputs[I].put(Vector::repeat(*data));
       } else {
-        chunk.template fetch<I>(p.operands, start * p.step[I], p.step[I]);
+        chunk.template load<I>(data + start);
       }
     });
     chunk.place(p.operands, start, start);
@@ -44,26 +51,45 @@ FASTOPS_DEVICE void map_flat_tile(const FlatParams<Functor>& p, int tile) {
   for (const Chunk<Functor>& chunk : chunks) chunk.finish(p.operands, position);
 }
 
+template <typename Functor>
+FASTOPS_DEVICE void map_flat_edge(const FlatParams<Functor>& p, int tile) {
+  int at = (tile - p.vector_tiles) * blockDim.x + threadIdx.x;
+  if (at >= p.first) at += p.vector_tiles * blockDim.x * (kFlatUnroll * kLanes<Functor>);
+  Chunk<Functor, 1> chunk;
+  // Threads past the end stay, since a warp collects its saved bits together.
+  if (at >= p.numel) chunk.lanes = 0, at = p.numel - 1;
+  for_each_input<Functor>([&](auto index) {
+    constexpr int I = decltype(index)::value;
+    chunk.template load<I>(p.operands.template input<I>().data + at * p.step[I]);
+  });
+  chunk.place(p.operands, at, at);
+  PositionOf<Functor> position;
+  chunk.finish(p.operands, position);
+}
+
 // With tables, and no minimum of blocks, the compiler would spill to fit in a second large one.
 template <typename Functor>
 __global__ void __launch_bounds__(kMaxFlatThreads, kHasTables<Functor>)
     map_flat(const __grid_constant__ FlatParams<Functor> p) {
   int tile = blockIdx.x;
 #pragma unroll 1
-  for (; tile < p.plain_tiles; tile += gridDim.x) map_flat_tile<true>(p, tile);
+  for (; tile < p.plain_tiles; tile += gridDim.x) map_flat_vectors<true>(p, tile);
 #pragma unroll 1
-  for (; tile < p.tiles; tile += gridDim.x) map_flat_tile<false>(p, tile);
+  for (; tile < p.vector_tiles; tile += gridDim.x) map_flat_vectors<false>(p, tile);
+#pragma unroll 1
+  for (; tile < p.tiles; tile += gridDim.x) map_flat_edge(p, tile);
 }
 
 template <typename Functor>
 Status launch_kernel(const FlatPlan& flat, const Functor& functor, const Piece& piece) {
   const Plan& plan = piece.plan;
   const Dim& dim = piece.problem.layout[0];
-  FlatParams<Functor> p{flat.plain_tiles,
+  FlatParams<Functor> p{flat.is_plain ? flat.vector_tiles : 0,
+                        flat.vector_tiles,
                         static_cast<int>(plan.grid.tiles),
                         {functor, piece},
                         static_cast<int>(dim.size),
-                        flat.head};
+                        flat.first};
   std::copy_n(dim.stride + 1, kInputs<Functor>, p.step);
   return launch(map_flat<Functor>, plan.grid, piece.context, p);
 }

@@ -34,9 +34,15 @@ Plan plan_flat(const Problem& problem, int lanes, int threads) {
     flat.shifted |= dim.stride[k] && problem.misalignment(k, lanes) != flat.head;
     has_single_values |= dim.stride[k] == 0;
   }
+  flat.is_plain = !flat.head && !flat.shifted && !has_single_values;
+  // A shifted load reaches up to a vector further on either side. Skipping a whole warp's vectors
+  // keeps the others on the same cache lines, and their saved bits in whole bytes.
+  flat.first = flat.shifted || flat.head ? kWarpSize * lanes - flat.head : 0;
+  const int64_t in_vectors = dim.size - flat.first - (flat.shifted ? lanes : 0);
   const int tile = threads * kFlatUnroll * lanes;
-  if (!flat.head && !flat.shifted && !has_single_values) flat.plain_tiles = dim.size / tile;
-  return {flat, {ceil_div<int>(dim.size + flat.head, tile), threads}, lanes, flat.head != 0};
+  flat.vector_tiles = std::max<int64_t>(in_vectors, 0) / tile;
+  const int edge_tiles = ceil_div<int>(dim.size - flat.vector_tiles * tile, threads);
+  return {flat, {flat.vector_tiles + edge_tiles, threads}, lanes, flat.head != 0};
 }
 
 // For a flat problem.

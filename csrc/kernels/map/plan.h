@@ -28,9 +28,11 @@ constexpr int kRowsThreads = 128;
 // One struct per kernel. Each kernel's file says when it is used.
 
 struct FlatPlan {
-  int head;         // Elements by which the output lies past a vector boundary.
-  bool shifted;     // An input is aligned differently from the output.
-  int plain_tiles;  // Leading tiles that are whole, with every operand aligned.
+  int head;          // Elements by which the output lies past a vector boundary.
+  bool shifted;      // An input is aligned differently from the output.
+  bool is_plain;     // Every operand is aligned, and none is a single value.
+  int first;         // The element at which the first tile of vectors starts.
+  int vector_tiles;  // The other tiles take the elements before and after these, singly.
 };
 
 struct PeriodicPlan {
