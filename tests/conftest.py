@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
@@ -6,7 +8,7 @@ import fastops
 pytest.register_assert_rewrite("tests.helpers", "tests.fused", "tests.fuse.checks")
 
 from tests import backend  # noqa: E402
-from tests.helpers import ON_GPU  # noqa: E402
+from tests.helpers import ON_GPU, planned_as_large  # noqa: E402
 from tests.programs import PROGRAMS, make_program  # noqa: E402
 
 
@@ -34,6 +36,15 @@ def _seeded_and_strict(request):
         with fastops.strict():
             yield
     fastops.disable()
+
+
+@pytest.fixture(autouse=True)
+def _every_kernel_in_reach(request):
+    """The tests of ops and kernels are small, but are meant for every kernel."""
+    is_of_kernels = request.path.parent.name in ("ops", "kernels")
+    as_large = is_of_kernels and not request.node.get_closest_marker("planned_by_size")
+    with planned_as_large() if as_large else nullcontext():
+        yield
 
 
 @pytest.fixture(params=PROGRAMS)

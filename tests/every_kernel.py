@@ -12,7 +12,7 @@ import torch
 
 import fastops
 from tests import backend
-from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, misaligned, rand
+from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, misaligned, planned_as_large, rand
 
 # Given a maker of tensors, each gives a layout that reaches one kernel or one of its paths, when it
 # is read into a contiguous tensor.
@@ -188,8 +188,10 @@ def run_rows(sms):
 def run_all():
     sms = torch.cuda.get_device_properties().multi_processor_count if ON_GPU else 2
     with fastops.strict(), fastops.record() as calls:
-        for layout in MAP_LAYOUTS:
-            run_elementwise(layout)
+        with planned_as_large():
+            for layout in MAP_LAYOUTS:
+                run_elementwise(layout)
+        run_elementwise(lambda make: make(5, 70)[:, ::2])  # For the strided kernel's short form.
         for case in reductions(sms):
             run_reductions(*case)
         run_evaluator(sms)

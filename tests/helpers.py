@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import fastops
+from fastops import _extension
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -125,6 +126,16 @@ def uses(*kernels):
     with fastops.record() as calls:
         yield calls
     assert [call.kernel for call in calls] == list(kernels), [str(call) for call in calls]
+
+
+@contextmanager
+def planned_as_large():
+    """Small elementwise calls take the kernels of large ones, and not mostly `strided`."""
+    _extension.native.set_plans_as_large(True)
+    try:
+        yield
+    finally:
+        _extension.native.set_plans_as_large(False)
 
 
 @contextmanager

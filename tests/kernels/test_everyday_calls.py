@@ -11,7 +11,9 @@ from tests.helpers import DEVICE, ON_GPU
 MOST_BYTES = 2**24 if ON_GPU else 2**18
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(s, marks=pytest.mark.planned_by_size) for s in range(6, 12))]
+)
 def test_results_are_eagers(seed):
     for case in islice(everyday.cases(seed, MOST_BYTES), 100):
         functions, (operands,) = measure.prepare(case, DEVICE.type, sets=1, compiled=False)

@@ -18,7 +18,7 @@ MAX_SHARED_BYTES = 48 * 1024
 @pytest.fixture(scope="module")
 def planners():
     names = ["core/layout", "map/problem", "map/overlap", "map/plan", "map/tile/plan"]
-    names += ["reduce/problem", "reduce/plan", "reduce/plan_pass"]
+    names += ["map/gathering", "reduce/problem", "reduce/plan", "reduce/plan_pass"]
     units = [sources.KERNELS / f"{name}.cpp" for name in names]
     units.append(sources.ROOT / "tests/kernels/planners.cpp")
     folder = sources.ROOT / "build" / "planners"
@@ -50,8 +50,8 @@ def parse(text):
     return {"kernel": kernel} | {name: int(v) if v.isdigit() else v for name, v in pairs}
 
 
-def plan_copy(planners, x):
-    return parse(planners.plan_copy(*layout_of(x), array(meta(*x.shape).stride())))
+def plan_copy(planners, x, sm_count=SM_COUNTS[0]):
+    return parse(planners.plan_copy(*layout_of(x), array(meta(*x.shape).stride()), sm_count))
 
 
 def plan_sum(planners, x, dims, sm_count):
@@ -129,7 +129,6 @@ def test_large_sums_fill_the_gpu_and_take_every_term_once(planners, sm_count):
 
 
 def test_large_copies_fill_any_of_these_gpus(planners):
-    """The elementwise planner does not ask for the number of SMs."""
     kernels = set()
     for x, _ in random_views(3000):
         plan = plan_copy(planners, x)
@@ -139,6 +138,37 @@ def test_large_copies_fill_any_of_these_gpus(planners):
         if "tile" in plan:
             assert x.numel() <= plan["covered"], plan
     assert kernels >= {"flat", "aligned_rows", "rows", "strided", "tile", "narrow_tile"}
+
+
+@pytest.mark.parametrize("sm_count", SM_COUNTS)
+@pytest.mark.parametrize(
+    ("make", "kernel"),
+    [
+        (lambda n: meta(n, 200).t(), "tile"),
+        (lambda n: meta(n, 67, 3).permute(2, 0, 1), "narrow_tile"),
+        (lambda n: meta(n, 201)[:, 2:], "rows"),
+        (lambda n: meta(4 * n, 1).expand(-1, 49), "repeat"),
+    ],
+)
+def test_only_large_copies_take_long_blocks(planners, make, kernel, sm_count):
+    small = plan_copy(planners, make(2 * sm_count), sm_count)
+    assert small["kernel"] == "strided"
+    assert small["blocks"] >= sm_count
+    assert plan_copy(planners, make(50 * sm_count), sm_count)["kernel"] == kernel
+
+
+@pytest.mark.parametrize(
+    ("x", "kernel"),
+    [
+        (meta(2**14, 99, 7, width=2)[..., ::3].mT, "strided"),
+        (meta(49, 16, width=2).t().expand(2**14, -1, -1), "strided"),
+        (meta(2**12, 128, 128, width=2).mT, "tile"),
+        (meta(2**26, width=2)[::2], "rows"),
+        (meta(2**26, width=2)[::8], "strided"),
+    ],
+)
+def test_empty_tiles_and_long_steps_go_by_single_elements(planners, x, kernel):
+    assert plan_copy(planners, x)["kernel"] == kernel
 
 
 def test_the_tile_kernels_worked_examples(planners):

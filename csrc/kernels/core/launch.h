@@ -7,6 +7,8 @@ namespace fastops {
 
 constexpr int kWarpSize = 32;
 constexpr int kVectorBytes = 16;
+constexpr int kSectorBytes = 32;            // The least that moves to or from DRAM.
+constexpr int kLineBytes = 128;             // Of the caches.
 constexpr int kMaxSharedBytes = 48 * 1024;  // What any GPU gives a block without being asked.
 
 // For a plan that names a kernel which its functor lacks. That would be a fault in the planner.

@@ -56,6 +56,15 @@ int64_t Layout::extent(int operand) const {
   return last + 1;
 }
 
+int Layout::fastest_dim(int operand) const {
+  int fastest = 0;
+  for (int d = 1; d < rank_; ++d) {
+    const int64_t stride = dims_[d].stride[operand];
+    if (stride != 0 && stride < dims_[fastest].stride[operand]) fastest = d;
+  }
+  return fastest;
+}
+
 bool Layout::keeps_alignment(int operand, unsigned run_dims, int elements) const {
   for (int d = 0; d < rank_; ++d) {
     if (!(run_dims >> d & 1) && dims_[d].stride[operand] & (elements - 1)) return false;

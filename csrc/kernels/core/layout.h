@@ -34,6 +34,10 @@ class Layout {
   // Elements from an operand's first to its last, both included.
   int64_t extent(int operand) const;
 
+  // The dimension along which the operand moves least, not counting broadcasts. It is 0 if the
+  // operand is constant along that one.
+  int fastest_dim(int operand) const;
+
   // Whether the operand's stride is a multiple of `elements`, a power of two, along every dimension
   // outside the bit set `run_dims`.
   bool keeps_alignment(int operand, unsigned run_dims, int elements) const;

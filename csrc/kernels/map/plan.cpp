@@ -4,6 +4,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "kernels/map/gathering.h"
+
 namespace fastops::map {
 namespace {
 
@@ -13,8 +15,12 @@ constexpr int kFlatThreads = 128;
 // A misaligned row of the output with fewer vectors than this has hardly a whole one to store.
 constexpr int kMinRaggedChunks = 4;
 
-// Past this, a thread's elements share no cache line, and neighbouring threads' should.
-constexpr int kMaxGatheredStep = 8;
+// A block that transposes or has ragged vectors takes about this many cycles from start to end, and
+// so does a call that has only one. The strided kernel finishes a small call sooner.
+constexpr int kLongBlockCycles = 1200;
+
+// What a tile costs its SM, however empty small axes leave it.
+constexpr int kTileCycles = 600;
 
 // The periodic kernel's registers leave too few warps to keep memory busy by their own loads.
 constexpr int kBytesAheadPerSm = 32 * 1024;
@@ -71,36 +77,41 @@ std::optional<Plan> plan_periodic(const Problem& problem, int lanes) {
   return std::nullopt;
 }
 
-std::optional<Plan> plan_rows(const Problem& problem, int lanes, bool may_repeat) {
-  const Layout& layout = problem.layout;
-  const int length = layout[0].size;
-  if (layout[0].stride[0] != 1 || length < lanes) return std::nullopt;
+Grid rows_grid(int64_t chunks, int unroll) {
+  return {ceil_div<int64_t>(chunks, kRowsThreads * unroll), kRowsThreads};
+}
 
-  bool is_whole = length % lanes == 0;
+std::optional<Plan> plan_aligned_rows(const Problem& problem, int lanes) {
+  const Layout& layout = problem.layout;
+  if (layout[0].stride[0] != 1 || layout[0].size % lanes != 0) return std::nullopt;
   for (int k = 0; k < problem.operands; ++k) {
     const int64_t step = layout[0].stride[k];
-    if (k == 1 && step > kMaxGatheredStep) return std::nullopt;
-    is_whole &= step == 0 || (step == 1 && problem.runs_aligned(k, 1, lanes));
+    if (step > 1 || (step == 1 && !problem.runs_aligned(k, 1, lanes))) return std::nullopt;
   }
-  if (!is_whole && lanes <= kMaxScalarLanes) return std::nullopt;
+  return Plan{AlignedRowsPlan{}, rows_grid(layout.numel() / lanes, kRowsUnroll), lanes};
+}
 
-  const auto grid = [](int64_t chunks, int unroll) {
-    return Grid{ceil_div<int64_t>(chunks, kRowsThreads * unroll), kRowsThreads};
-  };
+std::optional<Plan> plan_ragged_rows(const Problem& problem, int lanes, bool may_repeat) {
+  const Layout& layout = problem.layout;
+  const int length = layout[0].size;
+  if (layout[0].stride[0] != 1 || length < lanes || lanes <= kMaxScalarLanes ||
+      !gathers_vectors_faster(problem, lanes)) {
+    return std::nullopt;
+  }
+
   const int64_t chunks = ceil_div<int64_t>(layout.numel(), lanes);
-  if (is_whole) return Plan{AlignedRowsPlan{}, grid(chunks, kRowsUnroll), lanes};
-
   const bool runs_on = layout.extent(0) == layout.numel() && problem.misalignment(0, lanes) == 0;
   if (runs_on && may_repeat && layout[0].stride[1] == 0 && !problem.bits.data) {
-    return Plan{RepeatPlan{}, grid(chunks, kRepeatUnroll), lanes};
+    return Plan{RepeatPlan{}, rows_grid(chunks, kRepeatUnroll), lanes};
   }
-  if (runs_on) return Plan{RaggedRowsPlan{0}, grid(chunks, kRowsUnroll), lanes};
+  if (runs_on) return Plan{RaggedRowsPlan{0}, rows_grid(chunks, kRowsUnroll), lanes};
 
   const bool aligned = problem.runs_aligned(0, 1, lanes);
   if (!aligned && length < kMinRaggedChunks * lanes) return std::nullopt;
   const int row_chunks = ceil_div(length + (aligned ? 0 : lanes - 1), lanes);
-  return Plan{RaggedRowsPlan{row_chunks}, grid(row_chunks * (layout.numel() / length), kRowsUnroll),
-              lanes, /*shares_bit_words=*/true};
+  return Plan{RaggedRowsPlan{row_chunks},
+              rows_grid(row_chunks * (layout.numel() / length), kRowsUnroll), lanes,
+              /*shares_bit_words=*/true};
 }
 
 // A vector may run over several rows of a table only if they are evenly spaced.
@@ -109,27 +120,45 @@ bool sides_allow_vectors(const Problem& problem, int lanes) {
   return sides.rank() <= 2 || sides[0].size >= lanes;
 }
 
-Plan choose(const Problem& problem, CompiledKernels compiled, int flat_threads) {
+Plan plan_strided(const Problem& problem, int lanes, int sm_count) {
+  const int64_t numel = problem.layout.numel();
+  const Grid grid = rows_grid(numel, strided_unroll(lanes));
+  const bool is_short = grid.tiles < sm_count;
+  return {StridedPlan{is_short}, is_short ? rows_grid(numel, kShortUnroll) : grid, 1};
+}
+
+// For a problem that is not flat. Nothing if single elements are faster.
+std::optional<Plan> plan_vectors(const Problem& problem, CompiledKernels compiled, int lanes,
+                                 int sm_count) {
+  if (const auto plan = plan_aligned_rows(problem, lanes)) return plan;
+  const int64_t by_elements = strided_cycles(problem);
+  if (by_elements <= int64_t{kLongBlockCycles} * sm_count) return std::nullopt;
+
+  if (const auto tiling = compiled.tile ? plan_tile(problem, lanes) : std::nullopt) {
+    const auto& [tile, grid] = *tiling;
+    if (kTileCycles * grid.tiles < by_elements &&
+        (compiled.packed_tile || !tile.packed_write_period)) {
+      return Plan{tile, grid, lanes, /*shares_bit_words=*/true};
+    }
+  }
+  return plan_ragged_rows(problem, lanes, compiled.repeat);
+}
+
+Plan choose(const Problem& problem, CompiledKernels compiled, const Context& context) {
   const int lanes =
       kVectorBytes / *std::max_element(problem.width, problem.width + problem.operands);
+  // No call is too small for a GPU without SMs.
+  const int sm_count = context.plans_as_large ? 0 : context.sm_count;
   if (compiled.flat_and_rows && sides_allow_vectors(problem, lanes)) {
     if (is_flat(problem)) {
       if (const auto plan = compiled.periodic ? plan_periodic(problem, lanes) : std::nullopt) {
         return *plan;
       }
-      return plan_flat(problem, lanes, flat_threads ? flat_threads : kFlatThreads);
+      return plan_flat(problem, lanes, context.flat_threads ? context.flat_threads : kFlatThreads);
     }
-    if (const auto tiling = compiled.tile ? plan_tile(problem, lanes) : std::nullopt) {
-      const auto& [tile, grid] = *tiling;
-      if (compiled.packed_tile || !tile.packed_write_period) {
-        return {tile, grid, lanes, /*shares_bit_words=*/true};
-      }
-    }
-    if (const auto plan = plan_rows(problem, lanes, compiled.repeat)) return *plan;
+    if (const auto plan = plan_vectors(problem, compiled, lanes, sm_count)) return *plan;
   }
-  const int64_t tiles =
-      ceil_div<int64_t>(problem.layout.numel(), kRowsThreads * strided_unroll(lanes));
-  return {StridedPlan{}, {tiles, kRowsThreads}, 1};
+  return plan_strided(problem, lanes, sm_count);
 }
 
 const char* name_of(const FlatPlan&) { return "flat"; }
@@ -144,8 +173,8 @@ const char* name_of(const TilePlan& tile) {
 
 }  // namespace
 
-Plan make_plan(const Problem& problem, CompiledKernels compiled, int flat_threads) {
-  Plan plan = choose(problem, compiled, flat_threads);
+Plan make_plan(const Problem& problem, CompiledKernels compiled, const Context& context) {
+  Plan plan = choose(problem, compiled, context);
   plan.shares_bit_words |= problem.bits.is_scattered;
   return plan;
 }

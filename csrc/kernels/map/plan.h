@@ -18,6 +18,7 @@ constexpr int kRepeatUnroll = 4;
 constexpr int kPeriodicUnroll = 4;
 // Single elements likewise, of which narrow types need more to cover the latency.
 constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 2 * lanes; }
+constexpr int kShortUnroll = 2;
 
 // Single elements of eight bytes take fewer instructions than ragged pairs of them.
 constexpr int kMaxScalarLanes = 2;
@@ -48,7 +49,9 @@ struct RaggedRowsPlan {
 
 struct RepeatPlan {};
 
-struct StridedPlan {};
+struct StridedPlan {
+  bool is_short;  // Threads take kShortUnroll elements, since more would leave SMs idle.
+};
 
 struct Plan {
   std::variant<FlatPlan, PeriodicPlan, AlignedRowsPlan, RaggedRowsPlan, RepeatPlan, StridedPlan,
@@ -67,8 +70,8 @@ struct CompiledKernels {
   bool flat_and_rows, repeat, tile, packed_tile, periodic;
 };
 
-// For a problem within kMaxExtent. `flat_threads` sets the flat kernel's block size unless it is 0.
-Plan make_plan(const Problem& problem, CompiledKernels compiled, int flat_threads);
+// For a problem within kMaxExtent.
+Plan make_plan(const Problem& problem, CompiledKernels compiled, const Context& context);
 
 const char* kernel_name(const Plan& plan);
 std::string describe(const Problem& problem, const Plan& plan);

@@ -14,7 +14,7 @@ Status run_pieces(Problem& problem, CompiledKernels compiled, const Context& con
   for (bool is_first = true;; is_first = false) {
     while (const auto rest = split_off(problem)) waiting.push_back(*rest);
     problem.detach_sides();
-    const Plan plan = make_plan(problem, compiled, context.flat_threads);
+    const Plan plan = make_plan(problem, compiled, context);
     const Status status = launch({problem, plan, context});
     if (is_first && context.report) {
       write_report(context, kernel_name(plan), describe(problem, plan), plan.grid,

@@ -1,6 +1,6 @@
 // Used when every vector is whole and aligned in every operand, or is one repeated value: aligned
 // slices, permuted heads and windows, broadcasts. With vectors of one element that holds for any
-// layout, which makes this the last resort too.
+// layout, which makes this the last resort too, and the quickest way through a small call.
 #pragma once
 
 #include "kernels/map/chunk.cuh"
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kRowsThreads)
   }
 }
 
-template <typename Functor, int N>
+template <typename Functor, int N, int kUnroll>
 Status launch_strided(const Functor& functor, const Piece& piece) {
   const Plan& plan = piece.plan;
   Layout layout = piece.problem.layout;
@@ -53,18 +53,19 @@ Status launch_strided(const Functor& functor, const Piece& piece) {
   p.tiles = plan.grid.tiles;
   p.chunks = layout.numel();
   p.offsets = decltype(p.offsets)(layout.select(~0u));
-  constexpr int kUnroll = N == kLanes<Functor> ? kRowsUnroll : strided_unroll(kLanes<Functor>);
   return launch(map_strided<Functor, N, kUnroll>, plan.grid, piece.context, p);
 }
 
 template <typename Functor>
 Status launch_kernel(const AlignedRowsPlan&, const Functor& functor, const Piece& piece) {
-  return launch_strided<Functor, kLanes<Functor>>(functor, piece);
+  return launch_strided<Functor, kLanes<Functor>, kRowsUnroll>(functor, piece);
 }
 
 template <typename Functor>
-Status launch_kernel(const StridedPlan&, const Functor& functor, const Piece& piece) {
-  return launch_strided<Functor, 1>(functor, piece);
+Status launch_kernel(const StridedPlan& plan, const Functor& functor, const Piece& piece) {
+  return plan.is_short
+             ? launch_strided<Functor, 1, kShortUnroll>(functor, piece)
+             : launch_strided<Functor, 1, strided_unroll(kLanes<Functor>)>(functor, piece);
 }
 
 }  // namespace fastops::map

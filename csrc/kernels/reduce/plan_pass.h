@@ -21,8 +21,6 @@ struct Input {
   bool has_mask = false;
 };
 
-constexpr int kLineBytes = 128;
-
 int lanes_of(const Layout& layout, int width);
 
 // Whether every run of the `inner_rank` fastest dimensions starts at a multiple of `elements`.

@@ -29,10 +29,8 @@ constexpr int kLongAxisRuns = 8;
 // A column shorter than this is never written by itself, if there is a choice.
 constexpr int kMinColumnBytes = 64;
 
-// Runs of the output start on this boundary, so that no two blocks write parts of one sector.
-constexpr int kSectorBytes = 32;
-
-// Only longer runs than this are worth a halo of a whole sector.
+// Longer runs of the output than this are worth a halo that makes them start on a sector, so that
+// no two blocks write parts of one.
 constexpr int kMinSectorRunBytes = 2 * kRunBytes;
 
 // Rows that lie closer than this are read as one run, gaps and all.
@@ -47,8 +45,8 @@ constexpr int kSegmentChunks = 8;
 // Staging an input with wider gaps than this would fill the tile with elements nobody needs.
 constexpr int kMaxStagedStride = 4;
 
-// Tiles that small axes leave emptier than this do worse than plain gathering.
-constexpr int kMinTileElements = 640;
+// Axes that make fewer elements than this grow further before their columns are packed.
+constexpr int kMinPackedElements = 640;
 
 // One side of a tile: dimensions that follow each other in one operand's memory.
 struct Axis {
@@ -67,16 +65,6 @@ struct Axes {
   Axis read, write;
   int packed_write_period = 0;
 };
-
-// The dimension along which the staged input moves least, not counting broadcasts.
-int fastest_dim(const Layout& layout) {
-  int fastest = 0;
-  for (int d = 1; d < layout.rank(); ++d) {
-    const int64_t stride = layout[d].stride[kStaged];
-    if (stride != 0 && stride < layout[fastest].stride[kStaged]) fastest = d;
-  }
-  return fastest;
-}
 
 // Whether a step along `d` is `count` steps along dimension 0, for all but the staged operand.
 bool continues_output(const Problem& problem, int d, int64_t count) {
@@ -116,7 +104,7 @@ Axes choose_axes(const Problem& problem, int read_dim) {
     if (next_write == last_read && write_bytes < kRunBytes &&
         read_bytes / layout[last_read].size < kRunBytes &&
         (!grows_read || read_bytes >= kRunBytes ||
-         (write_bytes < kMinColumnBytes && read.size * write.size >= kMinTileElements))) {
+         (write_bytes < kMinColumnBytes && read.size * write.size >= kMinPackedElements))) {
       period = read.size / layout[last_read].size;
       return axes;
     }
@@ -179,7 +167,7 @@ int share_out(TilePlan& tile, int lanes, int row_vectors) {
 
 std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int lanes) {
   const Layout& layout = problem.layout;
-  const int read_dim = fastest_dim(layout);
+  const int read_dim = layout.fastest_dim(kStaged);
   const int64_t step = layout[read_dim].stride[kStaged];
   if (read_dim == 0 || step > kMaxStagedStride || layout[0].stride[0] != 1) return std::nullopt;
 
@@ -255,10 +243,7 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int l
   const int64_t tiles =
       int64_t{tile.read_tiles} * tile.write_tiles * (layout.numel() / (read.size * write.size));
   const int64_t run_length = write.size * (period ? tile.columns / period : 1);
-  if (layout.numel() / tiles * step < std::min(kMinTileElements, capacity / 2) ||
-      run_length < lanes || shared_bytes > kMaxSharedBytes) {
-    return std::nullopt;
-  }
+  if (run_length < lanes || shared_bytes > kMaxSharedBytes) return std::nullopt;
 
   const int row_vectors =
       ceil_div<int>((tile.columns - 1) * step + 1 + tile.overhang, staged_lanes);

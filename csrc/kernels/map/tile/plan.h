@@ -45,7 +45,7 @@ struct TilePlan {
   int write_threads;
 };
 
-// Nothing if the first input is not worth transposing.
+// Nothing if the first input is not transposed, or no tile can hold it.
 std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int lanes);
 
 }  // namespace fastops::map
