@@ -66,6 +66,7 @@ def run_elementwise(layout):
         x = make(dtype)
         fastops.clamp(x, 1, 5, out=contiguous_like(x))
         fastops.clamp(x, x.flatten()[0], x, out=contiguous_like(x))
+        fastops.clamp_min(x.contiguous(), x)
     fastops.copy_(contiguous_like(x, torch.complex128), make(torch.complex128))
     for dtype in [*WIDTHS, torch.complex128]:
         copy_as_bools(make(dtype))

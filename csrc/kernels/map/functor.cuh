@@ -77,6 +77,14 @@ constexpr int kInputs = std::tuple_size_v<typename Functor::Inputs>;
 template <typename Functor, int I>
 using Input = std::tuple_element_t<I, typename Functor::Inputs>;
 
+template <typename First, typename... Rest>
+constexpr bool are_alike(std::tuple<First, Rest...>*) {
+  return (std::is_same_v<First, Rest> && ...);
+}
+
+template <typename Functor>
+constexpr bool kInputsAreAlike = are_alike(static_cast<typename Functor::Inputs*>(nullptr));
+
 template <typename Out, typename... Inputs>
 constexpr int lanes_for(std::tuple<Inputs...>*) {
   return std::min({kLanesOf<Out>, kLanesOf<Inputs>...});
@@ -104,6 +112,8 @@ constexpr CompiledKernels compiled_kernels() {
                 "a twin and a table would share a slot");
   static_assert(kOperands<Functor> + kTraits.tables + kTraits.writes_twins <= kMaxOperands,
                 "the operands and the side operands would share a slot");
+  static_assert(kInputsAreAlike<Functor> || kTraits.compiles >= Compiles::kNoTiles,
+                "a tile may stage any input, so they must have one type");
 
   const bool vectors = kTraits.compiles != Compiles::kOnlyStrided;
   const bool tiles = kTraits.compiles < Compiles::kNoTiles;

@@ -134,11 +134,10 @@ std::optional<Plan> plan_vectors(const Problem& problem, CompiledKernels compile
   const int64_t by_elements = strided_cycles(problem);
   if (by_elements <= int64_t{kLongBlockCycles} * sm_count) return std::nullopt;
 
-  if (const auto tiling = compiled.tile ? plan_tile(problem, lanes) : std::nullopt) {
-    const auto& [tile, grid] = *tiling;
-    if (kTileCycles * grid.tiles < by_elements &&
-        (compiled.packed_tile || !tile.packed_write_period)) {
-      return Plan{tile, grid, lanes, /*shares_bit_words=*/true};
+  for (int staged = 1; compiled.tile && staged < problem.operands; ++staged) {
+    const auto tiling = plan_tile(problem, staged, lanes, compiled.packed_tile);
+    if (tiling && kTileCycles * tiling->second.tiles < by_elements) {
+      return Plan{tiling->first, tiling->second, lanes, /*shares_bit_words=*/true};
     }
   }
   return plan_ragged_rows(problem, lanes, compiled.repeat);

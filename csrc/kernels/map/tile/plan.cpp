@@ -66,30 +66,47 @@ struct Axes {
   int packed_write_period = 0;
 };
 
-// Whether a step along `d` is `count` steps along dimension 0, for all but the staged operand.
-bool continues_output(const Problem& problem, int d, int64_t count) {
+// A bit set of the inputs that are the same tensor as `operand`, which is among them.
+unsigned inputs_same_as(const Problem& problem, int operand) {
+  unsigned same = 0;
+  for (int k = 1; k < problem.operands; ++k) {
+    const bool moves_alike = std::ranges::all_of(
+        problem.layout, [&](const Dim& dim) { return dim.stride[k] == dim.stride[operand]; });
+    if (moves_alike && problem.data[k] == problem.data[operand] &&
+        problem.width[k] == problem.width[operand]) {
+      same |= 1u << k;
+    }
+  }
+  return same;
+}
+
+// Whether a step along `d` is `count` steps along dimension 0, for all but the staged operands.
+bool continues_output(const Problem& problem, const TilePlan& tile, int d, int64_t count) {
   const Layout& layout = problem.layout;
   for (int k = 0; k < problem.operands && d < layout.rank(); ++k) {
-    if (k != kStaged && layout[d].stride[k] != count * layout[0].stride[k]) return false;
+    const bool is_staged = tile.staged_operands >> k & 1;
+    if (!is_staged && layout[d].stride[k] != count * layout[0].stride[k]) return false;
   }
   return d < layout.rank();
 }
 
 // Short axes grow by the dimensions that continue them, the shorter one first.
-Axes choose_axes(const Problem& problem, int read_dim) {
+Axes choose_axes(const Problem& problem, const TilePlan& tile, int read_dim) {
   const Layout& layout = problem.layout;
-  const int64_t step = layout[read_dim].stride[kStaged];
+  const int staged = tile.staged;
+  const int64_t step = layout[read_dim].stride[staged];
   Axes axes;
   auto& [read, write, period] = axes;
   read.take(layout, read_dim);
   write.take(layout, 0);
   for (int last_read = read_dim;;) {
-    const int64_t read_bytes = read.size * step * problem.width[kStaged];
+    const int64_t read_bytes = read.size * step * problem.width[staged];
     const int64_t write_bytes = write.size * problem.width[0];
-    const int next_write = continues_output(problem, write.rank, write.size) ? write.rank : -1;
+    const int next_write =
+        continues_output(problem, tile, write.rank, write.size) ? write.rank : -1;
     int next_read = -1;
     for (int d = 1; d < layout.rank(); ++d) {
-      if (!((read.dims | write.dims) >> d & 1) && layout[d].stride[kStaged] == read.size * step) {
+      if (!((read.dims | write.dims) >> d & 1) && layout[d].stride[staged] == read.size * step) {
         next_read = d;
       }
     }
@@ -124,9 +141,10 @@ Axes choose_axes(const Problem& problem, int read_dim) {
 
 Staging choose_staging(const Problem& problem, const TilePlan& tile) {
   const Layout& layout = problem.layout;
-  const int lanes = kVectorBytes / problem.width[kStaged];
-  const int64_t row_stride = layout[0].stride[kStaged];
-  if (problem.runs_aligned(kStaged, tile.read_dims | tile.packed_read, lanes) &&
+  const int staged = tile.staged;
+  const int lanes = kVectorBytes / problem.width[staged];
+  const int64_t row_stride = layout[0].stride[staged];
+  if (problem.runs_aligned(staged, tile.read_dims | tile.packed_read, lanes) &&
       tile.halo * row_stride % lanes == 0) {
     return Staging::kAligned;
   }
@@ -134,7 +152,7 @@ Staging choose_staging(const Problem& problem, const TilePlan& tile) {
   if (tile.packed_read && row_stride % 2 == 0) return Staging::kShifted;
   int64_t rows = 1;
   for (int d = 0; tile.write_dims >> d & 1; rows *= layout[d++].size) {
-    if ((layout[d].stride[kStaged] - rows * row_stride) % lanes != 0) return Staging::kShifted;
+    if ((layout[d].stride[staged] - rows * row_stride) % lanes != 0) return Staging::kShifted;
   }
   return Staging::kDrifting;
 }
@@ -165,19 +183,24 @@ int share_out(TilePlan& tile, int lanes, int row_vectors) {
 
 }  // namespace
 
-std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int lanes) {
+std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int staged, int lanes,
+                                                   bool may_pack) {
   const Layout& layout = problem.layout;
-  const int read_dim = layout.fastest_dim(kStaged);
-  const int64_t step = layout[read_dim].stride[kStaged];
+  const int read_dim = layout.fastest_dim(staged);
+  const int64_t step = layout[read_dim].stride[staged];
   if (read_dim == 0 || step > kMaxStagedStride || layout[0].stride[0] != 1) return std::nullopt;
 
-  const auto [read, write, period] = choose_axes(problem, read_dim);
-  const int width = problem.width[kStaged];
+  TilePlan tile{.staged = staged, .staged_operands = inputs_same_as(problem, staged)};
+  const auto [read, write, best_period] = choose_axes(problem, tile, read_dim);
+  const int period = may_pack ? best_period : 0;
+  if (period != best_period && write.size * problem.width[0] < kMinColumnBytes) return std::nullopt;
+  const int width = problem.width[staged];
   const int staged_lanes = kVectorBytes / width;
   const int64_t row_length = read.size * step;
-  const int64_t row_stride = layout[0].stride[kStaged];
+  const int64_t row_stride = layout[0].stride[staged];
 
-  TilePlan tile{read.dims, write.dims};
+  tile.read_dims = read.dims;
+  tile.write_dims = write.dims;
   tile.packed_write_period = period;
   tile.packed_read = !period && write.rank == 1 && row_stride * width < kMaxPackedRowBytes &&
                      row_stride > row_length - step && row_stride <= 2 * row_length;

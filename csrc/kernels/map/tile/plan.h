@@ -11,7 +11,6 @@ namespace fastops::map {
 constexpr int kMaxTileThreads = 256;
 constexpr int kMaxAxisRank = 3;  // Dimensions that one side of a tile may be made of.
 constexpr int kMaxHalo = 32;
-constexpr int kStaged = 1;  // The operand that a tile takes through shared memory.
 
 enum class Staging {
   kAligned,
@@ -43,9 +42,15 @@ struct TilePlan {
   int row_threads;  // That stage one row.
   // That write different columns at once, or with packed writes, that write one run.
   int write_threads;
+
+  int staged;  // The operand that goes through shared memory.
+  // A bit set of the operands that are that same tensor, as both bounds of a one-sided clamp are.
+  unsigned staged_operands;
 };
 
-// Nothing if the first input is not transposed, or no tile can hold it.
-std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int lanes);
+// Nothing if the operand `staged` is not transposed, or no tile can hold it. `may_pack` says
+// whether there is a kernel for packed writes.
+std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int staged, int lanes,
+                                                   bool may_pack);
 
 }  // namespace fastops::map

@@ -1,4 +1,4 @@
-// Used when the first input is contiguous along another axis than the output: transposes and
+// Used when an input is contiguous along another axis than the output: transposes and
 // changes of memory format, down to a few channels.
 //
 // A block copies rows of that input to shared memory. Then each thread gathers a vector of the
@@ -54,7 +54,9 @@ struct TileParams {
   int tiles;
   int read_size;  // Of the whole axes.
   int write_size;
-  int read_step;  // The staged input's stride along the read axis.
+  int read_step;                        // The staged input's stride along the read axis,
+  int row_step;                         // and along the write axis's first dimension.
+  Span<Input<Functor, 0>, int> source;  // That input.
   Divisor write_tiles;
   Divisor read_tiles;
 
@@ -89,6 +91,7 @@ class StagedTile {
   using T = Input<Functor, 0>;
   static constexpr int kStagedLanes = kLanesOf<T>;
   static constexpr int N = kLanes<Functor>;
+  using Staged = Vec<T, N>;
 
  public:
   FASTOPS_DEVICE StagedTile(const TileParams<Functor>& params, int index) : p(params) {
@@ -98,9 +101,13 @@ class StagedTile {
     first_column_ = read.remainder * p.tile.columns;
     columns_ = at_most(p.tile.columns, p.read_size - first_column_);
     first_row_ = write.remainder * p.tile.rows - p.tile.halo;
-    origin_ = batch_.of[kStaged] + first_column_ * p.read_step;
-    const T* corner =
-        p.operands.template input<0>().data + (origin_ + first_row_ * p.write_step[kStaged]);
+    origin_ = batch_.of[1];
+#pragma unroll
+    for (int input = 1; input < kInputs<Functor>; ++input) {
+      if (is_staged(input)) origin_ = batch_.of[input + 1];
+    }
+    origin_ += first_column_ * p.read_step;
+    const T* corner = p.source.data + (origin_ + first_row_ * p.row_step);
     shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedLanes>(corner) : 0;
   }
 
@@ -167,16 +174,17 @@ class StagedTile {
           if (!chunk.lanes) continue;
         }
         const T* from = top + row_start(row);
+        Staged staged;
         if (p.tile.halo && p.tile.padded) {
           // The lanes from `next_group` on lie beyond one more vector of padding.
           const int next_group = kStagedLanes - (row & (kStagedLanes - 1));
-          chunk.template gather<0>([&](int lane) {
+          staged = Staged::generate([&](int lane) {
             return from[lane * p.tile.pitch + (lane < next_group ? 0 : kStagedLanes)];
           });
         } else {
-          chunk.template gather<0>([&](int lane) { return from[lane * p.tile.pitch]; });
+          staged = Staged::generate([&](int lane) { return from[lane * p.tile.pitch]; });
         }
-        finish(chunk, position, origin, first_row_ + row);
+        finish(chunk, staged, position, origin, first_row_ + row);
       }
     }
   }
@@ -209,8 +217,9 @@ class StagedTile {
       for (int moved = 0; start < length;
            start += p.run_threads.value() * N, moved += p.packed_step) {
         Chunk<Functor> chunk;
+        Staged staged;
         const auto gather = [&](auto adjust) {
-          chunk.template gather<0>([&](int lane) {
+          staged = Staged::generate([&](int lane) {
             return *reinterpret_cast<const T*>(shared_memory<char>() + adjust(slots[lane] + moved));
           });
         };
@@ -221,7 +230,7 @@ class StagedTile {
           chunk.clip(start, length);
           gather([](int slot) { return at_least(slot, 0); });
         }
-        finish(chunk, position, origin, start);
+        finish(chunk, staged, position, origin, start);
       }
     }
   }
@@ -232,7 +241,7 @@ class StagedTile {
   template <typename Source, typename Slot>
   FASTOPS_DEVICE void stage_vectors(int i, int end, int step, int wanted, Source&& source,
                                     Slot&& slot) const {
-    const Span<T, int> span = p.operands.template input<0>();
+    const Span<T, int> span = p.source;
     T* staged = shared_memory<T>();
     if (p.stays_inside) {
 #pragma unroll 1
@@ -268,17 +277,24 @@ class StagedTile {
     }
   }
 
+  FASTOPS_DEVICE bool is_staged(int input) const {
+    return kInputs<Functor> == 1 || p.tile.staged_operands >> (input + 1) & 1;
+  }
+
   FASTOPS_DEVICE int row_start(int row) const {
     return row * p.tile.pitch + (row & (p.tile.padded ? -kStagedLanes : 0));
   }
 
-  FASTOPS_DEVICE void finish(Chunk<Functor>& chunk, PositionOf<Functor>& position,
-                             const OperandOffsets<Functor>& origin, int start) const {
+  FASTOPS_DEVICE void finish(Chunk<Functor>& chunk, const Staged& staged,
+                             PositionOf<Functor>& position, const OperandOffsets<Functor>& origin,
+                             int start) const {
     chunk.place(p.operands, origin.of[0] + start, origin.of[kOperands<Functor> - 1] + start);
     for_each_input<Functor>([&](auto index) {
       constexpr int I = decltype(index)::value;
       const int step = p.write_step[I + 1];
-      if constexpr (I > 0) {
+      if (is_staged(I)) {
+        chunk.inputs[I].put(staged);
+      } else {
         chunk.template fetch<I>(p.operands, origin.of[I + 1] + start * step, step);
       }
     });
@@ -325,20 +341,23 @@ Status launch_kernel(const TilePlan& tile, const Functor& functor, const Piece& 
   const Layout& layout = piece.problem.layout;
   const Layout write = layout.select(tile.write_dims);
   Layout read = layout.select(tile.read_dims);
-  read.simplify(kStaged);
+  read.simplify(tile.staged);
 
   TileParams<Functor> p{{functor, piece}, tile};
   p.tiles = piece.plan.grid.tiles;
   p.read_size = read.numel();
   p.write_size = write.numel();
-  p.read_step = read[0].stride[kStaged];
+  p.read_step = read[0].stride[tile.staged];
+  p.row_step = layout[0].stride[tile.staged];
+  const Span<void, int> source = p.operands.inputs[tile.staged - 1];
+  p.source = {static_cast<const Input<Functor, 0>*>(source.data), source.extent};
   p.write_tiles = Divisor(tile.write_tiles);
   p.read_tiles = Divisor(tile.read_tiles);
 
   p.row_threads = Divisor(tile.row_threads);
   p.rows_at_once = threads / tile.row_threads;
   p.stays_inside = tile.staging == Staging::kAligned && !(tile.packed_read && tile.halo) &&
-                   layout.extent(kStaged) % kLanesOf<Input<Functor, 0>> == 0;
+                   source.extent % kLanesOf<Input<Functor, 0>> == 0;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {
     const int run_threads = tile.write_threads;
@@ -354,7 +373,7 @@ Status launch_kernel(const TilePlan& tile, const Functor& functor, const Piece& 
     p.segments_at_once = threads / (tile.segment * column_threads);
   }
   std::copy_n(layout[0].stride, kOperands<Functor>, p.write_step);
-  p.row_offset = decltype(p.row_offset)(write, kStaged);
+  p.row_offset = decltype(p.row_offset)(write, tile.staged);
   p.column_offsets = decltype(p.column_offsets)(read);
   p.batch_offsets = decltype(p.batch_offsets)(layout.select(~(tile.read_dims | tile.write_dims)));
   constexpr bool kMayPack = compiled_kernels<Functor>().packed_tile;
