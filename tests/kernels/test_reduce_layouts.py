@@ -73,6 +73,47 @@ def test_gaps_never_reach_the_sum(dtype):
             check_sum(x, dims)
 
 
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("offset", [0, 1])
+def test_short_rows_with_gaps(offset, dtype):
+    for length, gap in itertools.product([2, 3, 7, 8, 16, 49], [1, 2, 5, 8, 24]):
+        for shape in [(301, 30), (13, 701), (2, 5001)]:
+            storage = torch.full((*shape, length + gap), NAN, dtype=dtype, device=DEVICE)
+            x = among_nans(storage, offset)[..., :length]
+            x.copy_(whole_numbers(*x.shape))
+            check_sum(x, 1)
+            check_sum(x, 2)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("batch", [(), (3,)], ids=str)
+def test_windows_that_overlap(batch, dtype):
+    for window, hop in [(2, 1), (3, 1), (3, 2), (5, 2), (16, 8), (32, 1), (49, 7), (200, 50)]:
+        for count in (9, 30_000 // window):
+            signal = whole_numbers(*batch, window + (count - 1) * hop, dtype=dtype)
+            for dims in (-1, -2, None):
+                check_sum(among_nans(signal, 0).unfold(-1, window, hop), dims)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "detail", "view", "dim"),
+    [
+        ("short_rows", "", lambda x: x.view(-1, 3)[:, :2], 1),
+        ("short_rows", "", lambda x: x.unfold(0, 3, 2), 1),
+        ("slabs", "", lambda x: x.view(-1, 100, 3)[..., :2], 1),
+        ("direct", "", lambda x: x.view(-1, 20)[:, :3], 1),
+        ("direct", "", lambda x: x.view(100, -1).unfold(1, 3, 2), 2),
+        ("columns", "lanes=8", lambda x: x.unfold(0, 3, 1), 1),
+        ("columns", "lanes=1", lambda x: x.view(-1, 20)[:, :3], 0),
+    ],
+)
+def test_routing_of_rows_shorter_than_a_vector(kernel, detail, view, dim):
+    for limits in ({}, {"blocks": 3}):
+        with fastops.launch_limits(**limits), uses(kernel) as calls:
+            check_sum(view(whole_numbers(150_000, dtype=torch.bfloat16)), dim)
+        assert detail in calls[0].plan
+
+
 @pytest.mark.parametrize(
     ("kernel", "detail", "shape", "dims"),
     [

@@ -1,5 +1,6 @@
-// Used when the input is so small that only latency counts: one thread per output, no cooperation,
-// and as few parameters and instructions as can be.
+// Used when the input is so small that only latency counts, and for scattered rows that are shorter
+// than a vector: one thread per output, no cooperation, and as few parameters and instructions as
+// can be.
 #pragma once
 
 #include "kernels/reduce/operands.cuh"

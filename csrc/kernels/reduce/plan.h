@@ -35,11 +35,13 @@ struct WarpRowsPlan {
 };
 
 struct ShortRowsPlan {
+  int pitch;  // Elements from one row to the next.
   int rows_per_tile;
   bool has_many_rows;  // Each thread has several, whose outputs are contiguous.
 };
 
 struct SlabsPlan {
+  int pitch;  // Elements from one row of a slab to the next.
   int slabs_per_tile;
   int across;  // Threads that share a column.
 };

@@ -66,14 +66,20 @@ bool starts_own_lines(const Input& input, int inner_rank) {
          starts_aligned(input, kLineBytes / input.width, inner_rank);
 }
 
-// Whether the input has no gaps, whatever the order of the output.
-bool is_dense(const Layout& layout) {
-  int64_t expected = 1;
-  for (const Dim& dim : layout) {
-    if (dim.stride[kIn] != expected) return false;
-    expected *= dim.size;
+// The distance between rows, if they are evenly spaced and no gap spares a sector from being read.
+// They may overlap.
+std::optional<int64_t> even_pitch(const Input& input) {
+  const Layout& layout = input.layout;
+  const int64_t pitch = layout.rank() > 1 ? layout[1].stride[kIn] : layout[0].size;
+  if (layout[0].stride[kIn] != 1 || pitch == 0 ||
+      (pitch - layout[0].size) * input.width >= kSectorBytes) {
+    return std::nullopt;
   }
-  return true;
+  for (int d = 2; d < layout.rank(); ++d) {
+    if (layout[d].stride[kIn] != layout[d - 1].stride[kIn] * layout[d - 1].size)
+      return std::nullopt;
+  }
+  return pitch;
 }
 
 // The caller sets the kernel and the number of tiles.
@@ -113,21 +119,20 @@ void split(Pass& pass, int64_t steps, int64_t splits, int64_t multiple) {
   pass.splits = ceil_div(steps, pass.share);
 }
 
-std::optional<Pass> plan_direct(const Input& input) {
-  if (input.layout.numel() > kDirectMaxElements) return std::nullopt;
+std::optional<Pass> plan_direct(const Input& input, int threads) {
   Pass pass = start_pass(input, /*has_inner_dim=*/false);
   const bool is_simple = pass.reduced.rank() <= 1 && pass.kept.rank() <= kDirectMaxRank;
   if (!is_simple || pass.reduced.numel() > kDirectMaxTerms ||
-      std::max(pass.extent, input.layout.extent(kMask)) > kMaxCount) {
+      std::max({pass.extent, input.layout.extent(kMask), input.layout.extent(kOut)}) > kMaxCount) {
     return std::nullopt;
   }
   pass.kernel = DirectPlan{pass.reduced.numel() <= kBatch ? kBatch : kDirectMaxTerms};
-  pass.grid = {ceil_div<int64_t>(pass.kept.numel(), kDirectThreads), kDirectThreads};
+  pass.grid = {ceil_div<int64_t>(pass.kept.numel(), threads), threads};
   return pass;
 }
 
-void size_staged_tiles(Pass& pass, const Input& input, int64_t slabs_per_tile) {
-  const int64_t slab_size = pass.reduced.numel() * pass.inner.size;
+void size_staged_tiles(Pass& pass, const Input& input, int64_t pitch, int64_t slabs_per_tile) {
+  const int64_t slab_size = pass.reduced.numel() * std::max(pass.inner.size, pitch);
   pass.grid.tiles = ceil_div(pass.kept.numel(), slabs_per_tile);
   // A misaligned tile reaches into one more vector.
   pass.grid.shared_bytes =
@@ -147,17 +152,17 @@ std::optional<Pass> plan_warp_rows(const Input& input) {
   return pass;
 }
 
-std::optional<Pass> plan_short_rows(const Input& input) {
+std::optional<Pass> plan_short_rows(const Input& input, int pitch) {
   const int lanes = kVectorBytes / input.width;
   const int64_t length = input.layout[0].size, rows = input.layout.numel() / length;
-  const int64_t bytes = length * input.width;
+  const int64_t bytes = std::max<int64_t>(length, pitch) * input.width;
   const bool whole_vectors = length % lanes == 0 && starts_aligned(input, lanes, 1);
   if (bytes > (whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes) || rows > kMaxCount ||
       (bytes > kTinyRowBytes && rows < kMinStagedRowsPerSm * input.sm_count)) {
     return std::nullopt;
   }
   // Misaligned rows of whole vectors would all start in a few banks.
-  if (!whole_vectors && bytes % (2 * kVectorBytes) == 0) return std::nullopt;
+  if (!whole_vectors && pitch * input.width % (2 * kVectorBytes) == 0) return std::nullopt;
 
   Pass pass = start_pass(input);
   pass.lanes = whole_vectors ? lanes : 1;
@@ -169,17 +174,17 @@ std::optional<Pass> plan_short_rows(const Input& input) {
                     : most >= pass.grid.threads        ? pass.grid.threads
                                                        : kWarpSize;
   const int rows_per_tile = std::max<int64_t>((most + round / 4) / round, 1) * round;
-  size_staged_tiles(pass, input, rows_per_tile);
-  pass.kernel = ShortRowsPlan{rows_per_tile,
+  size_staged_tiles(pass, input, pitch, rows_per_tile);
+  pass.kernel = ShortRowsPlan{pitch, rows_per_tile,
                               pass.kept.rank() == 1 && rows_per_tile >= kBatch * pass.grid.threads};
   return pass;
 }
 
 // For (outer, reduced, inner) with slabs (reduced, inner) too small for a thread to walk.
-std::optional<Pass> plan_slabs(const Input& input) {
+std::optional<Pass> plan_slabs(const Input& input, int pitch) {
   const int lanes = kVectorBytes / input.width;
   const int64_t width = input.layout[0].size, terms = input.layout[1].size;
-  const int64_t slab_bytes = terms * width * input.width;
+  const int64_t slab_bytes = terms * std::max<int64_t>(width, pitch) * input.width;
   if (slab_bytes > kSlabTileBytes) return std::nullopt;
   // Columns of whole vectors need no staging if a warp's batch reads whole lines.
   const bool whole_vectors = width % lanes == 0 && starts_aligned(input, lanes, 1);
@@ -194,21 +199,24 @@ std::optional<Pass> plan_slabs(const Input& input) {
 
   const int slabs_per_tile =
       std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
-  size_staged_tiles(pass, input, slabs_per_tile);
+  size_staged_tiles(pass, input, pitch, slabs_per_tile);
   const int across = floor_power_of_two(
       std::clamp<int64_t>(std::min(kThreads / (slabs_per_tile * width), terms), 1, kWarpSize));
-  pass.kernel = SlabsPlan{slabs_per_tile, across};
+  pass.kernel = SlabsPlan{pitch, slabs_per_tile, across};
   return pass;
 }
 
 // These kernels read the input as one flat run.
-std::optional<Pass> plan_dense(const Input& input) {
-  if (input.has_mask || !is_dense(input.layout)) return std::nullopt;
+std::optional<Pass> plan_flat_run(const Input& input) {
+  const std::optional<int64_t> pitch = even_pitch(input);
+  if (input.has_mask || !pitch || *pitch > kSlabTileBytes) return std::nullopt;
   switch (reduced_dims(input.layout)) {
     case 1:
-      if (const auto pass = plan_warp_rows(input)) return pass;
-      return plan_short_rows(input);
-    case 2: return plan_slabs(input);
+      if (*pitch == input.layout[0].size) {
+        if (const auto pass = plan_warp_rows(input)) return pass;
+      }
+      return plan_short_rows(input, *pitch);
+    case 2: return plan_slabs(input, *pitch);
     default: return std::nullopt;
   }
 }
@@ -301,6 +309,11 @@ Pass plan_columns(const Input& input, int lanes) {
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
   // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
   if (!plan.aligned && is_expanded(input.layout) && plan.fold == 1) pass.lanes = 1;
+  // A long walk down half-empty vectors costs more than setting up a thread for each column.
+  if (input.may_split && plan.fold == 1 && 2 * pass.inner.size <= pass.lanes &&
+      pass.reduced.numel() >= kLongBatch && pass.kept.numel() * pass.inner.size <= kMaxCount) {
+    pass.lanes = 1;
+  }
 
   plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.fold, pass.lanes);
   const int64_t rows = pass.reduced.numel() / plan.fold;
@@ -353,9 +366,16 @@ bool starts_aligned(const Input& input, int elements, int inner_rank) {
 
 Pass plan_pass(const Input& input) {
   const Layout& layout = input.layout;
-  if (const auto pass = plan_direct(input)) return *pass;
-  if (const auto pass = plan_dense(input)) return *pass;
-  return layout[0].stride[kOut] == 0 ? plan_rows(input) : plan_columns(input);
+  if (layout.numel() <= kDirectMaxElements) {
+    if (const auto pass = plan_direct(input, kDirectThreads)) return *pass;
+  }
+  if (const auto pass = plan_flat_run(input)) return *pass;
+  if (layout[0].stride[kOut] != 0) return plan_columns(input);
+  // The rows kernel would find nothing but edges in a row that is shorter than a vector.
+  if (layout[0].size < kVectorBytes / input.width) {
+    if (const auto pass = plan_direct(input, kThreads)) return *pass;
+  }
+  return plan_rows(input);
 }
 
 }  // namespace fastops::reduce

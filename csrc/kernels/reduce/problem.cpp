@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "kernels/core/launch.h"
+
 namespace fastops::reduce {
 namespace {
 
@@ -46,6 +48,15 @@ void drop_repeated_terms(Problem& problem) {
   layout.simplify(kIn);
 }
 
+// Windows that slide by one element make two dimensions contiguous. Vectors lie along the first,
+// which should not be a short one.
+void put_long_run_first(Layout& layout, int width) {
+  if (layout.rank() > 1 && layout[0].stride[kIn] == 1 && layout[1].stride[kIn] == 1 &&
+      layout[0].size < layout[1].size && layout[0].size * width < kLineBytes) {
+    std::swap(layout[0], layout[1]);
+  }
+}
+
 bool is_aligned(const TensorView& tensor) {
   return (reinterpret_cast<uintptr_t>(tensor.data) & (tensor.width - 1)) == 0;
 }
@@ -75,6 +86,7 @@ Problem::Problem(const TensorView& out, const TensorView& x, uint64_t dims, Resu
   }
   layout.simplify(kIn);
   drop_repeated_terms(*this);
+  put_long_run_first(layout, x.width);
 }
 
 }  // namespace fastops::reduce

@@ -11,7 +11,7 @@
 
 namespace fastops::reduce {
 
-// The kernels for dense inputs read no mask.
+// The kernels that read the input as a flat run take no mask.
 template <typename Functor, typename KernelPlan>
 constexpr bool is_compiled() {
   return !kIsMasked<Functor> || std::is_same_v<KernelPlan, DirectPlan> ||

@@ -1,5 +1,5 @@
-// Used for a dense input of many short rows, such as 3, 8 or 49 elements. A block copies a flat run
-// of them to shared memory, and each thread sums whole rows from there.
+// Used for many short rows, such as 3, 8 or 49 elements, that are adjacent, nearly so, or overlap.
+// A block copies a flat run of them to shared memory, and each thread sums whole rows from there.
 #pragma once
 
 #include "kernels/reduce/stage.cuh"
@@ -10,7 +10,7 @@ template <typename Functor>
 struct ShortRowsParams {
   Operands<Functor> operands;
   int tiles, rows, rows_per_tile;
-  int length;
+  int length, pitch;
   bool has_many_rows;
   Indexer<int64_t, 1> row_output;
 };
@@ -48,7 +48,7 @@ FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Functor>& p,
 #pragma unroll
     for (int u = 0; u < kBatch; ++u) {
       const bool exists = row + u * threads < rows;
-      from[u] = staged + (exists ? row + u * threads : row) * p.length;
+      from[u] = staged + (exists ? row + u * threads : row) * p.pitch;
       count += exists;
     }
     Sum<Functor> sums[kBatch] = {};
@@ -72,14 +72,15 @@ __global__ void __launch_bounds__(kThreads)
     if (tile != blockIdx.x) sync_block();
     const int first_row = tile * p.rows_per_tile;
     const int rows = at_most(p.rows_per_tile, p.rows - first_row);
-    const auto* staged = stage_run(p.operands.in, int64_t{first_row} * p.length, rows * p.length);
+    const auto* staged =
+        stage_run(p.operands.in, int64_t{first_row} * p.pitch, (rows - 1) * p.pitch + p.length);
     if (p.has_many_rows) {
       sum_many_rows<N>(p, staged, first_row, rows);
       continue;
     }
 #pragma unroll 1
     for (int row = threadIdx.x; row < rows; row += blockDim.x) {
-      p.operands.store(sum_row<N, N == 1 ? 16 : 4>(p, staged + row * p.length, p.length),
+      p.operands.store(sum_row<N, N == 1 ? 16 : 4>(p, staged + row * p.pitch, p.length),
                        p.row_output(first_row + row).of[kOut]);
     }
   }
@@ -93,6 +94,7 @@ Status launch_kernel(const ShortRowsPlan& plan, const Operands<Functor>& operand
   p.rows = pass.kept.numel();
   p.rows_per_tile = plan.rows_per_tile;
   p.length = pass.inner.size;
+  p.pitch = plan.pitch;
   p.has_many_rows = plan.has_many_rows;
   p.row_output = decltype(p.row_output)(pass.kept);
   constexpr int N = kLanesOf<typename Functor::In>;

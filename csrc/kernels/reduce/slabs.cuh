@@ -1,5 +1,5 @@
-// Used for a dense input of many small (reduced, inner) slabs, such as 7 rows of 3. A block copies
-// a flat run of slabs to shared memory, and sums their columns from there.
+// Used for many small (reduced, inner) slabs, such as 7 rows of 3, with hardly a gap. A block
+// copies a flat run of slabs to shared memory, and sums their columns from there.
 #pragma once
 
 #include "kernels/reduce/stage.cuh"
@@ -11,7 +11,7 @@ struct SlabsParams {
   Operands<Functor> operands;
   int64_t out_step;
   int tiles, slabs, slabs_per_tile;
-  int slab_size;
+  int slab_size, pitch;
   int terms;
   int across_log2;
   Divisor width;
@@ -30,17 +30,17 @@ __global__ void __launch_bounds__(kThreads)
     if (tile != blockIdx.x) sync_block();
     const int first_slab = tile * p.slabs_per_tile;
     const int slabs = at_most(p.slabs_per_tile, p.slabs - first_slab);
-    const auto* staged =
-        stage_run(p.operands.in, int64_t{first_slab} * p.slab_size, slabs * p.slab_size);
+    const auto* staged = stage_run(p.operands.in, int64_t{first_slab} * p.slab_size,
+                                   slabs * p.slab_size - p.pitch + width);
 #pragma unroll 1
     for (int first = 0; first < slabs * width; first += kThreads >> p.across_log2) {
       const int output = first + (threadIdx.x >> p.across_log2);
       const bool exists = output < slabs * width;
       const auto [slab, column] = p.width.divmod(output);
-      const auto* from = staged + slab * p.slab_size + column + member * width;
+      const auto* from = staged + slab * p.slab_size + column + member * p.pitch;
       const auto term = [&](const auto* at) { return p.operands.term(*at); };
-      const Sum<Functor> sum =
-          sum_across_lanes(sum_staged(term, from, across * width, exists ? own_terms : 0), across);
+      const Sum<Functor> sum = sum_across_lanes(
+          sum_staged(term, from, across * p.pitch, exists ? own_terms : 0), across);
       if (exists && member == 0) {
         p.operands.store(sum, p.slab_output(first_slab + slab).of[kOut] + column * p.out_step);
       }
@@ -55,7 +55,8 @@ Status launch_kernel(const SlabsPlan& plan, const Operands<Functor>& operands, c
   p.tiles = pass.grid.tiles;
   p.slabs = pass.kept.numel();
   p.slabs_per_tile = plan.slabs_per_tile;
-  p.slab_size = pass.reduced.numel() * pass.inner.size;
+  p.slab_size = pass.reduced.numel() * plan.pitch;
+  p.pitch = plan.pitch;
   p.terms = pass.reduced.numel();
   p.across_log2 = __builtin_ctz(plan.across);
   p.width = Divisor(pass.inner.size);
