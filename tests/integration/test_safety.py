@@ -39,7 +39,8 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
         (evaluators if is_fused else reductions if is_reduction else elementwise).add(call.kernel)
     assert reductions == {"direct", "short_rows", "warp_rows", "slabs", "rows", "columns"}
     assert elementwise == {
-        *("flat", "periodic", "aligned_rows", "rows", "repeat", "strided", "tile", "narrow_tile")
+        *("flat", "periodic", "aligned_rows", "rows", "repeat", "quads", "strided"),
+        *("tile", "narrow_tile"),
     }
     assert evaluators == {"pointwise", "rows", "columns"}
 

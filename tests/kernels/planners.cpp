@@ -33,7 +33,9 @@ extern "C" const char* plan_copy(int width, int offset, int rank, const int64_t*
                                  const int64_t* strides, const int64_t* out_strides, int sm_count) {
   const TensorView x = view(1, offset, width, rank, sizes, strides);
   const map::Problem problem(view(2, 0, width, rank, sizes, out_strides), {&x});
-  const map::Plan plan = map::make_plan(problem, {true, true, true, true}, {.sm_count = sm_count});
+  const map::CompiledKernels kernels{
+      .flat_and_rows = true, .repeat = true, .tile = true, .packed_tile = true, .quads = width < 4};
+  const map::Plan plan = map::make_plan(problem, kernels, {.sm_count = sm_count});
   std::ostringstream text;
   text << map::kernel_name(plan) << " " << map::describe(problem, plan);
   print(text, plan.grid);

@@ -78,6 +78,23 @@ def test_few_channels(channels, dtype):
 
 
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
+@pytest.mark.parametrize("factor", [2, 3, 4, 7])
+def test_pixel_shuffle_and_unshuffle(factor, dtype):
+    for width, offset in itertools.product([1, 2, 7, 12, 64], [0, 1]):
+        planes = misaligned(rand(5, factor, factor, 9, width, dtype=dtype), offset)
+        pixels = misaligned(rand(5, 9, factor, width, factor, dtype=dtype), offset)
+        for x in (planes.permute(0, 3, 1, 4, 2), pixels.permute(0, 2, 4, 1, 3)):
+            check_copy(x)
+            check_copy(x, offset=offset)
+            check_copy(x, torch.bfloat16)
+            if dtype.is_floating_point:
+                dense = rand(*x.shape, dtype=dtype)
+                assert_same(
+                    gradient(fastops.relu6, dense, x), gradient(F.relu6, dense, x), strides=False
+                )
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
 @pytest.mark.parametrize(
     "shape",
     [(33, 5, 70), (16, 8, 32), (3, 17, 2, 40), (8, 4, 16, 16), (2, 3, 5, 7, 9), (4, 2, 8, 2, 16)],
@@ -104,6 +121,8 @@ def test_every_permutation(shape, dtype):
         ("tile", lambda: rand(16, 16, 16, 16).permute(3, 2, 1, 0)),
         ("narrow_tile", lambda: rand(2, 40, 40, 3).permute(0, 3, 1, 2)),
         ("narrow_tile", lambda: rand(2, 3, 40, 40).permute(0, 2, 3, 1)),
+        ("quads", lambda: rand(500, 4, dtype=torch.float16)[:, :3]),
+        ("quads", lambda: rand(9, 2, 2, 10, 12, dtype=torch.uint8).permute(0, 3, 1, 4, 2)),
         ("strided", lambda: rand(500, 4)[:, :3]),
     ],
 )

@@ -161,13 +161,15 @@ def test_only_large_copies_take_long_blocks(planners, make, kernel, sm_count):
     ("x", "kernel"),
     [
         (meta(2**14, 99, 7, width=2)[..., ::3].mT, "strided"),
-        (meta(49, 16, width=2).t().expand(2**14, -1, -1), "strided"),
+        (meta(2**10, 2, 2, 64, 64, width=2).permute(0, 3, 1, 4, 2), "quads"),
+        (meta(2**10, 64, 3, 64, 3, width=2).permute(0, 2, 4, 1, 3), "quads"),
+        (meta(49, 16, width=2).t().expand(2**14, -1, -1), "quads"),
         (meta(2**12, 128, 128, width=2).mT, "tile"),
-        (meta(2**26, width=2)[::2], "rows"),
+        (meta(2**26)[::2], "rows"),
         (meta(2**26, width=2)[::8], "strided"),
     ],
 )
-def test_empty_tiles_and_long_steps_go_by_single_elements(planners, x, kernel):
+def test_empty_tiles_and_long_steps_are_gathered(planners, x, kernel):
     assert plan_copy(planners, x)["kernel"] == kernel
 
 

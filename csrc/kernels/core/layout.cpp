@@ -1,5 +1,6 @@
 #include "kernels/core/layout.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace fastops {
@@ -70,6 +71,17 @@ bool Layout::keeps_alignment(int operand, unsigned run_dims, int elements) const
     if (!(run_dims >> d & 1) && dims_[d].stride[operand] & (elements - 1)) return false;
   }
   return true;
+}
+
+Layout Layout::leading(int64_t count) const {
+  Layout box;
+  for (int d = 0; d < rank_ && count > 1; ++d) {
+    Dim dim = dims_[d];
+    dim.size = std::min(dim.size, count);
+    count = (count + dim.size - 1) / dim.size;
+    box.append(dim);
+  }
+  return box;
 }
 
 Layout Layout::select(unsigned selection) const {

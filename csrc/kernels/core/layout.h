@@ -42,6 +42,9 @@ class Layout {
   // outside the bit set `run_dims`.
   bool keeps_alignment(int operand, unsigned run_dims, int elements) const;
 
+  // The fastest dimensions, cut down to about `count` elements and no fewer, if there are so many.
+  Layout leading(int64_t count) const;
+
   // The dimensions whose bit in `selection` is set.
   Layout select(unsigned selection) const;
 

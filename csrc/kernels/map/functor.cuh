@@ -119,13 +119,15 @@ constexpr CompiledKernels compiled_kernels() {
   const bool tiles = kTraits.compiles < Compiles::kNoTiles;
   const bool maps_values_alone =
       !kReadsBits<Functor> && !kHasTables<Functor> && !kTraits.writes_twins;
-  return {.flat_and_rows = vectors,
-          .repeat = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes &&
-                    maps_values_alone,
-          .tile = tiles,
-          .packed_tile = tiles && kInputs<Functor> == 1,
-          .periodic = kTraits.compiles == Compiles::kEveryKernel && kHasTables<Functor> &&
-                      kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes};
+  return {
+      .flat_and_rows = vectors,
+      .repeat = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes &&
+                maps_values_alone,
+      .tile = tiles,
+      .packed_tile = tiles && kInputs<Functor> == 1,
+      .periodic = kTraits.compiles == Compiles::kEveryKernel && kHasTables<Functor> &&
+                  kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes,
+      .quads = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kQuad && !kHasTables<Functor>};
 }
 
 // Calls `f` with the index of each input, as a compile-time constant.

@@ -6,8 +6,9 @@
 
 namespace fastops::map {
 
-// For the whole call on the strided kernel, as if one SM ran it all.
+// For the whole call on the kernel of that name, as if one SM ran it all.
 int64_t strided_cycles(const Problem& problem);
+int64_t quads_cycles(const Problem& problem);
 
 // Whether a thread should fill a vector of `lanes` from the inputs whose rows have steps.
 // That saves instructions, but spreads a warp's loads over `lanes` times as many cache lines.

@@ -114,6 +114,12 @@ std::optional<Plan> plan_ragged_rows(const Problem& problem, int lanes, bool may
               /*shares_bit_words=*/true};
 }
 
+bool fits_quads(const Problem& problem) {
+  const Layout& layout = problem.layout;
+  return layout.select(3).numel() % kQuad == 0 && layout.extent(0) == layout.numel() &&
+         problem.misalignment(0, kQuad) == 0;
+}
+
 // A vector may run over several rows of a table only if they are evenly spaced.
 bool sides_allow_vectors(const Problem& problem, int lanes) {
   const Layout& sides = problem.side_layout;
@@ -127,18 +133,30 @@ Plan plan_strided(const Problem& problem, int lanes, int sm_count) {
   return {StridedPlan{is_short}, is_short ? rows_grid(numel, kShortUnroll) : grid, 1};
 }
 
+// Rows that are staged one by one take a cycle each, however short they are.
+int least_cycles(const TilePlan& tile) {
+  return std::max(kTileCycles, tile.packed_read ? 0 : tile.rows);
+}
+
 // For a problem that is not flat. Nothing if single elements are faster.
 std::optional<Plan> plan_vectors(const Problem& problem, CompiledKernels compiled, int lanes,
                                  int sm_count) {
   if (const auto plan = plan_aligned_rows(problem, lanes)) return plan;
-  const int64_t by_elements = strided_cycles(problem);
-  if (by_elements <= int64_t{kLongBlockCycles} * sm_count) return std::nullopt;
+  const int64_t singly = strided_cycles(problem);
+  if (singly <= int64_t{kLongBlockCycles} * sm_count) return std::nullopt;
+  const int64_t by_elements =
+      compiled.quads && fits_quads(problem) ? std::min(singly, quads_cycles(problem)) : singly;
 
   for (int staged = 1; compiled.tile && staged < problem.operands; ++staged) {
     const auto tiling = plan_tile(problem, staged, lanes, compiled.packed_tile);
-    if (tiling && kTileCycles * tiling->second.tiles < by_elements) {
+    if (tiling && least_cycles(tiling->first) * tiling->second.tiles < by_elements) {
       return Plan{tiling->first, tiling->second, lanes, /*shares_bit_words=*/true};
     }
+  }
+  const Dim& row = problem.layout[0];
+  const bool loads_vectors = row.stride[1] <= 1 && row.size >= lanes;
+  if (by_elements < singly && !loads_vectors) {
+    return Plan{QuadsPlan{}, rows_grid(problem.layout.numel() / kQuad, kQuadsUnroll), kQuad};
   }
   return plan_ragged_rows(problem, lanes, compiled.repeat);
 }
@@ -165,6 +183,7 @@ const char* name_of(const PeriodicPlan&) { return "periodic"; }
 const char* name_of(const AlignedRowsPlan&) { return "aligned_rows"; }
 const char* name_of(const RaggedRowsPlan&) { return "rows"; }
 const char* name_of(const RepeatPlan&) { return "repeat"; }
+const char* name_of(const QuadsPlan&) { return "quads"; }
 const char* name_of(const StridedPlan&) { return "strided"; }
 const char* name_of(const TilePlan& tile) {
   return tile.packed_read || tile.packed_write_period ? "narrow_tile" : "tile";

@@ -16,12 +16,15 @@ constexpr int kFlatUnroll = 2;
 constexpr int kRowsUnroll = 2;
 constexpr int kRepeatUnroll = 4;
 constexpr int kPeriodicUnroll = 4;
+constexpr int kQuadsUnroll = 4;
 // Single elements likewise, of which narrow types need more to cover the latency.
 constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 2 * lanes; }
 constexpr int kShortUnroll = 2;
 
 // Single elements of eight bytes take fewer instructions than ragged pairs of them.
 constexpr int kMaxScalarLanes = 2;
+
+constexpr int kQuad = 4;  // The elements of a short vector, in the kernel of that name.
 
 constexpr int kMaxFlatThreads = 1024;
 constexpr int kRowsThreads = 128;
@@ -49,13 +52,15 @@ struct RaggedRowsPlan {
 
 struct RepeatPlan {};
 
+struct QuadsPlan {};
+
 struct StridedPlan {
   bool is_short;  // Threads take kShortUnroll elements, since more would leave SMs idle.
 };
 
 struct Plan {
-  std::variant<FlatPlan, PeriodicPlan, AlignedRowsPlan, RaggedRowsPlan, RepeatPlan, StridedPlan,
-               TilePlan>
+  std::variant<FlatPlan, PeriodicPlan, AlignedRowsPlan, RaggedRowsPlan, RepeatPlan, QuadsPlan,
+               StridedPlan, TilePlan>
       kernel;
   Grid grid;
   int lanes;  // Elements per vector: 16 bytes of the widest operand.
@@ -67,7 +72,7 @@ struct Plan {
 
 // Which kernels exist for a functor. `strided` always does.
 struct CompiledKernels {
-  bool flat_and_rows, repeat, tile, packed_tile, periodic;
+  bool flat_and_rows, repeat, tile, packed_tile, periodic, quads;
 };
 
 // For a problem within kMaxExtent.

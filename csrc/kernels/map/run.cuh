@@ -3,6 +3,7 @@
 
 #include "kernels/map/flat.cuh"
 #include "kernels/map/periodic.cuh"
+#include "kernels/map/quads.cuh"
 #include "kernels/map/ragged_rows.cuh"
 #include "kernels/map/repeat.cuh"
 #include "kernels/map/strided.cuh"
@@ -17,6 +18,7 @@ constexpr bool is_compiled() {
   if (std::is_same_v<KernelPlan, TilePlan>) return kHas.tile;
   if (std::is_same_v<KernelPlan, PeriodicPlan>) return kHas.periodic;
   if (std::is_same_v<KernelPlan, RepeatPlan>) return kHas.repeat;
+  if (std::is_same_v<KernelPlan, QuadsPlan>) return kHas.quads;
   if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kLanes<Functor> <= kMaxScalarLanes)
     return false;
   return kHas.flat_and_rows;

@@ -1,0 +1,76 @@
+// Used for a dense output of narrow elements whose input has short rows or steps: pixel shuffle and
+// unshuffle, patches, three of four colours.
+//
+// There are too few instructions to find each such element from scratch. So a thread finds the
+// first of four neighbours in the output, walks to the others, and stores them together. A whole
+// vector would spread a warp's loads over too many cache lines.
+#pragma once
+
+#include "kernels/map/chunk.cuh"
+
+namespace fastops::map {
+
+// A plane is the two fastest dimensions. It is made of whole quads.
+template <typename Functor>
+struct QuadsParams {
+  Operands<Functor> operands;
+  int tiles;
+  int numel;
+  int step, pitch;  // Of the input: along a row, and from one row to the next.
+  int to_next_row;  // From a row's last element.
+  Divisor row_size, plane_size;
+  Indexer<int, 1> plane_offset;
+};
+
+template <typename Functor>
+__global__ void __launch_bounds__(kRowsThreads)
+    map_quads(const __grid_constant__ QuadsParams<Functor> p) {
+  const auto* data = p.operands.template input<0>().data;
+#pragma unroll 1
+  for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+    Chunk<Functor, kQuad> chunks[kQuadsUnroll];
+    Input<Functor, 0> elements[kQuadsUnroll][kQuad];
+#pragma unroll
+    for (int u = 0; u < kQuadsUnroll; ++u) {
+      // Threads past the end read the last quad, which is cheaper than a branch.
+      int start = ((tile * kQuadsUnroll + u) * kRowsThreads + threadIdx.x) * kQuad;
+      if (start >= p.numel) chunks[u].lanes = 0, start = p.numel - kQuad;
+      const auto [plane, in_plane] = p.plane_size.divmod(start);
+      auto [row, column] = p.row_size.divmod(in_plane);
+      int at = p.plane_offset(plane).of[0] + row * p.pitch + column * p.step;
+#pragma unroll
+      for (int lane = 0; lane < kQuad; ++lane) {
+        elements[u][lane] = data[at];
+        const bool ends_row = ++column == p.row_size.value();
+        at += ends_row ? p.to_next_row : p.step;
+        if (ends_row) column = 0;
+      }
+      chunks[u].place(p.operands, start, start);
+    }
+    // Packing waits for the loads, so it comes after all have started.
+    PositionOf<Functor> position;
+#pragma unroll
+    for (int u = 0; u < kQuadsUnroll; ++u) {
+      chunks[u].template gather<0>([&](int lane) { return elements[u][lane]; });
+      chunks[u].finish(p.operands, position);
+    }
+  }
+}
+
+template <typename Functor>
+Status launch_kernel(const QuadsPlan&, const Functor& functor, const Piece& piece) {
+  const Layout& layout = piece.problem.layout;
+  const Dim rows = layout.rank() > 1 ? layout[1] : Dim{1, {}};
+  QuadsParams<Functor> p{{functor, piece}};
+  p.tiles = piece.plan.grid.tiles;
+  p.numel = layout.numel();
+  p.step = layout[0].stride[1];
+  p.pitch = rows.stride[1];
+  p.to_next_row = p.pitch - (layout[0].size - 1) * p.step;
+  p.row_size = Divisor(layout[0].size);
+  p.plane_size = Divisor(layout[0].size * rows.size);
+  p.plane_offset = decltype(p.plane_offset)(layout.select(~3u), 1);
+  return launch(map_quads<Functor>, piece.plan.grid, piece.context, p);
+}
+
+}  // namespace fastops::map
