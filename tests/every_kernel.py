@@ -109,6 +109,15 @@ def run_elementwise(layout):
         with_backward(partial(fastops.clamped_swiglu, limit=7, interleaved=True), interleaved)
 
 
+def run_far_tiles():
+    """Rows too far apart for 32-bit offsets, written and read."""
+    for dtype in WIDTHS:
+        storage = torch.zeros((2**30 if ON_GPU else 2**17) + 9000, dtype=dtype, device=DEVICE)
+        far = storage.as_strided((2, 8000), (len(storage) - 8001, 1))
+        fastops.copy_(far, rand(8000, 2, dtype=dtype).t())
+        fastops.copy_(contiguous_like(far.t()), far.t())
+
+
 def reductions(sms):
     """Shapes, dims and a step for the last dimension. Plans depend on the number of SMs."""
     many = 100 * sms
@@ -193,6 +202,7 @@ def run_all():
         with planned_as_large():
             for layout in MAP_LAYOUTS:
                 run_elementwise(layout)
+            run_far_tiles()
         run_elementwise(lambda make: make(5, 70)[:, ::2])  # For the strided kernel's short form.
         for case in reductions(sms):
             run_reductions(*case)

@@ -1,4 +1,4 @@
-"""Gradients through elementwise calls that span so many elements that the host splits them."""
+"""Elementwise calls that span so many elements that the host splits them."""
 
 import math
 import random
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import fastops
-from tests.helpers import DEVICE, FLOATS, ON_GPU, gradient
+from tests.helpers import DEVICE, FLOATS, ON_GPU, ONE_PER_WIDTH, gradient, rand
 
 SPLIT_AT = 2**30 if ON_GPU else 2**17
 
@@ -95,3 +95,35 @@ def test_random_layouts(seed):
     assert "several pieces" in plan
     for op in (fastops.relu6, partial(fastops.scale_clamp, min=0, max=6)):
         check(on_dirty_memory(op), F.relu6, view(x), view(incoming))
+
+
+def assert_copies_by_far_tiles(out, x):
+    with fastops.record() as calls:
+        fastops.copy_(out, x)
+    assert "far=1" in calls[0].plan
+    assert torch.equal(out, x)
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH[:2] if ON_GPU else ONE_PER_WIDTH)
+@pytest.mark.parametrize("short", [2, 3, 16, 65])
+def test_transposes_whose_short_axis_spans_several_pieces(short, dtype):
+    for long in (5 * SPLIT_AT // (2 * short), 2 * SPLIT_AT // short + 3):
+        for shape in [(short, long), (long, short)]:
+            x = torch.empty(short * long * dtype.itemsize, dtype=torch.uint8, device=DEVICE)
+            # Below 64, no bytes make a NaN.
+            x = x.random_(64).view(dtype).view(shape).t()
+            assert_copies_by_far_tiles(x.new_empty(x.shape), x)
+
+
+@pytest.mark.parametrize("shape", [(3, 5000), (70, 333), (5, 7, 400)], ids=str)
+@pytest.mark.parametrize("start", [0, 1])
+def test_rows_that_lie_more_than_32_bits_apart(shape, start):
+    """Most of the storage is never touched, so on a CPU it takes no memory."""
+    dense = rand(*shape, dtype=torch.uint8)
+    pitch = 2**32 // (shape[0] - 1) // 16 * 16 + 32 + start
+    storage = dense.new_empty(2**32 + 2**16)
+    far = storage.as_strided(shape, (pitch, *dense.stride()[1:]), start)
+    order = tuple(reversed(range(len(shape))))
+    transposed = dense.permute(order).contiguous()
+    assert_copies_by_far_tiles(far, transposed.permute(order))
+    assert_copies_by_far_tiles(torch.zeros_like(transposed), far.permute(order))

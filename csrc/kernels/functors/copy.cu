@@ -9,7 +9,8 @@ template <typename T, bool kMakesBools>
 struct Copy {
   using Out = T;
   using Inputs = std::tuple<T>;
-  static constexpr map::Traits kTraits{.takes = map::Takes::kVectors};
+  static constexpr map::Traits kTraits{.takes = map::Takes::kVectors,
+                                       .has_far_tiles = !kMakesBools && sizeof(T) < kVectorBytes};
 
   template <int N>
   FASTOPS_DEVICE Vec<T, N> operator()(Vec<T, N> x) const {

@@ -11,12 +11,14 @@
 namespace fastops::map {
 
 template <typename Functor>
-using OperandOffsets = Offsets<int, kOperands<Functor>>;
+using OperandOffsets = Offsets<OffsetOf<Functor>, kOperands<Functor>>;
 
 template <typename Functor>
 struct Operands {
+  using Offset = OffsetOf<Functor>;
+
   typename Functor::Out* out;
-  Span<void, int> inputs[kInputs<Functor>];
+  Span<void, Offset> inputs[kInputs<Functor>];
   uint8_t* saved_bits;
   int first_bit;
   bool shares_bit_words;
@@ -31,12 +33,12 @@ struct Operands {
         functor(functor),
         twin(reinterpret_cast<typename Functor::Out*>(piece.problem.data[side_slot(0)])) {
     for (int k = 1; k <= kInputs<Functor>; ++k) {
-      inputs[k - 1] = {piece.problem.data[k], static_cast<int>(piece.problem.layout.extent(k))};
+      inputs[k - 1] = {piece.problem.data[k], static_cast<Offset>(piece.problem.layout.extent(k))};
     }
   }
 
   template <int I>
-  FASTOPS_DEVICE Span<Input<Functor, I>, int> input() const {
+  FASTOPS_DEVICE Span<Input<Functor, I>, Offset> input() const {
     return {static_cast<const Input<Functor, I>*>(inputs[I].data), inputs[I].extent};
   }
 };
@@ -46,8 +48,8 @@ template <typename Functor, int N = kLanes<Functor>>
 struct Chunk {
   static constexpr uint32_t kAllLanes = (1u << N) - 1;
 
-  int offset = 0;  // Of lane 0 in the output,
-  int bit = 0;     // and in the saved bits.
+  OffsetOf<Functor> offset = 0;  // Of lane 0 in the output,
+  int bit = 0;                   // and in the saved bits.
   uint32_t lanes = kAllLanes;
   uint32_t saved_byte = 0;
   Window inputs[kInputs<Functor>];
@@ -59,7 +61,8 @@ struct Chunk {
   }
 
   // Call this once the chunk is known to have a lane.
-  FASTOPS_DEVICE void place(const Operands<Functor>& operands, int out_offset, int bit_offset) {
+  FASTOPS_DEVICE void place(const Operands<Functor>& operands, OffsetOf<Functor> out_offset,
+                            int bit_offset) {
     offset = out_offset;
     bit = operands.first_bit + bit_offset;
     // An op that reads saved bits writes a new, dense tensor, so a chunk's bits lie in one byte.
@@ -70,7 +73,7 @@ struct Chunk {
   template <int I>
   FASTOPS_DEVICE void fetch(const Operands<Functor>& operands, int start, int step) {
     using T = Input<Functor, I>;
-    const Span<T, int> span = operands.template input<I>();
+    const auto span = operands.template input<I>();
     if (N == 1 || (step == 1 && span.template holds_window<N>(start))) {
       load<I>(span.data + start);
     } else if (step == 0) {
@@ -112,8 +115,8 @@ struct Chunk {
   template <typename... T>
   FASTOPS_DEVICE void finish(const Operands<Functor>& operands, auto& position,
                              const Vec<T, N>&... in) const {
-    static_cast<Position&>(position) = {offset, lanes, operands.saved_bits != nullptr,
-                                        saved_byte >> (bit & 7)};
+    static_cast<Position&>(position) = {static_cast<int>(offset), lanes,
+                                        operands.saved_bits != nullptr, saved_byte >> (bit & 7)};
     const auto result = apply(operands.functor, position, in...);
     if constexpr (Functor::kTraits.writes_twins) {
       store(operands.out, result.first, true);

@@ -44,7 +44,20 @@ struct Traits {
   int tables = 0;             // In its member `tables`. See tables.cuh.
   bool writes_twins = false;  // Returns Twins. The second goes to the problem's twin.
   Compiles compiles = Compiles::kEveryKernel;
+  bool has_far_tiles = false;  // Compiles the tile for Far<Functor> too.
 };
+
+// The same functor, in a kernel with 64-bit offsets.
+template <typename Functor>
+struct Far : Functor {};
+
+template <typename Functor>
+constexpr bool kIsFar = false;
+template <typename Functor>
+constexpr bool kIsFar<Far<Functor>> = true;
+
+template <typename Functor>
+using OffsetOf = std::conditional_t<kIsFar<Functor>, int64_t, int>;
 
 template <typename T, int N>
 struct Twins {
@@ -114,6 +127,9 @@ constexpr CompiledKernels compiled_kernels() {
                 "the operands and the side operands would share a slot");
   static_assert(kInputsAreAlike<Functor> || kTraits.compiles >= Compiles::kNoTiles,
                 "a tile may stage any input, so they must have one type");
+  static_assert(!kTraits.has_far_tiles ||
+                    (kInputs<Functor> == 1 && kTraits.takes != Takes::kPositionAndVectors),
+                "further inputs and the position have 32-bit offsets");
 
   const bool vectors = kTraits.compiles != Compiles::kOnlyStrided;
   const bool tiles = kTraits.compiles < Compiles::kNoTiles;
@@ -125,6 +141,7 @@ constexpr CompiledKernels compiled_kernels() {
                 maps_values_alone,
       .tile = tiles,
       .packed_tile = tiles && kInputs<Functor> == 1,
+      .far_tile = tiles && kTraits.has_far_tiles,
       .periodic = kTraits.compiles == Compiles::kEveryKernel && kHasTables<Functor> &&
                   kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes,
       .quads = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kQuad && !kHasTables<Functor>};

@@ -197,6 +197,15 @@ Plan make_plan(const Problem& problem, CompiledKernels compiled, const Context& 
   return plan;
 }
 
+std::optional<Plan> plan_far_tile(const Problem& problem, CompiledKernels compiled,
+                                  const Context& context) {
+  Plan plan = make_plan(problem, compiled, context);
+  auto* tile = std::get_if<TilePlan>(&plan.kernel);
+  if (!tile) return std::nullopt;
+  tile->is_far = true;
+  return plan;
+}
+
 const char* kernel_name(const Plan& plan) {
   return std::visit([](const auto& kernel) { return name_of(kernel); }, plan.kernel);
 }
@@ -217,7 +226,8 @@ std::string describe(const Problem& problem, const Plan& plan) {
   } else if (const auto* tile = std::get_if<TilePlan>(&plan.kernel)) {
     constexpr const char* kStagingNames[] = {"aligned", "drifting", "shifted"};
     text << " tile=" << tile->rows << "x" << tile->columns << " halo=" << tile->halo
-         << " staging=" << kStagingNames[static_cast<int>(tile->staging)];
+         << " staging=" << kStagingNames[static_cast<int>(tile->staging)]
+         << (tile->is_far ? " far=1" : "");
   }
   return text.str();
 }

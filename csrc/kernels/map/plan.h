@@ -72,11 +72,15 @@ struct Plan {
 
 // Which kernels exist for a functor. `strided` always does.
 struct CompiledKernels {
-  bool flat_and_rows, repeat, tile, packed_tile, periodic, quads;
+  bool flat_and_rows, repeat, tile, packed_tile, far_tile, periodic, quads;
 };
 
 // For a problem within kMaxExtent.
 Plan make_plan(const Problem& problem, CompiledKernels compiled, const Context& context);
+
+// For a problem of at most kMaxExtent elements, however far apart. Nothing unless a tile suits it.
+std::optional<Plan> plan_far_tile(const Problem& problem, CompiledKernels compiled,
+                                  const Context& context);
 
 const char* kernel_name(const Plan& plan);
 std::string describe(const Problem& problem, const Plan& plan);

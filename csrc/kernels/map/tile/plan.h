@@ -46,6 +46,8 @@ struct TilePlan {
   int staged;  // The operand that goes through shared memory.
   // A bit set of the operands that are that same tensor, as both bounds of a one-sided clamp are.
   unsigned staged_operands;
+
+  bool is_far;  // Offsets take 64 bits.
 };
 
 // Nothing if the operand `staged` is not transposed, or no tile can hold it. `may_pack` says

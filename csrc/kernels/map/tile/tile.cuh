@@ -49,14 +49,16 @@ namespace fastops::map {
 
 template <typename Functor>
 struct TileParams {
+  using Offset = OffsetOf<Functor>;
+
   Operands<Functor> operands;
   TilePlan tile;
   int tiles;
   int read_size;  // Of the whole axes.
   int write_size;
-  int read_step;                        // The staged input's stride along the read axis,
-  int row_step;                         // and along the write axis's first dimension.
-  Span<Input<Functor, 0>, int> source;  // That input.
+  int read_step;                           // The staged input's stride along the read axis,
+  Offset row_step;                         // and along the write axis's first dimension.
+  Span<Input<Functor, 0>, Offset> source;  // That input.
   Divisor write_tiles;
   Divisor read_tiles;
 
@@ -80,15 +82,16 @@ struct TileParams {
   Divisor packed_rows, period;
 
   int write_step[kOperands<Functor>];
-  Indexer<int, 1, kMaxAxisRank> row_offset;
-  Indexer<int, kOperands<Functor>, kMaxAxisRank> column_offsets;
-  Indexer<int, kOperands<Functor>> batch_offsets;
+  Indexer<Offset, 1, kMaxAxisRank> row_offset;
+  Indexer<Offset, kOperands<Functor>, kMaxAxisRank> column_offsets;
+  Indexer<Offset, kOperands<Functor>> batch_offsets;
 };
 
 // One block's tile. Row 0 is the first of the halo.
 template <typename Functor>
 class StagedTile {
   using T = Input<Functor, 0>;
+  using Offset = OffsetOf<Functor>;
   static constexpr int kStagedLanes = kLanesOf<T>;
   static constexpr int N = kLanes<Functor>;
   using Staged = Vec<T, N>;
@@ -106,7 +109,7 @@ class StagedTile {
     for (int input = 1; input < kInputs<Functor>; ++input) {
       if (is_staged(input)) origin_ = batch_.of[input + 1];
     }
-    origin_ += first_column_ * p.read_step;
+    origin_ += Offset{first_column_} * p.read_step;
     const T* corner = p.source.data + (origin_ + first_row_ * p.row_step);
     shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedLanes>(corner) : 0;
   }
@@ -116,7 +119,7 @@ class StagedTile {
     const int rows = at_most(p.tile.rows + p.tile.halo, p.write_size - first_row_);
     if (!kPackedWrite && p.tile.packed_read) {
       // A group has as many rows as a vector has elements, and so as many vectors as a row has.
-      const int start = origin_ + first_row_ * p.tile.pitch;
+      const Offset start = origin_ + Offset{first_row_} * p.tile.pitch;
       const int vectors = (shift_ + rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
       stage_vectors(
           threadIdx.x, vectors, blockDim.x, kStagedLanes,
@@ -132,8 +135,8 @@ class StagedTile {
            at += p.row_threads.value() * kStagedLanes) {
         const auto slot = [&](int row) { return row_start(row) + at; };
         if (p.row_offset.is_linear()) {
-          const int stride = p.row_offset.linear_stride();
-          const int start = origin_ + at + first_row_ * stride;
+          const Offset stride = p.row_offset.linear_stride();
+          const Offset start = origin_ + at + first_row_ * stride;
           stage_vectors(
               first, end, p.rows_at_once, length - at,
               [&](int row) { return start + row * stride; }, slot);
@@ -241,7 +244,7 @@ class StagedTile {
   template <typename Source, typename Slot>
   FASTOPS_DEVICE void stage_vectors(int i, int end, int step, int wanted, Source&& source,
                                     Slot&& slot) const {
-    const Span<T, int> span = p.source;
+    const Span<T, Offset> span = p.source;
     T* staged = shared_memory<T>();
     if (p.stays_inside) {
 #pragma unroll 1
@@ -253,7 +256,8 @@ class StagedTile {
     if (p.tile.staging != Staging::kShifted) {
 #pragma unroll 1
       for (; i < end; i += step) {
-        const int offset = source(i), early = misalignment<kStagedLanes>(span.data + offset);
+        const Offset offset = source(i);
+        const int early = misalignment<kStagedLanes>(span.data + offset);
         if (wanted + early > 0) span.stage(staged + (shift_ + slot(i) - early), offset - early);
       }
       return;
@@ -262,7 +266,7 @@ class StagedTile {
 #pragma unroll 1
     for (; i < end; i += 2 * step) {
       const int last = i + step < end ? i + step : i;
-      const int offsets[] = {source(i), source(last)};
+      const Offset offsets[] = {source(i), source(last)};
       if (!span.holds(offsets[0] - kStagedLanes, 3 * kStagedLanes) ||
           !span.holds(offsets[1] - kStagedLanes, 3 * kStagedLanes)) {
         span.stage_clipped(staged + slot(i), offsets[0]);
@@ -305,8 +309,8 @@ class StagedTile {
   OperandOffsets<Functor> batch_;
   int first_column_, columns_;
   int first_row_;
-  int origin_;  // Of the first column in the staged input.
-  int shift_;   // Of the tile in shared memory.
+  Offset origin_;  // Of the first column in the staged input.
+  int shift_;      // Of the tile in shared memory.
 };
 
 // 0 leaves the registers to the compiler, which would spill those of the larger kernels.
@@ -335,7 +339,7 @@ __global__ void __launch_bounds__(kMaxTileThreads, min_tile_blocks<Functor>(kPac
 }
 
 template <typename Functor>
-Status launch_kernel(const TilePlan& tile, const Functor& functor, const Piece& piece) {
+Status launch_tile(const TilePlan& tile, const Functor& functor, const Piece& piece) {
   constexpr int N = kLanes<Functor>;
   const int threads = piece.plan.grid.threads;
   const Layout& layout = piece.problem.layout;
@@ -349,7 +353,7 @@ Status launch_kernel(const TilePlan& tile, const Functor& functor, const Piece& 
   p.write_size = write.numel();
   p.read_step = read[0].stride[tile.staged];
   p.row_step = layout[0].stride[tile.staged];
-  const Span<void, int> source = p.operands.inputs[tile.staged - 1];
+  const auto source = p.operands.inputs[tile.staged - 1];
   p.source = {static_cast<const Input<Functor, 0>*>(source.data), source.extent};
   p.write_tiles = Divisor(tile.write_tiles);
   p.read_tiles = Divisor(tile.read_tiles);
@@ -380,6 +384,14 @@ Status launch_kernel(const TilePlan& tile, const Functor& functor, const Piece& 
   const auto kernel =
       tile.packed_write_period ? map_tile<Functor, kMayPack> : map_tile<Functor, false>;
   return launch(kernel, piece.plan.grid, piece.context, p);
+}
+
+template <typename Functor>
+Status launch_kernel(const TilePlan& tile, const Functor& functor, const Piece& piece) {
+  if constexpr (compiled_kernels<Functor>().far_tile) {
+    if (tile.is_far) return launch_tile(tile, Far<Functor>{functor}, piece);
+  }
+  return launch_tile(tile, functor, piece);
 }
 
 }  // namespace fastops::map
