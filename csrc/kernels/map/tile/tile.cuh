@@ -316,8 +316,8 @@ class StagedTile {
 // 0 leaves the registers to the compiler, which would spill those of the larger kernels.
 template <typename Functor>
 constexpr int min_tile_blocks(bool packed_write) {
-  if (!packed_write && !(kHasTables<Functor> && kUsesBits<Functor>) && kInputs<Functor> < 3)
-    return 0;
+  const bool has_large_inputs = kInputs<Functor> > (kLanes<Functor> > kMaxScalarLanes ? 2 : 1);
+  if (!packed_write && !(kHasTables<Functor> && kUsesBits<Functor>) && !has_large_inputs) return 0;
   return kLanes<Functor> < 16 ? 4 : 3;
 }
 
