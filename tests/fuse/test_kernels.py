@@ -7,7 +7,7 @@ import torch
 
 import fastops
 from benchmarks import chains
-from tests.fuse.checks import assert_near, check_forward, check_gradients
+from tests.fuse.checks import assert_near, check_forward, check_gradients, derivatives
 from tests.helpers import (
     DEVICE,
     LAYOUT_SHAPE,
@@ -49,7 +49,7 @@ def test_layouts(layout, dtype):
         (lambda make: make(ROWS, 1), "repeated"),
         (lambda make: make(), "repeated"),
         (lambda make: make(ROWS, 507)[:, 2:-1], "shifted"),
-        (lambda make: make(504, ROWS).t(), "elements"),
+        (lambda make: make(ROWS, 1512)[:, ::3], "elements"),
     ],
 )
 def test_each_path_at_full_size(other, path, dtype):
@@ -57,6 +57,39 @@ def test_each_path_at_full_size(other, path, dtype):
     with uses("pointwise") as calls:
         assert_same(fastops.fuse(pick)(x, y), pick(x, y))
     assert re.search(rf"in=(flat,{path}|{path},flat) ", calls[0].plan), calls[0].plan
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH[:3], ids=str)
+@pytest.mark.parametrize(
+    "transposed",
+    [
+        lambda make: make(504, ROWS).t(),
+        lambda make: make(301, 5 * ROWS + 3)[:, 2:].t(),
+        lambda make: make(ROWS // 8, 70, 131).mT,
+        lambda make: make(16 * ROWS + 1, 130).t(),
+        lambda make: make(200, 160).t().expand(ROWS // 16, -1, -1),
+    ],
+    ids=["one_piece", "odd", "batch", "wide", "broadcast"],
+)
+def test_a_large_transposed_input_is_copied_into_order(transposed, dtype):
+    y = transposed(lambda *shape: rand(*shape, dtype=dtype))
+    x = rand(*y.shape, dtype=dtype)
+    expected = pick(x, y)
+    with uses("pointwise") as calls:
+        assert_same(fastops.fuse(pick)(x, y), expected)
+    assert "transposing copy" in calls[0].plan
+    assert_same(fastops.fuse(lambda x, y: x.copy_(pick(x, y)))(x, y), expected)
+
+
+def test_gradients_beside_a_transposed_input():
+    x, y = rand(3 * ROWS + 1, 501, grad=True), rand(501, 3 * ROWS + 1, grad=True).t()
+    with fastops.record() as calls:
+        ours = derivatives(fastops.fuse(chains.residual_relu), (x, y))
+    assert "transposing copy" in calls[0].plan
+    theirs = derivatives(chains.residual_relu, (x, y))
+    assert len(ours) == 3
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_same(actual, expected, strides=False)
 
 
 @pytest.mark.parametrize("other_shape", [(3,), (8, 1)])

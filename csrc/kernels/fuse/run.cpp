@@ -4,6 +4,7 @@
 #include "kernels/api.h"
 #include "kernels/core/report.h"
 #include "kernels/fuse/totals.h"
+#include "kernels/fuse/transposing.h"
 
 namespace fastops::fuse {
 namespace {
@@ -23,6 +24,23 @@ class Runner {
       : context_(context), program_(program), rules_(rules) {}
 
   // This changes `problem`.
+  Status run_whole(Problem& problem) {
+    Transposer transposer(problem, context_);
+    return transposer.is_needed() ? run_transposing(problem, transposer) : run(problem);
+  }
+
+ private:
+  Status run_transposing(Problem& part, Transposer& transposer) {
+    remark_ = " (after a transposing copy)";
+    if (const auto cut = transposer.needed_cut(part)) {
+      Problem rest = part.split(*cut);
+      const Status status = run_transposing(part, transposer);
+      return status.ok() ? run_transposing(rest, transposer) : status;
+    }
+    const Status status = transposer.replace_inputs(part);
+    return status.ok() ? run(part) : status;
+  }
+
   Status run(Problem& problem) {
     if (const auto cut = problem.needed_cut()) return run_parts(problem, *cut);
     if (!problem.has_rows && !problem.gathers()) {
@@ -39,9 +57,8 @@ class Runner {
     return fold_after(launch(problem, plan_rows(problem, program_, teams, context_)), pending);
   }
 
- private:
   Status run_parts(Problem& first, Problem::Cut cut) {
-    remark_ = " (first of several pieces)";
+    if (!*remark_) remark_ = " (first of several pieces)";
     Problem second = first.split(cut);
     std::vector<Partials> pending;
     for (int k = 0; k < first.operand_count; ++k) {
@@ -87,7 +104,7 @@ namespace fastops::kernels {
 Status evaluate(const Context& context, const fuse::Launch& launch, const fuse::Program& program,
                 const CastRules& rules) {
   fuse::Problem problem(launch);
-  return problem.numel() == 0 ? Status() : fuse::Runner(context, program, rules).run(problem);
+  return problem.numel() == 0 ? Status() : fuse::Runner(context, program, rules).run_whole(problem);
 }
 
 Status find_longest_row(const fuse::Program& program, int* length) {
