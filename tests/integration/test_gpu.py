@@ -151,6 +151,7 @@ def assert_many_blocks(calls):
         ("aligned_rows", lambda x: x[: 2**31 + 2**20].view(-1, 2**15)[:, 8:]),
         ("rows", lambda x: x.view(46_400, -1)[:, 1:]),
         ("repeat", lambda x: x[: 44 * 10**6, None].expand(-1, 49)),
+        ("quads", lambda x: x.view(-1, 7)[:, None, :3].expand(-1, 4, 3)),
         ("strided", lambda x: x.view(-1, 7)[:, None, :3].expand(-1, 3, 3)),
         ("tile", lambda x: x.view(-1, 320, 245).mT),
         ("narrow_tile", lambda x: x.view(-1, 7, 1600).mT),
