@@ -60,13 +60,11 @@ def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     return (up.clamp(-7, 7) + 1) * (gate * torch.sigmoid(1.702 * gate))
 
 
-fused_residual_relu = fastops.fuse(residual_relu)
-
-
 def as_function(expression: str, operands: list[str]) -> Any:
     names = {name: getattr(fastops, name) for name in fastops.__all__}
     names |= {"torch": torch, "F": F, "swiglu": swiglu, **DTYPES}
-    names |= {"residual_relu": residual_relu, "fused_residual_relu": fused_residual_relu}
+    # Fused afresh, since one function keeps too few traces for a sweep's many layouts.
+    names |= {"residual_relu": residual_relu, "fused_residual_relu": fastops.fuse(residual_relu)}
     names |= {"CL": torch.channels_last, "NCHW": torch.contiguous_format}
     return eval(f"lambda {', '.join(operands)}: {expression}", names)
 

@@ -11,13 +11,21 @@ from tests.helpers import DEVICE, ON_GPU
 MOST_BYTES = 2**24 if ON_GPU else 2**18
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(s, marks=pytest.mark.planned_by_size) for s in range(6, 12))]
-)
-def test_results_are_eagers(seed):
-    for case in islice(everyday.cases(seed, MOST_BYTES), 100):
+def check(cases):
+    for case in cases:
         functions, (operands,) = measure.prepare(case, DEVICE.type, sets=1, compiled=False)
         try:
             measure.check(case, functions, operands)
         except AssertionError as error:
             pytest.fail(f"{case}: {error}")
+
+
+def test_a_whole_sweeps_chains_are_all_fused():
+    check(case for case in islice(everyday.cases(0, 2**14), 3000) if "fused" in case.ours)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(s, marks=pytest.mark.planned_by_size) for s in range(6, 12))]
+)
+def test_results_are_eagers(seed):
+    check(islice(everyday.cases(seed, MOST_BYTES), 100))
