@@ -22,8 +22,8 @@ int instruction_cycles(const Problem& problem) {
   return kCyclesPerOperand * problem.operands + (problem.sides ? kTableCycles : 0);
 }
 
-// About how many pieces of memory of `bytes` each hold a warp's `elements` of an operand.
-int64_t pieces_touched(const Problem& problem, int operand, int elements, int bytes) {
+// About how many units of memory of `bytes` each hold a warp's `elements` of an operand.
+int64_t units_touched(const Problem& problem, int operand, int elements, int bytes) {
   Layout covered = problem.layout.leading(elements);
   covered.simplify(operand);
   int64_t runs = 1, run_bytes = problem.width[operand];
@@ -44,7 +44,7 @@ int64_t pieces_touched(const Problem& problem, int operand, int elements, int by
 int64_t load_cycles(const Problem& problem, int operand, int lanes) {
   const Layout& layout = problem.layout;
   const auto touched = [&](int bytes) {
-    return pieces_touched(problem, operand, kWarpSize * lanes, bytes);
+    return units_touched(problem, operand, kWarpSize * lanes, bytes);
   };
   const int64_t serving = lanes * std::min<int64_t>(touched(kLineBytes), kWarpSize);
   const int64_t apart = layout.select((1u << layout.fastest_dim(operand)) - 1).numel();
