@@ -27,6 +27,7 @@ MAP_LAYOUTS = [
     lambda make: make(9, 900)[:, ::9],
     lambda make: make(90, 4)[:, :2],
     lambda make: make(91, 4)[:, :3],
+    lambda make: make(92, 4)[:, :3],
     lambda make: make(96, 80).t(),
     lambda make: make(98, 83).t(),
     lambda make: make(3, 34, 61)[:, 1:33].permute(2, 0, 1),
