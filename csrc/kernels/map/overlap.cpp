@@ -1,7 +1,5 @@
 #include "kernels/map/overlap.h"
 
-#include <algorithm>
-
 namespace fastops::map {
 
 Reason check_addresses(const Problem& problem) {
@@ -17,11 +15,7 @@ Reason check_addresses(const Problem& problem) {
     if (!problem.data[k]) continue;
     if (begin(k) & (problem.width[k] - 1)) return kMisaligned;
     if (k == 0 || end(k) <= begin(0) || end(0) <= begin(k)) continue;
-    const bool is_alias = begin(k) == begin(0) && problem.width[k] == problem.width[0] &&
-                          std::all_of(layout.begin(), layout.end(), [&](const Dim& dim) {
-                            return dim.stride[k] == dim.stride[0];
-                          });
-    if (!is_alias) return "the output may overlap an input";
+    if (!problem.are_aliases(k, 0)) return "the output may overlap an input";
   }
   return nullptr;
 }

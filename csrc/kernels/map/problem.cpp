@@ -88,6 +88,12 @@ void Problem::detach_sides() {
   side_layout.simplify();
 }
 
+bool Problem::are_aliases(int a, int b) const {
+  return data[a] == data[b] && width[a] == width[b] &&
+         std::ranges::all_of(layout,
+                             [&](const Dim& dim) { return dim.stride[a] == dim.stride[b]; });
+}
+
 int Problem::misalignment(int operand, int elements) const {
   return reinterpret_cast<uintptr_t>(data[operand]) >> __builtin_ctz(width[operand]) &
          (elements - 1);

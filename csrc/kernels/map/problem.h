@@ -56,6 +56,9 @@ struct Problem {
   // comes after splitting.
   void detach_sides();
 
+  // Whether two operands have each element at the same address.
+  bool are_aliases(int a, int b) const;
+
   // `elements` is a power of two.
   int misalignment(int operand, int elements) const;
 

@@ -70,12 +70,7 @@ struct Axes {
 unsigned inputs_same_as(const Problem& problem, int operand) {
   unsigned same = 0;
   for (int k = 1; k < problem.operands; ++k) {
-    const bool moves_alike = std::ranges::all_of(
-        problem.layout, [&](const Dim& dim) { return dim.stride[k] == dim.stride[operand]; });
-    if (moves_alike && problem.data[k] == problem.data[operand] &&
-        problem.width[k] == problem.width[operand]) {
-      same |= 1u << k;
-    }
+    if (problem.are_aliases(k, operand)) same |= 1u << k;
   }
   return same;
 }
