@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/core/launch.h"
+
 namespace fastops {
 namespace {
 
@@ -78,7 +80,7 @@ Layout Layout::leading(int64_t count) const {
   for (int d = 0; d < rank_ && count > 1; ++d) {
     Dim dim = dims_[d];
     dim.size = std::min(dim.size, count);
-    count = (count + dim.size - 1) / dim.size;
+    count = ceil_div(count, dim.size);
     box.append(dim);
   }
   return box;

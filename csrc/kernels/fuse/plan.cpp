@@ -69,7 +69,7 @@ bool pair_off(const Problem& problem, Plan& plan) {
       continue;
     }
     const auto address = [](const Operand& x) {
-      return reinterpret_cast<uintptr_t>(x.data) + x.offset * x.width;
+      return reinterpret_cast<uintptr_t>(first_element(x));
     };
     const int unit = std::min(2 * kLanes, kVectorBytes / even.width);
     const bool has_whole_rows =

@@ -102,6 +102,10 @@ int64_t Problem::extent_of(const Operand& operand) const {
   return last + 1;
 }
 
+Problem::Cut Problem::cut_along(int axis) const {
+  return {axis, floor_power_of_two(sizes[axis] - 1)};
+}
+
 std::optional<Problem::Cut> Problem::needed_cut() const {
   const int first_axis = has_whole_rows ? row_rank : 0;
   const auto along_best = [&](auto merit) -> std::optional<Cut> {
@@ -110,8 +114,7 @@ std::optional<Problem::Cut> Problem::needed_cut() const {
       if (sizes[axis] > 1 && (best < 0 || merit(axis) > merit(best))) best = axis;
     }
     if (best < 0) return std::nullopt;
-    // A power of two keeps both parts aligned alike.
-    return Cut{best, floor_power_of_two(sizes[best] - 1)};
+    return cut_along(best);
   };
   if (std::count_if(sizes, sizes + rank, [](auto n) { return n > 1; }) > kMaxPieceRank) {
     return along_best([&](int axis) { return -sizes[axis]; });  // This makes the fewest pieces.

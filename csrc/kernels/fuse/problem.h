@@ -12,6 +12,11 @@ namespace fastops::fuse {
 // A kernel's parameters have room for this many dimensions of each operand.
 constexpr int kMaxPieceRank = 6;
 
+// The address of an operand's first element. Not for packed bits.
+inline char* first_element(const Operand& operand) {
+  return static_cast<char*>(operand.data) + operand.offset * operand.width;
+}
+
 // The axes of a row come first, and those along which all totals are gathered come last. Within
 // each part, they run from the fastest to the slowest in the leading operand's memory.
 struct Problem {
@@ -38,6 +43,9 @@ struct Problem {
     int axis;
     int64_t at;
   };
+
+  // At a power of two, which keeps both parts aligned alike.
+  Cut cut_along(int axis) const;
 
   // Where to cut this, if it is too much for one kernel.
   std::optional<Cut> needed_cut() const;

@@ -110,7 +110,7 @@ Status Partials::fold(const Context& context, const CastRules& rules) const {
     total_sizes[axis] = total_strides_[axis] ? sizes_[axis] : 1;
     dims |= uint64_t{total_strides_[axis] == 0} << axis;
   }
-  void* first = static_cast<char*>(total_.data) + total_.offset * total_.width;
+  void* first = first_element(total_);
   const Status status = kernels::scaled_sum(
       context, {first, total.dtype, total_.width, rank_, total_sizes, total_strides_},
       {written_.data, total.type, written_.width, rank_, sizes_, strides_}, dims, total.scale);

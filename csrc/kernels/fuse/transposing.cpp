@@ -63,8 +63,7 @@ std::optional<Problem::Cut> Transposer::needed_cut(const Problem& part) const {
   int axis = part.rank - 1;
   while (axis >= 0 && !may_cut(axis)) --axis;
   if (axis < 0) axis = std::max_element(part.sizes, part.sizes + part.rank) - part.sizes;
-  // A power of two keeps both parts aligned alike.
-  return Problem::Cut{axis, floor_power_of_two(part.sizes[axis] - 1)};
+  return part.cut_along(axis);
 }
 
 Status Transposer::replace_inputs(Problem& piece) {
@@ -86,8 +85,7 @@ Status Transposer::replace_inputs(Problem& piece) {
       count *= sizes[axis];
     }
     const auto view = [&](const Operand& x) {
-      void* first = static_cast<char*>(x.data) + x.offset * x.width;
-      return TensorView{first, DType::kOpaque, x.width, piece.rank, sizes, x.strides};
+      return TensorView{first_element(x), DType::kOpaque, x.width, piece.rank, sizes, x.strides};
     };
     const Status status = kernels::copy(context_, view(copied), view(operand));
     if (status.cuda_error) return status;
