@@ -1,8 +1,7 @@
 """Long runs, exhausted memory and unknown GPUs."""
 
 import ctypes
-import gc
-import sys
+import json
 from contextlib import suppress
 
 import pytest
@@ -11,7 +10,7 @@ import torch
 import fastops
 from tests import conformance, every_kernel
 from tests.helpers import ON_GPU, assert_same, rand, run_python
-from tests.programs import make_input, result_and_gradients
+from tests.programs import PROGRAMS
 
 
 def test_pytorchs_own_inputs():
@@ -45,38 +44,13 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
     assert evaluators == {"pointwise", "rows", "columns"}
 
 
-class MallocInfo(ctypes.Structure):
-    _fields_ = [("fields", ctypes.c_size_t * 10)]
-
-
-def memory_in_use():
-    gc.collect()
-    libc = ctypes.CDLL(None)
-    libc.mallinfo2.restype = MallocInfo
-    return {
-        "heap bytes": libc.mallinfo2().fields[7],
-        "Python objects": sys.getallocatedblocks(),
-        "GPU bytes": torch.cuda.memory_allocated(),
-    }
-
-
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
-@pytest.mark.falls_back
-def test_a_long_loop_leaks_nothing(program):
-    x, steps = make_input(1, 2), 2000 if ON_GPU else 500
-
-    def run():
-        for _ in range(steps):
-            with fastops.enabled(), fastops.strict():
-                result_and_gradients(program, program, x)
-                program(x)  # A graph that backward never frees.
-                with suppress(fastops.FallbackError):
-                    fastops.sum(x.long())
-            fastops.sum(x.long())
-        return memory_in_use()
-
-    before, after = run(), run()
-    growth = {name: (after[name] - before[name]) / steps for name in before}
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_long_loop_leaks_nothing(name):
+    # In a process of its own, since the heap also serves whatever other tests left running.
+    done = run_python("-m", "tests.long_loop", name)
+    assert done.returncode == 0, done.stderr
+    growth = json.loads(done.stdout)
     # Each limit is less than the smallest thing that one step could leak.
     assert growth["heap bytes"] < 16, growth
     assert growth["Python objects"] < 0.5, growth

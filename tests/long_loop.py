@@ -1,0 +1,61 @@
+"""Runs the program that its argument names many times, and prints what each step leaks, as JSON."""
+
+import ctypes
+import gc
+import json
+import sys
+from contextlib import suppress
+
+import torch
+
+import fastops
+from tests import backend
+from tests.helpers import ON_GPU
+from tests.programs import make_input, make_program, result_and_gradients
+
+STEPS = 2000 if ON_GPU else 500
+
+
+class MallocInfo(ctypes.Structure):
+    NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in NAMES.split()]
+
+
+def memory_in_use():
+    gc.collect()
+    if ON_GPU:
+        torch.cuda.synchronize()
+    libc = ctypes.CDLL(None)
+    libc.mallinfo2.restype = MallocInfo
+    heap = libc.mallinfo2()
+    return {
+        # A large block, such as a list that keeps growing, is mapped by itself.
+        "heap bytes": heap.uordblks + heap.hblkhd,
+        "Python objects": sys.getallocatedblocks(),
+        "GPU bytes": torch.cuda.memory_allocated(),
+    }
+
+
+def step(program, x):
+    with fastops.enabled(), fastops.strict():
+        result_and_gradients(program, program, x)
+        program(x)  # A graph that backward never frees.
+        with suppress(fastops.FallbackError):
+            fastops.sum(x.long())
+    fastops.sum(x.long())
+
+
+def growth_per_step(program, x):
+    def run():
+        for _ in range(STEPS):
+            step(program, x)
+        return memory_in_use()
+
+    before, after = run(), run()
+    return {name: (after[name] - before[name]) / STEPS for name in before}
+
+
+if __name__ == "__main__":
+    backend.set_up()
+    torch.manual_seed(0)
+    print(json.dumps(growth_per_step(make_program(sys.argv[1]), make_input(1, 2))))
