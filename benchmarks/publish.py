@@ -98,7 +98,7 @@ def sections() -> dict[str, str]:
         "fused_models": with_hardware("fused_models", report.models_table),
         "architectures": report.architectures_table(load("architectures")),
         "conformance": with_hardware("conformance", report.conformance_table),
-        "everyday": everyday_calls(load("everyday")),
+        "everyday": with_hardware("everyday", everyday_calls),
         "scaling": scaling(load("scaling")),
         **tables,
         **sweeps,
