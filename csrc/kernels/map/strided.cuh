@@ -13,6 +13,7 @@ struct StridedParams {
   int tiles;
   int chunks;
   bool repeats[kInputs<Functor>];
+  bool has_bounds_alike;  // The third input is the second, as in a one-sided clamp.
   Indexer<int, kOperands<Functor>> offsets;
 };
 
@@ -37,6 +38,7 @@ __global__ void __launch_bounds__(kRowsThreads)
       for_each_input<Functor>([&](auto input) {
         constexpr int I = decltype(input)::value;
         using Vector = Vec<Input<Functor, I>, N>;
+        if (I == 2 && p.has_bounds_alike) return;
         const auto* from = p.operands.template input<I>().data + at.of[I + 1];
         chunks[u].inputs[I].put(N > 1 && p.repeats[I] ? Vector::repeat(*from) : Vector::load(from));
       });
@@ -44,7 +46,12 @@ __global__ void __launch_bounds__(kRowsThreads)
     }
     PositionOf<Functor> position;
 #pragma unroll
-    for (const Chunk<Functor, N>& chunk : chunks) chunk.finish(p.operands, position);
+    for (Chunk<Functor, N>& chunk : chunks) {
+      if constexpr (kInputs<Functor> > 2) {
+        if (p.has_bounds_alike) chunk.inputs[2] = chunk.inputs[1];
+      }
+      chunk.finish(p.operands, position);
+    }
   }
 }
 
@@ -54,6 +61,7 @@ Status launch_strided(const Functor& functor, const Piece& piece) {
   Layout layout = piece.problem.layout;
   StridedParams<Functor> p{{functor, piece}};
   for (int i = 0; i < kInputs<Functor>; ++i) p.repeats[i] = layout[0].stride[i + 1] == 0;
+  p.has_bounds_alike = kInputs<Functor> > 2 && piece.problem.are_aliases(2, 3);
   layout[0].size /= plan.lanes;
   for (int64_t& stride : layout[0].stride) stride *= plan.lanes;
   p.tiles = plan.grid.tiles;
