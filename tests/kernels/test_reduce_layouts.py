@@ -199,3 +199,21 @@ def test_random_layouts(data):
     dims = data.draw(st.sets(st.integers(0, len(view.shape) - 1), min_size=1))
     storage = whole_numbers(view.storage_size, dtype=data.draw(st.sampled_from(FLOATS)))
     check_sum(view(storage), tuple(dims))
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize(("window", "hop"), [(2, 1), (3, 2), (5, 1)])
+@planned_both_ways
+def test_windows_over_pictures(window, hop, dtype):
+    for height, width in [(9, 10), (23, 41)]:
+        x = whole_numbers(3, 7, height, width, dtype=dtype)
+        windows = x.unfold(2, window, hop).unfold(3, window, hop)
+        for dims in [*range(6), (2, 3), (4, 5), (3, 5)]:
+            check_sum(windows, dims)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS[:2])
+def test_many_outputs_of_single_elements(dtype):
+    outputs = 600 * sm_count()
+    check_sum(whole_numbers(outputs // 16, 21, 32, dtype=dtype)[..., ::2], 1)
+    check_sum(whole_numbers(outputs // 3, 41, dtype=dtype).unfold(1, 3, 2), 1)

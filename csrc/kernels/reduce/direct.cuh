@@ -1,5 +1,5 @@
-// Used for few terms, when the input is so small that latency counts or has scattered rows of less
-// than two vectors: one thread per output, no cooperation, and as few parameters and instructions
+// Used for few terms, when the input is so small that latency counts or has scattered rows that are
+// mostly edges: one thread per output, no cooperation, and as few parameters and instructions
 // as can be.
 #pragma once
 

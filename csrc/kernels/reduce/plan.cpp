@@ -25,6 +25,7 @@ constexpr int kMaxUnscatteredDistance = 16;
 
 // Below this, another launch costs more than a better order saves.
 constexpr int kMinReorderedElementsPerSm = 16 * 1024;
+constexpr int kMinReorderedOutputsPerSm = 2 * 1024;  // Unless there are so many scattered stores.
 
 // A small call takes as long as one thread does, and a thread with single elements has less to do.
 constexpr int kSmallElementsPerSm = 8 * 1024;
@@ -42,7 +43,7 @@ constexpr int kMaxLineFoldedVectorsPerSm = 1024;
 // pass takes the largest and leaves the others, whose bit set this returns, to the second.
 unsigned deferred_dims(const Layout& layout, int width) {
   const unsigned reduced = reduced_dims(layout);
-  if (layout[0].size * width >= kNarrowBytes || layout.numel() <= kTinyElements) return 0;
+  if (layout[0].size * width >= kNarrowBytes) return 0;
   int largest = -1;
   for (int d = 0; d < layout.rank(); ++d) {
     if (reduced >> d & 1 && (largest < 0 || layout[d].size > layout[largest].size)) largest = d;
@@ -75,6 +76,13 @@ int rows_to_fold(const Input& input, const Pass& unfolded) {
     return to_lines;
   }
   return std::max(fold_to(kVectorBytes), 1);
+}
+
+// Whether sums that are stored in the input's order leave sectors partly written for long.
+bool scatters(const Layout& kept, int width) {
+  const bool starts_short = kept[0].stride[kOut] == 1 && kept[0].size * width < kSectorBytes;
+  const Layout rest = kept.select(starts_short ? ~1u : ~0u);
+  return rest.select((1u << rest.fastest_dim(kOut)) - 1).numel() > kMaxUnscatteredDistance;
 }
 
 const char* name_of(const DirectPlan&) { return "direct"; }
@@ -113,18 +121,22 @@ bool can_plan(const Problem& problem) {
 
 bool prefers_input_order(const Problem& problem, int sm_count) {
   const Layout& layout = problem.layout;
-  if (problem.has_mask || layout.numel() < int64_t{sm_count} * kMinReorderedElementsPerSm)
-    return false;
+  const int64_t numel = layout.numel();
+  const int64_t least_outputs = int64_t{sm_count} * kMinReorderedOutputsPerSm;
+  if (problem.has_mask || numel < least_outputs) return false;
+  const int64_t least = int64_t{sm_count} * kMinReorderedElementsPerSm;
   const Layout kept = layout.select(~reduced_dims(layout));
-  if (kept.rank() > 0 && kept[kept.rank() - 1].stride[kIn] == 0) return true;
+  // Summing an expanded input only once saves more, and so pays sooner.
+  if (kept.rank() > 0 && kept[kept.rank() - 1].stride[kIn] == 0) return numel >= least / 2;
   if (kept.rank() < 2) return false;
-  const int64_t apart = kept.select((1u << kept.fastest_dim(kOut)) - 1).numel();
-  const bool scatters =
-      apart > kMaxUnscatteredDistance && layout.numel() / kept.numel() < kMaxScatteredTerms;
+  if (scatters(kept, width_of(problem.out_dtype)) && numel / kept.numel() < kMaxScatteredTerms) {
+    const bool stores_singly = kept[0].stride[kOut] != 1;
+    return numel >= least || (stores_singly && kept.numel() >= least_outputs);
+  }
   const int64_t run_bytes = kept[0].size * width_of(problem.in_dtype);
   const bool cuts_runs = kept[0].stride[kIn] == 1 && kept[1].stride[kIn] == kept[0].size &&
                          run_bytes < kNarrowBytes && run_bytes % kVectorBytes != 0;
-  return scatters || cuts_runs;
+  return cuts_runs && numel >= least;
 }
 
 Plan make_plan(const Problem& problem, const Context& context) {
@@ -141,7 +153,10 @@ Plan make_plan(const Problem& problem, const Context& context) {
                  /*may_split=*/true,
                  problem.has_mask};
   };
-  const unsigned deferred = deferred_dims(layout, width_of(problem.in_dtype));
+  const bool affords_second_pass =
+      layout.numel() > std::max<int64_t>(kTinyElements, small_elements / 4);
+  const unsigned deferred =
+      affords_second_pass ? deferred_dims(layout, width_of(problem.in_dtype)) : 0;
   int fold = 1;
   if (!deferred) {
     const Pass only = plan_pass(input_in(layout));

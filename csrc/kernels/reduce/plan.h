@@ -22,7 +22,7 @@ constexpr int kLongBatch = 8;  // The same, while it has that many left.
 constexpr int blocks_per_sm(bool has_mask) { return has_mask ? 3 : 4; }
 
 constexpr int kDirectMaxTerms = 16;
-constexpr int kDirectMaxRank = 2;
+constexpr int kDirectMaxRank = 5;
 
 // One struct per kernel. Each kernel's file says when it is used.
 

@@ -41,6 +41,9 @@ constexpr int kMaxSmallCallSegments = 2;
 // Rows: fewer neighbouring threads would read less than 64 bytes at a time.
 constexpr int kMinRowThreads = 4;
 
+// Rows: a misaligned one of up to this many elements is mostly edges.
+constexpr int kMaxEdgyRowElements = 12;
+
 // A second pass costs about as much as this many batches in turn.
 constexpr int kSecondPassBatches = 4;
 
@@ -128,6 +131,11 @@ std::optional<Pass> plan_direct(const Input& input, int threads) {
   if (!is_simple || pass.reduced.numel() > kDirectMaxTerms ||
       std::max({pass.extent, input.layout.extent(kMask), input.layout.extent(kOut)}) > kMaxCount) {
     return std::nullopt;
+  }
+  // Neighbouring threads should store together, unless they would then load far apart.
+  if (pass.kept.rank() > 1 &&
+      (is_expanded(pass.kept) || pass.kept[0].stride[kIn] * pass.kept[0].stride[kOut] == 1)) {
+    pass.kept.simplify(kOut);
   }
   pass.kernel = DirectPlan{pass.reduced.numel() <= kBatch ? kBatch : kDirectMaxTerms};
   pass.grid = {ceil_div<int64_t>(pass.kept.numel(), threads), threads};
@@ -246,7 +254,8 @@ Pass plan_rows(const Input& input) {
   plan.across =
       std::clamp<int64_t>(threads_for(vectors) / plan.along, 1, floor_power_of_two(segments));
 
-  plan.has_long_batches = plan.along >= kMinColumnVectors && starts_own_lines(input, 1);
+  plan.has_long_batches =
+      pass.lanes == 1 || (plan.along >= kMinColumnVectors && starts_own_lines(input, 1));
 
   const int64_t batches = ceil_div<int64_t>(vectors, plan.along * plan.across * kBatch);
   const int64_t splits = choose_splits(input, outputs, batches);
@@ -315,7 +324,10 @@ Pass plan_columns(const Input& input, int lanes) {
   // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
   if (!plan.aligned && is_expanded(input.layout) && plan.fold == 1) pass.lanes = 1;
   // A long walk down half-empty vectors costs more than setting up a thread for each column.
-  if (input.may_split && plan.fold == 1 && 2 * pass.inner.size <= pass.lanes &&
+  // So does one down short rows that overlap.
+  const bool rows_overlap = pass.inner.size < pass.lanes && pass.reduced.rank() > 0 &&
+                            pass.reduced[0].stride[kIn] < pass.inner.size;
+  if (input.may_split && plan.fold == 1 && (2 * pass.inner.size <= pass.lanes || rows_overlap) &&
       pass.reduced.numel() >= kLongBatch && pass.kept.numel() * pass.inner.size <= kMaxCount) {
     pass.lanes = 1;
   }
@@ -323,7 +335,12 @@ Pass plan_columns(const Input& input, int lanes) {
   plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.fold, pass.lanes);
   const int64_t rows = pass.reduced.numel() / plan.fold;
   const int64_t items = pass.kept.numel() * plan.vectors;
-  plan.along = column_block_width(input, plan, items, rows);
+  // Single elements are so little to add that a thread should keep an output to itself, if those
+  // fill the GPU, and a warp's lie together or in the cache.
+  const bool is_wide = pass.inner.size * pass.inner.stride[kIn] * input.width >= kLineBytes / 2;
+  const bool has_outputs_to_spare = pass.lanes == 1 && 2 * items >= wave_of(input) * kThreads &&
+                                    rows <= kMaxBatches * kBatch && (is_wide || rows_overlap);
+  plan.along = has_outputs_to_spare ? kThreads : column_block_width(input, plan, items, rows);
   plan.across = std::min<int64_t>(kThreads / plan.along, rows);
 
   const int64_t blocks = ceil_div<int64_t>(items, plan.along);
@@ -354,9 +371,10 @@ Pass plan_columns(const Input& input) {
   const bool is_plain = aligned && input.layout[0].stride[kOut] == 1;
   const int64_t small = input.small_elements;
   const int64_t outputs = in_vectors.kept.numel() * in_vectors.inner.size;
-  if (input.layout.numel() <= (is_plain ? small / 2 : small * 2) && outputs <= small / 4) {
-    return plan_columns(input, 1);
-  }
+  // Shifted ones need a larger still if the walk down the rows is long.
+  const bool walks_shifted = !aligned && in_vectors.reduced.numel() >= 2 * kLongBatch;
+  const int64_t most = is_plain ? small / 2 : small * (walks_shifted ? 4 : 2);
+  if (input.layout.numel() <= most && outputs <= small / 4) return plan_columns(input, 1);
   if (aligned || in_vectors.splits == 1 || input.width < 4) return in_vectors;
   // Single words fill whole lines too, and make enough blocks that there may be no second pass.
   const Pass in_words = plan_columns(input, 1);
@@ -380,19 +398,25 @@ Pass plan_pass(const Input& input) {
   const std::optional<Pass> flat_run = plan_flat_run(input);
   // Slabs are summed by single elements too, and only save on loads.
   const bool has_slabs = flat_run && std::holds_alternative<SlabsPlan>(flat_run->kernel);
-  const int64_t most_direct = input.small_elements * (has_slabs ? 8 : 2);
+  // A warp's threads would each load lines of their own, again and again.
+  const bool has_spread_terms = layout[0].stride[kOut] == 0 && layout[0].stride[kIn] > 1 &&
+                                layout[0].size * layout[0].stride[kIn] * input.width > kLineBytes;
+  const int64_t most_direct =
+      has_spread_terms ? input.small_elements / 4 : input.small_elements * (has_slabs ? 8 : 2);
   if (layout.numel() <= std::max<int64_t>(most_direct, kTinyElements)) {
     if (const auto pass = plan_direct(input, kDirectThreads)) return *pass;
   }
   if (flat_run) return *flat_run;
   if (layout[0].stride[kOut] != 0) return plan_columns(input);
-  // The rows kernel would find little but edges in such a row.
+  const Pass rows = plan_rows(input);
+  const RowsPlan& reading = std::get<RowsPlan>(rows.kernel);
   const int lanes = kVectorBytes / input.width;
-  if (layout[0].size < 2 * lanes && layout[0].size != lanes) {
+  // The rows kernel would find little but edges in such a row.
+  const int longest = std::max(2 * lanes - 1, reading.aligned ? 0 : kMaxEdgyRowElements);
+  if (layout[0].size <= longest && layout[0].size != lanes && !has_spread_terms) {
     if (const auto pass = plan_direct(input, kThreads)) return *pass;
   }
-  const Pass rows = plan_rows(input);
-  const int64_t threads_across = std::get<RowsPlan>(rows.kernel).across * rows.splits;
+  const int64_t threads_across = reading.across * rows.splits;
   const bool suits_small_call =
       layout[0].size >= lanes && rows.reduced.numel() <= kMaxSmallCallSegments * threads_across;
   const bool is_small = layout.numel() > 0 && layout.numel() <= input.small_elements;

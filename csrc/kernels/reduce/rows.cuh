@@ -67,7 +67,7 @@ FASTOPS_DEVICE Sum<Functor> sum_vectors(const RowsParams<Functor>& p, Place<Func
       at = at.template along<N>(kCount * N << p.along_log2, p.step);
     }
   };
-  if constexpr (N > 2 && !kIsMasked<Functor>) {
+  if constexpr (sizeof(typename Functor::In) <= 4 && !kIsMasked<Functor>) {
     if (p.has_long_batches) add_whole_batches(std::integral_constant<int, kLongBatch>{});
   }
   add_whole_batches(std::integral_constant<int, kBatch>{});
