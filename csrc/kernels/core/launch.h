@@ -1,6 +1,8 @@
 // The shape of a launch, and the arithmetic that plans size it with.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/core/call.h"
 
 namespace fastops {
@@ -30,6 +32,12 @@ constexpr T ceil_div(T n, T d) {
 template <typename T>
 constexpr T round_up(T n, T multiple) {
   return ceil_div(n, multiple) * multiple;
+}
+
+// Cuts `size` into equal parts of about `target`, so that the last is not mostly empty.
+constexpr int even_part(int64_t size, int64_t target, int multiple) {
+  const int64_t parts = ceil_div(size, std::max<int64_t>(target / multiple, 1) * multiple);
+  return round_up<int64_t>(ceil_div(size, parts), multiple);
 }
 
 constexpr int64_t ceil_power_of_two(int64_t n) {

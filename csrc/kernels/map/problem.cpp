@@ -94,6 +94,21 @@ bool Problem::are_aliases(int a, int b) const {
                              [&](const Dim& dim) { return dim.stride[a] == dim.stride[b]; });
 }
 
+unsigned Problem::inputs_same_as(int operand) const {
+  unsigned same = 0;
+  for (int k = 1; k < operands; ++k) {
+    if (are_aliases(k, operand)) same |= 1u << k;
+  }
+  return same;
+}
+
+bool Problem::continues(unsigned chosen, int d, int64_t count) const {
+  for (int k = 0; k < operands && d < layout.rank(); ++k) {
+    if (chosen >> k & 1 && layout[d].stride[k] != count * layout[0].stride[k]) return false;
+  }
+  return d < layout.rank();
+}
+
 int Problem::misalignment(int operand, int elements) const {
   return reinterpret_cast<uintptr_t>(data[operand]) >> __builtin_ctz(width[operand]) &
          (elements - 1);

@@ -1,6 +1,8 @@
 // One elementwise call: its operands, with their dimensions sorted and merged.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <initializer_list>
 
 #include "kernels/core/call.h"
@@ -23,6 +25,11 @@ struct SavedBits {
 // of the output. They take a problem's last slots.
 constexpr int side_slot(int side) { return kMaxOperands - 1 - side; }
 
+// For a dimension of a problem's `side_layout`.
+inline bool tables_move(const Dim& dim) {
+  return std::any_of(dim.stride + 1, std::end(dim.stride), std::identity());
+}
+
 // The slots are: the output, the inputs, the saved bits (strides only), and the side operands.
 struct Problem {
   using Tensors = std::initializer_list<const TensorView*>;
@@ -42,6 +49,9 @@ struct Problem {
 
   bool has_work() const { return !declined && layout.rank() > 0; }
 
+  // The elements in 16 bytes of the widest operand.
+  int lanes() const { return kVectorBytes / *std::max_element(width, width + operands); }
+
   // `saved` may be absent.
   void write_bits(const TensorView& saved);
   void read_bits(const TensorView& saved);
@@ -58,6 +68,18 @@ struct Problem {
 
   // Whether two operands have each element at the same address.
   bool are_aliases(int a, int b) const;
+
+  // A bit set of the inputs that are the same tensor as `operand`, which is among them.
+  unsigned inputs_same_as(int operand) const;
+
+  // Whether an input is the same tensor as one before it, as a one-sided clamp's second bound is.
+  bool repeats_earlier_input(int operand) const {
+    return operand > 1 && inputs_same_as(operand) & ((1u << operand) - 1);
+  }
+
+  // Whether there is a dimension `d`, and a step along it is `count` steps along dimension 0 for
+  // each operand in the bit set `chosen`.
+  bool continues(unsigned chosen, int d, int64_t count) const;
 
   // `elements` is a power of two.
   int misalignment(int operand, int elements) const;

@@ -12,8 +12,8 @@ constexpr int kTileBytes = 16 * 1024;
 
 // A narrow tile's threads have much to set up, so fewer of them do more each.
 constexpr int kNarrowTileThreads = 128;
-constexpr int kNarrowTileBytes = 12 * 1024;
-constexpr int kWideningTileBytes = 8 * 1024;  // Each staged byte is more work there.
+constexpr int kPackedWriteTileBytes = 12 * 1024;
+constexpr int kPackedReadTileBytes = 8 * 1024;
 
 // As for flat work, DRAM prefers smaller blocks, where a thread has the instructions to spare.
 constexpr int kAlignedTileBytes = 12 * 1024;
@@ -21,13 +21,13 @@ constexpr int kAlignedColumnBytes = 128;
 
 // DRAM serves shorter runs than this below its full rate.
 constexpr int kRunBytes = 256;
-constexpr int kMaxRunElements = 128;  // Keeps a tile of bytes square.
 
 // An axis of this many runs leaves little of its last tile empty.
 constexpr int kLongAxisRuns = 8;
 
 // A column shorter than this is never written by itself, if there is a choice.
 constexpr int kMinColumnBytes = 64;
+constexpr int kMinRaggedColumnBytes = 4 * kRunBytes;
 
 // Longer runs of the output than this are worth a halo that makes them start on a sector, so that
 // no two blocks write parts of one.
@@ -41,6 +41,18 @@ constexpr int kMinRunsAtOnce = 4;
 
 // A warp writes 128-byte pieces of four columns, which shared memory serves without conflict.
 constexpr int kSegmentChunks = 8;
+
+// An axis of fewer tiles than this is cut as evenly as whole sectors allow.
+constexpr int kFewTiles = 4;
+
+// Neighbours along the read axis may share sectors. After this many tiles, the L2 has lost those.
+constexpr int kMaxTilesApart = 512;
+
+// Misaligned columns of up to this many bytes are packed, since their ends would be much of them.
+constexpr int kMaxRaggedPackedBytes = 2 * kRunBytes;
+
+// However long its packed columns are, a tile reads runs of this size.
+constexpr int kMinPackedReadBytes = 96;
 
 // Staging an input with wider gaps than this would fill the tile with elements nobody needs.
 constexpr int kMaxStagedStride = 4;
@@ -66,23 +78,13 @@ struct Axes {
   int packed_write_period = 0;
 };
 
-// A bit set of the inputs that are the same tensor as `operand`, which is among them.
-unsigned inputs_same_as(const Problem& problem, int operand) {
-  unsigned same = 0;
-  for (int k = 1; k < problem.operands; ++k) {
-    if (problem.are_aliases(k, operand)) same |= 1u << k;
-  }
-  return same;
-}
-
-// Whether a step along `d` is `count` steps along dimension 0, for all but the staged operands.
-bool continues_output(const Problem& problem, const TilePlan& tile, int d, int64_t count) {
+// Whether a write axis is long enough, and `next` would make it take the slow way to stage rows.
+bool is_better_unshifted(const Problem& problem, int staged, const Axis& write, int next) {
   const Layout& layout = problem.layout;
-  for (int k = 0; k < problem.operands && d < layout.rank(); ++k) {
-    const bool is_staged = tile.staged_operands >> k & 1;
-    if (!is_staged && layout[d].stride[k] != count * layout[0].stride[k]) return false;
-  }
-  return d < layout.rank();
+  const int64_t bytes = write.size * problem.width[0];
+  const int64_t jump = layout[next].stride[staged] - write.size * layout[0].stride[staged];
+  return jump * problem.width[staged] % kVectorBytes != 0 &&
+         bytes >= (bytes % kSectorBytes ? kMinRaggedColumnBytes : kAlignedColumnBytes);
 }
 
 // Short axes grow by the dimensions that continue them, the shorter one first.
@@ -90,6 +92,7 @@ Axes choose_axes(const Problem& problem, const TilePlan& tile, int read_dim) {
   const Layout& layout = problem.layout;
   const int staged = tile.staged;
   const int64_t step = layout[read_dim].stride[staged];
+  const unsigned unstaged = ~problem.inputs_same_as(staged);
   Axes axes;
   auto& [read, write, period] = axes;
   read.take(layout, read_dim);
@@ -97,8 +100,7 @@ Axes choose_axes(const Problem& problem, const TilePlan& tile, int read_dim) {
   for (int last_read = read_dim;;) {
     const int64_t read_bytes = read.size * step * problem.width[staged];
     const int64_t write_bytes = write.size * problem.width[0];
-    const int next_write =
-        continues_output(problem, tile, write.rank, write.size) ? write.rank : -1;
+    const int next_write = problem.continues(unstaged, write.rank, write.size) ? write.rank : -1;
     int next_read = -1;
     for (int d = 1; d < layout.rank(); ++d) {
       if (!((read.dims | write.dims) >> d & 1) && layout[d].stride[staged] == read.size * step) {
@@ -109,21 +111,27 @@ Axes choose_axes(const Problem& problem, const TilePlan& tile, int read_dim) {
       return axis.rank < kMaxAxisRank && bytes < kLongAxisRuns * kRunBytes;
     };
     const bool grows_read = next_read >= 0 && may_grow(read, read_bytes);
-    const bool grows_write =
-        next_write >= 0 && !(read.dims >> next_write & 1) && may_grow(write, write_bytes);
+    const bool grows_write = next_write >= 0 && !(read.dims >> next_write & 1) &&
+                             may_grow(write, write_bytes) &&
+                             !is_better_unshifted(problem, staged, write, next_write);
 
     // The output goes on along the end of the read axis, so several columns make one run of it.
-    if (next_write == last_read && write_bytes < kRunBytes &&
+    const bool is_ragged = write_bytes % kVectorBytes != 0;
+    const bool packs_ragged = is_ragged && read.rank == 1 && write.size <= kMaxTileThreads &&
+                              write_bytes < kMaxRaggedPackedBytes;
+    if (next_write == last_read && (write_bytes < kRunBytes || packs_ragged) &&
         read_bytes / layout[last_read].size < kRunBytes &&
         (!grows_read || read_bytes >= kRunBytes ||
          (write_bytes < kMinColumnBytes && read.size * write.size >= kMinPackedElements))) {
       period = read.size / layout[last_read].size;
       return axes;
     }
-    // A dimension that continues both goes to a short read axis, since columns can be packed.
-    const bool read_first = next_read == next_write
-                                ? read_bytes < kMinColumnBytes || write_bytes >= kRunBytes
-                                : read_bytes <= write_bytes;
+    // A dimension that continues both goes to a short read axis, since columns can be packed. A
+    // column with partial sectors at its ends must be longer before it can do without.
+    const bool is_long_write =
+        write_bytes >= (write_bytes % kSectorBytes ? kMinRaggedColumnBytes : kRunBytes);
+    const bool read_first = next_read == next_write ? read_bytes < kMinColumnBytes || is_long_write
+                                                    : read_bytes <= write_bytes;
     if (grows_read && (read_first || !grows_write)) {
       read.take(layout, last_read = next_read);
     } else if (grows_write) {
@@ -132,6 +140,15 @@ Axes choose_axes(const Problem& problem, const TilePlan& tile, int read_dim) {
       return axes;
     }
   }
+}
+
+// Whether a thread that writes packed runs of `rows` each can look its tables up once.
+bool tables_repeat(const Problem& problem, int64_t rows, int64_t columns, int lanes) {
+  const auto moves_along_columns = [&](const Dim& dim) {
+    return tables_move(dim) && dim.stride[0] < rows * columns && dim.stride[0] * dim.size > rows;
+  };
+  return !problem.sides || (rows * columns >= rows + lanes &&
+                            std::ranges::none_of(problem.side_layout, moves_along_columns));
 }
 
 Staging choose_staging(const Problem& problem, const TilePlan& tile) {
@@ -152,10 +169,14 @@ Staging choose_staging(const Problem& problem, const TilePlan& tile) {
   return Staging::kDrifting;
 }
 
-// Cuts `size` into equal parts of about `target`, so that the last tile is not mostly empty.
-int even_part(int64_t size, int64_t target, int multiple) {
-  const int64_t parts = ceil_div(size, std::max<int64_t>(target / multiple, 1) * multiple);
-  return round_up<int64_t>(ceil_div(size, parts), multiple);
+// For a write axis of `size`, whose columns are written one by one.
+int choose_rows(int64_t size, int64_t target, int lanes, int sector_rows) {
+  const int segment_rows = kSegmentChunks * lanes;
+  // Cutting a short axis would leave partial sectors, or a tile that is mostly empty.
+  const int64_t longest_whole =
+      std::max<int64_t>(size % segment_rows ? 3 * segment_rows : 0, target * 3 / 2);
+  if (size < longest_whole) return round_up<int64_t>(size, lanes);
+  return even_part(size, target, size < kFewTiles * target ? sector_rows : segment_rows);
 }
 
 // The fewest threads, up to `most`, that cover `count` items in the fewest rounds.
@@ -185,9 +206,11 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int s
   const int64_t step = layout[read_dim].stride[staged];
   if (read_dim == 0 || step > kMaxStagedStride || layout[0].stride[0] != 1) return std::nullopt;
 
-  TilePlan tile{.staged = staged, .staged_operands = inputs_same_as(problem, staged)};
+  TilePlan tile{.staged = staged};
   const auto [read, write, best_period] = choose_axes(problem, tile, read_dim);
-  const int period = may_pack ? best_period : 0;
+  const bool packs =
+      may_pack && best_period && tables_repeat(problem, write.size, read.size / best_period, lanes);
+  const int period = packs ? best_period : 0;
   if (period != best_period && write.size * problem.width[0] < kMinColumnBytes) return std::nullopt;
   const int width = problem.width[staged];
   const int staged_lanes = kVectorBytes / width;
@@ -210,26 +233,23 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int s
   const int64_t written = write.size + std::max(tile.halo - 1, 0);
   const bool is_plain =
       !period && !tile.packed_read && !tile.halo && width > 1 && tile.staging == Staging::kAligned;
-  const bool is_narrow = period || tile.packed_read;
-  const int narrow_bytes = problem.width[0] > width ? kWideningTileBytes : kNarrowTileBytes;
-  const int capacity = (is_plain    ? kAlignedTileBytes
-                        : is_narrow ? narrow_bytes
-                                    : kTileBytes) /
-                       width;
-  const int run =
-      std::min((is_plain ? kAlignedColumnBytes : kRunBytes) / std::max(width, problem.width[0]),
-               kMaxRunElements);
-  const int64_t target_rows = std::max<int64_t>(
-      run,
-      capacity / (tile.packed_read ? row_stride : round_up<int64_t>(row_length, staged_lanes)));
+  const int tile_bytes =
+      period             ? std::max<int>(kPackedWriteTileBytes, write.size * kMinPackedReadBytes)
+      : tile.packed_read ? kPackedReadTileBytes
+      : is_plain         ? kAlignedTileBytes
+                         : kTileBytes;
+  const int capacity = tile_bytes / width;
   if (period) {
     tile.rows = write.size;
-  } else if (written < 2 * kSegmentChunks * lanes) {
-    tile.rows = round_up<int64_t>(written, lanes);
-    tile.segment = tile.rows / lanes;
   } else {
-    tile.rows = even_part(written, target_rows, kSegmentChunks * lanes);
-    tile.segment = kSegmentChunks;
+    const int run =
+        (is_plain ? kAlignedColumnBytes : kRunBytes) / std::max(width, problem.width[0]);
+    const int64_t staged_row =
+        tile.packed_read ? row_stride : round_up<int64_t>(row_length, staged_lanes);
+    const int sector_rows = std::max({staged_lanes, boundary, kSectorBytes / problem.width[0]});
+    tile.rows =
+        choose_rows(written, std::max<int64_t>(run, capacity / staged_row), lanes, sector_rows);
+    tile.segment = threads_to_cover(tile.rows / lanes, kSegmentChunks);
   }
 
   if (tile.packed_read) {
@@ -258,6 +278,7 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int s
                                (staged_rows / staged_lanes + 3) * kVectorBytes;
   tile.read_tiles = ceil_div<int64_t>(read.size, tile.columns);
   tile.write_tiles = ceil_div<int64_t>(written, tile.rows);
+  tile.reads_first = tile.write_tiles > std::max(kMaxTilesApart, tile.read_tiles);
   const int64_t tiles =
       int64_t{tile.read_tiles} * tile.write_tiles * (layout.numel() / (read.size * write.size));
   const int64_t run_length = write.size * (period ? tile.columns / period : 1);

@@ -26,6 +26,7 @@ struct TilePlan {
   unsigned read_dims;  // Bit sets of the layout's dimensions.
   unsigned write_dims;
   int read_tiles, write_tiles;  // Along each axis.
+  bool reads_first;  // Neighbouring blocks lie along the read axis, and not the write axis.
   int columns;
   int rows;     // Not counting the halo.
   int halo;     // Extra rows, so that misaligned runs of the output can start early.
@@ -44,8 +45,6 @@ struct TilePlan {
   int write_threads;
 
   int staged;  // The operand that goes through shared memory.
-  // A bit set of the operands that are that same tensor, as both bounds of a one-sided clamp are.
-  unsigned staged_operands;
 
   bool is_far;  // Offsets take 64 bits.
 };

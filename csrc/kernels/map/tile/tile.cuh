@@ -43,7 +43,7 @@
 #pragma once
 
 #include "kernels/core/piece_size.h"
-#include "kernels/map/chunk.cuh"
+#include "kernels/map/staged.cuh"
 
 namespace fastops::map {
 
@@ -52,15 +52,14 @@ struct TileParams {
   using Offset = OffsetOf<Functor>;
 
   Operands<Functor> operands;
+  StagedInput<Functor> staged;
   TilePlan tile;
   int tiles;
   int read_size;  // Of the whole axes.
   int write_size;
-  int read_step;                           // The staged input's stride along the read axis,
-  Offset row_step;                         // and along the write axis's first dimension.
-  Span<Input<Functor, 0>, Offset> source;  // That input.
-  Divisor write_tiles;
-  Divisor read_tiles;
+  int read_step;                      // The staged input's stride along the read axis,
+  Offset row_step;                    // and along the write axis's first dimension.
+  Divisor first_tiles, second_tiles;  // Along the axes, in the order that blocks take them.
 
   // Staging: threads along a row, and rows at a time.
   Divisor row_threads;
@@ -81,7 +80,6 @@ struct TileParams {
   int packed_step;
   Divisor packed_rows, period;
 
-  int write_step[kOperands<Functor>];
   Indexer<Offset, 1, kMaxAxisRank> row_offset;
   Indexer<Offset, kOperands<Functor>, kMaxAxisRank> column_offsets;
   Indexer<Offset, kOperands<Functor>> batch_offsets;
@@ -98,19 +96,14 @@ class StagedTile {
 
  public:
   FASTOPS_DEVICE StagedTile(const TileParams<Functor>& params, int index) : p(params) {
-    const DivMod write = p.write_tiles.divmod(index);
-    const DivMod read = p.read_tiles.divmod(write.quotient);
-    batch_ = p.batch_offsets(read.quotient);
-    first_column_ = read.remainder * p.tile.columns;
+    const DivMod first = p.first_tiles.divmod(index);
+    const DivMod second = p.second_tiles.divmod(first.quotient);
+    batch_ = p.batch_offsets(second.quotient);
+    first_column_ = (p.tile.reads_first ? first : second).remainder * p.tile.columns;
     columns_ = at_most(p.tile.columns, p.read_size - first_column_);
-    first_row_ = write.remainder * p.tile.rows - p.tile.halo;
-    origin_ = batch_.of[1];
-#pragma unroll
-    for (int input = 1; input < kInputs<Functor>; ++input) {
-      if (is_staged(input)) origin_ = batch_.of[input + 1];
-    }
-    origin_ += Offset{first_column_} * p.read_step;
-    const T* corner = p.source.data + (origin_ + first_row_ * p.row_step);
+    first_row_ = (p.tile.reads_first ? second : first).remainder * p.tile.rows - p.tile.halo;
+    origin_ = p.staged.pick(batch_.of) + Offset{first_column_} * p.read_step;
+    const T* corner = p.staged.source.data + (origin_ + first_row_ * p.row_step);
     shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedLanes>(corner) : 0;
   }
 
@@ -180,15 +173,16 @@ class StagedTile {
         const T* from = top + row_start(row);
         Staged staged;
         if (p.tile.halo && p.tile.padded) {
-          // The lanes from `next_group` on lie beyond one more vector of padding.
+          // A vector of padding lies before the lane that starts the next group.
           const int next_group = kStagedLanes - (row & (kStagedLanes - 1));
           staged = Staged::generate([&](int lane) {
-            return from[lane * p.tile.pitch + (lane < next_group ? 0 : kStagedLanes)];
+            if (lane > 0 && lane == next_group) from += kStagedLanes;
+            return from[lane * p.tile.pitch];
           });
         } else {
           staged = Staged::generate([&](int lane) { return from[lane * p.tile.pitch]; });
         }
-        finish(chunk, staged, position, origin, first_row_ + row);
+        p.staged.finish(p.operands, chunk, staged, position, origin, first_row_ + row);
       }
     }
   }
@@ -201,7 +195,6 @@ class StagedTile {
               next_column = period * p.read_step;
     const auto [first_phase, in_run] = p.run_threads.divmod(threadIdx.x);
     if (first_phase >= p.runs_at_once) return;
-    PositionOf<Functor> position;
 #pragma unroll 1
     for (int phase = first_phase; phase < period; phase += p.runs_at_once) {
       const OperandOffsets<Functor> origin = p.column_offsets(first_column_ + phase, batch_);
@@ -210,6 +203,7 @@ class StagedTile {
       // In bytes. Adding N columns keeps the dividend from being negative.
       const DivMod at = p.packed_rows.divmod(start + N * rows);
       int top = shift_ + phase * p.read_step + (at.quotient - N) * next_column, row = at.remainder;
+      auto position = packed_position(phase, row);
       int slots[N];
 #pragma unroll
       for (int& slot : slots) {
@@ -234,14 +228,23 @@ class StagedTile {
           chunk.clip(start, length);
           gather([](int slot) { return at_least(slot, 0); });
         }
-        finish(chunk, staged, position, origin, start);
+        p.staged.finish(p.operands, chunk, staged, position, origin, start);
       }
     }
   }
 
  private:
-  // The other inputs are read as the columns are written, a vector at a time. Asking the L2 for
-  // them now lets DRAM serve them while the tile is staged.
+  // For a thread whose vectors all start at `row`. Tables are constant along a packed run's
+  // columns, so the first of the whole axis stand for all.
+  FASTOPS_DEVICE auto packed_position(int phase, int row) const {
+    if constexpr (compiled_kernels<Functor>().periodic) {
+      const int offset = p.column_offsets(phase, batch_).of[0] + row;
+      return p.operands.functor.tables.template look_up<N>(offset, Chunk<Functor>::kAllLanes);
+    } else {
+      return PositionOf<Functor>{};
+    }
+  }
+
   FASTOPS_DEVICE void prefetch_other_inputs(int rows) const {
     constexpr int kPerLine = kLineBytes / sizeof(T), kThreadsPerColumn = 4;
     const int first = at_least(first_row_, 0), last = first_row_ + rows - 1;
@@ -252,11 +255,7 @@ class StagedTile {
 #pragma unroll 1
       for (int row = first + threadIdx.x % kThreadsPerColumn * kPerLine; row < last + kPerLine;
            row += kThreadsPerColumn * kPerLine) {
-        for_each_input<Functor>([&](auto index) {
-          constexpr int I = decltype(index)::value;
-          if (is_staged(I) || p.write_step[I + 1] != 1) return;
-          prefetch(p.operands.template input<I>().data + origin.of[I + 1] + at_most(row, last));
-        });
+        p.staged.prefetch_others(p.operands, origin, at_most(row, last));
       }
     }
   }
@@ -266,7 +265,7 @@ class StagedTile {
   template <typename Source, typename Slot>
   FASTOPS_DEVICE void stage_vectors(int i, int end, int step, int wanted, Source&& source,
                                     Slot&& slot) const {
-    const Span<T, Offset> span = p.source;
+    const Span<T, Offset> span = p.staged.source;
     T* staged = shared_memory<T>();
     if (p.stays_inside) {
 #pragma unroll 1
@@ -303,28 +302,8 @@ class StagedTile {
     }
   }
 
-  FASTOPS_DEVICE bool is_staged(int input) const {
-    return kInputs<Functor> == 1 || p.tile.staged_operands >> (input + 1) & 1;
-  }
-
   FASTOPS_DEVICE int row_start(int row) const {
     return row * p.tile.pitch + (row & (p.tile.padded ? -kStagedLanes : 0));
-  }
-
-  FASTOPS_DEVICE void finish(Chunk<Functor>& chunk, const Staged& staged,
-                             PositionOf<Functor>& position, const OperandOffsets<Functor>& origin,
-                             int start) const {
-    chunk.place(p.operands, origin.of[0] + start, origin.of[kOperands<Functor> - 1] + start);
-    for_each_input<Functor>([&](auto index) {
-      constexpr int I = decltype(index)::value;
-      const int step = p.write_step[I + 1];
-      if (is_staged(I)) {
-        chunk.inputs[I].put(staged);
-      } else {
-        chunk.template fetch<I>(p.operands, origin.of[I + 1] + start * step, step);
-      }
-    });
-    chunk.finish(p.operands, position);
   }
 
   const TileParams<Functor>& p;
@@ -335,15 +314,19 @@ class StagedTile {
   int shift_;      // Of the tile in shared memory.
 };
 
-// 0 leaves the registers to the compiler, which would spill those of the larger kernels.
+// 0 leaves the registers to the compiler, which would spill those of the larger kernels, and of
+// those with tables.
 template <typename Functor>
 constexpr int min_tile_blocks(bool packed_write) {
   const bool has_large_inputs = kInputs<Functor> > (kLanes<Functor> > kMaxScalarLanes ? 2 : 1);
   const bool is_large =
       packed_write || (kHasTables<Functor> && kUsesBits<Functor>) || has_large_inputs;
   const bool is_nearly_large = kInputs<Functor> > 1 || kLanes<Functor> == 2 ||
+                               (kWritesBits<Functor> && kLanes<Functor> == 8) ||
                                (kHasTables<Functor> && kLanes<Functor> == 16);
-  if (!is_large && !(kCountersTakeRegisters && is_nearly_large)) return 0;
+  if (!is_large && !(kCountersTakeRegisters && is_nearly_large)) {
+    return kHasTables<Functor> && kLanes<Functor> == 8 ? 6 : 0;
+  }
   if (kLanes<Functor> < 16) return 4;
   return kCountersTakeRegisters && kHasTables<Functor> && packed_write ? 2 : 3;
 }
@@ -374,21 +357,19 @@ Status launch_tile(const TilePlan& tile, const Functor& functor, const Piece& pi
   Layout read = layout.select(tile.read_dims);
   read.simplify(tile.staged);
 
-  TileParams<Functor> p{{functor, piece}, tile};
+  TileParams<Functor> p{{functor, piece}, {piece.problem, tile.staged}, tile};
   p.tiles = piece.plan.grid.tiles;
   p.read_size = read.numel();
   p.write_size = write.numel();
   p.read_step = read[0].stride[tile.staged];
   p.row_step = layout[0].stride[tile.staged];
-  const auto source = p.operands.inputs[tile.staged - 1];
-  p.source = {static_cast<const Input<Functor, 0>*>(source.data), source.extent};
-  p.write_tiles = Divisor(tile.write_tiles);
-  p.read_tiles = Divisor(tile.read_tiles);
+  p.first_tiles = Divisor(tile.reads_first ? tile.read_tiles : tile.write_tiles);
+  p.second_tiles = Divisor(tile.reads_first ? tile.write_tiles : tile.read_tiles);
 
   p.row_threads = Divisor(tile.row_threads);
   p.rows_at_once = threads / tile.row_threads;
   p.stays_inside = tile.staging == Staging::kAligned && !(tile.packed_read && tile.halo) &&
-                   source.extent % kLanesOf<Input<Functor, 0>> == 0;
+                   p.staged.source.extent % kLanesOf<Input<Functor, 0>> == 0;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {
     const int run_threads = tile.write_threads;
@@ -403,7 +384,6 @@ Status launch_tile(const TilePlan& tile, const Functor& functor, const Piece& pi
     p.column_threads = Divisor(column_threads);
     p.segments_at_once = threads / (tile.segment * column_threads);
   }
-  std::copy_n(layout[0].stride, kOperands<Functor>, p.write_step);
   p.row_offset = decltype(p.row_offset)(write, tile.staged);
   p.column_offsets = decltype(p.column_offsets)(read);
   p.batch_offsets = decltype(p.batch_offsets)(layout.select(~(tile.read_dims | tile.write_dims)));
