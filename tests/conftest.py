@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-
 import pytest
 import torch
 
@@ -8,7 +6,7 @@ import fastops
 pytest.register_assert_rewrite("tests.helpers", "tests.fused", "tests.fuse.checks")
 
 from tests import backend  # noqa: E402
-from tests.helpers import ON_GPU, planned_as_large  # noqa: E402
+from tests.helpers import ON_GPU, planned  # noqa: E402
 from tests.programs import PROGRAMS, make_program  # noqa: E402
 
 
@@ -42,8 +40,7 @@ def _seeded_and_strict(request):
 def _planning(request):
     """The tests of ops and kernels are small, but are meant for every kernel."""
     usual = "as_large" if request.path.parent.name in ("ops", "kernels") else "by_size"
-    as_large = getattr(request, "param", usual) == "as_large"
-    with planned_as_large() if as_large else nullcontext():
+    with planned(getattr(request, "param", usual)):
         yield
 
 

@@ -18,7 +18,7 @@ from tests.helpers import (
     INTEGERS,
     ON_GPU,
     misaligned,
-    planned_as_large,
+    planned,
     rand,
     sm_count,
 )
@@ -45,6 +45,13 @@ MAP_LAYOUTS = [
     lambda make: make(1502, 3).t(),
     lambda make: make(6, 1501).t(),
     lambda make: make(5, 384, 2).permute(2, 1, 0),
+]
+
+# With cells and boxes that overlap, with several runs, and with runs that share their slots.
+BOX_LAYOUTS = [
+    lambda make: make(13, 37, 47).mT,
+    lambda make: make(67, 3, 301).permute(2, 1, 0),
+    lambda make: make(16, 5).t().expand(130, 5, 16),
 ]
 
 WIDTHS = [torch.uint8, torch.float16, torch.float32, torch.float64]
@@ -222,7 +229,7 @@ def run_small_calls(sms):
 def run_all():
     sms = sm_count()
     with fastops.strict(), fastops.record() as calls:
-        with planned_as_large():
+        with planned("as_large"):
             for layout in MAP_LAYOUTS:
                 run_elementwise(layout)
             run_far_tiles()
@@ -230,6 +237,9 @@ def run_all():
                 run_reductions(*case)
             run_evaluator(sms)
             run_rows(sms)
+        with planned("in_boxes"):
+            for layout in BOX_LAYOUTS:
+                run_elementwise(layout)
         run_small_calls(sms)
     return calls
 

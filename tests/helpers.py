@@ -135,19 +135,37 @@ def sm_count():
     return int(os.environ.get("FASTOPS_EMULATE_SMS", 2))
 
 
+def check_copy(source, dtype=None, offset=0):
+    """Copies into a contiguous tensor in the middle of a larger one."""
+    guard = 32
+    start = guard + offset
+    storage = rand(source.numel() + 2 * guard + offset, dtype=dtype or source.dtype)
+    assert_copies_into(
+        storage, lambda s: s[start : start + source.numel()].view(source.shape), source
+    )
+
+
+# In the order of the kernel library's `Planning`, which says what they mean.
+PLANNINGS = ["by_size", "as_large", "in_boxes"]
+
+
 def planned_both_ways(test):
     """Runs it as a small call is planned, and as a large one is."""
     return pytest.mark.parametrize("_planning", ["as_large", "by_size"], indirect=True)(test)
 
 
+def also_in_boxes(test):
+    """Also runs the test on the box kernel, wherever that can take the layout."""
+    return pytest.mark.parametrize("_planning", ["as_large", "in_boxes"], indirect=True)(test)
+
+
 @contextmanager
-def planned_as_large():
-    """Small calls take the kernels of large ones, and do not go by single elements."""
-    _extension.native.set_plans_as_large(True)
+def planned(way):
+    _extension.native.set_planning(PLANNINGS.index(way))
     try:
         yield
     finally:
-        _extension.native.set_plans_as_large(False)
+        _extension.native.set_planning(0)
 
 
 @contextmanager

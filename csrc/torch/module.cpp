@@ -37,7 +37,7 @@ PYBIND11_MODULE(FASTOPS_MODULE, m, py::mod_gil_not_used()) {
     block_limit = blocks;
     flat_threads = threads;
   });
-  m.def("set_plans_as_large", [](bool is_on) { plans_as_large = is_on; });
+  m.def("set_planning", [](int index) { planning = static_cast<Planning>(index); });
 }
 
 }  // namespace fastops

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fastops
-from tests.helpers import assert_same, gradient, run_python, tensor, uses, whole_numbers
+from tests.helpers import assert_same, gradient, planned, run_python, tensor, uses, whole_numbers
 
 # One group, so that parallel workers do not hold several huge tensors at once.
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
@@ -153,15 +153,16 @@ def assert_many_blocks(calls):
         ("repeat", lambda x: x[: 44 * 10**6, None].expand(-1, 49)),
         ("quads", lambda x: x.view(-1, 7)[:, None, :3].expand(-1, 4, 3)),
         ("quads", lambda x: x.view(-1, 7)[:, None, :3].expand(-1, 3, 3)),
-        ("strided", lambda x: x[: 2**31 + 2**20].view(-1, 1, 1024)[..., ::64].expand(-1, 64, 16)),
+        ("strided", lambda x: x.view(torch.float32).view(-1, 1, 7)[..., ::3].expand(-1, 5, 3)),
         ("tile", lambda x: x.view(-1, 320, 245).mT),
+        ("box", lambda x: x.view(-1, 35, 32).mT),
         ("narrow_tile", lambda x: x.view(-1, 7, 1600).mT),
     ],
 )
 def test_every_elementwise_kernel_past_both_limits(huge, kernel, view):
     x = view(huge)
     assert x.numel() > 2**31
-    with uses(kernel) as calls:
+    with planned("by_size" if kernel == "box" else "as_large"), uses(kernel) as calls:
         y = fastops.clamp(x, 0, 6, out=x.new_empty(x.shape))
     assert_many_blocks(calls)
     assert torch.equal(y, x.clamp(0, 6))

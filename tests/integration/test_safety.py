@@ -39,7 +39,7 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
     assert reductions == {"direct", "short_rows", "warp_rows", "slabs", "rows", "columns"}
     assert elementwise == {
         *("flat", "periodic", "aligned_rows", "rows", "repeat", "quads", "strided"),
-        *("tile", "narrow_tile"),
+        *("tile", "narrow_tile", "box"),
     }
     assert evaluators == {"pointwise", "rows", "columns"}
 

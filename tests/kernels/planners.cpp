@@ -33,15 +33,18 @@ extern "C" const char* plan_copy(int width, int offset, int rank, const int64_t*
                                  const int64_t* strides, const int64_t* out_strides, int sm_count) {
   const TensorView x = view(1, offset, width, rank, sizes, strides);
   const map::Problem problem(view(2, 0, width, rank, sizes, out_strides), {&x});
-  const map::CompiledKernels kernels{
-      .flat_and_rows = true, .repeat = true, .tile = true, .packed_tile = true, .quads = width < 4};
+  const map::CompiledKernels kernels{.flat_and_rows = true,
+                                     .repeat = true,
+                                     .tile_and_box = true,
+                                     .packed_tile = true,
+                                     .quads = width < 4};
   const map::Plan plan = map::make_plan(problem, kernels, {.sm_count = sm_count});
   std::ostringstream text;
   text << map::kernel_name(plan) << " " << map::describe(problem, plan);
   print(text, plan.grid);
   if (const auto* tile = std::get_if<map::TilePlan>(&plan.kernel)) {
     text << " pitch=" << tile->pitch << " overhang=" << tile->overhang
-         << " period=" << tile->packed_write_period
+         << " reads_first=" << tile->reads_first << " period=" << tile->packed_write_period
          << " covered=" << plan.grid.tiles * tile->rows * tile->columns;
   }
   return keep(text);

@@ -10,7 +10,7 @@ import fastops
 from benchmarks import everyday, measure
 from benchmarks.operands import make_operands
 from tests.fused import assert_rounds_once, exact_masked_mean, with_gradients
-from tests.helpers import DEVICE, ON_GPU, planned_both_ways, rand, run_python, sm_count
+from tests.helpers import DEVICE, ON_GPU, PLANNINGS, rand, run_python, sm_count
 
 # The planners count this as large.
 MOST_BYTES = 2**17 * sm_count()
@@ -29,7 +29,7 @@ def test_a_whole_sweeps_chains_are_all_fused():
     check(case for case in islice(everyday.cases(0, 2**14), 3000) if "fused" in case.ours)
 
 
-@planned_both_ways
+@pytest.mark.parametrize("_planning", PLANNINGS, indirect=True)
 @pytest.mark.parametrize("seed", range(6))
 def test_results_are_eagers(seed):
     check(islice(everyday.cases(seed, MOST_BYTES), 100))
@@ -65,7 +65,7 @@ def check_against_float64(ours, definition, x, mask, dims):
     assert_rounds_once(grad, exact_grad, exact_grad.abs().max())
 
 
-@planned_both_ways
+@pytest.mark.parametrize("_planning", PLANNINGS, indirect=True)
 @pytest.mark.parametrize("name", OTHER_OPS)
 def test_other_ops_on_the_same_views(name):
     for rng in map(Random, range(100)):

@@ -12,25 +12,16 @@ import fastops
 from tests.helpers import (
     FLOATS,
     ONE_PER_WIDTH,
+    also_in_boxes,
     assert_copies_into,
     assert_same,
+    check_copy,
     gradient,
     misaligned,
     rand,
     uses,
 )
 from tests.strategies import strided_views
-
-GUARD = 32
-
-
-def check_copy(source, dtype=None, offset=0):
-    """Copies into a contiguous tensor in the middle of a larger one."""
-    start = GUARD + offset
-    storage = rand(source.numel() + 2 * GUARD + offset, dtype=dtype or source.dtype)
-    assert_copies_into(
-        storage, lambda s: s[start : start + source.numel()].view(source.shape), source
-    )
 
 
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
@@ -43,6 +34,7 @@ def test_every_pair_of_misalignments(dtype):
 
 
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
+@also_in_boxes
 def test_rows_of_every_length(dtype):
     for length in [*range(1, 20), 31, 32, 33, 63, 64, 65, 130]:
         for start, gap in [(0, 16), (1, 2), (3, 4)]:
@@ -65,6 +57,7 @@ def test_transposes_around_each_threshold(dtype):
 
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
 @pytest.mark.parametrize("channels", [2, 3, 4, 5, 12, 24, 49])
+@also_in_boxes
 def test_few_channels(channels, dtype):
     for pixels, offset in [(6400, 0), (6401, 0), (6400, 1)]:
         pixels = pixels * 3 // channels if channels > 5 else pixels
@@ -79,6 +72,7 @@ def test_few_channels(channels, dtype):
 
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
 @pytest.mark.parametrize("factor", [2, 3, 4, 7])
+@also_in_boxes
 def test_pixel_shuffle_and_unshuffle(factor, dtype):
     for width, offset in itertools.product([1, 2, 7, 12, 64], [0, 1]):
         planes = misaligned(rand(5, factor, factor, 9, width, dtype=dtype), offset)
@@ -100,6 +94,7 @@ def test_pixel_shuffle_and_unshuffle(factor, dtype):
     [(33, 5, 70), (16, 8, 32), (3, 17, 2, 40), (8, 4, 16, 16), (2, 3, 5, 7, 9), (4, 2, 8, 2, 16)],
     ids=str,
 )
+@also_in_boxes
 def test_every_permutation(shape, dtype):
     x = rand(*shape, dtype=dtype)
     for order in itertools.permutations(range(x.dim())):
@@ -160,11 +155,21 @@ def test_each_way_to_stage_a_tile(detail, make):
     assert detail in calls[0].plan
 
 
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH[:3])
+@pytest.mark.parametrize("rows", [101, 129, 197, 255])
+def test_long_ragged_columns_are_packed(rows, dtype):
+    rows = rows if dtype.itemsize < 4 else rows // 2 | 1
+    for offset in (0, 1):
+        with uses("narrow_tile"):
+            check_copy(rand(2, rows, 416, dtype=dtype).mT, offset=offset)
+
+
 @pytest.mark.parametrize(
     "view",
     [lambda x: x, lambda x: x.flatten()[3:], lambda x: x[:, 1:], lambda x: x[::2, ::3], torch.t],
     ids=["flat", "misaligned", "sliced", "stepped", "transposed"],
 )
+@also_in_boxes
 def test_masks_of_calls_that_the_emulator_splits(view):
     x = rand(601, 503)
     incoming = rand(*view(x).shape)
@@ -179,6 +184,7 @@ def test_many_dimensions():
     check_copy(rand(*[2] * 12).permute(*range(11, -1, -1)))
 
 
+@also_in_boxes
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_random_copies(data):
@@ -191,6 +197,7 @@ def test_random_copies(data):
     check_copy(x, dtype)
 
 
+@also_in_boxes
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_random_gradients(data):

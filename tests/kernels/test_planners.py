@@ -18,7 +18,8 @@ MAX_SHARED_BYTES = 48 * 1024
 @pytest.fixture(scope="module")
 def planners():
     names = ["core/layout", "map/problem", "map/overlap", "map/plan", "map/tile/plan"]
-    names += ["map/cost", "reduce/problem", "reduce/plan", "reduce/plan_pass"]
+    names += ["map/box/plan", "map/box/walk", "map/cost", "map/traffic"]
+    names += ["reduce/problem", "reduce/plan", "reduce/plan_pass"]
     units = [sources.KERNELS / f"{name}.cpp" for name in names]
     units.append(sources.ROOT / "tests/kernels/planners.cpp")
     folder = sources.ROOT / "build" / "planners"
@@ -76,7 +77,7 @@ def random_views(count):
 
 def assert_launchable(plan):
     assert 0 < plan["blocks"] < 2**31, plan
-    assert plan["threads"] in (128, 256), plan
+    assert plan["threads"] in range(128, 257, 32), plan
     assert plan["shared_bytes"] <= MAX_SHARED_BYTES, plan
 
 
@@ -93,6 +94,10 @@ def assert_launchable(plan):
         (meta(2**26), [0], "rows", True),
         (meta(256, 512, 384, width=2), [1], "columns", False),
         (meta(2**23, 3), [0], "columns", True),
+        (meta(44, 4, 13, 13).unfold(2, 5, 1).unfold(3, 5, 1), [3], "direct", False),
+        (meta(2**18, 9).unfold(-1, 2, 1), [1], "direct", False),
+        (meta(2**18, 56)[:, ::8], [1], "rows", False),
+        (meta(834, 34).unfold(-1, 3, 1)[:700], [1, 2], "rows", False),
     ],
 )
 def test_each_kind_of_sum_gets_its_kernel(planners, x, dims, kernel, has_second_pass, sm_count):
@@ -138,7 +143,7 @@ def test_large_copies_fill_any_of_these_gpus(planners):
         assert plan["blocks"] >= 8 * max(SM_COUNTS), plan
         if "tile" in plan:
             assert x.numel() <= plan["covered"], plan
-    assert kernels >= {"flat", "aligned_rows", "rows", "strided", "tile", "narrow_tile"}
+    assert kernels >= {"flat", "aligned_rows", "rows", "strided", "tile", "narrow_tile", "box"}
 
 
 @pytest.mark.parametrize("sm_count", SM_COUNTS)
@@ -147,7 +152,7 @@ def test_large_copies_fill_any_of_these_gpus(planners):
     [
         (lambda n: meta(n, 200).t(), "tile"),
         (lambda n: meta(n, 67, 3).permute(2, 0, 1), "narrow_tile"),
-        (lambda n: meta(n // 2, 801, width=2)[:, 2:], "rows"),
+        (lambda n: meta(n // 4, 2001, width=2)[:, 2:], "rows"),
         (lambda n: meta(4 * n, 1).expand(-1, 49), "repeat"),
     ],
 )
@@ -163,14 +168,16 @@ def test_only_large_copies_take_long_blocks(planners, make, kernel, sm_count):
     [
         (meta(2**14, 99, 7, width=2)[..., ::3].mT, "quads"),
         (meta(2**10, 2, 2, 64, 64, width=2).permute(0, 3, 1, 4, 2), "quads"),
-        (meta(2**10, 64, 3, 64, 3, width=2).permute(0, 2, 4, 1, 3), "quads"),
-        (meta(49, 16, width=2).t().expand(2**14, -1, -1), "strided"),
+        (meta(2**10, 64, 3, 64, 3, width=2).permute(0, 2, 4, 1, 3), "box"),
+        (meta(49, 16, width=2).t().expand(2**14, -1, -1), "box"),
+        (meta(2**14, 49, 47, width=2).mT, "box"),
+        (meta(2**18, 8, 6).transpose(0, 1), "box"),
         (meta(2**12, 128, 128, width=2).mT, "tile"),
-        (meta(2**26)[::2], "rows"),
+        (meta(2**26)[::2], "strided"),
         (meta(2**26, width=2)[::8], "strided"),
     ],
 )
-def test_empty_tiles_and_long_steps_are_gathered(planners, x, kernel):
+def test_each_kind_of_large_copy_gets_its_kernel(planners, x, kernel):
     assert plan_copy(planners, x)["kernel"] == kernel
 
 
@@ -178,5 +185,19 @@ def test_the_tile_kernels_worked_examples(planners):
     plan = plan_copy(planners, meta(1001, 1003).t())
     expected = {"tile": "64x64", "halo": 8, "staging": "drifting", "pitch": 67, "overhang": 3}
     assert expected.items() <= plan.items()
-    plan = plan_copy(planners, meta(64, 3, 224, 224).permute(0, 2, 3, 1))
+    plan = plan_copy(planners, meta(1024, 3, 224, 224, width=2).permute(0, 2, 3, 1))
     assert (plan["tile"].split("x")[0], plan["period"]) == ("3", 1)
+
+
+def test_tiles_that_share_sectors_run_close_together(planners):
+    assert plan_copy(planners, meta(2**18, 325, width=2).t())["reads_first"]
+    assert not plan_copy(planners, meta(4099, 8191, width=2).t())["reads_first"]
+
+
+def test_the_box_kernels_worked_example(planners):
+    plan = plan_copy(planners, meta(9000, 49, 47, width=2).mT)
+    assert (plan["box"], plan["cell"]) == ("4x47x49", 611)
+
+
+def test_a_long_write_axis_does_not_grow_into_shifted_rows(planners):
+    assert plan_copy(planners, meta(80, 67, 6260, width=2).permute(2, 1, 0))["staging"] != "shifted"

@@ -19,6 +19,7 @@ from tests.helpers import (
     LAYOUT_SHAPE,
     LAYOUTS,
     NAN,
+    also_in_boxes,
     assert_same,
     assert_values,
     channels_last,
@@ -133,6 +134,7 @@ def test_default_dtype():
     ids=str,
 )
 @pytest.mark.parametrize("shape", [(2, 3, 21, 40), (3, 24, 7, 7), (2, 4, 2, 2), (2, 5, 16, 16)])
+@also_in_boxes
 def test_every_broadcast_in_every_format(shape, dtypes):
     source, dtype = dtypes
     planar = rand(*shape, dtype=source)
@@ -145,6 +147,7 @@ def test_every_broadcast_in_every_format(shape, dtypes):
             assert y.stride() == x.to(dtype, memory_format=layout, copy=True).stride()
 
 
+@also_in_boxes
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_random_layouts(data):
@@ -174,6 +177,18 @@ def test_misaligned_channels(channels):
         with uses("flat" if offset else "periodic"):
             scale_clamp(x, scale, bias, -20, 30, out=out)
         assert_same(out, in_float32(x, scale, bias, x.dtype))
+
+
+@pytest.mark.parametrize("channels", [2, 3, 5, 12])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32])
+def test_planes_to_channels_last_look_their_tables_up_once(channels, dtype):
+    x = rand(3, channels, 41, 83, dtype=torch.int8)
+    for sizes, offset in itertools.product([(channels, 1, 1), (3, 1, 1, 1)], [0, 1]):
+        scale, bias = rand(*sizes), rand(*sizes, dtype=torch.bfloat16)
+        out = misaligned(rand(3, 41, 83, channels, dtype=dtype), offset).permute(0, 3, 1, 2)
+        with uses("narrow_tile"):
+            scale_clamp(x, scale, bias, -20, 30, out=out)
+        assert_same(out, in_float32(x, scale, bias, dtype), strides=False)
 
 
 REPEATING_TABLES = [
@@ -227,6 +242,7 @@ def test_out_may_be_the_input():
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@also_in_boxes
 def test_gradient_of_x(dtype, layout):
     x = LAYOUTS[layout](rand(*LAYOUT_SHAPE, dtype=dtype))
     scale, bias = rand(*x.shape[-1:]), rand(*x.shape[:1], *[1] * (x.dim() - 1))

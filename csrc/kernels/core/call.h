@@ -100,13 +100,20 @@ class Scratch {
   ~Scratch() = default;
 };
 
+// Tests use the last two, so that small tensors reach every kernel.
+enum class Planning {
+  kBySize,
+  kAsLarge,  // A small call takes the kernel of a large one, other than the box.
+  kInBoxes,  // Likewise, but the box wherever one fits.
+};
+
 // Where and how a call runs.
 struct Context {
   void* stream;  // A cudaStream_t.
   int sm_count;
-  int max_blocks;       // Every kernel strides over its tiles, so any cap gives the same result.
-  int flat_threads;     // The flat kernel's block size, or 0 to leave that to the plan.
-  bool plans_as_large;  // For tests: a small call takes the kernel of a large one.
+  int max_blocks;    // Every kernel strides over its tiles, so any cap gives the same result.
+  int flat_threads;  // The flat kernel's block size, or 0 to leave that to the plan.
+  Planning planning;
   Scratch* scratch;
   Report* report;  // Filled in, unless null.
 };

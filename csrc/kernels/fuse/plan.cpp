@@ -169,7 +169,7 @@ bool prefers_singles(const Problem& problem, const Plan& plan, const Context& co
     if (operand.is_output && operand.width == 0) return false;
     if (plan.operands[k].path == Path::kElements) gathered_bytes += operand.width;
   }
-  return gathered_bytes >= kMinGatheredBytes && !context.plans_as_large &&
+  return gathered_bytes >= kMinGatheredBytes && context.planning == Planning::kBySize &&
          problem.numel() <= kMaxWarpsPerSm * kWarpSize * context.sm_count;
 }
 

@@ -1,114 +1,199 @@
-// The constants were fitted to the times of every kernel on 4,500 calls of benchmarks/everyday.py,
-// on an H100.
+// The constants are cycles of an SM. They were fitted on an H200, to the time of every kernel that
+// could run each of 6,000 calls from benchmarks/everyday.py (seeds 1 and 2) and sweep.py (0 to 8).
 #include "kernels/map/cost.h"
 
 #include <algorithm>
-#include <utility>
+#include <cmath>
+
+#include "kernels/map/box/walk.h"
+#include "kernels/map/traffic.h"
 
 namespace fastops::map {
 namespace {
 
-// A warp's instructions, in cycles of its SM.
-constexpr int kElementCycles = 4;  // One element's offset and access, for each operand.
-constexpr int kTableCycles = 12;
-constexpr int kQuadCycles = 20, kCrossingQuadCycles = 28;
-constexpr int kRaggedVectorCycles = 13;      // For each operand,
-constexpr double kCrossingLaneCycles = 2.4;  // and for each lane if any vector crosses a row's end.
+struct Cost {
+  double set_up = 0;   // How much longer than `strided` the first and last blocks idle an SM.
+  double work = 0;     // Of all the SMs, in instructions and in the L1.
+  double sectors = 0;  // Beyond the least that DRAM must move.
+  bool reads_in_output_order = false;
+};
 
-// What a tile costs, however empty small axes leave it, and a row that is staged by itself.
-constexpr int kTileCycles = 480;
-constexpr int kStagedRowCycles = 2;
-constexpr int kClippedColumnCycles = 6;  // One so short that its elements are stored singly.
+constexpr double kSectorCycles = 1.64;
+constexpr double kRefetchedSectorCycles = 3;  // They come at random.
 
-// How much longer than those of `strided` the first and the last blocks leave an SM half idle.
-constexpr int kRaggedSetUpCycles = 2200;
-constexpr int kTileSetUpCycles = 4400;
-constexpr int kFurtherInputSetUpCycles = 3000;  // A tile waits for these vector by vector.
+// Gathering: a warp's instructions. Each dimension adds a division to finding an element.
+constexpr double kElementCycles = 3.1;  // One element's offset and access, for each operand.
+constexpr double kDimensionCycles = 0.75;
+constexpr double kTableCycles = 9.5;
+constexpr double kQuadCycles = 14, kCrossingQuadCycles = 19;
+constexpr double kRepeatCycles = 11.5;
+// For each operand, and for each of its lanes if any vector crosses a row's end.
+constexpr double kRaggedVectorCycles = 9.5, kCrossingLaneCycles = 1.75;
 
-// What a block takes at a time. Elements that lie further apart in the output share no L1.
-constexpr int kBlockElements = 1024;
+// A cycle of the L1 costs little while instructions hide it.
+constexpr double kHiddenLoadCycles = 0.19, kExposedLoadCycles = 0.85;
+constexpr double kLoadsPerInstructionCycle = 1.33;
 
-// About how many units of memory of `bytes` each hold a warp's `elements` of an operand.
-int64_t units_touched(const Layout& layout, int operand, int width, int elements, int bytes) {
-  Layout covered = layout.leading(elements);
-  covered.simplify(operand);
-  int64_t runs = 1, run_bytes = width;
-  for (const Dim& dim : covered) {
-    const int64_t stride = dim.stride[operand] * width;
-    if (stride < std::max<int64_t>(run_bytes + 1, bytes)) {
-      run_bytes += (dim.size - 1) * stride;
-    } else {
-      runs *= dim.size;
-    }
-  }
-  return runs * ceil_div<int64_t>(run_bytes, bytes) * elements / covered.numel();
-}
+constexpr double kRaggedSetUpCycles = 1400;
+constexpr double kLoadInFlightCycles = 2.5;  // The last warps wait for the L1 to serve them all.
 
-// For a warp whose threads each load `lanes` neighbours in the output, one at a time. The L1 serves
-// a line in a cycle, and fetches a sector in a cycle. The block's other warps share what it has
-// fetched, unless the input's neighbours are far apart in the output.
-int64_t load_cycles(const Problem& problem, int operand, int lanes) {
-  const Layout& layout = problem.layout;
-  const int width = problem.width[operand];
-  // One load takes every `lanes`-th element, and so may skip whole rows.
-  Layout loaded = layout;
-  int unskipped = lanes;
-  for (int d = 0; d < loaded.rank() && unskipped % loaded[d].size == 0; ++d) {
-    unskipped /= std::exchange(loaded[d].size, 1);
-  }
-  const int64_t lines = units_touched(loaded, operand, width, kWarpSize * unskipped, kLineBytes);
-  const int64_t serving = lanes * std::min<int64_t>(lines, kWarpSize);
-  const int64_t apart = layout.select((1u << layout.fastest_dim(operand)) - 1).numel();
-  if (apart <= kBlockElements) return serving;
-  return std::max(serving, units_touched(layout, operand, width, kWarpSize * lanes, kSectorBytes));
-}
+// Tiles and boxes: a thread writes its vectors in turn, and waits for other inputs at each.
+constexpr double kVectorSetUpCycles = 345, kFurtherInputSetUpCycles = 550;
+constexpr double kFurtherInputCycles = 21, kFurtherInputLoadCycles = 0.75;
 
-// For a kernel whose threads take `lanes` elements at a time. Its instructions and its loads
-// overlap.
-int64_t call_cycles(const Problem& problem, int lanes, int64_t instructions, int64_t loads) {
-  return ceil_div<int64_t>(problem.layout.numel(), kWarpSize * lanes) *
-         std::max(instructions, loads);
-}
+constexpr double kTileSetUpCycles = 1800;
+constexpr double kTileWarpCycles = 55;  // However empty small axes leave the tile.
+constexpr double kStagedRowCycles = 0.55, kShiftedVectorCycles = 21;
+constexpr double kGatheredLaneCycles = 0.9;
+constexpr double kPackedRunCycles = 15;
+constexpr double kClippedLaneCycles = 6.5;  // Where the write axis starts and ends.
 
-// Finding an element takes a cycle more for each dimension.
-int64_t gathering_cycles(const Problem& problem, int lanes, int instructions) {
-  int64_t loads = 0;
-  for (int k = 1; k < problem.operands; ++k) loads += load_cycles(problem, k, lanes);
-  return call_cycles(problem, lanes, instructions + problem.layout.rank(), loads);
-}
+constexpr double kBoxSetUpCycles = 400, kBoxRoundSetUpCycles = 650;
+constexpr double kBoxLoadCycles = 2.25, kBoxLineCycles = 0.65, kBankTurnCycles = 0.7;
+constexpr double kBoxVectorCycles = 8, kBoxClippedLaneCycles = 2;
+constexpr double kBoxReadRunSectors = 0.7;  // DRAM is slower for each run that it must find.
+constexpr int kLongRunBytes = 512;
 
-int64_t ragged_cycles(const Problem& problem, int lanes, bool gathers_across_rows) {
-  const Dim& row = problem.layout[0];
-  int64_t loads = 0;
+// Every other kernel takes at least this much longer than `strided` to get through one block.
+constexpr double kLeastSetUpCycles = 700;
+
+// For a kernel whose threads load `lanes` neighbours in the output singly, `unroll` times.
+Cost gathering_cost(const Problem& problem, int lanes, int unroll, double instructions,
+                    bool loads_rows_whole = false) {
+  double loads = 0;
   for (int k = 1; k < problem.operands; ++k) {
-    if (row.stride[k] > 1) loads += load_cycles(problem, k, lanes);
+    const bool is_whole = loads_rows_whole && problem.layout[0].stride[k] <= 1;
+    if (!is_whole && !problem.repeats_earlier_input(k)) loads += load_cycles(problem, k, lanes);
   }
-  const double crossing_warps = std::min(1.0, 1.0 * kWarpSize * lanes / row.size);
-  const double per_operand =
-      kRaggedVectorCycles + gathers_across_rows * crossing_warps * lanes * kCrossingLaneCycles;
-  return call_cycles(problem, lanes, per_operand * problem.operands, loads);
+  const double hidden = std::min(loads, instructions * kLoadsPerInstructionCycle);
+  const double per_warp =
+      instructions + hidden * kHiddenLoadCycles + (loads - hidden) * kExposedLoadCycles;
+  return {.set_up = loads * unroll * kLoadInFlightCycles,
+          .work = per_warp * problem.layout.numel() / (kWarpSize * lanes),
+          .reads_in_output_order = true};
 }
+
+Cost strided_cost(const Problem& problem, int unroll) {
+  return gathering_cost(problem, 1, unroll,
+                        kElementCycles * problem.operands + (problem.sides ? kTableCycles : 0) +
+                            kDimensionCycles * problem.layout.rank());
+}
+
+// What tiles and boxes share. Each thread writes `vectors`.
+Cost writing_cost(const Problem& problem, const Plan& plan, int staged, double vectors) {
+  Cost cost{.set_up = vectors * kVectorSetUpCycles};
+  const unsigned others = ((1u << problem.operands) - 2) & ~problem.inputs_same_as(staged);
+  if (!others) return cost;
+  cost.set_up += vectors * kFurtherInputSetUpCycles;
+  cost.work = vectors * plan.grid.tiles * (plan.grid.threads / kWarpSize) * kFurtherInputCycles;
+  for (int k = 1; k < problem.operands; ++k) {
+    if (!(others >> k & 1) || problem.layout[0].stride[k] <= 1) continue;
+    cost.work += kFurtherInputLoadCycles * load_cycles(problem, k, plan.lanes) *
+                 problem.layout.numel() / (kWarpSize * plan.lanes);
+  }
+  return cost;
+}
+
+Cost cost_of(const StridedPlan& strided, const Problem& problem, const Plan&) {
+  return strided_cost(problem, strided.is_short ? kShortUnroll : strided_unroll(problem.lanes()));
+}
+
+Cost cost_of(const QuadsPlan&, const Problem& problem, const Plan&) {
+  const bool crosses = problem.layout.select(3).numel() % kQuad != 0;
+  return gathering_cost(
+      problem, kQuad, kQuadsUnroll,
+      (crosses ? kCrossingQuadCycles : kQuadCycles) + kDimensionCycles * problem.layout.rank());
+}
+
+Cost cost_of(const RaggedRowsPlan&, const Problem& problem, const Plan& plan) {
+  const double crossing_warps =
+      std::min(1.0, 1.0 * kWarpSize * plan.lanes / problem.layout[0].size);
+  const double per_operand =
+      kRaggedVectorCycles + crossing_warps * plan.lanes * kCrossingLaneCycles;
+  Cost cost = gathering_cost(problem, plan.lanes, kRowsUnroll, per_operand * problem.operands,
+                             /*loads_rows_whole=*/true);
+  cost.set_up += kRaggedSetUpCycles;
+  return cost;
+}
+
+Cost cost_of(const RepeatPlan&, const Problem& problem, const Plan& plan) {
+  return gathering_cost(problem, plan.lanes, kRepeatUnroll, kRepeatCycles,
+                        /*loads_rows_whole=*/true);
+}
+
+Cost cost_of(const TilePlan& tile, const Problem& problem, const Plan& plan) {
+  const Layout& layout = problem.layout;
+  const double elements = tile.rows * tile.columns;
+  Cost cost = writing_cost(problem, plan, tile.staged,
+                           std::ceil(elements / (plan.lanes * plan.grid.threads)));
+  const double rows =
+      std::min<int64_t>(tile.rows + tile.halo, layout.select(tile.write_dims).numel());
+  double per_tile = plan.grid.threads / kWarpSize * kTileWarpCycles +
+                    elements / kWarpSize * kGatheredLaneCycles +
+                    tile.packed_write_period * kPackedRunCycles;
+  if (!tile.packed_read) per_tile += rows * kStagedRowCycles;
+  if (tile.staging == Staging::kShifted) {
+    const double staged_bytes = rows * tile.pitch * problem.width[tile.staged];
+    per_tile += staged_bytes / (kWarpSize * kVectorBytes) * kShiftedVectorCycles;
+  }
+  if (tile.halo) per_tile += tile.columns * plan.lanes * kClippedLaneCycles / tile.write_tiles;
+  cost.set_up += kTileSetUpCycles;
+  cost.work += plan.grid.tiles * per_tile;
+  return cost;
+}
+
+Cost cost_of(const BoxPlan& box, const Problem& problem, const Plan& plan) {
+  const int lanes = plan.lanes, threads = plan.grid.threads, width = problem.width[box.staged];
+  const int run = box.run_length(), runs = box.volume() / run;
+  const bool is_ragged =
+      run % lanes != 0 || !problem.runs_aligned(0, (1u << box.run_rank) - 1, lanes);
+  const int vectors = ceil_div(runs, threads / box.run_threads) *
+                      ceil_div(ceil_div(run, lanes) + is_ragged, box.run_threads);
+  Cost cost = writing_cost(problem, plan, box.staged, vectors);
+
+  const Layout cell = cell_of(problem, box);
+  const int cell_size = cell.numel();
+  const double per_load = kBoxLoadCycles +
+                          units_touched(cell, 0, width, kWarpSize, kLineBytes) * kBoxLineCycles +
+                          bank_turns(cell, 1, width) * kBankTurnCycles;
+  const double per_box = ceil_div(cell_size, kWarpSize) * box_unroll(width) * per_load +
+                         threads / kWarpSize * vectors * kBoxVectorCycles +
+                         is_ragged * runs * lanes * kBoxClippedLaneCycles;
+  const Layout source = source_of(problem, box);
+  cost.set_up += (ceil_div(cell_size, threads) - 1) * kBoxRoundSetUpCycles + kBoxSetUpCycles;
+  cost.work += plan.grid.tiles * per_box;
+  cost.sectors = plan.grid.tiles * kBoxReadRunSectors *
+                 units_touched(source, 0, width, source.numel(), kLongRunBytes);
+  return cost;
+}
+
+// Whole, aligned vectors take next to no instructions.
+Cost cost_of(const auto&, const Problem&, const Plan&) { return {.reads_in_output_order = true}; }
 
 }  // namespace
 
-int64_t estimate_cycles(const Problem& problem, const Plan& plan, int sm_count) {
-  if (std::holds_alternative<StridedPlan>(plan.kernel)) {
-    const int tables = problem.sides ? kTableCycles : 0;
-    return gathering_cycles(problem, 1, kElementCycles * problem.operands + tables);
-  }
-  if (std::holds_alternative<QuadsPlan>(plan.kernel)) {
-    const int cycles = problem.layout.select(3).numel() % kQuad ? kCrossingQuadCycles : kQuadCycles;
-    return kLeastSetUpCycles * sm_count + gathering_cycles(problem, kQuad, cycles);
-  }
-  if (const auto* tile = std::get_if<TilePlan>(&plan.kernel)) {
-    const int set_up = kTileSetUpCycles + (problem.operands - 2) * kFurtherInputSetUpCycles;
-    const int staging = tile->packed_read ? 0 : tile->rows * kStagedRowCycles;
-    const bool has_only_ends = tile->halo && tile->rows <= 2 * plan.lanes;
-    const int storing = has_only_ends ? tile->columns * kClippedColumnCycles : 0;
-    return set_up * sm_count + plan.grid.tiles * std::max({kTileCycles, staging, storing});
-  }
-  const bool repeats = std::holds_alternative<RepeatPlan>(plan.kernel);
-  return kRaggedSetUpCycles * sm_count + ragged_cycles(problem, plan.lanes, !repeats);
+bool is_too_short_to_plan(const Problem& problem, int sm_count) {
+  return strided_cost(problem, kShortUnroll).work <= kLeastSetUpCycles * sm_count;
+}
+
+Contest::Contest(const Problem& problem, int sm_count)
+    : problem_(problem),
+      sm_count_(sm_count),
+      least_sectors_(least_sectors(problem)),
+      refetched_sectors_(refetched_sectors(problem)) {}
+
+double Contest::cycles(const Plan& plan) const {
+  const Cost cost =
+      std::visit([&](const auto& kernel) { return cost_of(kernel, problem_, plan); }, plan.kernel);
+  const double memory = (least_sectors_ + cost.sectors) * kSectorCycles +
+                        cost.reads_in_output_order * refetched_sectors_ * kRefetchedSectorCycles;
+  // The two overlap, but not perfectly.
+  return cost.set_up * sm_count_ + std::hypot(memory, cost.work);
+}
+
+void Contest::enter(const Plan& plan) {
+  const double estimate = cycles(plan);
+  if (!winner_ || estimate < fewest_cycles_) winner_ = plan, fewest_cycles_ = estimate;
 }
 
 }  // namespace fastops::map

@@ -5,11 +5,26 @@
 
 namespace fastops::map {
 
-// Every other kernel takes at least this much longer than `strided` to get through one block.
-constexpr int kLeastSetUpCycles = 800;
+// Whether `strided` is done before any other kernel would have got going.
+bool is_too_short_to_plan(const Problem& problem, int sm_count);
 
-// For the kernels that take ragged or scattered operands. These are cycles summed over the SMs.
-// DRAM is left out, since it takes as long whichever kernel runs.
-int64_t estimate_cycles(const Problem& problem, const Plan& plan, int sm_count);
+// Keeps the cheapest of the plans that it is shown. They are for kernels other than the flat ones.
+class Contest {
+ public:
+  Contest(const Problem& problem, int sm_count);
+
+  // Summed over the SMs, and without what every launch takes.
+  double cycles(const Plan& plan) const;
+
+  void enter(const Plan& plan);
+  const std::optional<Plan>& winner() const { return winner_; }
+
+ private:
+  const Problem& problem_;
+  int sm_count_;
+  int64_t least_sectors_, refetched_sectors_;
+  std::optional<Plan> winner_;
+  double fewest_cycles_ = 0;
+};
 
 }  // namespace fastops::map

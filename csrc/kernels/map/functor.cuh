@@ -36,6 +36,7 @@ enum class BitsUse {
 };
 
 // Leaving out the kernels for calls that are rare saves compile time. The rest take any layout.
+// Boxes count as tiles.
 enum class Compiles { kEveryKernel, kNoPeriodic, kNoTiles, kOnlyStrided };
 
 struct Traits {
@@ -139,7 +140,7 @@ constexpr CompiledKernels compiled_kernels() {
       .flat_and_rows = vectors,
       .repeat = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes &&
                 maps_values_alone,
-      .tile = tiles,
+      .tile_and_box = tiles,
       .packed_tile = tiles && kInputs<Functor> == 1,
       .far_tile = tiles && kTraits.has_far_tiles,
       .periodic = kTraits.compiles == Compiles::kEveryKernel && kHasTables<Functor> &&

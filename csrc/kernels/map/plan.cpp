@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 #include <sstream>
+#include <utility>
 
+#include "kernels/map/box/walk.h"
 #include "kernels/map/cost.h"
 
 namespace fastops::map {
@@ -24,12 +26,15 @@ constexpr int kMaxShortElementsPerSm = 2750;
 // The periodic kernel's registers leave too few warps to keep memory busy by their own loads.
 constexpr int kBytesAheadPerSm = 32 * 1024;
 
+// In a call that moves less than this, a box saves less than the host takes to plan it.
+constexpr int kMinBoxedBytesPerSm = 96 * 1024;
+
+// A small box suits layouts that are contiguous on both sides. The others need the room for long
+// runs of the output, and can do with short ones of the input.
+constexpr BoxTarget kBoxTargets[] = {{128, 6 * 1024}, {32, 12 * 1024}, {32, 20 * 1024}};
+
 // Pieces that cut a transpose's short axis each move whole sectors, and use only a part.
 constexpr int kCutRunsPenalty = 3;
-
-int lanes_of(const Problem& problem) {
-  return kVectorBytes / *std::max_element(problem.width, problem.width + problem.operands);
-}
 
 bool is_flat(const Problem& problem) {
   const Dim& dim = problem.layout[0];
@@ -60,10 +65,7 @@ Plan plan_flat(const Problem& problem, int lanes, int threads) {
 // For a flat problem.
 std::optional<Plan> plan_periodic(const Problem& problem, int lanes) {
   const Layout& sides = problem.side_layout;
-  const auto tables_move = [&](int d) {
-    return std::any_of(sides[d].stride + 1, std::end(sides[d].stride), std::identity());
-  };
-  if (!tables_move(0) && sides[0].size % lanes == 0) return std::nullopt;
+  if (!tables_move(sides[0]) && sides[0].size % lanes == 0) return std::nullopt;
   if (problem.layout[0].stride[1] != 1) return std::nullopt;
   if (problem.misalignment(0, lanes) || problem.misalignment(1, lanes)) return std::nullopt;
 
@@ -73,7 +75,8 @@ std::optional<Plan> plan_periodic(const Problem& problem, int lanes) {
     for (int d = sides.rank() - 1; d > 0; --d) {
       const int64_t period = sides[d].stride[0], run = period * sides[d].size;
       const int64_t spacing = std::lcm(period, together), stretch = spacing * kPeriodicUnroll;
-      if (tables_move(d) || stretch > run || (d < sides.rank() - 1 && run % stretch)) continue;
+      if (tables_move(sides[d]) || stretch > run || (d < sides.rank() - 1 && run % stretch))
+        continue;
       const int64_t threads = ceil_div(sides.numel(), stretch) * spacing / lanes;
       return Plan{PeriodicPlan{static_cast<int>(spacing / lanes), ahead},
                   {ceil_div<int64_t>(threads, kRowsThreads), kRowsThreads},
@@ -144,39 +147,77 @@ Plan plan_strided(const Problem& problem, int lanes, int sm_count) {
           rows_grid(layout.numel(), is_short ? kShortUnroll : strided_unroll(lanes)), 1};
 }
 
-// For a problem whose vectors are not all whole and aligned.
-Plan plan_cheapest(const Problem& problem, CompiledKernels compiled, int lanes, int sm_count) {
-  Plan best = plan_strided(problem, lanes, sm_count);
-  int64_t fewest = estimate_cycles(problem, best, sm_count);
-  // The host's time counts in a small call, and planning a tile takes long.
-  if (fewest <= kLeastSetUpCycles * sm_count) return best;
-  const auto consider = [&](const Plan& plan) {
-    const int64_t cycles = estimate_cycles(problem, plan, sm_count);
-    if (cycles < fewest) best = plan, fewest = cycles;
-  };
-  if (compiled.quads && fits_quads(problem)) {
-    consider({QuadsPlan{}, rows_grid(problem.layout.numel() / kQuad, kQuadsUnroll), kQuad});
-  }
-  if (const auto plan = plan_ragged_rows(problem, lanes, compiled.repeat)) consider(*plan);
-  for (int staged = 1; compiled.tile && staged < problem.operands; ++staged) {
-    if (const auto tiling = plan_tile(problem, staged, lanes, compiled.packed_tile)) {
-      consider({tiling->first, tiling->second, lanes, /*shares_bit_words=*/true});
+// Not counting the dimensions along which it is constant.
+bool follows_output(const Layout& layout, int operand) {
+  int64_t last = 0;
+  return std::ranges::all_of(layout, [&](const Dim& dim) {
+    const int64_t stride = dim.stride[operand];
+    return stride == 0 || stride > std::exchange(last, stride);
+  });
+}
+
+void enter_boxes(Contest& contest, const Problem& problem, int lanes) {
+  for (int staged = 1; staged < problem.operands; ++staged) {
+    // Beside other inputs, one that merely has gaps gains nothing.
+    const bool is_in_order = problem.operands > 2 && follows_output(problem.layout, staged);
+    if (is_in_order || problem.repeats_earlier_input(staged)) continue;
+    for (const BoxTarget target : kBoxTargets) {
+      if (const auto boxing = plan_box(problem, staged, lanes, target)) {
+        contest.enter({boxing->first, boxing->second, lanes, /*shares_bit_words=*/true});
+      }
     }
   }
-  return best;
+}
+
+void enter_for_ragged_vectors(Contest& contest, const Problem& problem, CompiledKernels compiled,
+                              int lanes) {
+  if (compiled.quads && fits_quads(problem)) {
+    contest.enter({QuadsPlan{}, rows_grid(problem.layout.numel() / kQuad, kQuadsUnroll), kQuad});
+  }
+  if (const auto plan = plan_ragged_rows(problem, lanes, compiled.repeat)) contest.enter(*plan);
+  for (int staged = 1; compiled.tile_and_box && staged < problem.operands; ++staged) {
+    if (problem.repeats_earlier_input(staged)) continue;
+    if (const auto tiling = plan_tile(problem, staged, lanes, compiled.packed_tile)) {
+      contest.enter({tiling->first, tiling->second, lanes, /*shares_bit_words=*/true});
+    }
+  }
+}
+
+// For a problem that is not flat.
+Plan plan_cheapest(const Problem& problem, CompiledKernels compiled, int lanes, int sm_count,
+                   Planning planning) {
+  if (planning == Planning::kInBoxes && compiled.tile_and_box) {
+    Contest boxes(problem, sm_count);
+    enter_boxes(boxes, problem, lanes);
+    if (boxes.winner()) return *boxes.winner();
+  }
+  const int64_t bytes = problem.layout.numel() * (problem.width[0] + problem.width[1]);
+  const bool may_box = compiled.tile_and_box && planning == Planning::kBySize &&
+                       bytes >= int64_t{kMinBoxedBytesPerSm} * sm_count;
+
+  // Aligned rows are best, unless they are so short and so scattered that DRAM is read twice.
+  const std::optional<Plan> aligned = plan_aligned_rows(problem, lanes);
+  const bool has_short_rows = problem.layout[0].size * problem.width[1] < kLineBytes;
+  if (aligned && !(may_box && has_short_rows)) return *aligned;
+  const Plan simplest = aligned ? *aligned : plan_strided(problem, lanes, sm_count);
+  // The host's time counts in a small call, and planning a tile takes long.
+  if (is_too_short_to_plan(problem, sm_count)) return simplest;
+
+  Contest contest(problem, sm_count);
+  contest.enter(simplest);
+  if (!aligned) enter_for_ragged_vectors(contest, problem, compiled, lanes);
+  if (may_box) enter_boxes(contest, problem, lanes);
+  return *contest.winner();
 }
 
 Plan choose(const Problem& problem, CompiledKernels compiled, const Context& context) {
-  const int lanes = lanes_of(problem);
+  const int lanes = problem.lanes();
   // No call is too small for a GPU without SMs.
-  const int sm_count = context.plans_as_large ? 0 : context.sm_count;
+  const int sm_count = context.planning == Planning::kBySize ? context.sm_count : 0;
   if (!compiled.flat_and_rows || !sides_allow_vectors(problem, lanes)) {
     return plan_strided(problem, lanes, sm_count);
   }
-  if (!is_flat(problem)) {
-    if (const auto plan = plan_aligned_rows(problem, lanes)) return *plan;
-    return plan_cheapest(problem, compiled, lanes, sm_count);
-  }
+  if (!is_flat(problem)) return plan_cheapest(problem, compiled, lanes, sm_count, context.planning);
   if (const auto plan = compiled.periodic ? plan_periodic(problem, lanes) : std::nullopt) {
     return *plan;
   }
@@ -195,6 +236,7 @@ const char* name_of(const RaggedRowsPlan&) { return "rows"; }
 const char* name_of(const RepeatPlan&) { return "repeat"; }
 const char* name_of(const QuadsPlan&) { return "quads"; }
 const char* name_of(const StridedPlan&) { return "strided"; }
+const char* name_of(const BoxPlan&) { return "box"; }
 const char* name_of(const TilePlan& tile) {
   return tile.packed_read || tile.packed_write_period ? "narrow_tile" : "tile";
 }
@@ -208,14 +250,14 @@ Plan make_plan(const Problem& problem, CompiledKernels compiled, const Context& 
 }
 
 std::optional<Plan> plan_far_tile(const Problem& problem, CompiledKernels compiled) {
-  const int lanes = lanes_of(problem);
+  const int lanes = problem.lanes();
   const auto tiling = plan_tile(problem, /*staged=*/1, lanes, compiled.packed_tile);
   if (!tiling) return std::nullopt;
   Plan plan{tiling->first, tiling->second, lanes};
   std::get<TilePlan>(plan.kernel).is_far = true;
-  const int64_t in_pieces =
-      kCutRunsPenalty * estimate_cycles(problem, plan_strided(problem, lanes, 0), 0);
-  return estimate_cycles(problem, plan, 0) < in_pieces ? std::optional(plan) : std::nullopt;
+  const Contest contest(problem, 0);
+  const double in_pieces = kCutRunsPenalty * contest.cycles(plan_strided(problem, lanes, 0));
+  return contest.cycles(plan) < in_pieces ? std::optional(plan) : std::nullopt;
 }
 
 const char* kernel_name(const Plan& plan) {
@@ -235,6 +277,11 @@ std::string describe(const Problem& problem, const Plan& plan) {
     text << " spacing=" << periodic->spacing;
   } else if (const auto* rows = std::get_if<RaggedRowsPlan>(&plan.kernel)) {
     text << " row_chunks=" << rows->row_chunks;
+  } else if (const auto* box = std::get_if<BoxPlan>(&plan.kernel)) {
+    for (int d = problem.layout.rank() - 1; d >= 0; --d) {
+      text << (d == problem.layout.rank() - 1 ? " box=" : "x") << box->sides[d].size;
+    }
+    text << " cell=" << cell_of(problem, *box).numel();
   } else if (const auto* tile = std::get_if<TilePlan>(&plan.kernel)) {
     constexpr const char* kStagingNames[] = {"aligned", "drifting", "shifted"};
     text << " tile=" << tile->rows << "x" << tile->columns << " halo=" << tile->halo

@@ -6,6 +6,7 @@
 #include <string>
 #include <variant>
 
+#include "kernels/map/box/plan.h"
 #include "kernels/map/problem.h"
 #include "kernels/map/tile/plan.h"
 
@@ -60,7 +61,7 @@ struct StridedPlan {
 
 struct Plan {
   std::variant<FlatPlan, PeriodicPlan, AlignedRowsPlan, RaggedRowsPlan, RepeatPlan, QuadsPlan,
-               StridedPlan, TilePlan>
+               StridedPlan, TilePlan, BoxPlan>
       kernel;
   Grid grid;
   int lanes;  // Elements per vector: 16 bytes of the widest operand.
@@ -72,7 +73,7 @@ struct Plan {
 
 // Which kernels exist for a functor. `strided` always does.
 struct CompiledKernels {
-  bool flat_and_rows, repeat, tile, packed_tile, far_tile, periodic, quads;
+  bool flat_and_rows, repeat, tile_and_box, packed_tile, far_tile, periodic, quads;
 };
 
 // For a problem within kMaxExtent.

@@ -1,6 +1,7 @@
 // The elementwise engine: runs a functor (see functor.cuh) with the kernel that the plan names.
 #pragma once
 
+#include "kernels/map/box/box.cuh"
 #include "kernels/map/flat.cuh"
 #include "kernels/map/periodic.cuh"
 #include "kernels/map/quads.cuh"
@@ -15,7 +16,8 @@ template <typename Functor, typename KernelPlan>
 constexpr bool is_compiled() {
   constexpr CompiledKernels kHas = compiled_kernels<Functor>();
   if (std::is_same_v<KernelPlan, StridedPlan>) return true;
-  if (std::is_same_v<KernelPlan, TilePlan>) return kHas.tile;
+  if (std::is_same_v<KernelPlan, TilePlan> || std::is_same_v<KernelPlan, BoxPlan>)
+    return kHas.tile_and_box;
   if (std::is_same_v<KernelPlan, PeriodicPlan>) return kHas.periodic;
   if (std::is_same_v<KernelPlan, RepeatPlan>) return kHas.repeat;
   if (std::is_same_v<KernelPlan, QuadsPlan>) return kHas.quads;

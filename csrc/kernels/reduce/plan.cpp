@@ -142,7 +142,8 @@ bool prefers_input_order(const Problem& problem, int sm_count) {
 Plan make_plan(const Problem& problem, const Context& context) {
   const Layout& layout = problem.layout;
   const int sm_count = context.sm_count;
-  const int64_t small_elements = context.plans_as_large ? 0 : kSmallElementsPerSm * sm_count;
+  const int64_t small_elements =
+      context.planning == Planning::kBySize ? kSmallElementsPerSm * sm_count : 0;
   const auto input_in = [&](const Layout& walked) {
     return Input{walked,
                  problem.in,

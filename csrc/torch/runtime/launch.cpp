@@ -11,7 +11,7 @@ LibraryCall::LibraryCall(c10::Device where)
                .sm_count = sm_count(where),
                .max_blocks = block_limit,
                .flat_threads = flat_threads,
-               .plans_as_large = plans_as_large,
+               .planning = planning,
                .scratch = this,
                .report = listener.load() ? &report_.emplace() : nullptr} {}
 

@@ -1,0 +1,25 @@
+// How many lines, sectors and banks a walk over a layout touches. cost.cpp puts a price on these.
+#pragma once
+
+#include "kernels/map/problem.h"
+
+namespace fastops::map {
+
+// About how many units of memory of `bytes` each hold a layout's first `elements` of an operand.
+int64_t units_touched(const Layout& layout, int operand, int width, int elements, int bytes);
+
+// What DRAM must move, whichever kernel runs.
+int64_t least_sectors(const Problem& problem);
+
+// What it moves again if the inputs are read in the output's order, because the L2 has lost a
+// sector before the rest of it is wanted.
+int64_t refetched_sectors(const Problem& problem);
+
+// The cycles that the L1 takes for a warp whose threads each load `lanes` neighbours in the output,
+// one at a time.
+int64_t load_cycles(const Problem& problem, int operand, int lanes);
+
+// The turns in which shared memory serves a warp that has a layout's first elements.
+int bank_turns(const Layout& layout, int operand, int width);
+
+}  // namespace fastops::map
