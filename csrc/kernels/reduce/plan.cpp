@@ -78,9 +78,10 @@ int rows_to_fold(const Input& input, const Pass& unfolded) {
   return std::max(fold_to(kVectorBytes), 1);
 }
 
-// Whether sums that are stored in the input's order leave sectors partly written for long.
+// Whether a warp that stores sums in the input's order writes parts of many lines.
 bool scatters(const Layout& kept, int width) {
-  const bool starts_short = kept[0].stride[kOut] == 1 && kept[0].size * width < kSectorBytes;
+  const bool starts_short = kept[0].stride[kOut] == 1 && kept[0].size * width < kSectorBytes &&
+                            kept[1].stride[kOut] * width >= kLineBytes;
   const Layout rest = kept.select(starts_short ? ~1u : ~0u);
   return rest.select((1u << rest.fastest_dim(kOut)) - 1).numel() > kMaxUnscatteredDistance;
 }
