@@ -13,7 +13,9 @@ from tests import backend
 from tests.helpers import ON_GPU
 from tests.programs import make_input, make_program, result_and_gradients
 
-STEPS = 2000 if ON_GPU else 500
+WARM_UP_STEPS = 2000 if ON_GPU else 500
+# On a GPU the heap moves by tens of KB in plain PyTorch too. Many steps tell that from a leak.
+STEPS = 8000 if ON_GPU else 500
 
 
 class MallocInfo(ctypes.Structure):
@@ -46,12 +48,12 @@ def step(program, x):
 
 
 def growth_per_step(program, x):
-    def run():
-        for _ in range(STEPS):
+    def run(steps):
+        for _ in range(steps):
             step(program, x)
         return memory_in_use()
 
-    before, after = run(), run()
+    before, after = run(WARM_UP_STEPS), run(STEPS)
     return {name: (after[name] - before[name]) / STEPS for name in before}
 
 
