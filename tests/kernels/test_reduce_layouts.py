@@ -11,8 +11,11 @@ import fastops
 from tests.helpers import (
     DEVICE,
     FLOATS,
+    LAYOUT_SHAPE,
+    LAYOUTS,
     NAN,
     assert_same,
+    channels_last,
     planned_both_ways,
     sm_count,
     uses,
@@ -217,3 +220,22 @@ def test_many_outputs_of_single_elements(dtype):
     outputs = 600 * sm_count()
     check_sum(whole_numbers(outputs // 16, 21, 32, dtype=dtype)[..., ::2], 1)
     check_sum(whole_numbers(outputs // 3, 41, dtype=dtype).unfold(1, 3, 2), 1)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@planned_both_ways
+def test_sums_of_one_term(layout, dtype):
+    x = LAYOUTS[layout](whole_numbers(*LAYOUT_SHAPE, dtype=dtype))
+    expected = x.clone(memory_format=torch.contiguous_format)
+    assert_same(fastops.mean(x[None], 0), expected, strides=False)
+    # So is a sum along which the input repeats.
+    repeated = x.expand(4, *x.shape)
+    assert_same(fastops.mean(repeated, 0), expected, strides=False)
+    assert_same(fastops.sum(repeated, 0), 4 * expected, strides=False)
+
+
+def test_a_mean_over_a_batch_of_one_transposes_in_one_pass():
+    x = channels_last(whole_numbers(1, 128, 16, 16))
+    with uses("tile"):
+        assert_same(fastops.mean(x, 0), x[0].contiguous())

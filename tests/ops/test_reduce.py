@@ -65,6 +65,24 @@ def test_zero_dim_and_empty(name):
 
 
 @BOTH
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_one_term_is_added_to_zero(name, dtype):
+    smallest = torch.finfo(dtype).smallest_normal / 4
+    others = [0.0, -smallest, -1.5, INF, NAN]
+    x = tensor([[-0.0, *others]], dtype)
+    assert_values(getattr(fastops, name)(x, 0), [0.0, *others])
+    if ON_GPU:
+        assert_values(getattr(torch, name)(x, 0), [0.0, *others])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_gradient_of_a_mean_keeps_the_sign_of_zero(dtype):
+    incoming = tensor([-0.0, 0.0, -3.0], dtype)
+    result = gradient(lambda x: fastops.mean(x, 0), rand(2, 3, dtype=dtype), incoming)
+    assert_values(result, [[-0.0, 0.0, -1.5]] * 2)
+
+
+@BOTH
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_float32_from_16_bits(name, dtype):
     x = whole_numbers(512, 64, dtype=dtype)

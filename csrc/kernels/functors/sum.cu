@@ -1,6 +1,7 @@
 // sum and mean, which differ only in a final scale.
 #include "kernels/api.h"
 #include "kernels/functors/reorder.h"
+#include "kernels/functors/scaling.h"
 #include "kernels/reduce/run.cuh"
 
 // Here, because summing float and double has these kernels anyway.
@@ -17,8 +18,14 @@ static Status add_up(const reduce::Problem& whole, const Context& context) {
   });
 }
 
+static Status add_up_or_scale(const reduce::Problem& problem, const Context& context) {
+  const bool is_elementwise = problem.has_work() && !reduce::reduced_dims(problem.layout) &&
+                              problem.in_dtype == problem.out_dtype;
+  return is_elementwise ? scale_single_terms(problem, context) : add_up(problem, context);
+}
+
 Status sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims) {
-  return add_up({out, x, dims, reduce::Result::kSum}, context);
+  return add_up_or_scale({out, x, dims, reduce::Result::kSum}, context);
 }
 
 Status scaled_sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims,
@@ -29,7 +36,7 @@ Status scaled_sum(const Context& context, const TensorView& out, const TensorVie
 }
 
 Status mean(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims) {
-  return add_up({out, x, dims, reduce::Result::kMean}, context);
+  return add_up_or_scale({out, x, dims, reduce::Result::kMean}, context);
 }
 
 }  // namespace fastops::kernels
