@@ -36,7 +36,10 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
         is_reduction = call.op in ("sum", "mean", "clamp_mean", "masked_mean")
         is_fused = call.op in ("fuse", "fuse_backward")
         (evaluators if is_fused else reductions if is_reduction else elementwise).add(call.kernel)
-    assert reductions == {"direct", "short_rows", "warp_rows", "slabs", "rows", "columns"}
+    assert reductions == {
+        *("direct", "short_rows", "warp_rows", "slabs", "rows", "columns"),
+        "flat",  # A mean of one term is elementwise.
+    }
     assert elementwise == {
         *("flat", "periodic", "aligned_rows", "rows", "repeat", "quads", "strided"),
         *("tile", "narrow_tile", "box"),
