@@ -19,7 +19,8 @@ MAX_SHARED_BYTES = 48 * 1024
 def planners():
     names = ["core/layout", "map/problem", "map/overlap", "map/plan", "map/tile/plan"]
     names += ["map/box/plan", "map/box/walk", "map/cost", "map/traffic"]
-    names += ["reduce/problem", "reduce/plan", "reduce/plan_pass"]
+    names += ["reduce/problem", "reduce/plan", "reduce/plan_pass", "reduce/plan_input"]
+    names += ["reduce/plan_columns", "reduce/plan_flat_run"]
     units = [sources.KERNELS / f"{name}.cpp" for name in names]
     units.append(sources.ROOT / "tests/kernels/planners.cpp")
     folder = sources.ROOT / "build" / "planners"

@@ -1,0 +1,132 @@
+#include "kernels/reduce/plan_columns.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fastops::reduce {
+namespace {
+
+// Threads across the rows, unless rows are few or blocks would be.
+constexpr int kColumnDepth = 8;
+constexpr int kAlignedColumnDepth = 16;
+
+// Among this many blocks, a nearly empty one does not matter.
+constexpr int kManyColumnBlocks = 16;
+
+// One thread adds up this many others' sums faster than the block could share them out.
+constexpr int kMaxCollectedRows = 16;
+
+// Narrow rows that follow each other are read `fold` at a time, which makes them whole vectors.
+int fold_for(const Pass& pass) {
+  const int64_t width = pass.inner.size;
+  if (pass.lanes == 1 || pass.reduced.rank() != 1 || pass.reduced[0].stride[kIn] != width) return 1;
+  const int fold = pass.lanes / std::gcd<int64_t>(width, pass.lanes);
+  const bool fills_block = pass.reduced[0].size * width >= kThreads * pass.lanes;
+  return fold * width <= kThreads * pass.lanes / 2 && fills_block ? fold : 1;
+}
+
+// How many of the `items` vectors of outputs a block takes, which leaves the rest of its threads to
+// go across the `rows`.
+int column_block_width(const Input& input, const ColumnsPlan& plan, int64_t items, int64_t rows) {
+  const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / kBatch, 1, kThreads));
+  const bool rows_are_next = reduced_dims(input.layout) & 3;
+  const bool is_narrow =
+      plan.vectors < kThreads / kColumnDepth && plan.vectors * deepest >= kThreads && rows_are_next;
+  if (plan.fold > 1 || (is_narrow && input.may_split)) return plan.vectors;
+
+  const int64_t wave = wave_of(input);
+  int width = kThreads / std::clamp<int64_t>(deepest / 2, 1,
+                                             plan.aligned ? kAlignedColumnDepth : kColumnDepth);
+  const auto blocks = [&] { return ceil_div<int64_t>(items, width); };
+
+  // Narrower blocks fill the GPU with no second pass, if that is all it takes.
+  const int narrowest = std::max<int>(input.may_split ? kVectorsPerLine : 1, kThreads / deepest);
+  const bool is_short =
+      !input.may_split || items * rows <= wave * kThreads * kBatch * kSecondPassBatches;
+  while (width > narrowest && 2 * blocks() <= wave && (is_short || 4 * blocks() > wave)) width /= 2;
+
+  // Wider blocks fit in one wave.
+  if (rows > kThreads / width * kBatch && items <= wave * kThreads) {
+    while (blocks() > wave) width *= 2;
+  }
+
+  // With few blocks to a row, the last must not be mostly empty.
+  if (width == plan.vectors || blocks() > kManyColumnBlocks) return width;
+  return ceil_div(items, std::max((items + width / 2) / width, ceil_div<int64_t>(items, kThreads)));
+}
+
+}  // namespace
+
+Pass plan_columns(const Input& input, int lanes) {
+  Pass pass = start_pass(input, /*has_inner_dim=*/input.layout[0].stride[kOut] != 0);
+  ColumnsPlan& plan = pass.kernel.emplace<ColumnsPlan>();
+  pass.lanes = lanes;
+  if (!input.has_mask && (input.may_split || pass.inner.size < pass.lanes)) {
+    plan.fold = fold_for(pass);
+    plan.leftover = pass.reduced.numel() % plan.fold * pass.inner.size;
+  }
+  plan.aligned = plan.fold > 1
+                     ? starts_aligned(input, pass.lanes, 2)
+                     : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
+  // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
+  if (!plan.aligned && is_expanded(input.layout) && plan.fold == 1) pass.lanes = 1;
+  // A long walk down half-empty vectors costs more than setting up a thread for each column.
+  // So does one down short rows that overlap.
+  const bool rows_overlap = pass.inner.size < pass.lanes && pass.reduced.rank() > 0 &&
+                            pass.reduced[0].stride[kIn] < pass.inner.size;
+  if (input.may_split && plan.fold == 1 && (2 * pass.inner.size <= pass.lanes || rows_overlap) &&
+      pass.reduced.numel() >= kLongBatch && pass.kept.numel() * pass.inner.size <= kMaxCount) {
+    pass.lanes = 1;
+  }
+
+  plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.fold, pass.lanes);
+  const int64_t rows = pass.reduced.numel() / plan.fold;
+  const int64_t items = pass.kept.numel() * plan.vectors;
+  // Single elements are so little to add that a thread should keep an output to itself, if those
+  // fill the GPU, and a warp's lie together or in the cache.
+  const bool is_wide = pass.inner.size * pass.inner.stride[kIn] * input.width >= kLineBytes / 2;
+  const bool has_outputs_to_spare = pass.lanes == 1 && 2 * items >= wave_of(input) * kThreads &&
+                                    rows <= kMaxBatches * kBatch && (is_wide || rows_overlap);
+  plan.along = has_outputs_to_spare ? kThreads : column_block_width(input, plan, items, rows);
+  plan.across = std::min<int64_t>(kThreads / plan.along, rows);
+
+  const int64_t blocks = ceil_div<int64_t>(items, plan.along);
+  split(pass, rows, choose_splits(input, blocks, ceil_div<int64_t>(rows, plan.across * kBatch)),
+        plan.across);
+  const bool reads_whole_rows = plan.along == plan.vectors && pass.reduced.rank() == 1 &&
+                                pass.reduced[0].stride[kIn] == pass.inner.size;
+  const bool reads_lines =
+      reads_whole_rows || (plan.vectors >= kVectorsPerLine && starts_own_lines(input, 1));
+  plan.has_long_batches = (pass.lanes == 1 || (reads_lines && plan.aligned)) && !input.has_mask &&
+                          pass.reduced.rank() == 1 && pass.share >= kLongBatch * plan.across;
+  plan.combines_as_block = plan.fold > 1 || plan.across > kMaxCollectedRows;
+  const int spare_threads = kThreads / (plan.along * pass.lanes / plan.fold);
+  plan.column_lanes = floor_power_of_two(
+      std::clamp(std::min(spare_threads, plan.across * plan.fold), 1, kWarpSize));
+  pass.grid.tiles = blocks * pass.splits;
+  if (plan.across * plan.fold > 1) {
+    pass.grid.shared_bytes = kThreads * pass.lanes * input.sum_width;
+  }
+  return pass;
+}
+
+Pass plan_columns(const Input& input) {
+  const Pass in_vectors = plan_columns(input, lanes_of(input.layout, input.width));
+  const bool aligned = std::get<ColumnsPlan>(in_vectors.kernel).aligned;
+  // Vectors that are shifted, or whose sums are scattered, need a larger call to pay. With many
+  // outputs, a thread for each would take more than one wave.
+  const bool is_plain = aligned && input.layout[0].stride[kOut] == 1;
+  const int64_t small = input.small_elements;
+  const int64_t outputs = in_vectors.kept.numel() * in_vectors.inner.size;
+  // Shifted ones need a larger still if the walk down the rows is long.
+  const bool walks_shifted = !aligned && in_vectors.reduced.numel() >= 2 * kLongBatch;
+  const int64_t most = is_plain ? small / 2 : small * (walks_shifted ? 4 : 2);
+  if (input.layout.numel() <= most && outputs <= small / 4) return plan_columns(input, 1);
+  if (aligned || in_vectors.splits == 1 || input.width < 4) return in_vectors;
+  // Single words fill whole lines too, and make enough blocks that there may be no second pass.
+  const Pass in_words = plan_columns(input, 1);
+  const bool fills_lines = std::get<ColumnsPlan>(in_words.kernel).along * input.width >= kLineBytes;
+  return in_words.splits == 1 && fills_lines ? in_words : in_vectors;
+}
+
+}  // namespace fastops::reduce

@@ -1,0 +1,136 @@
+#include "kernels/reduce/plan_flat_run.h"
+
+#include <algorithm>
+
+namespace fastops::reduce {
+namespace {
+
+// Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
+constexpr int kSlabTileBytes = 16 * 1024;
+
+// Short rows: a thread's set-up is most of its work, so there are few threads and few spare ones.
+constexpr int kShortRowThreads = 128;
+
+// Small tiles leave less to do after the last load, but tiny rows need more to share the set-up.
+constexpr int kShortRowTileBytes = 8 * 1024;
+constexpr int kTinyRowTileBytes = 16 * 1024;
+
+constexpr int kWarpRowThreads = 128;
+constexpr int kMaxWarpRowVectors = 16;
+
+// Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
+constexpr int kStagedRowBytes = 520;
+constexpr int kStagedAlignedRowBytes = 256;
+
+// With fewer rows per SM than this, one thread for each would walk long rows on an idle GPU.
+constexpr int kMinStagedRowsPerSm = 64;
+constexpr int kTinyRowBytes = 32;
+
+// The distance between rows, if they are evenly spaced and no gap spares a sector from being read.
+// They may overlap.
+std::optional<int64_t> even_pitch(const Input& input) {
+  const Layout& layout = input.layout;
+  const int64_t pitch = layout.rank() > 1 ? layout[1].stride[kIn] : layout[0].size;
+  if (layout[0].stride[kIn] != 1 || pitch == 0 ||
+      (pitch - layout[0].size) * input.width >= kSectorBytes) {
+    return std::nullopt;
+  }
+  for (int d = 2; d < layout.rank(); ++d) {
+    if (layout[d].stride[kIn] != layout[d - 1].stride[kIn] * layout[d - 1].size)
+      return std::nullopt;
+  }
+  return pitch;
+}
+
+void size_staged_tiles(Pass& pass, const Input& input, int64_t pitch, int64_t slabs_per_tile) {
+  const int64_t slab_size = pass.reduced.numel() * std::max(pass.inner.size, pitch);
+  pass.grid.tiles = ceil_div(pass.kept.numel(), slabs_per_tile);
+  // A misaligned tile reaches into one more vector.
+  pass.grid.shared_bytes =
+      round_up<int64_t>(slabs_per_tile * slab_size * input.width, kVectorBytes) + kVectorBytes;
+}
+
+std::optional<Pass> plan_warp_rows(const Input& input) {
+  Pass pass = start_pass(input);
+  const int64_t vectors = pass.inner.size / pass.lanes, rows = pass.kept.numel();
+  if (vectors < kBatch || vectors > kMaxWarpRowVectors || rows > kMaxCount ||
+      floor_power_of_two(vectors) * pass.lanes != pass.inner.size ||
+      !starts_aligned(input, pass.lanes, 1)) {
+    return std::nullopt;
+  }
+  pass.kernel = WarpRowsPlan{static_cast<int>(vectors)};
+  pass.grid = {ceil_div<int64_t>(rows * vectors, kWarpRowThreads * kBatch), kWarpRowThreads};
+  return pass;
+}
+
+std::optional<Pass> plan_short_rows(const Input& input, int pitch) {
+  const int lanes = kVectorBytes / input.width;
+  const int64_t length = input.layout[0].size, rows = input.layout.numel() / length;
+  const int64_t bytes = std::max<int64_t>(length, pitch) * input.width;
+  const bool whole_vectors = length % lanes == 0 && starts_aligned(input, lanes, 1);
+  if (bytes > (whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes) || rows > kMaxCount ||
+      (bytes > kTinyRowBytes && rows < kMinStagedRowsPerSm * input.sm_count)) {
+    return std::nullopt;
+  }
+  // Misaligned rows of whole vectors would all start in a few banks.
+  if (!whole_vectors && pitch * input.width % (2 * kVectorBytes) == 0) return std::nullopt;
+
+  Pass pass = start_pass(input);
+  pass.lanes = whole_vectors ? lanes : 1;
+  const int tile_bytes = bytes <= kTinyRowBytes / 2 ? kTinyRowTileBytes : kShortRowTileBytes;
+  const int64_t most = std::min(tile_bytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
+  // A tile's rows should keep the threads busy for a whole number of rounds.
+  pass.grid.threads = most >= kBatch * kThreads ? kThreads : kShortRowThreads;
+  const int round = most >= kBatch * pass.grid.threads ? kBatch * pass.grid.threads
+                    : most >= pass.grid.threads        ? pass.grid.threads
+                                                       : kWarpSize;
+  const int rows_per_tile = std::max<int64_t>((most + round / 4) / round, 1) * round;
+  size_staged_tiles(pass, input, pitch, rows_per_tile);
+  pass.kernel = ShortRowsPlan{pitch, rows_per_tile,
+                              pass.kept.rank() == 1 && rows_per_tile >= kBatch * pass.grid.threads};
+  return pass;
+}
+
+// For (outer, reduced, inner) with slabs (reduced, inner) too small for a thread to walk.
+std::optional<Pass> plan_slabs(const Input& input, int pitch) {
+  const int lanes = kVectorBytes / input.width;
+  const int64_t width = input.layout[0].size, terms = input.layout[1].size;
+  const int64_t slab_bytes = terms * std::max<int64_t>(width, pitch) * input.width;
+  if (slab_bytes > kSlabTileBytes) return std::nullopt;
+  // Columns of whole vectors need no staging if a warp's batch reads whole lines.
+  const bool whole_vectors = width % lanes == 0 && starts_aligned(input, lanes, 1);
+  if (whole_vectors && (width >= kVectorsPerLine / 2 * lanes || terms <= kBatch)) {
+    return std::nullopt;
+  }
+
+  Pass pass = start_pass(input);
+  const int64_t slabs = pass.kept.numel();
+  if (slabs > kMaxCount) return std::nullopt;
+  pass.lanes = 1;
+
+  const int slabs_per_tile =
+      std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
+  size_staged_tiles(pass, input, pitch, slabs_per_tile);
+  const int across = floor_power_of_two(
+      std::clamp<int64_t>(std::min(kThreads / (slabs_per_tile * width), terms), 1, kWarpSize));
+  pass.kernel = SlabsPlan{pitch, slabs_per_tile, across};
+  return pass;
+}
+
+}  // namespace
+
+std::optional<Pass> plan_flat_run(const Input& input) {
+  const std::optional<int64_t> pitch = even_pitch(input);
+  if (input.has_mask || !pitch || *pitch > kSlabTileBytes) return std::nullopt;
+  switch (reduced_dims(input.layout)) {
+    case 1:
+      if (*pitch == input.layout[0].size) {
+        if (const auto pass = plan_warp_rows(input)) return pass;
+      }
+      return plan_short_rows(input, *pitch);
+    case 2: return plan_slabs(input, *pitch);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace fastops::reduce
