@@ -19,12 +19,12 @@ def is_vectorized(name: str, code: str) -> bool:
 
 
 def is_evaluator(name: str) -> bool:
-    return "fuse_pointwise" in name or "fuse_rows" in name
+    return bool(re.search("fuse_(pointwise|singles|rows)", name))
 
 
 def is_wide(name: str) -> bool:
     """Whether an evaluator is the one for double, which is mangled as `d`."""
-    return bool(re.search("fuse_(pointwise|rows)Id", name))
+    return bool(re.search("fuse_(pointwise|singles|rows)Id", name))
 
 
 def jumps_by_table(kernel: Kernel) -> bool:

@@ -38,8 +38,8 @@ def _seeded_and_strict(request):
 
 @pytest.fixture(autouse=True)
 def _planning(request):
-    """The tests of ops and kernels are small, but are meant for every kernel."""
-    usual = "as_large" if request.path.parent.name in ("ops", "kernels") else "by_size"
+    """The tests in these folders are small, but are meant for every kernel."""
+    usual = "as_large" if request.path.parent.name in ("ops", "kernels", "fuse") else "by_size"
     with planned(getattr(request, "param", usual)):
         yield
 

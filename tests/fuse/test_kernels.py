@@ -95,8 +95,10 @@ def test_gradients_beside_a_transposed_input():
 
 
 @pytest.mark.parametrize("rows", [1, 5, 11])
-def test_a_small_call_with_much_to_gather_goes_by_single_elements(rows):
-    x, y = rand(rows, 45, dtype=torch.float64), rand(rows, 135, dtype=torch.float64)[:, ::3]
+@pytest.mark.parametrize(("dtype", "step"), [(torch.float64, 1), (torch.bfloat16, 3)], ids=str)
+@pytest.mark.parametrize("_planning", ["by_size"], indirect=True)
+def test_a_small_call_that_gathers_or_is_wide_goes_by_single_elements(rows, dtype, step):
+    x, y = rand(rows, 45, dtype=dtype), rand(rows, 45 * step, dtype=dtype)[:, ::step]
     for blocks in (None, 1):
         with fastops.launch_limits(blocks=blocks), uses("pointwise") as calls:
             assert_same(fastops.fuse(pick)(x, y), pick(x, y))

@@ -27,6 +27,8 @@ from tests.helpers import (
     assert_same,
     assert_same_outcome,
     every_bit_pattern,
+    planned,
+    planned_both_ways,
     rand,
     run_python,
     tensor,
@@ -106,6 +108,35 @@ def test_values(text, dtype):
     if dtype is torch.float64 and not ON_GPU and "F.hards" in text:
         pytest.skip("the CPU has another constant")
     check_forward(function_of(text), x, y)
+
+
+def assert_singles_match_tiles(function, *inputs):
+    """On views with a step, which a small call takes by single elements."""
+    for parts in zip(*(x.split(1000) for x in inputs), strict=True):
+        stepped = [torch.stack([x, x], -1)[:, 0] for x in parts]
+        results = []
+        for way in ("by_size", "as_large"):
+            with planned(way), fastops.record() as calls:
+                results.append(function(*stepped))
+            assert {"singles" in call.plan for call in calls} == {way == "by_size"}
+        assert_same(*results)
+
+
+# A power of 0 reads nothing.
+@pytest.mark.parametrize("text", [text for text in UNARY + BINARY if text != "x ** 0"])
+def test_single_elements_have_the_bits_of_tiles(text):
+    for dtype in FLOATS:
+        x, y = (torch.cat([rand(300, dtype=dtype), edges]) for edges in pairs(dtype))
+        assert_singles_match_tiles(fastops.fuse(function_of(text)), x, y)
+
+
+@pytest.mark.parametrize("source", EVERY_DTYPE, ids=str)
+def test_single_elements_are_cast_as_tiles_are(source):
+    x = rand(300, dtype=source)
+    if source.is_floating_point:
+        x = torch.cat([x.double(), x.double() * 200, pairs(torch.float64)[0]]).to(source)
+    for target in EVERY_DTYPE:
+        assert_singles_match_tiles(fastops.fuse(lambda t, to=target: t.to(to, copy=True)), x)
 
 
 @pytest.mark.parametrize("text", UNARY + BINARY)
@@ -201,12 +232,14 @@ def test_casts(source):
         *("x / 4", "x * 0.5", "x.clamp(0.5, 2.5)", "x.masked_fill(y > 3, 1)", "x.addcmul(y, y)"),
     ],
 )
+@planned_both_ways
 def test_integers_are_exact(text, dtype):
     x, y = (rand(500, dtype=dtype) * (torch.iinfo(dtype).max // 101) + 7 for _ in range(2))
     check_forward(function_of(text), x, y, compare=assert_same)
 
 
 @pytest.mark.parametrize("a", [*FLOATS, *INTEGERS, torch.bool], ids=str)
+@planned_both_ways
 def test_promotion(a):
     def function(x, y):
         return (

@@ -17,7 +17,7 @@ from tests.fuse.checks import (
     mean_errors,
     tensors_in,
 )
-from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, assert_same, rand
+from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, assert_same, planned_both_ways, rand
 
 # In these, a, b and c are tensors, k is a number, and d and e are dimensions of a.
 
@@ -148,6 +148,9 @@ def random_function(rng, inputs, templates, most_results=3):
             value = eval(line, space | values)
         except (RuntimeError, IndexError, TypeError, ValueError):
             continue
+        scales_by_b = line in (f"{a} * {b}", f"{a} / ({b}.abs() + 1)")
+        if scales_by_b and not ON_GPU and values[b].dim() == 0 and value.itemsize == 2:
+            continue  # CUDA first rounds such a factor to 16 bits, and the CPU does not.
         lines.append(f"    v{len(lines)} = {line}")
         if value.numel() < 30_000 and value.dim() < 7:
             values[name := f"v{len(lines) - 1}"] = value
@@ -199,6 +202,7 @@ def same_values(actual, expected):
 SIZES = [1, 2, 6, 8, 24, 49, 64, 130, 256]
 
 
+@planned_both_ways
 @seeded(400)
 def test_exact_gives_eagers_bits(rng):
     inputs = random_inputs(rng, [*FLOATS * 3, *INTEGERS, torch.bool], [0, *SIZES, *SIZES])
@@ -266,6 +270,7 @@ def test_a_trace_serves_other_sizes(rng):
             check_forward(function, *inputs, compare=same_bits, fused=fused)
 
 
+@planned_both_ways
 @seeded(300)
 def test_gradients_and_theirs(rng):
     inputs = [

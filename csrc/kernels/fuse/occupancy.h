@@ -19,6 +19,10 @@ constexpr int warps_per_block(int warp_bytes) {
   return floor_power_of_two(std::min(kMaxThreads / kWarpSize, kMaxSharedBytes / warp_bytes));
 }
 
+// A block of the kernel for single elements leaves one warp without any. That has no load to wait
+// for, so it runs ahead and brings each step's code into the cache.
+constexpr int workers_among(int warps) { return warps > 1 ? warps - 1 : 1; }
+
 constexpr int resident_blocks(int warps, const SlotMap& slots, bool is_wide) {
   const int fitting = kSharedBytesPerSm / (warps * slots.warp_bytes() + kReservedBytesPerBlock);
   return std::clamp(fitting, 1, max_resident_warps(is_wide) / warps);

@@ -158,18 +158,18 @@ Rounds choose_rounds(const Problem& problem, const Plan& plan, int resident_warp
   return best;
 }
 
-// A short call takes as long as one warp does. Gathering a whole tile of wide elements, or of
-// several operands, takes longer than gathering one element of each.
+// A short call takes as long as one warp does. Gathering a whole tile, or computing one in 64 bits,
+// takes longer than an element for each thread.
 bool prefers_singles(const Problem& problem, const Plan& plan, const Context& context) {
-  constexpr int kMaxWarpsPerSm = 8, kMinGatheredBytes = 8;
-  int gathered_bytes = 0;
+  constexpr int kMaxWarpsPerSm = 16;
+  bool gathers = false;
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     // Single bits would each take an atomic.
     if (operand.is_output && operand.width == 0) return false;
-    if (plan.operands[k].path == Path::kElements) gathered_bytes += operand.width;
+    gathers |= plan.operands[k].path == Path::kElements;
   }
-  return gathered_bytes >= kMinGatheredBytes && context.planning == Planning::kBySize &&
+  return (gathers || plan.is_wide) && context.planning == Planning::kBySize &&
          problem.numel() <= kMaxWarpsPerSm * kWarpSize * context.sm_count;
 }
 
@@ -217,7 +217,8 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   plan.vector_warps = ceil_div<int64_t>(plan.vectors_end, stretch) * spacing;
   const int64_t all_warps =
       plan.vector_warps + ceil_div<int64_t>(numel - plan.vectors_end, kWarpSize);
-  plan.grid = {ceil_div<int64_t>(all_warps, warps), warps * kWarpSize, warps * warp_bytes};
+  const int workers = plan.vectors_end == 0 ? workers_among(warps) : warps;
+  plan.grid = {ceil_div<int64_t>(all_warps, workers), warps * kWarpSize, warps * warp_bytes};
 
   // A warp asks for another's tile of the same round, or if those are too far apart, its own next.
   const int64_t wanted = elements_ahead(problem, plan, context.sm_count);
