@@ -19,8 +19,10 @@ from tests.helpers import (
     every_bit_pattern,
     falls_back,
     gradient,
+    misaligned,
     rand,
     tensor,
+    uses,
     whole_numbers,
 )
 
@@ -36,6 +38,17 @@ def test_broadcast_bounds(shape, dtype):
         assert_same(fastops.clamp(x, low, high), x.clamp(low, high))
         assert_same(fastops.clamp_min(x, low), x.clamp_min(low))
         assert_same(fastops.clamp(x, max=high), x.clamp(max=high))
+
+
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
+@pytest.mark.parametrize("offsets", [(1, 0), (0, 1), (3, 3), (1, 2)], ids=str)
+def test_misaligned_bounds(offsets, dtype):
+    x, low, high = (misaligned(rand(13_001, dtype=dtype), offsets[min(k, 1)]) for k in range(3))
+    for bounds in [(low, None), (None, high), (low, high), (low, low), (low[:1], None)]:
+        with uses("flat"):
+            assert_same(fastops.clamp(x, *bounds), x.clamp(*bounds))
+    expected = x.clamp(min=low)
+    assert_same(fastops.clamp_(x, low), expected)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -21,11 +21,21 @@ struct FlatParams {
   int numel;
   int first;
   int step[kInputs<Functor>];  // 0 for a single value.
+  bool has_one_bound;
 };
 
-template <bool kPlain, typename Functor>
+enum class FlatInputs {
+  kPlain,
+  // The third is the second, as in a one-sided clamp, and none is a single value. That leaves
+  // registers for all loads to be in flight together.
+  kOneBound,
+  kAny,
+};
+
+template <FlatInputs kKind, typename Functor>
 FASTOPS_DEVICE void map_flat_vectors(const FlatParams<Functor>& p, int tile) {
   constexpr int N = kLanes<Functor>;
+  constexpr bool kPlain = kKind == FlatInputs::kPlain, kOneBound = kKind == FlatInputs::kOneBound;
   Chunk<Functor> chunks[kFlatUnroll];
 #pragma unroll
   for (int u = 0; u < kFlatUnroll; ++u) {
@@ -38,6 +48,8 @@ FASTOPS_DEVICE void map_flat_vectors(const FlatParams<Functor>& p, int tile) {
       const auto* data = p.operands.template input<I>().data;
       if (kPlain) {
         chunk.inputs[I].put(Vector::load(data + start));
+      } else if (kOneBound) {
+        if (I < 2) chunk.inputs[I].template load<N>(data + start);
       } else if (p.step[I] == 0) {
         chunk.inputs[I].put(Vector::repeat(*data));
       } else {
@@ -48,7 +60,10 @@ FASTOPS_DEVICE void map_flat_vectors(const FlatParams<Functor>& p, int tile) {
   }
   PositionOf<Functor> position;
 #pragma unroll
-  for (const Chunk<Functor>& chunk : chunks) chunk.finish(p.operands, position);
+  for (Chunk<Functor>& chunk : chunks) {
+    if constexpr (kOneBound) chunk.inputs[2] = chunk.inputs[1];
+    chunk.finish(p.operands, position);
+  }
 }
 
 template <typename Functor>
@@ -73,9 +88,14 @@ __global__ void __launch_bounds__(kMaxFlatThreads, kHasTables<Functor>)
     map_flat(const __grid_constant__ FlatParams<Functor> p) {
   int tile = blockIdx.x;
 #pragma unroll 1
-  for (; tile < p.plain_tiles; tile += gridDim.x) map_flat_vectors<true>(p, tile);
+  for (; tile < p.plain_tiles; tile += gridDim.x) map_flat_vectors<FlatInputs::kPlain>(p, tile);
+  if constexpr (kInputs<Functor> > 2) {
 #pragma unroll 1
-  for (; tile < p.vector_tiles; tile += gridDim.x) map_flat_vectors<false>(p, tile);
+    for (; p.has_one_bound && tile < p.vector_tiles; tile += gridDim.x)
+      map_flat_vectors<FlatInputs::kOneBound>(p, tile);
+  }
+#pragma unroll 1
+  for (; tile < p.vector_tiles; tile += gridDim.x) map_flat_vectors<FlatInputs::kAny>(p, tile);
 #pragma unroll 1
   for (; tile < p.tiles; tile += gridDim.x) map_flat_edge(p, tile);
 }
@@ -91,6 +111,8 @@ Status launch_kernel(const FlatPlan& flat, const Functor& functor, const Piece& 
                         static_cast<int>(dim.size),
                         flat.first};
   std::copy_n(dim.stride + 1, kInputs<Functor>, p.step);
+  p.has_one_bound =
+      kInputs<Functor> > 2 && piece.problem.are_aliases(2, 3) && dim.stride[1] && dim.stride[2];
   return launch(map_flat<Functor>, plan.grid, piece.context, p);
 }
 
