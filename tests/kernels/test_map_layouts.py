@@ -36,7 +36,7 @@ def test_every_pair_of_misalignments(dtype):
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH)
 @also_in_boxes
 def test_rows_of_every_length(dtype):
-    for length in [*range(1, 20), 31, 32, 33, 63, 64, 65, 130]:
+    for length in [*range(1, 20), 31, 32, 33, 63, 64, 65, 130, 288, 301]:
         for start, gap in [(0, 16), (1, 2), (3, 4)]:
 
             def view(x, start=start, length=length):

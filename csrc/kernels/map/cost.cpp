@@ -1,5 +1,5 @@
 // The constants are cycles of an SM. They were fitted on an H200, to the time of every kernel that
-// could run each of 6,000 calls from benchmarks/everyday.py (seeds 1 and 2) and sweep.py (0 to 8).
+// could run each of some thousands of calls from benchmarks/everyday.py and sweep.py.
 #include "kernels/map/cost.h"
 
 #include <algorithm>
@@ -41,8 +41,9 @@ constexpr double kLoadInFlightCycles = 2.5;  // The last warps wait for the L1 t
 constexpr double kVectorSetUpCycles = 345, kFurtherInputSetUpCycles = 550;
 constexpr double kFurtherInputCycles = 21, kFurtherInputLoadCycles = 0.75;
 
-constexpr double kTileSetUpCycles = 1800;
-constexpr double kTileWarpCycles = 55;  // However empty small axes leave the tile.
+constexpr double kTileSetUpCycles = 1500;
+constexpr double kUnalignedBytesSetUpCycles = 1500;  // Each of 16 lanes finds its own place.
+constexpr double kTileWarpCycles = 55;               // However empty small axes leave the tile.
 constexpr double kStagedRowCycles = 0.55, kShiftedVectorCycles = 21;
 constexpr double kGatheredLaneCycles = 0.9;
 constexpr double kPackedRunCycles = 15;
@@ -137,7 +138,8 @@ Cost cost_of(const TilePlan& tile, const Problem& problem, const Plan& plan) {
     per_tile += staged_bytes / (kWarpSize * kVectorBytes) * kShiftedVectorCycles;
   }
   if (tile.halo) per_tile += tile.columns * plan.lanes * kClippedLaneCycles / tile.write_tiles;
-  cost.set_up += kTileSetUpCycles;
+  const bool has_unaligned_bytes = plan.lanes == kVectorBytes && tile.staging != Staging::kAligned;
+  cost.set_up += kTileSetUpCycles + has_unaligned_bytes * kUnalignedBytesSetUpCycles;
   cost.work += plan.grid.tiles * per_tile;
   return cost;
 }

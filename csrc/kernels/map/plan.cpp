@@ -14,13 +14,12 @@ namespace {
 // With two vectors per thread this is 4 KiB per block, the fastest size for flat work.
 constexpr int kFlatThreads = 128;
 
-// A misaligned row of the output with fewer vectors than this has hardly a whole one to store.
-constexpr int kMinRaggedChunks = 4;
-
-// Up to here, single elements arrive sooner than vectors that must be shifted.
-constexpr int kMaxUnshiftedElementsPerSm = 4096;
+// The ends of a misaligned row of the output are stored lane by lane, each a request to the L2.
+// That takes longer than vectors save, in a row of fewer than this.
+constexpr int kMinRaggedChunks = 18;
 
 // Up to this many elements for each input, more threads that each wait for fewer finish sooner.
+// They then also beat vectors that must be shifted.
 constexpr int kMaxShortElementsPerSm = 2750;
 
 // The periodic kernel's registers leave too few warps to keep memory busy by their own loads.
@@ -141,7 +140,7 @@ Plan plan_strided(const Problem& problem, int lanes, int sm_count) {
   // A sector that is written in part must be read first. Fewer of those in flight measure faster.
   const bool writes_parts =
       layout.extent(0) > layout.numel() && problem.width[0] > 1 &&
-      (layout[0].stride[0] > 1 || layout[0].size * problem.width[0] < kLineBytes);
+      (layout[0].stride[0] > 1 || layout[0].size * problem.width[0] < kSectorBytes);
   const bool is_short = is_small || writes_parts;
   return {StridedPlan{is_short},
           rows_grid(layout.numel(), is_short ? kShortUnroll : strided_unroll(lanes)), 1};
@@ -223,7 +222,9 @@ Plan choose(const Problem& problem, CompiledKernels compiled, const Context& con
   }
   const Plan flat =
       plan_flat(problem, lanes, context.flat_threads ? context.flat_threads : kFlatThreads);
-  const bool is_small = problem.layout.numel() <= kMaxUnshiftedElementsPerSm * sm_count;
+  // Several inputs take longer to shift, but single bytes are too slow even so.
+  const int inputs = problem.operands > 2 && problem.width[0] > 1 ? 2 : 1;
+  const bool is_small = problem.layout.numel() <= kMaxShortElementsPerSm * sm_count * inputs;
   return is_small && std::get<FlatPlan>(flat.kernel).shifted
              ? plan_strided(problem, lanes, sm_count)
              : flat;
