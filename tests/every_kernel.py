@@ -141,7 +141,8 @@ def run_far_tiles():
 def reductions(sms):
     """Shapes, dims and a step for the last dimension. Plans depend on the number of SMs."""
     many = 100 * sms
-    yield from [((3, 40), 0, 1), ((9, 40), 0, 1), ((40, 1024), 1, 1), ((40, 1001), 1, 1)]
+    yield from [((terms, 700), 0, 1) for terms in (3, 7, 9)]
+    yield from [((40, 1024), 1, 1), ((40, 1001), 1, 1)]
     yield from [((40, 300), 1, 2), ((40, 1024), 0, 1), ((40, 1023), 0, 1), ((20, 900), 0, 2)]
     yield from [((20, 40 * many), 0, 2), ((17, 8 * many), 0, 1), ((many, 1024), 0, 1)]
     yield from [((many, length), 1, 1) for length in (3, 16, 24, 49, 64)]
@@ -150,6 +151,7 @@ def reductions(sms):
     yield from [((rows, 20 * many), 1, 1) for rows in (1, 3, 5)]
     yield from [((12 * many // width, 8 * width), 0, 1) for width in (1, 16, 128)]
     yield from [((many // 2, width), 0, 1) for width in (3, 49, 257)]
+    yield (3, many // 2 + 1, 33), 1, 1
     yield from [((16, many // 8, length), (0, 2), 1) for length in (3, 4, 7, 16, 17, 40)]
     yield from [((16, many, length), (0, 2), 1) for length in (4, 5, 6, 8)]
     yield from [((20, terms, 301, 3), (0, 2), 1) for terms in (2, 9)]
@@ -221,9 +223,11 @@ def run_small_calls(sms):
     run_elementwise(lambda make: make(5, 70)[:, ::2])
     for dims in (0, (0, 2), (0, 1, 2)):
         run_reductions((30, 20, 5), dims, 2)
+    run_reductions((3, 40), 0, 1)
     run_reductions((1000 * sms, 24), 0, 1)  # With a second pass.
     for dtype in FLOATS:
-        gated(rand(9, 35, dtype=torch.float64).t(), rand(35, 9, dtype=dtype))
+        for first in (torch.float32, torch.float64):
+            gated(rand(9, 35, dtype=first).t(), rand(35, 9, dtype=dtype))
 
 
 def run_all():

@@ -98,12 +98,29 @@ def assert_launchable(plan):
         (meta(44, 4, 13, 13).unfold(2, 5, 1).unfold(3, 5, 1), [3], "direct", False),
         (meta(2**18, 9).unfold(-1, 2, 1), [1], "direct", False),
         (meta(2**18, 56)[:, ::8], [1], "rows", False),
+        (meta(2**22, 4, 4, width=2), [1], "direct", False),
+        (meta(2**22, width=8).unfold(0, 3, 1), [1], "short_rows", False),
+        (meta(2449, 3, 18, 22, width=2).unfold(2, 5, 1).unfold(3, 5, 1), [3], "columns", False),
         (meta(834, 34).unfold(-1, 3, 1)[:700], [1, 2], "rows", False),
     ],
 )
 def test_each_kind_of_sum_gets_its_kernel(planners, x, dims, kernel, has_second_pass, sm_count):
     plan = plan_sum(planners, x, dims, sm_count)
     assert (plan["kernel"], "then" in plan) == (kernel, has_second_pass)
+
+
+@pytest.mark.parametrize(
+    ("x", "dims"),
+    [
+        (meta(4, 600, 67, 88, width=8).unfold(2, 3, 2).unfold(3, 3, 2), [2]),
+        (meta(55, 288, 13, 13).unfold(2, 5, 1).unfold(3, 5, 1), [0]),
+        (meta(32, 84462, 11, width=2)[..., 1:10], [0]),
+        (meta(48, 175_001, width=8), [0]),
+    ],
+)
+def test_many_outputs_that_vectors_do_not_suit_get_a_thread_each(planners, x, dims):
+    plan = plan_sum(planners, x, dims, SM_COUNTS[0])
+    assert (plan["lanes"], plan["group"], plan["splits"]) == (1, "256x1", 1)
 
 
 @pytest.mark.parametrize("sm_count", SM_COUNTS)

@@ -127,7 +127,9 @@ def test_windows_that_overlap(batch, dtype):
         ("slabs", "", lambda x: x.view(-1, 100, 3)[..., :2], 1),
         ("direct", "", lambda x: x.view(-1, 20)[:, :3], 1),
         ("direct", "", lambda x: x.view(100, -1).unfold(1, 3, 2), 2),
-        ("columns", "lanes=8", lambda x: x.unfold(0, 3, 1), 1),
+        ("short_rows", "", lambda x: x.unfold(0, 3, 1), 1),
+        ("columns", "lanes=8", lambda x: x.view(100, -1)[:, :1498].unfold(1, 3, 1), 2),
+        ("direct", "unroll=4", lambda x: x.view(100, -1)[:, :1499].unfold(1, 3, 1), 2),
         ("columns", "lanes=1", lambda x: x.view(-1, 20)[:, :3], 0),
     ],
 )
@@ -171,6 +173,26 @@ def test_routing(kernel, detail, shape, dims):
         with fastops.launch_limits(**limits), uses(kernel) as calls:
             check_sum(whole_numbers(*shape), dims)
         assert detail in calls[0].plan
+
+
+@pytest.mark.parametrize("dtype", WIDTHS[:2])
+@pytest.mark.parametrize(("terms", "unroll"), [(2, 4), (3, 4), (4, 4), (5, 2), (8, 2)])
+def test_a_thread_with_few_terms_takes_several_outputs(terms, unroll, dtype):
+    for images, limits in itertools.product([1, 4, 37], [{}, {"blocks": 3}]):
+        # As in a pixel shuffle, the outputs are in another order than the input.
+        x = among_nans(whole_numbers(images, 3, terms, 7, 13, dtype=dtype), 1)
+        with fastops.launch_limits(**limits), uses("direct") as calls:
+            check_sum(x.permute(0, 3, 1, 4, 2), 4)
+        assert f"unroll={unroll}" in calls[0].plan
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+@planned_both_ways
+def test_long_windows_over_short_signals(dtype):
+    for window, count in [(19, 2), (19, 8), (63, 40), (103, 300), (300, 70)]:
+        signals = among_nans(whole_numbers(11, window + count - 1, dtype=dtype), 1)
+        for dims in (1, 2, (1, 2), (0, 2)):
+            check_sum(signals.unfold(1, window, 1), dims)
 
 
 @pytest.mark.parametrize("keepdim", [False, True])
@@ -220,6 +242,8 @@ def test_many_outputs_of_single_elements(dtype):
     outputs = 600 * sm_count()
     check_sum(whole_numbers(outputs // 16, 21, 32, dtype=dtype)[..., ::2], 1)
     check_sum(whole_numbers(outputs // 3, 41, dtype=dtype).unfold(1, 3, 2), 1)
+    check_sum(whole_numbers(19, outputs // 4, 11, dtype=dtype)[..., :9], 0)
+    check_sum(whole_numbers(outputs // 28, 300, 7, dtype=dtype), 1)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -53,4 +53,7 @@ class Layout {
   Dim dims_[kMaxRank];
 };
 
+// About how many units of memory of `bytes` each hold a layout's first `elements` of an operand.
+int64_t units_touched(const Layout& layout, int operand, int width, int elements, int bytes);
+
 }  // namespace fastops

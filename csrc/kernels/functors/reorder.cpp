@@ -8,7 +8,7 @@ namespace fastops::kernels {
 Status run_in_best_order(const reduce::Problem& problem, const Context& context,
                          const std::function<Status(const reduce::Problem&)>& run) {
   using reduce::kIn, reduce::kOut;
-  if (!problem.has_work() || !reduce::prefers_input_order(problem, context.sm_count)) {
+  if (!problem.has_work() || !reduce::prefers_input_order(problem, context)) {
     return run(problem);
   }
 

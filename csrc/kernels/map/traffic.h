@@ -5,9 +5,6 @@
 
 namespace fastops::map {
 
-// About how many units of memory of `bytes` each hold a layout's first `elements` of an operand.
-int64_t units_touched(const Layout& layout, int operand, int width, int elements, int bytes);
-
 // What DRAM must move, whichever kernel runs.
 int64_t least_sectors(const Problem& problem);
 

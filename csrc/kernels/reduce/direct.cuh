@@ -1,6 +1,6 @@
-// Used for few terms, when the input is so small that latency counts or has scattered rows that are
-// mostly edges: one thread per output, no cooperation, and as few parameters and instructions
-// as can be.
+// Used for few terms, when the input is so small that latency counts, or its vectors would be
+// shifted, part empty or scattered in the output. A thread sums whole outputs, with no cooperation,
+// and as few parameters and instructions as can be.
 #pragma once
 
 #include "kernels/reduce/operands.cuh"
@@ -16,20 +16,34 @@ struct DirectParams {
   Indexer<int, 1 + kSources<Functor>, kDirectMaxRank> output_offsets;
 };
 
-template <typename Functor, int kMaxTerms>
+template <typename Functor, int kMaxTerms, int kUnroll>
 __global__ void __launch_bounds__(kThreads)
     reduce_direct(const __grid_constant__ DirectParams<Functor> p) {
   p.operands.order_passes();
 #pragma unroll 1
-  for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < p.outputs;
-       i += gridDim.x * blockDim.x) {
-    const auto at = p.output_offsets(i);
-    const auto term = [&](int t) {
-      return t < p.terms ? p.operands.term_at(Place<Functor, int>(at).moved(t, p.step))
-                         : Sum<Functor>{};
-    };
-    // Adding zero makes a sum of negative zeros positive, as in PyTorch.
-    p.operands.store(sum_in_pairs<kMaxTerms>(term) + Sum<Functor>{}, at.of[kOut]);
+  for (unsigned first = blockIdx.x * blockDim.x * kUnroll + threadIdx.x; first < p.outputs;
+       first += gridDim.x * blockDim.x * kUnroll) {
+    const auto exists = [&](int u) { return u == 0 || first + u * blockDim.x < p.outputs; };
+    int outputs[kUnroll];
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u) outputs[u] = exists(u) ? first + u * blockDim.x : first;
+    Offsets<int, 1 + kSources<Functor>> offsets[kUnroll];
+    p.output_offsets.add_offsets(outputs, offsets);
+
+    Sum<Functor> sums[kUnroll];
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u) {
+      const auto term = [&](int t) {
+        return t < p.terms ? p.operands.term_at(Place<Functor, int>(offsets[u]).moved(t, p.step))
+                           : Sum<Functor>{};
+      };
+      // Adding zero makes a sum of negative zeros positive, as in PyTorch.
+      sums[u] = sum_in_pairs<kMaxTerms>(term) + Sum<Functor>{};
+    }
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u) {
+      if (exists(u)) p.operands.store(sums[u], offsets[u].of[kOut]);
+    }
   }
 }
 
@@ -41,8 +55,16 @@ Status launch_kernel(const DirectPlan& plan, const Operands<Functor>& operands, 
   p.terms = pass.reduced.numel();
   if (pass.reduced.rank()) p.step = Place<Functor, int>(pass.reduced[0]);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
-  const auto kernel = plan.max_terms == kBatch ? reduce_direct<Functor, kBatch>
-                                               : reduce_direct<Functor, kDirectMaxTerms>;
+  auto kernel = plan.max_terms == kBatch ? reduce_direct<Functor, kBatch, 1>
+                                         : reduce_direct<Functor, kDirectMaxTerms, 1>;
+  // Sums with a count beside them are never unrolled.
+  if constexpr (std::is_floating_point_v<Sum<Functor>>) {
+    if (plan.unroll > 1) {
+      kernel = plan.max_terms == kBatch
+                   ? reduce_direct<Functor, kBatch, kDirectMaxTerms / kBatch>
+                   : reduce_direct<Functor, kLongBatch, kDirectMaxTerms / kLongBatch>;
+    }
+  }
   return launch(kernel, pass.grid, context, p);
 }
 

@@ -86,6 +86,17 @@ bool scatters(const Layout& kept, int width) {
   return rest.select((1u << rest.fastest_dim(kOut)) - 1).numel() > kMaxUnscatteredDistance;
 }
 
+Input first_input(const Problem& problem, const Layout& walked, const Context& context) {
+  return {walked,
+          problem.in,
+          width_of(problem.in_dtype),
+          problem.sum_width(),
+          context.sm_count,
+          context.planning == Planning::kBySize ? kSmallElementsPerSm * context.sm_count : 0,
+          /*may_split=*/true,
+          problem.has_mask};
+}
+
 const char* name_of(const DirectPlan&) { return "direct"; }
 const char* name_of(const WarpRowsPlan&) { return "warp_rows"; }
 const char* name_of(const ShortRowsPlan&) { return "short_rows"; }
@@ -120,7 +131,8 @@ bool can_plan(const Problem& problem) {
          outer_outputs * (reduced & 1 ? 1 : vectors) <= kMaxCount && layout.numel() <= kMaxElements;
 }
 
-bool prefers_input_order(const Problem& problem, int sm_count) {
+bool prefers_input_order(const Problem& problem, const Context& context) {
+  const int sm_count = context.sm_count;
   const Layout& layout = problem.layout;
   const int64_t numel = layout.numel();
   const int64_t least_outputs = int64_t{sm_count} * kMinReorderedOutputsPerSm;
@@ -129,7 +141,7 @@ bool prefers_input_order(const Problem& problem, int sm_count) {
   const Layout kept = layout.select(~reduced_dims(layout));
   // Summing an expanded input only once saves more, and so pays sooner.
   if (kept.rank() > 0 && kept[kept.rank() - 1].stride[kIn] == 0) return numel >= least / 2;
-  if (kept.rank() < 2) return false;
+  if (kept.rank() < 2 || prefers_direct(first_input(problem, layout, context))) return false;
   if (scatters(kept, width_of(problem.out_dtype)) && numel / kept.numel() < kMaxScatteredTerms) {
     const bool stores_singly = kept[0].stride[kOut] != 1;
     return numel >= least || (stores_singly && kept.numel() >= least_outputs);
@@ -142,19 +154,9 @@ bool prefers_input_order(const Problem& problem, int sm_count) {
 
 Plan make_plan(const Problem& problem, const Context& context) {
   const Layout& layout = problem.layout;
+  const auto input_in = [&](const Layout& walked) { return first_input(problem, walked, context); };
   const int sm_count = context.sm_count;
-  const int64_t small_elements =
-      context.planning == Planning::kBySize ? kSmallElementsPerSm * sm_count : 0;
-  const auto input_in = [&](const Layout& walked) {
-    return Input{walked,
-                 problem.in,
-                 width_of(problem.in_dtype),
-                 problem.sum_width(),
-                 sm_count,
-                 small_elements,
-                 /*may_split=*/true,
-                 problem.has_mask};
-  };
+  const int64_t small_elements = input_in(layout).small_elements;
   const bool affords_second_pass =
       layout.numel() > std::max<int64_t>(kTinyElements, small_elements / 4);
   const unsigned deferred =
@@ -218,6 +220,8 @@ std::string describe(const Plan& plan) {
     text << " slabs_per_tile=" << slabs->slabs_per_tile;
   } else if (const auto* rows = std::get_if<ShortRowsPlan>(&pass.kernel)) {
     text << " slabs_per_tile=" << rows->rows_per_tile;
+  } else if (const auto* direct = std::get_if<DirectPlan>(&pass.kernel)) {
+    text << " unroll=" << direct->unroll;
   }
   if (plan.second) {
     text << " partials=" << plan.partials << " then=" << kernel_name(*plan.second);

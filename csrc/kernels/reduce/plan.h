@@ -27,7 +27,8 @@ constexpr int kDirectMaxRank = 5;
 // One struct per kernel. Each kernel's file says when it is used.
 
 struct DirectPlan {
-  int max_terms;  // kBatch or kDirectMaxTerms.
+  int max_terms;  // kBatch, or else kLongBatch if it is unrolled and kDirectMaxTerms if not.
+  int unroll;     // Outputs for each thread: 1, or as many as have kDirectMaxTerms terms in all.
 };
 
 struct WarpRowsPlan {
@@ -96,7 +97,7 @@ bool can_plan(const Problem& problem);
 
 // Whether it is faster to reduce into a temporary that is laid out like the input, and copy that:
 // the output's order is very unlike the input's, or the input repeats along a kept dimension.
-bool prefers_input_order(const Problem& problem, int sm_count);
+bool prefers_input_order(const Problem& problem, const Context& context);
 
 Plan make_plan(const Problem& problem, const Context& context);
 

@@ -16,6 +16,15 @@ constexpr int kManyColumnBlocks = 16;
 // One thread adds up this many others' sums faster than the block could share them out.
 constexpr int kMaxCollectedRows = 16;
 
+// Rows of fewer columns than this are narrow. Threads that go across them have little to add each.
+constexpr int kNarrowColumns = 16;
+
+// With this many outputs of narrow rows, threads do better to keep their own.
+constexpr int kManyOutputsPerSm = 128;
+
+// Putting folded sums together takes a block longer than adding up a slab of this many elements.
+constexpr int kMaxUnfoldedSlab = 4096;
+
 // Narrow rows that follow each other are read `fold` at a time, which makes them whole vectors.
 int fold_for(const Pass& pass) {
   const int64_t width = pass.inner.size;
@@ -55,6 +64,45 @@ int column_block_width(const Input& input, const ColumnsPlan& plan, int64_t item
   return ceil_div(items, std::max((items + width / 2) / width, ceil_div<int64_t>(items, kThreads)));
 }
 
+// Whether a thread should take one column, and not a vector of them.
+bool prefers_single_columns(const Input& input, const Pass& pass, const ColumnsPlan& plan) {
+  // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
+  if (!plan.aligned && plan.fold == 1 && is_expanded(input.layout)) return true;
+  const int64_t width = pass.inner.size, rows = pass.reduced.numel();
+  const int64_t outputs = pass.kept.numel() * width;
+  if (!input.may_split || rows < kLongBatch || outputs > kMaxCount) return false;
+  if (plan.fold > 1) {
+    return width < kNarrowColumns && width * rows <= kMaxUnfoldedSlab &&
+           outputs >= kManyOutputsPerSm * input.sm_count;
+  }
+  // A long walk down half-empty vectors costs more than setting up a thread for each column.
+  // So does one down short rows that overlap.
+  if (2 * width <= pass.lanes || (width < pass.lanes && pass.reduced[0].stride[kIn] < width))
+    return true;
+  if (plan.aligned) return false;
+  // Eight lanes are worth shifting, unless a third of them are empty and outputs abound.
+  if (input.width == 2) {
+    return 3 * width < 2 * round_up<int64_t>(width, pass.lanes) && rows >= 2 * kLongBatch &&
+           outputs >= wave_of(input) * kThreads;
+  }
+  // Shifted vectors of a few lanes gain only on long rows that come from DRAM, or by sharing the
+  // work of finding a row.
+  return pass.reduced.rank() == 1 &&
+         (input.layout[1].stride[kIn] < width || width < 2 * kNarrowColumns);
+}
+
+// Single elements are so little to add that a thread should keep an output to itself, if those fill
+// the GPU. Fewer will do if a warp's lie together, or if a block would have just one small slab.
+bool has_outputs_to_spare(const Input& input, const Pass& pass) {
+  const int64_t width = pass.inner.size, rows = pass.reduced.numel();
+  const int64_t outputs = pass.kept.numel() * width, threads = wave_of(input) * kThreads;
+  if (outputs >= threads) return true;
+  const bool is_wide = width * pass.inner.stride[kIn] * input.width >= kLineBytes / 2;
+  if (is_wide && 2 * outputs >= threads && rows <= kMaxBatches * kBatch) return true;
+  return width > 1 && width < kNarrowColumns && rows >= kThreads / 2 && rows <= 2 * kThreads &&
+         outputs >= kManyOutputsPerSm * input.sm_count;
+}
+
 }  // namespace
 
 Pass plan_columns(const Input& input, int lanes) {
@@ -68,31 +116,20 @@ Pass plan_columns(const Input& input, int lanes) {
   plan.aligned = plan.fold > 1
                      ? starts_aligned(input, pass.lanes, 2)
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
-  // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
-  if (!plan.aligned && is_expanded(input.layout) && plan.fold == 1) pass.lanes = 1;
-  // A long walk down half-empty vectors costs more than setting up a thread for each column.
-  // So does one down short rows that overlap.
-  const bool rows_overlap = pass.inner.size < pass.lanes && pass.reduced.rank() > 0 &&
-                            pass.reduced[0].stride[kIn] < pass.inner.size;
-  if (input.may_split && plan.fold == 1 && (2 * pass.inner.size <= pass.lanes || rows_overlap) &&
-      pass.reduced.numel() >= kLongBatch && pass.kept.numel() * pass.inner.size <= kMaxCount) {
-    pass.lanes = 1;
-  }
+  if (pass.lanes > 1 && prefers_single_columns(input, pass, plan)) return plan_columns(input, 1);
 
   plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.fold, pass.lanes);
   const int64_t rows = pass.reduced.numel() / plan.fold;
   const int64_t items = pass.kept.numel() * plan.vectors;
-  // Single elements are so little to add that a thread should keep an output to itself, if those
-  // fill the GPU, and a warp's lie together or in the cache.
-  const bool is_wide = pass.inner.size * pass.inner.stride[kIn] * input.width >= kLineBytes / 2;
-  const bool has_outputs_to_spare = pass.lanes == 1 && 2 * items >= wave_of(input) * kThreads &&
-                                    rows <= kMaxBatches * kBatch && (is_wide || rows_overlap);
-  plan.along = has_outputs_to_spare ? kThreads : column_block_width(input, plan, items, rows);
+  const bool keeps_outputs = pass.lanes == 1 && has_outputs_to_spare(input, pass);
+  plan.along = keeps_outputs ? kThreads : column_block_width(input, plan, items, rows);
   plan.across = std::min<int64_t>(kThreads / plan.along, rows);
 
   const int64_t blocks = ceil_div<int64_t>(items, plan.along);
-  split(pass, rows, choose_splits(input, blocks, ceil_div<int64_t>(rows, plan.across * kBatch)),
-        plan.across);
+  const int64_t batches = ceil_div<int64_t>(rows, plan.across * kBatch);
+  // With so many outputs, partial sums cost more than a last wave that is part idle.
+  const bool fills_gpu = keeps_outputs && blocks >= wave_of(input) && batches <= kMaxBatches;
+  split(pass, rows, fills_gpu ? 1 : choose_splits(input, blocks, batches), plan.across);
   const bool reads_whole_rows = plan.along == plan.vectors && pass.reduced.rank() == 1 &&
                                 pass.reduced[0].stride[kIn] == pass.inner.size;
   const bool reads_lines =
@@ -122,7 +159,14 @@ Pass plan_columns(const Input& input) {
   const bool walks_shifted = !aligned && in_vectors.reduced.numel() >= 2 * kLongBatch;
   const int64_t most = is_plain ? small / 2 : small * (walks_shifted ? 4 : 2);
   if (input.layout.numel() <= most && outputs <= small / 4) return plan_columns(input, 1);
-  if (aligned || in_vectors.splits == 1 || input.width < 4) return in_vectors;
+  if (aligned || input.width < 4) return in_vectors;
+  // Shifting a vector of two takes longer than loading them singly.
+  if (in_vectors.splits == 1) {
+    const bool is_folded = std::get<ColumnsPlan>(in_vectors.kernel).fold > 1;
+    return input.width == 8 && input.may_split && !is_folded && outputs <= kMaxCount
+               ? plan_columns(input, 1)
+               : in_vectors;
+  }
   // Single words fill whole lines too, and make enough blocks that there may be no second pass.
   const Pass in_words = plan_columns(input, 1);
   const bool fills_lines = std::get<ColumnsPlan>(in_words.kernel).along * input.width >= kLineBytes;

@@ -10,6 +10,9 @@ namespace {
 
 constexpr int kDirectThreads = 128;
 
+// Direct: with more lines in each of a warp's loads, the L1 is the limit.
+constexpr int kMaxGatheredLines = 4;
+
 // Rows: with so little work per thread, the last wave of blocks is too short to matter.
 constexpr int kRowBatches = 4;
 
@@ -25,20 +28,44 @@ constexpr int kMinRowThreads = 4;
 // Rows: a misaligned one of up to this many elements is mostly edges.
 constexpr int kMaxEdgyRowElements = 12;
 
-std::optional<Pass> plan_direct(const Input& input, int threads) {
+// Whether a warp that takes neighbours in this order loads each term from only a few lines.
+bool gathers_closely(const Layout& kept, int width) {
+  return units_touched(kept, kIn, width, kWarpSize, kLineBytes) <= kMaxGatheredLines;
+}
+
+// Whether the outputs fill the GPU, and can be taken in their own order.
+bool suits_output_order(const Input& input, Layout kept) {
+  if (kept.numel() < input.small_elements / kLongBatch) return false;
+  kept.simplify(kOut);
+  return gathers_closely(kept, input.width);
+}
+
+std::optional<Pass> plan_direct(const Input& input) {
   Pass pass = start_pass(input, /*has_inner_dim=*/false);
+  const int64_t terms = pass.reduced.numel(), outputs = pass.kept.numel();
   const bool is_simple = pass.reduced.rank() <= 1 && pass.kept.rank() <= kDirectMaxRank;
-  if (!is_simple || pass.reduced.numel() > kDirectMaxTerms ||
+  if (!is_simple || terms > kDirectMaxTerms ||
       std::max({pass.extent, input.layout.extent(kMask), input.layout.extent(kOut)}) > kMaxCount) {
     return std::nullopt;
   }
   // Neighbouring threads should store together, unless they would then load far apart.
   if (pass.kept.rank() > 1 &&
-      (is_expanded(pass.kept) || pass.kept[0].stride[kIn] * pass.kept[0].stride[kOut] == 1)) {
+      (is_expanded(pass.kept) || pass.kept[0].stride[kIn] * pass.kept[0].stride[kOut] == 1 ||
+       suits_output_order(input, pass.kept))) {
     pass.kept.simplify(kOut);
   }
-  pass.kernel = DirectPlan{pass.reduced.numel() <= kBatch ? kBatch : kDirectMaxTerms};
-  pass.grid = {ceil_div<int64_t>(pass.kept.numel(), threads), threads};
+  const bool is_close = gathers_closely(pass.kept, input.width);
+  // A large call needs more loads in flight than one output has terms. Scattered ones would push
+  // each other out of the L1.
+  const int batch = terms <= kBatch ? kBatch : kLongBatch;
+  const bool is_large = 2 * outputs * batch > 3 * input.small_elements && input.may_split;
+  const bool is_unrolled = is_large && is_close && terms <= batch && !input.has_mask;
+  const int unroll = is_unrolled ? kDirectMaxTerms / batch : 1;
+  pass.kernel = DirectPlan{is_unrolled || terms <= kBatch ? batch : kDirectMaxTerms, unroll};
+  // An L1 serves scattered loads a line at a time, so a few warps should each have an SM.
+  const bool spreads = !is_close && terms > kBatch && outputs <= kWarpSize * input.sm_count;
+  const int threads = spreads ? kWarpSize : kDirectThreads;
+  pass.grid = {ceil_div<int64_t>(outputs, threads * unroll), threads};
   return pass;
 }
 
@@ -63,6 +90,12 @@ Pass plan_rows(const Input& input) {
   plan.along = std::max(threads_for(plan.vectors), floor_power_of_two(fewest));
   plan.across =
       std::clamp<int64_t>(threads_for(vectors) / plan.along, 1, floor_power_of_two(segments));
+  // In a tiny call, no thread should wait for one edge after another.
+  if (!plan.aligned && segments > 1 && input.layout.numel() <= kTinyElements) {
+    plan.along = std::max(plan.along, pass.lanes);
+    plan.across = std::min<int64_t>(
+        {threads_for(vectors), kThreads / plan.along, ceil_power_of_two(segments)});
+  }
 
   plan.has_long_batches =
       pass.lanes == 1 || (plan.along >= kVectorsPerLine && starts_own_lines(input, 1));
@@ -82,7 +115,44 @@ Pass plan_rows(const Input& input) {
 
 }  // namespace
 
+bool prefers_direct(const Input& input) {
+  const Layout& layout = input.layout;
+  const bool is_large = layout.numel() >= input.small_elements && input.may_split;
+  if (!is_large || input.has_mask || is_expanded(layout)) return false;
+  const Layout kept = layout.select(~reduced_dims(layout));
+  const int64_t terms = layout.numel() / kept.numel();
+  // Single 16-bit elements take the most instructions for each byte.
+  const bool is_narrow = input.width == 2;
+  if (kept.rank() == 0 || (is_narrow && terms > kLongBatch)) return false;
+  if (!suits_output_order(input, kept) || !plan_direct(input)) return false;
+  const Dim& inner = layout[0];
+  if (inner.stride[kIn] != 1) return true;
+
+  // Whole vectors of outputs are best, if they have many lanes or are also stored whole.
+  const int lanes = kVectorBytes / input.width;
+  const bool has_whole_vectors = inner.size % lanes == 0 && starts_aligned(input, lanes, 1);
+  if (has_whole_vectors && inner.stride[kOut] != 0) return !is_narrow && inner.stride[kOut] != 1;
+
+  // The other kernels take outputs in the input's order.
+  const bool stores_runs =
+      kept[0].stride[kOut] == 1 && (kept.rank() == 1 || kept[1].stride[kOut] == kept[0].size ||
+                                    kept[0].size * input.width >= kSectorBytes);
+  if (!stores_runs) return true;
+
+  // Staging pays for short rows, but not for slabs.
+  const bool is_flat_run = plan_flat_run(input).has_value();
+  if (inner.stride[kOut] == 0) return !is_flat_run;
+  if (is_flat_run || !is_narrow) return true;
+
+  // Shifting many lanes pays if they are stored whole, or are loaded often and from the cache.
+  const bool stores_vectors = inner.size % lanes == 0 || kept.rank() == 1;
+  const bool loads_often =
+      terms > kBatch && layout[1].stride[kIn] < inner.size && inner.size >= 2 * lanes;
+  return !stores_vectors && !loads_often;
+}
+
 Pass plan_pass(const Input& input) {
+  if (prefers_direct(input)) return *plan_direct(input);
   const Layout& layout = input.layout;
   const std::optional<Pass> flat_run = plan_flat_run(input);
   // Slabs are summed by single elements too, and only save on loads.
@@ -93,17 +163,22 @@ Pass plan_pass(const Input& input) {
   const int64_t most_direct =
       has_spread_terms ? input.small_elements / 4 : input.small_elements * (has_slabs ? 8 : 2);
   if (layout.numel() <= std::max<int64_t>(most_direct, kTinyElements)) {
-    if (const auto pass = plan_direct(input, kDirectThreads)) return *pass;
+    if (const auto pass = plan_direct(input)) return *pass;
   }
   if (flat_run) return *flat_run;
-  if (layout[0].stride[kOut] != 0) return plan_columns(input);
+  if (layout[0].stride[kOut] != 0) {
+    const Pass columns = plan_columns(input);
+    // For single elements, direct has less to set up.
+    return columns.lanes == 1 ? plan_direct(input).value_or(columns) : columns;
+  }
   const Pass rows = plan_rows(input);
   const RowsPlan& reading = std::get<RowsPlan>(rows.kernel);
   const int lanes = kVectorBytes / input.width;
   // The rows kernel would find little but edges in such a row.
   const int longest = std::max(2 * lanes - 1, reading.aligned ? 0 : kMaxEdgyRowElements);
-  if (layout[0].size <= longest && layout[0].size != lanes && !has_spread_terms) {
-    if (const auto pass = plan_direct(input, kThreads)) return *pass;
+  if (layout[0].size <= longest && (layout[0].size != lanes || !reading.aligned) &&
+      !has_spread_terms) {
+    if (const auto pass = plan_direct(input)) return *pass;
   }
   const int64_t threads_across = reading.across * rows.splits;
   const bool suits_small_call =

@@ -5,6 +5,9 @@
 
 namespace fastops::reduce {
 
+// Whether a large call has few terms for each output, and is faster with no vectors.
+bool prefers_direct(const Input& input);
+
 Pass plan_pass(const Input& input);
 
 }  // namespace fastops::reduce

@@ -1,5 +1,6 @@
 #include "kernels/reduce/problem.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "kernels/core/launch.h"
@@ -48,13 +49,30 @@ void drop_repeated_terms(Problem& problem) {
   layout.simplify(kIn);
 }
 
-// Windows that slide by one element make two dimensions contiguous. Vectors lie along the first,
-// which should not be a short one.
-void put_long_run_first(Layout& layout, int width) {
-  if (layout.rank() > 1 && layout[0].stride[kIn] == 1 && layout[1].stride[kIn] == 1 &&
-      layout[0].size < layout[1].size && layout[0].size * width < kLineBytes) {
-    std::swap(layout[0], layout[1]);
+// In windows that overlap, the input's fastest dimension is the window, and the next slides it.
+// Threads and vectors lie along the first, so a short one may do well to give way.
+bool puts_slide_first(const Problem& problem, int width) {
+  constexpr int kLongRun = 64;
+  const Layout& layout = problem.layout;
+  if (layout.rank() < 2) return false;
+  const Dim &window = layout[0], &slide = layout[1];
+  const int64_t hop = slide.stride[kIn], bytes = window.size * width;
+  if (window.stride[kIn] != 1 || hop == 0 || hop >= window.size) return false;
+  const bool sums_window = window.stride[kOut] == 0, sums_slide = slide.stride[kOut] == 0;
+
+  // A longer hop allows no vectors, so the window must have hardly one to lose.
+  if (hop > 1) return sums_window && sums_slide && bytes <= kVectorBytes && slide.size >= kLongRun;
+  // A moving sum takes vectors of outputs, unless it has just one signal, which is staged.
+  if (sums_window && !sums_slide) {
+    const bool is_flat_run = layout.rank() == 2 && !problem.has_mask;
+    return !is_flat_run && bytes < 4 * kLineBytes &&
+           window.size < std::max<int64_t>(slide.size, kLongRun);
   }
+  if (bytes >= kLineBytes || slide.size <= window.size) return false;
+  if (sums_window) return true;
+  // A kept window is fastest in the output too. It takes a long sum to make up for leaving that
+  // order, or many lanes. Wider elements gain less from vectors.
+  return sums_slide ? slide.size >= kLongRun * width / 2 : width == 2 && bytes <= kVectorBytes;
 }
 
 bool is_aligned(const TensorView& tensor) {
@@ -86,7 +104,7 @@ Problem::Problem(const TensorView& out, const TensorView& x, uint64_t dims, Resu
   }
   layout.simplify(kIn);
   drop_repeated_terms(*this);
-  put_long_run_first(layout, x.width);
+  if (puts_slide_first(*this, x.width)) std::swap(layout[0], layout[1]);
 }
 
 }  // namespace fastops::reduce
