@@ -109,6 +109,11 @@ def test_each_kind_of_sum_gets_its_kernel(planners, x, dims, kernel, has_second_
     assert (plan["kernel"], "then" in plan) == (kernel, has_second_pass)
 
 
+def test_a_small_sum_over_two_dimensions_has_a_second_pass_only_for_few_outputs(planners):
+    for shape, has_second_pass in [((5, 2048, 44), False), ((200, 64, 44), True)]:
+        assert ("then" in plan_sum(planners, meta(*shape), [0, 2], 132)) == has_second_pass
+
+
 @pytest.mark.parametrize(
     ("x", "dims"),
     [

@@ -29,6 +29,7 @@ constexpr int kMinReorderedOutputsPerSm = 2 * 1024;  // Unless there are so many
 
 // A small call takes as long as one thread does, and a thread with single elements has less to do.
 constexpr int kSmallElementsPerSm = 8 * 1024;
+constexpr int kBusyOutputsPerSm = 4;
 
 // Terms of one output that a single block adds up in negligible time.
 constexpr int kMaxDeferredTerms = 4096;
@@ -157,8 +158,12 @@ Plan make_plan(const Problem& problem, const Context& context) {
   const auto input_in = [&](const Layout& walked) { return first_input(problem, walked, context); };
   const int sm_count = context.sm_count;
   const int64_t small_elements = input_in(layout).small_elements;
+  // A small call needs no second pass to keep the GPU busy, if it has the outputs for that.
+  const bool has_many_outputs =
+      layout.select(~reduced_dims(layout)).numel() >= kBusyOutputsPerSm * sm_count;
   const bool affords_second_pass =
-      layout.numel() > std::max<int64_t>(kTinyElements, small_elements / 4);
+      layout.numel() >
+      std::max<int64_t>(kTinyElements, small_elements / (has_many_outputs ? 1 : 4));
   const unsigned deferred =
       affords_second_pass ? deferred_dims(layout, width_of(problem.in_dtype)) : 0;
   int fold = 1;

@@ -40,6 +40,17 @@ bool suits_output_order(const Input& input, Layout kept) {
   return gathers_closely(kept, input.width);
 }
 
+// Neighbouring threads should store together, unless they would then load far apart.
+bool stores_in_order(const Input& input, const Layout& kept, int64_t terms) {
+  if (kept.rank() < 2) return false;
+  if (is_expanded(kept) || kept[0].stride[kIn] * kept[0].stride[kOut] == 1) return true;
+  // While the cache holds the input, a few scattered loads cost less than one scattered store.
+  const bool has_cheap_loads = terms <= kBatch && kept.numel() <= input.small_elements / kBatch;
+  return suits_output_order(input, kept) ||
+         (has_cheap_loads &&
+          units_touched(kept, kOut, input.width, kWarpSize, kSectorBytes) >= kWarpSize / 2);
+}
+
 std::optional<Pass> plan_direct(const Input& input) {
   Pass pass = start_pass(input, /*has_inner_dim=*/false);
   const int64_t terms = pass.reduced.numel(), outputs = pass.kept.numel();
@@ -48,12 +59,7 @@ std::optional<Pass> plan_direct(const Input& input) {
       std::max({pass.extent, input.layout.extent(kMask), input.layout.extent(kOut)}) > kMaxCount) {
     return std::nullopt;
   }
-  // Neighbouring threads should store together, unless they would then load far apart.
-  if (pass.kept.rank() > 1 &&
-      (is_expanded(pass.kept) || pass.kept[0].stride[kIn] * pass.kept[0].stride[kOut] == 1 ||
-       suits_output_order(input, pass.kept))) {
-    pass.kept.simplify(kOut);
-  }
+  if (stores_in_order(input, pass.kept, terms)) pass.kept.simplify(kOut);
   const bool is_close = gathers_closely(pass.kept, input.width);
   // A large call needs more loads in flight than one output has terms. Scattered ones would push
   // each other out of the L1.
