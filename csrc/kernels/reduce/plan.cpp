@@ -141,7 +141,7 @@ bool prefers_input_order(const Problem& problem, const Context& context) {
   const int64_t least = int64_t{sm_count} * kMinReorderedElementsPerSm;
   const Layout kept = layout.select(~reduced_dims(layout));
   // Summing an expanded input only once saves more, and so pays sooner.
-  if (kept.rank() > 0 && kept[kept.rank() - 1].stride[kIn] == 0) return numel >= least / 2;
+  if (kept.rank() > 0 && is_expanded(kept)) return numel >= least / 2;
   if (kept.rank() < 2 || prefers_direct(first_input(problem, layout, context))) return false;
   if (scatters(kept, width_of(problem.out_dtype)) && numel / kept.numel() < kMaxScatteredTerms) {
     const bool stores_singly = kept[0].stride[kOut] != 1;
@@ -155,9 +155,9 @@ bool prefers_input_order(const Problem& problem, const Context& context) {
 
 Plan make_plan(const Problem& problem, const Context& context) {
   const Layout& layout = problem.layout;
-  const auto input_in = [&](const Layout& walked) { return first_input(problem, walked, context); };
+  const Input whole = first_input(problem, layout, context);
   const int sm_count = context.sm_count;
-  const int64_t small_elements = input_in(layout).small_elements;
+  const int64_t small_elements = whole.small_elements;
   // A small call needs no second pass to keep the GPU busy, if it has the outputs for that.
   const bool has_many_outputs =
       layout.select(~reduced_dims(layout)).numel() >= kBusyOutputsPerSm * sm_count;
@@ -168,9 +168,9 @@ Plan make_plan(const Problem& problem, const Context& context) {
       affords_second_pass ? deferred_dims(layout, width_of(problem.in_dtype)) : 0;
   int fold = 1;
   if (!deferred) {
-    const Pass only = plan_pass(input_in(layout));
+    const Pass only = plan_pass(whole);
     if (only.splits == 1) return {only};
-    fold = rows_to_fold(input_in(layout), only);
+    fold = rows_to_fold(whole, only);
   }
 
   // Partial sums are dense, in the input's order, with the splits as their slowest dimension.
@@ -193,7 +193,7 @@ Plan make_plan(const Problem& problem, const Context& context) {
       to_partials.append(dim);
     }
   }
-  Input first = input_in(to_partials);
+  Input first = first_input(problem, to_partials, context);
   if (fold > 1) first.small_elements = 0;  // Only vectors take what folding leaves over.
   Plan plan{plan_pass(first)};
   if (fold > 1) {

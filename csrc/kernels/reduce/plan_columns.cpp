@@ -149,6 +149,7 @@ Pass plan_columns(const Input& input, int lanes) {
 
 Pass plan_columns(const Input& input) {
   const Pass in_vectors = plan_columns(input, lanes_of(input.layout, input.width));
+  if (in_vectors.lanes == 1) return in_vectors;
   const bool aligned = std::get<ColumnsPlan>(in_vectors.kernel).aligned;
   // Vectors that are shifted, or whose sums are scattered, need a larger call to pay. With many
   // outputs, a thread for each would take more than one wave.

@@ -51,14 +51,16 @@ bool stores_in_order(const Input& input, const Layout& kept, int64_t terms) {
           units_touched(kept, kOut, input.width, kWarpSize, kSectorBytes) >= kWarpSize / 2);
 }
 
+bool fits_direct(const Layout& layout, const Layout& kept, const Layout& reduced) {
+  return reduced.rank() <= 1 && kept.rank() <= kDirectMaxRank &&
+         reduced.numel() <= kDirectMaxTerms &&
+         std::max({layout.extent(kIn), layout.extent(kMask), layout.extent(kOut)}) <= kMaxCount;
+}
+
 std::optional<Pass> plan_direct(const Input& input) {
   Pass pass = start_pass(input, /*has_inner_dim=*/false);
+  if (!fits_direct(input.layout, pass.kept, pass.reduced)) return std::nullopt;
   const int64_t terms = pass.reduced.numel(), outputs = pass.kept.numel();
-  const bool is_simple = pass.reduced.rank() <= 1 && pass.kept.rank() <= kDirectMaxRank;
-  if (!is_simple || terms > kDirectMaxTerms ||
-      std::max({pass.extent, input.layout.extent(kMask), input.layout.extent(kOut)}) > kMaxCount) {
-    return std::nullopt;
-  }
   if (stores_in_order(input, pass.kept, terms)) pass.kept.simplify(kOut);
   const bool is_close = gathers_closely(pass.kept, input.width);
   // A large call needs more loads in flight than one output has terms. Scattered ones would push
@@ -126,11 +128,12 @@ bool prefers_direct(const Input& input) {
   const bool is_large = layout.numel() >= input.small_elements && input.may_split;
   if (!is_large || input.has_mask || is_expanded(layout)) return false;
   const Layout kept = layout.select(~reduced_dims(layout));
-  const int64_t terms = layout.numel() / kept.numel();
+  const Layout reduced = layout.select(reduced_dims(layout));
+  const int64_t terms = reduced.numel();
   // Single 16-bit elements take the most instructions for each byte.
   const bool is_narrow = input.width == 2;
   if (kept.rank() == 0 || (is_narrow && terms > kLongBatch)) return false;
-  if (!suits_output_order(input, kept) || !plan_direct(input)) return false;
+  if (!fits_direct(layout, kept, reduced) || !suits_output_order(input, kept)) return false;
   const Dim& inner = layout[0];
   if (inner.stride[kIn] != 1) return true;
 
