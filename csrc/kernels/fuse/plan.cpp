@@ -217,7 +217,7 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   plan.vector_warps = ceil_div<int64_t>(plan.vectors_end, stretch) * spacing;
   const int64_t all_warps =
       plan.vector_warps + ceil_div<int64_t>(numel - plan.vectors_end, kWarpSize);
-  const int workers = plan.vectors_end == 0 ? workers_among(warps) : warps;
+  const int workers = plan.goes_by_singles() ? workers_among(warps) : warps;
   plan.grid = {ceil_div<int64_t>(all_warps, workers), warps * kWarpSize, warps * warp_bytes};
 
   // A warp asks for another's tile of the same round, or if those are too far apart, its own next.
@@ -294,7 +294,7 @@ std::string describe(const Problem& problem, const Program& program, const Plan&
     text += " team=" + std::to_string(teams->threads);
     if (problem.has_rows) text += " segments=" + std::to_string(teams->segments_per_row);
   }
-  if (!plan.teams && plan.vectors_end == 0) text += " singles";
+  if (plan.goes_by_singles()) text += " singles";
   text += " rounds=" + std::to_string(plan.teams ? plan.teams->rounds : plan.rounds.count);
   return text + " in=" + lists[0] + " out=" + lists[1];
 }

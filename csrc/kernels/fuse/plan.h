@@ -68,6 +68,8 @@ struct Plan {
   std::optional<Teams> teams;
   OperandPlan operands[kMaxTensors];
   Grid grid;
+
+  bool goes_by_singles() const { return !teams && vectors_end == 0; }
 };
 
 Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context);

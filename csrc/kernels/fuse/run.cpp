@@ -13,7 +13,7 @@ Status launch_piece(const Piece& piece) {
   const Plan& plan = piece.plan;
   if (plan.teams)
     return plan.is_wide ? launch_rows<double, 8>(piece) : launch_rows<float, 16>(piece);
-  if (plan.vectors_end == 0) return launch_singles(piece);
+  if (plan.goes_by_singles()) return launch_singles(piece);
   if (plan.is_wide) return launch_pointwise<double, 8>(piece);
   if (plan.slots.elements == 8) return launch_pointwise<float, 8>(piece);
   return launch_pointwise<float, 16>(piece);
