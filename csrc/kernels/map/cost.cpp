@@ -34,7 +34,7 @@ constexpr double kRaggedVectorCycles = 9.5, kCrossingLaneCycles = 1.75;
 constexpr double kHiddenLoadCycles = 0.19, kExposedLoadCycles = 0.85;
 constexpr double kLoadsPerInstructionCycle = 1.33;
 
-constexpr double kRaggedSetUpCycles = 1400;
+constexpr double kRaggedSetUpCycles = 1400, kGatheredLaneSetUpCycles = 85;
 constexpr double kLoadInFlightCycles = 2.5;  // The last warps wait for the L1 to serve them all.
 
 // Tiles and boxes: a thread writes its vectors in turn, and waits for other inputs at each.
@@ -43,6 +43,8 @@ constexpr double kFurtherInputCycles = 21, kFurtherInputLoadCycles = 0.75;
 
 constexpr double kTileSetUpCycles = 1500;
 constexpr double kUnalignedBytesSetUpCycles = 1500;  // Each of 16 lanes finds its own place.
+constexpr double kFurtherRunSetUpCycles = 42;        // Every lane does, for each packed run.
+constexpr double kShiftedRoundSetUpCycles = 800;     // A thread waits for two vectors at a time.
 constexpr double kTileWarpCycles = 55;               // However empty small axes leave the tile.
 constexpr double kStagedRowCycles = 0.55, kShiftedVectorCycles = 21;
 constexpr double kGatheredLaneCycles = 0.9;
@@ -114,6 +116,10 @@ Cost cost_of(const RaggedRowsPlan&, const Problem& problem, const Plan& plan) {
   Cost cost = gathering_cost(problem, plan.lanes, kRowsUnroll, per_operand * problem.operands,
                              /*loads_rows_whole=*/true);
   cost.set_up += kRaggedSetUpCycles;
+  for (int k = 1; k < problem.operands; ++k) {
+    const bool is_gathered = problem.layout[0].stride[k] > 1 && !problem.repeats_earlier_input(k);
+    cost.set_up += is_gathered * plan.lanes * kGatheredLaneSetUpCycles;
+  }
   return cost;
 }
 
@@ -136,6 +142,12 @@ Cost cost_of(const TilePlan& tile, const Problem& problem, const Plan& plan) {
   if (tile.staging == Staging::kShifted) {
     const double staged_bytes = rows * tile.pitch * problem.width[tile.staged];
     per_tile += staged_bytes / (kWarpSize * kVectorBytes) * kShiftedVectorCycles;
+    const double rounds = std::ceil(staged_bytes / (2 * kVectorBytes * plan.grid.threads));
+    cost.set_up += rounds * kShiftedRoundSetUpCycles;
+  }
+  if (tile.packed_write_period) {
+    const int runs = ceil_div(tile.packed_write_period, plan.grid.threads / tile.write_threads);
+    cost.set_up += (runs - 1) * plan.lanes * kFurtherRunSetUpCycles;
   }
   if (tile.halo) per_tile += tile.columns * plan.lanes * kClippedLaneCycles / tile.write_tiles;
   const bool has_unaligned_bytes = plan.lanes == kVectorBytes && tile.staging != Staging::kAligned;
@@ -189,8 +201,11 @@ double Contest::cycles(const Plan& plan) const {
       std::visit([&](const auto& kernel) { return cost_of(kernel, problem_, plan); }, plan.kernel);
   const double memory = (least_sectors_ + cost.sectors) * kSectorCycles +
                         cost.reads_in_output_order * refetched_sectors_ * kRefetchedSectorCycles;
+  // The other SMs wait for the one that has the most blocks.
+  const int64_t blocks = plan.grid.tiles;
+  const double work = cost.work * round_up<int64_t>(blocks, std::max(sm_count_, 1)) / blocks;
   // The two overlap, but not perfectly.
-  return cost.set_up * sm_count_ + std::hypot(memory, cost.work);
+  return cost.set_up * sm_count_ + std::hypot(memory, work);
 }
 
 void Contest::enter(const Plan& plan) {

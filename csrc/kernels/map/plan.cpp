@@ -14,9 +14,9 @@ namespace {
 // With two vectors per thread this is 4 KiB per block, the fastest size for flat work.
 constexpr int kFlatThreads = 128;
 
-// The ends of a misaligned row of the output are stored lane by lane, each a request to the L2.
-// That takes longer than vectors save, in a row of fewer than this.
-constexpr int kMinRaggedChunks = 18;
+// The ragged ends of a row of the output are stored lane by lane, each a request to the L2. Vectors
+// make up for that only if the row has this many elements for each such lane.
+constexpr int kMinElementsPerRaggedLane = 18;
 
 // Up to this many elements for each input, more threads that each wait for fewer finish sooner.
 // They then also beat vectors that must be shifted.
@@ -114,7 +114,8 @@ std::optional<Plan> plan_ragged_rows(const Problem& problem, int lanes, bool may
   if (runs_on) return Plan{RaggedRowsPlan{0}, rows_grid(chunks, kRowsUnroll), lanes};
 
   const bool aligned = problem.runs_aligned(0, 1, lanes);
-  if (!aligned && length < kMinRaggedChunks * lanes) return std::nullopt;
+  const int ragged_lanes = aligned ? length % lanes : lanes;  // The latter on average.
+  if (length < kMinElementsPerRaggedLane * ragged_lanes) return std::nullopt;
   const int row_chunks = ceil_div(length + (aligned ? 0 : lanes - 1), lanes);
   return Plan{RaggedRowsPlan{row_chunks},
               rows_grid(row_chunks * (layout.numel() / length), kRowsUnroll), lanes,
