@@ -19,6 +19,7 @@ from tests.helpers import (
     misaligned,
     planned_both_ways,
     rand,
+    sm_count,
     uses,
 )
 
@@ -70,8 +71,10 @@ def test_each_path_at_full_size(other, path, dtype):
         lambda make: make(ROWS // 8, 70, 131).mT,
         lambda make: make(16 * ROWS + 1, 130).t(),
         lambda make: make(200, 160).t().expand(ROWS // 16, -1, -1),
+        lambda make: make(2, 42, ROWS // 32, 3, 31, 3).permute(0, 2, 4, 3, 5, 1),
+        lambda make: make(25, 8, 3 * ROWS).permute(2, 1, 0),
     ],
-    ids=["one_piece", "odd", "batch", "wide", "broadcast"],
+    ids=["one_piece", "odd", "batch", "wide", "broadcast", "patches", "short_axes"],
 )
 def test_a_large_transposed_input_is_copied_into_order(transposed, dtype):
     y = transposed(lambda *shape: rand(*shape, dtype=dtype))
@@ -81,6 +84,23 @@ def test_a_large_transposed_input_is_copied_into_order(transposed, dtype):
         assert_same(fastops.fuse(pick)(x, y), expected)
     assert "transposing copy" in calls[0].plan
     assert_same(fastops.fuse(lambda x, y: x.copy_(pick(x, y)))(x, y), expected)
+
+
+@pytest.mark.parametrize(
+    ("view", "is_copied"),
+    [
+        (lambda count: rand(256, count // 256).t(), True),
+        (lambda count: rand(count // 1024, 32, 32).mT, False),
+        (lambda count: rand(count, 40)[:, 0], False),
+    ],
+    ids=["scattered", "sharing_sectors", "stepped"],
+)
+def test_a_smaller_input_is_copied_only_if_its_neighbours_are_far_apart(view, is_copied):
+    y = view(8 * 1024 * sm_count())
+    x = rand(*y.shape)
+    with uses("pointwise") as calls:
+        assert_same(fastops.fuse(pick)(x, y), pick(x, y))
+    assert ("transposing copy" in calls[0].plan) == is_copied
 
 
 def test_gradients_beside_a_transposed_input():

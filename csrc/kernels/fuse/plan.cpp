@@ -9,11 +9,18 @@ namespace {
 // Vectors of the pointwise kernel end at a multiple of this, where packed bits fill whole bytes.
 constexpr int kWholeElements = 8;
 
-// More elements share the cost of a step, but leave fewer warps to hide latency. 32 gain nothing.
-int choose_elements(int64_t numel, int slot_bytes, int sm_count) {
-  constexpr int kEnoughWarps = 12;
+bool takes_single_elements(const Problem& problem, const Plan& plan) {
+  return std::ranges::any_of(std::span(plan.operands, problem.operand_count),
+                             [](const OperandPlan& own) { return own.path == Path::kElements; });
+}
+
+// More elements share the cost of a step, but leave fewer warps to hide latency, of which gathering
+// has the most. 32 gain nothing.
+int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes, int sm_count) {
+  constexpr int kEnoughWarps = 12, kEnoughGatheringWarps = 16;
   const int warp_bytes = bytes_per_warp(slot_bytes, 16);
-  const bool fills_gpu = numel >= int64_t{kEnoughWarps} * sm_count * kWarpSize * 16;
+  const int64_t warps = takes_single_elements(problem, plan) ? kEnoughGatheringWarps : kEnoughWarps;
+  const bool fills_gpu = problem.numel() >= warps * sm_count * kWarpSize * 16;
   return fills_gpu && warp_bytes * kEnoughWarps <= kSharedBytesPerSm ? 16 : 8;
 }
 
@@ -162,14 +169,12 @@ Rounds choose_rounds(const Problem& problem, const Plan& plan, int resident_warp
 // takes longer than an element for each thread.
 bool prefers_singles(const Problem& problem, const Plan& plan, const Context& context) {
   constexpr int kMaxWarpsPerSm = 16;
-  bool gathers = false;
-  for (int k = 0; k < problem.operand_count; ++k) {
-    const Operand& operand = problem.operands[k];
+  for (const Operand& operand : problem.all_operands()) {
     // Single bits would each take an atomic.
     if (operand.is_output && operand.width == 0) return false;
-    gathers |= plan.operands[k].path == Path::kElements;
   }
-  return (gathers || plan.is_wide) && context.planning == Planning::kBySize &&
+  return (takes_single_elements(problem, plan) || plan.is_wide) &&
+         context.planning == Planning::kBySize &&
          problem.numel() <= kMaxWarpsPerSm * kWarpSize * context.sm_count;
 }
 
@@ -194,8 +199,6 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   Plan plan;
   const int64_t numel = problem.numel();
   plan.is_wide = is_wide(program);
-  plan.slots = {plan.is_wide ? 8 : choose_elements(numel, program.slot_bytes, context.sm_count),
-                program.slot_bytes, 0};
   for (int k = 0; k < problem.operand_count; ++k) {
     problem.lay_out(plan.operands[k].layout, problem.operands[k]);
   }
@@ -205,6 +208,9 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
     if (own.path == Path::kInterleaved) continue;
     own.path = choose_path(problem.operands[k], own.layout, plan.lanes);
   }
+  plan.slots = {
+      plan.is_wide ? 8 : choose_elements(problem, plan, program.slot_bytes, context.sm_count),
+      program.slot_bytes, 0};
 
   const int warp_bytes = plan.slots.warp_bytes();
   const int warps = warps_per_block(warp_bytes);

@@ -9,7 +9,13 @@ namespace fastops::fuse {
 namespace {
 
 // With fewer elements, another launch costs more than it saves.
-constexpr int kMinElementsPerSm = 16 * 1024;
+constexpr int kMinElementsPerSm = 6 * 1024;
+
+// From here on, it hardly counts.
+constexpr int kLargeElementsPerSm = 16 * 1024;
+
+// About a warp's tile. Elements that lie further apart in the output share no sector.
+constexpr int kNeighbours = 256;
 
 // Enough that the gaps between the pieces' launches hardly count.
 constexpr int kPieceElementsPerSm = 128 * 1024;
@@ -17,22 +23,32 @@ constexpr int kPieceElementsPerSm = 128 * 1024;
 // Wider elements take as long to copy as to gather.
 constexpr int kMaxWidth = 4;
 
-// Shorter axes leave the copy's tiles mostly empty.
-constexpr int kMinAxis = 32;
-
 // The halves of a shorter axis are no runs for DRAM.
 constexpr int kMinCutReadAxis = 128;
 
-// The axis along which an input is contiguous, if it is worth transposing, and else 0.
+// The axis along which an input is contiguous, if the output's is another, and else 0.
 int read_axis(const Problem& problem, const Operand& operand) {
-  if (operand.is_output || operand.width > kMaxWidth || problem.sizes[0] < kMinAxis ||
-      operand.strides[0] * operand.width < kLineBytes) {
-    return 0;
-  }
+  if (operand.is_output || operand.strides[0] <= 1) return 0;
   for (int axis = 1; axis < problem.rank; ++axis) {
-    if (operand.strides[axis] == 1 && problem.sizes[axis] >= kMinAxis) return axis;
+    if (operand.strides[axis] == 1) return axis;
   }
   return 0;
+}
+
+// A gather is slow if each of a warp's threads loads from a line of its own, or if a tile uses
+// little of each sector. Either makes a copy pay in a large call, and both together in a smaller
+// one.
+bool is_worth_copying(const Problem& problem, const Operand& operand, int sm_count) {
+  const int width = operand.width;
+  if (width == 0 || width > kMaxWidth) return false;
+  Layout layout;
+  problem.lay_out(layout, operand);
+  const int64_t lines = units_touched(layout, 0, width, kWarpSize, kLineBytes);
+  const int64_t sectors = units_touched(layout, 0, width, kNeighbours, kSectorBytes);
+  const bool has_own_lines = lines >= kWarpSize;
+  const bool wastes_sectors = lines >= kWarpSize / 2 && 4 * sectors >= 3 * kNeighbours;
+  const bool is_large = problem.numel() >= int64_t{kLargeElementsPerSm} * sm_count;
+  return is_large ? has_own_lines || wastes_sectors : has_own_lines && wastes_sectors;
 }
 
 }  // namespace
@@ -47,7 +63,8 @@ Transposer::Transposer(const Problem& problem, const Context& context)
     return;
   }
   for (int k = 0; k < problem.operand_count; ++k) {
-    if (const int axis = read_axis(problem, problem.operands[k])) {
+    const int axis = read_axis(problem, problem.operands[k]);
+    if (axis && is_worth_copying(problem, problem.operands[k], context.sm_count)) {
       is_transposed_[k] = true;
       read_axes_ |= 1u << axis;
     }
