@@ -38,6 +38,10 @@ def meta(*shape, width=4):
     return torch.empty(shape, dtype=WIDTHS[width], device="meta")
 
 
+def byte_meta(*shape):
+    return torch.empty(shape, dtype=torch.uint8, device="meta")
+
+
 def array(values):
     return (ctypes.c_int64 * len(values))(*values)
 
@@ -109,9 +113,29 @@ def test_each_kind_of_sum_gets_its_kernel(planners, x, dims, kernel, has_second_
     assert (plan["kernel"], "then" in plan) == (kernel, has_second_pass)
 
 
+@pytest.mark.parametrize(
+    ("x", "kernel"),
+    [
+        (meta(20121, 2, 107, width=2), "rows"),
+        (meta(40_000, 3, 35, width=2), "rows"),
+        (meta(450_000, 3, 35, width=2), "columns"),
+        (meta(400_000, 3, 12, width=2), "columns"),
+    ],
+)
+def test_rows_are_summed_first_if_the_second_pass_would_be_long(planners, x, kernel):
+    assert plan_sum(planners, x, [0, 2], 132)["kernel"] == kernel
+
+
 def test_a_small_sum_over_two_dimensions_has_a_second_pass_only_for_few_outputs(planners):
     for shape, has_second_pass in [((5, 2048, 44), False), ((200, 64, 44), True)]:
         assert ("then" in plan_sum(planners, meta(*shape), [0, 2], 132)) == has_second_pass
+
+
+@pytest.mark.parametrize("x", [meta(512, 20, width=8)[:, 1:], meta(1000, 128)])
+def test_a_brief_sum_takes_narrow_blocks_and_one_pass(planners, x):
+    plan = plan_sum(planners, x, [0], 132)
+    assert "then" not in plan
+    assert int(plan["group"].split("x")[0]) <= 8
 
 
 @pytest.mark.parametrize(
@@ -202,6 +226,26 @@ def test_only_large_copies_take_long_blocks(planners, make, kernel, sm_count):
 )
 def test_each_kind_of_large_copy_gets_its_kernel(planners, x, kernel):
     assert plan_copy(planners, x)["kernel"] == kernel
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        # Each thread would gather 16 lanes, write many packed runs, or shift many rounds of rows.
+        byte_meta(22, 16, 16, 128).permute(0, 2, 3, 1),
+        byte_meta(138, 8, 16, 56).permute(3, 1, 2, 0),
+        byte_meta(44342, 40)[1::2].mT,
+    ],
+)
+def test_a_copy_too_small_to_hide_long_blocks_takes_short_ones(planners, x):
+    assert plan_copy(planners, x)["kernel"] in ("strided", "quads")
+
+
+@pytest.mark.parametrize(("length", "takes_vectors"), [(15, False), (87, False), (89, True)])
+def test_output_rows_take_vectors_only_if_little_is_left_over(planners, length, takes_vectors):
+    x = meta(2**18, length, width=2)
+    plan = parse(planners.plan_copy(*layout_of(x), array([96, 1]), 132))
+    assert (plan["kernel"] == "rows") == takes_vectors
 
 
 def test_the_tile_kernels_worked_examples(planners):

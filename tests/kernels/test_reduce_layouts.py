@@ -67,6 +67,21 @@ def test_every_width(dim, offset, dtype):
             check_sum(among_nans(x, offset), dim)
 
 
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+@pytest.mark.parametrize("_planning", ["by_size"], indirect=True)
+def test_brief_sums_in_narrow_blocks(dtype):
+    for rows, width in itertools.product((130, 257, 513, 1025, 2048), (2, 3, 7, 19, 33)):
+        check_sum(among_nans(whole_numbers(rows, width, dtype=dtype), 1), 0)
+        check_sum(whole_numbers(5, rows // 5, width + 1, dtype=dtype)[:, 1:, 1:], (0, 1))
+
+
+@planned_both_ways
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+@pytest.mark.parametrize("length", [35, 80, 107])
+def test_few_outputs_between_two_reduced_dimensions(length, dtype):
+    check_sum(whole_numbers(150 * sm_count(), 2, length, dtype=dtype), (0, 2))
+
+
 @planned_both_ways
 @pytest.mark.parametrize("width", [3, 49, 257])
 def test_folded_rows_just_past_a_small_calls_size(width):

@@ -23,6 +23,9 @@ constexpr int kMaxScatteredTerms = 64;
 // Neighbours in the output that are at most this many sums apart are stored by one warp.
 constexpr int kMaxUnscatteredDistance = 16;
 
+// Stores at most this many sums apart still fill a good part of each sector.
+constexpr int kMaxInterleavedSums = 3;
+
 // Below this, another launch costs more than a better order saves.
 constexpr int kMinReorderedElementsPerSm = 16 * 1024;
 constexpr int kMinReorderedOutputsPerSm = 2 * 1024;  // Unless there are so many scattered stores.
@@ -33,6 +36,9 @@ constexpr int kBusyOutputsPerSm = 4;
 
 // Terms of one output that a single block adds up in negligible time.
 constexpr int kMaxDeferredTerms = 4096;
+
+// Beside a first pass over more than this, a slow second one counts for little.
+constexpr int64_t kLongCallBytesPerSm = 256 * 1024;
 
 // With fewer folded rows than this, their partial sums cost more than shifted loads.
 constexpr int kMinFoldedRows = 32;
@@ -98,6 +104,60 @@ Input first_input(const Problem& problem, const Layout& walked, const Context& c
           problem.has_mask};
 }
 
+// The first pass leaves the `deferred` dimensions, a bit set, and reads `fold` rows as one.
+Plan plan_two_passes(const Problem& problem, const Context& context, unsigned deferred, int fold) {
+  const Layout& layout = problem.layout;
+  // Partial sums are dense, in the input's order, with the splits as their slowest dimension.
+  Layout to_partials, from_partials;
+  int64_t sums = 1;
+  const auto keep = [&](Dim dim) {
+    from_partials.append({dim.size, {dim.stride[kOut], sums}});
+    dim.stride[kOut] = sums;
+    sums *= dim.size;
+    to_partials.append(dim);
+  };
+  for (int d = 0; d < layout.rank(); ++d) {
+    const Dim& dim = layout[d];
+    if (dim.stride[kOut] != 0 || deferred >> d & 1) {
+      keep(dim);
+    } else if (fold > 1) {
+      keep({fold, {0, dim.stride[kIn]}});
+      to_partials.append({dim.size / fold, {0, dim.stride[kIn] * fold}});
+    } else {
+      to_partials.append(dim);
+    }
+  }
+  Input first = first_input(problem, to_partials, context);
+  if (fold > 1) first.small_elements = 0;  // Only vectors take what folding leaves over.
+  Plan plan{plan_pass(first)};
+  if (fold > 1) {
+    std::get<ColumnsPlan>(plan.first.kernel).leftover = layout[1].size % fold * layout[0].size;
+  }
+  plan.first.split_stride = sums;
+  plan.partials = sums * plan.first.splits;
+  from_partials.append({plan.first.splits, {0, sums}});
+  from_partials.simplify(kIn);
+  // Sums with a count beside them have kernels for whole vectors only: see kFewestLanes.
+  const int64_t small_partials =
+      problem.has_mask ? 0 : first_input(problem, layout, context).small_elements;
+  plan.second = plan_pass({from_partials, nullptr, problem.sum_width(), problem.sum_width(),
+                           context.sm_count, small_partials, /*may_split=*/false});
+  plan.second->grid.overlaps_previous = true;
+  return plan;
+}
+
+// Splits multiply the deferred terms. If those then lie in several dimensions, the second pass
+// takes them singly. Summing whole rows in the first is then better, unless they are very short.
+bool leaves_too_much(const Plan& plan, const Input& whole) {
+  const Layout& terms = plan.second->reduced;
+  const Dim& inner = whole.layout[0];
+  if (terms.rank() < 2 || terms.numel() <= kMaxDeferredTerms || inner.stride[kOut] != 0)
+    return false;
+  const bool is_long_call =
+      whole.layout.numel() * whole.width > kLongCallBytesPerSm * whole.sm_count;
+  return inner.size * whole.width >= (is_long_call ? kLineBytes : kLineBytes / 2);
+}
+
 const char* name_of(const DirectPlan&) { return "direct"; }
 const char* name_of(const WarpRowsPlan&) { return "warp_rows"; }
 const char* name_of(const ShortRowsPlan&) { return "short_rows"; }
@@ -144,7 +204,7 @@ bool prefers_input_order(const Problem& problem, const Context& context) {
   if (kept.rank() > 0 && is_expanded(kept)) return numel >= least / 2;
   if (kept.rank() < 2 || prefers_direct(first_input(problem, layout, context))) return false;
   if (scatters(kept, width_of(problem.out_dtype)) && numel / kept.numel() < kMaxScatteredTerms) {
-    const bool stores_singly = kept[0].stride[kOut] != 1;
+    const bool stores_singly = kept[0].stride[kOut] > kMaxInterleavedSums;
     return numel >= least || (stores_singly && kept.numel() >= least_outputs);
   }
   const int64_t run_bytes = kept[0].size * width_of(problem.in_dtype);
@@ -166,49 +226,13 @@ Plan make_plan(const Problem& problem, const Context& context) {
       std::max<int64_t>(kTinyElements, small_elements / (has_many_outputs ? 1 : 4));
   const unsigned deferred =
       affords_second_pass ? deferred_dims(layout, width_of(problem.in_dtype)) : 0;
-  int fold = 1;
-  if (!deferred) {
-    const Pass only = plan_pass(whole);
-    if (only.splits == 1) return {only};
-    fold = rows_to_fold(whole, only);
+  if (deferred) {
+    const Plan plan = plan_two_passes(problem, context, deferred, /*fold=*/1);
+    if (!leaves_too_much(plan, whole)) return plan;
   }
-
-  // Partial sums are dense, in the input's order, with the splits as their slowest dimension.
-  Layout to_partials, from_partials;
-  int64_t sums = 1;
-  const auto keep = [&](Dim dim) {
-    from_partials.append({dim.size, {dim.stride[kOut], sums}});
-    dim.stride[kOut] = sums;
-    sums *= dim.size;
-    to_partials.append(dim);
-  };
-  for (int d = 0; d < layout.rank(); ++d) {
-    const Dim& dim = layout[d];
-    if (dim.stride[kOut] != 0 || deferred >> d & 1) {
-      keep(dim);
-    } else if (fold > 1) {
-      keep({fold, {0, dim.stride[kIn]}});
-      to_partials.append({dim.size / fold, {0, dim.stride[kIn] * fold}});
-    } else {
-      to_partials.append(dim);
-    }
-  }
-  Input first = first_input(problem, to_partials, context);
-  if (fold > 1) first.small_elements = 0;  // Only vectors take what folding leaves over.
-  Plan plan{plan_pass(first)};
-  if (fold > 1) {
-    std::get<ColumnsPlan>(plan.first.kernel).leftover = layout[1].size % fold * layout[0].size;
-  }
-  plan.first.split_stride = sums;
-  plan.partials = sums * plan.first.splits;
-  from_partials.append({plan.first.splits, {0, sums}});
-  from_partials.simplify(kIn);
-  // Sums with a count beside them have kernels for whole vectors only: see kFewestLanes.
-  const int64_t small_partials = problem.has_mask ? 0 : small_elements;
-  plan.second = plan_pass({from_partials, nullptr, problem.sum_width(), problem.sum_width(),
-                           sm_count, small_partials, /*may_split=*/false});
-  plan.second->grid.overlaps_previous = true;
-  return plan;
+  const Pass only = plan_pass(whole);
+  if (only.splits == 1) return {only};
+  return plan_two_passes(problem, context, /*deferred=*/0, rows_to_fold(whole, only));
 }
 
 const char* kernel_name(const Plan& plan) { return kernel_name(plan.first); }

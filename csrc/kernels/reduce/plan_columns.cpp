@@ -34,10 +34,18 @@ int fold_for(const Pass& pass) {
   return fold * width <= kThreads * pass.lanes / 2 && fills_block ? fold : 1;
 }
 
+// Such a call lasts as long as one thread does, however little of each line a block reads.
+bool is_brief(const Input& input, const Pass& pass) {
+  return input.may_split && pass.lanes == 1 && input.layout.numel() <= input.small_elements / 4;
+}
+
 // How many of the `items` vectors of outputs a block takes, which leaves the rest of its threads to
 // go across the `rows`.
-int column_block_width(const Input& input, const ColumnsPlan& plan, int64_t items, int64_t rows) {
-  const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / kBatch, 1, kThreads));
+int column_block_width(const Input& input, const Pass& pass, int64_t items, int64_t rows) {
+  const ColumnsPlan& plan = std::get<ColumnsPlan>(pass.kernel);
+  // A row takes longer to find among several dimensions.
+  const int fewest_rows = is_brief(input, pass) && pass.reduced.rank() > 1 ? kBatch / 2 : kBatch;
+  const int64_t deepest = floor_power_of_two(std::clamp<int64_t>(rows / fewest_rows, 1, kThreads));
   const bool rows_are_next = reduced_dims(input.layout) & 3;
   const bool is_narrow =
       plan.vectors < kThreads / kColumnDepth && plan.vectors * deepest >= kThreads && rows_are_next;
@@ -62,6 +70,13 @@ int column_block_width(const Input& input, const ColumnsPlan& plan, int64_t item
   // With few blocks to a row, the last must not be mostly empty.
   if (width == plan.vectors || blocks() > kManyColumnBlocks) return width;
   return ceil_div(items, std::max((items + width / 2) / width, ceil_div<int64_t>(items, kThreads)));
+}
+
+// The same for a brief call, which would rather have narrower blocks than a second pass.
+int narrowed_for_one_pass(int width, int64_t rows) {
+  const int64_t widest = kThreads * kBatch * kSecondPassBatches / rows;
+  if (widest < 2 || widest >= width) return width;
+  return floor_power_of_two(std::min<int64_t>(widest, kVectorsPerLine));
 }
 
 // Whether a thread should take one column, and not a vector of them.
@@ -122,7 +137,8 @@ Pass plan_columns(const Input& input, int lanes) {
   const int64_t rows = pass.reduced.numel() / plan.fold;
   const int64_t items = pass.kept.numel() * plan.vectors;
   const bool keeps_outputs = pass.lanes == 1 && has_outputs_to_spare(input, pass);
-  plan.along = keeps_outputs ? kThreads : column_block_width(input, plan, items, rows);
+  plan.along = keeps_outputs ? kThreads : column_block_width(input, pass, items, rows);
+  if (is_brief(input, pass)) plan.along = narrowed_for_one_pass(plan.along, rows);
   plan.across = std::min<int64_t>(kThreads / plan.along, rows);
 
   const int64_t blocks = ceil_div<int64_t>(items, plan.along);

@@ -86,15 +86,20 @@ Pass plan_rows(const Input& input) {
   const int64_t segments = pass.reduced.numel();
   const int64_t vectors = segments * plan.vectors;
 
-  // A small problem gives each thread less, to use more of the GPU.
+  // A small problem gives each thread less, to use more of the GPU. So do short segments with
+  // edges, since a thread waits for each in turn.
+  const bool waits_often = !plan.aligned && segments > 1 && plan.vectors < kBatch;
+  const int busy_threads = kBusyThreads * (waits_often ? 2 : 1);
   const int64_t per_thread = std::clamp<int64_t>(
-      outputs * vectors / (input.sm_count * kBusyThreads), 1, kBatch * kRowBatches);
+      outputs * vectors / (input.sm_count * busy_threads), 1, kBatch * kRowBatches);
   const auto threads_for = [&](int64_t count) {
     return std::min<int64_t>(ceil_power_of_two(ceil_div(count, per_thread + per_thread / 4)),
                              kThreads);
   };
-  const int64_t fewest = std::clamp<int64_t>(plan.vectors / (kBatch - 1),
-                                             std::min<int64_t>(plan.vectors, 2), kMinRowThreads);
+  // Windows that slide by one element share their lines, however few threads read each.
+  const bool slides = input.layout.rank() > 1 && input.layout[1].stride[kIn] == 1;
+  const int64_t fewest = std::clamp<int64_t>(
+      plan.vectors / (kBatch - 1), std::min<int64_t>(plan.vectors, 2), slides ? 2 : kMinRowThreads);
   plan.along = std::max(threads_for(plan.vectors), floor_power_of_two(fewest));
   plan.across =
       std::clamp<int64_t>(threads_for(vectors) / plan.along, 1, floor_power_of_two(segments));
@@ -171,7 +176,9 @@ Pass plan_pass(const Input& input) {
                                 layout[0].size * layout[0].stride[kIn] * input.width > kLineBytes;
   const int64_t most_direct =
       has_spread_terms ? input.small_elements / 4 : input.small_elements * (has_slabs ? 8 : 2);
-  if (layout.numel() <= std::max<int64_t>(most_direct, kTinyElements)) {
+  // With many such terms, only float32 measures faster in a thread than in a group of them.
+  const bool shares_terms = has_spread_terms && layout[0].size > kLongBatch && input.width != 4;
+  if (layout.numel() <= std::max<int64_t>(most_direct, kTinyElements) && !shares_terms) {
     if (const auto pass = plan_direct(input)) return *pass;
   }
   if (flat_run) return *flat_run;
