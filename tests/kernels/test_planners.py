@@ -126,6 +126,20 @@ def test_rows_are_summed_first_if_the_second_pass_would_be_long(planners, x, ker
     assert plan_sum(planners, x, [0, 2], 132)["kernel"] == kernel
 
 
+@pytest.mark.parametrize(
+    ("signals", "window", "expected"),
+    [
+        (meta(403, 2841, width=8), 83, {"kernel": "rows", "group": "1x1"}),
+        (meta(4492, 122, width=2), 63, {"kernel": "columns", "lanes": 1}),
+        (meta(4492, 1220, width=2), 9, {"kernel": "columns", "lanes": 8}),
+        (meta(1, 10**6, width=8), 21, {"kernel": "columns", "lanes": 1}),
+        (meta(1, 10**6, width=2), 21, {"kernel": "short_rows"}),
+    ],
+)
+def test_each_kind_of_moving_sum(planners, signals, window, expected):
+    assert expected.items() <= plan_sum(planners, signals.unfold(1, window, 1), [2], 132).items()
+
+
 def test_a_small_sum_over_two_dimensions_has_a_second_pass_only_for_few_outputs(planners):
     for shape, has_second_pass in [((5, 2048, 44), False), ((200, 64, 44), True)]:
         assert ("then" in plan_sum(planners, meta(*shape), [0, 2], 132)) == has_second_pass

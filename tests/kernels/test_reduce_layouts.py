@@ -83,6 +83,15 @@ def test_few_outputs_between_two_reduced_dimensions(length, dtype):
 
 
 @planned_both_ways
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+@pytest.mark.parametrize("window", [19, 20, 33, 83, 301, 2500])
+def test_moving_sums_with_outputs_to_spare(window, dtype):
+    for signals in (1, 3):
+        x = whole_numbers(signals, 600 * sm_count() // signals + window, dtype=dtype)
+        check_sum(among_nans(x, 1).unfold(1, window, 1), 2)
+
+
+@planned_both_ways
 @pytest.mark.parametrize("width", [3, 49, 257])
 def test_folded_rows_just_past_a_small_calls_size(width):
     """Folding leaves some rows over, which takes the rest back under that size."""

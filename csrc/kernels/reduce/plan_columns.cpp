@@ -22,6 +22,9 @@ constexpr int kNarrowColumns = 16;
 // With this many outputs of narrow rows, threads do better to keep their own.
 constexpr int kManyOutputsPerSm = 128;
 
+// A moving sum of this many terms loads single elements from the L1 faster than it shifts vectors.
+constexpr int kLongWindow = 20;
+
 // Putting folded sums together takes a block longer than adding up a slab of this many elements.
 constexpr int kMaxUnfoldedSlab = 4096;
 
@@ -95,8 +98,10 @@ bool prefers_single_columns(const Input& input, const Pass& pass, const ColumnsP
   if (2 * width <= pass.lanes || (width < pass.lanes && pass.reduced[0].stride[kIn] < width))
     return true;
   if (plan.aligned) return false;
-  // Eight lanes are worth shifting, unless a third of them are empty and outputs abound.
+  // Eight lanes are worth shifting, unless they slide along a long window, or a third of them are
+  // empty and outputs abound.
   if (input.width == 2) {
+    if (pass.reduced[0].stride[kIn] == 1 && pass.reduced[0].size >= kLongWindow) return true;
     return 3 * width < 2 * round_up<int64_t>(width, pass.lanes) && rows >= 2 * kLongBatch &&
            outputs >= wave_of(input) * kThreads;
   }

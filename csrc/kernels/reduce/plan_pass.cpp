@@ -77,6 +77,14 @@ std::optional<Pass> plan_direct(const Input& input) {
   return pass;
 }
 
+// A moving sum reads from the L1, so setting threads up is most of its work. It takes no more of
+// them than fill the GPU.
+int64_t threads_per_window(const Input& input, int64_t windows, int64_t vectors) {
+  constexpr int kMaxVectors = 80;  // For each thread.
+  const int64_t to_fill_gpu = ceil_div<int64_t>(2 * kBusyThreads * input.sm_count, windows);
+  return ceil_power_of_two(std::max(to_fill_gpu, ceil_div<int64_t>(vectors, kMaxVectors)));
+}
+
 Pass plan_rows(const Input& input) {
   Pass pass = start_pass(input);
   RowsPlan& plan = pass.kernel.emplace<RowsPlan>();
@@ -101,6 +109,9 @@ Pass plan_rows(const Input& input) {
   const int64_t fewest = std::clamp<int64_t>(
       plan.vectors / (kBatch - 1), std::min<int64_t>(plan.vectors, 2), slides ? 2 : kMinRowThreads);
   plan.along = std::max(threads_for(plan.vectors), floor_power_of_two(fewest));
+  if (slides && segments == 1) {
+    plan.along = std::min<int64_t>(plan.along, threads_per_window(input, outputs, plan.vectors));
+  }
   plan.across =
       std::clamp<int64_t>(threads_for(vectors) / plan.along, 1, floor_power_of_two(segments));
   // In a tiny call, no thread should wait for one edge after another.

@@ -52,7 +52,7 @@ void drop_repeated_terms(Problem& problem) {
 // In windows that overlap, the input's fastest dimension is the window, and the next slides it.
 // Threads and vectors lie along the first, so a short one may do well to give way.
 bool puts_slide_first(const Problem& problem, int width) {
-  constexpr int kLongRun = 64;
+  constexpr int kLongRun = 64, kManyWindows = 128 * 1024;
   const Layout& layout = problem.layout;
   if (layout.rank() < 2) return false;
   const Dim &window = layout[0], &slide = layout[1];
@@ -62,10 +62,12 @@ bool puts_slide_first(const Problem& problem, int width) {
 
   // A longer hop allows no vectors, so the window must have hardly one to lose.
   if (hop > 1) return sums_window && sums_slide && bytes <= kVectorBytes && slide.size >= kLongRun;
-  // A moving sum takes vectors of outputs, unless it has just one signal, which is staged.
+  // A moving sum takes vectors of outputs, unless it has just one signal, which is staged. A staged
+  // tile of long windows of wide elements leaves most threads idle, which tells in a large call.
   if (sums_window && !sums_slide) {
-    const bool is_flat_run = layout.rank() == 2 && !problem.has_mask;
-    return !is_flat_run && bytes < 4 * kLineBytes &&
+    const bool idles = width > 2 && bytes >= kLineBytes && slide.size >= kManyWindows;
+    const bool is_staged = layout.rank() == 2 && !problem.has_mask && !idles;
+    return !is_staged && bytes < 4 * kLineBytes &&
            window.size < std::max<int64_t>(slide.size, kLongRun);
   }
   if (bytes >= kLineBytes || slide.size <= window.size) return false;
