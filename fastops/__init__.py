@@ -3,8 +3,8 @@
 from fastops import nn
 from fastops._fuse.explain import explain
 from fastops._fuse.function import fuse
+from fastops._models.conversion import Conversion
 from fastops._models.convert import convert, revert
-from fastops._models.fused_classes import FusedClass as FusedClass  # For pickles.
 from fastops._models.report import ConversionReport
 from fastops._models.routing import disable, enable, enabled, is_enabled
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
@@ -58,6 +58,9 @@ __all__ = [
     "sum",
 ]
 
+# What pickles of format 2 call a Conversion.
+FusedClass = Conversion
+
 # Pickles name a function by its module, and must keep loading when the private files move.
-for _name in {*__all__, "FusedClass"} - {"nn"}:
+for _name in {*__all__, "Conversion"} - {"nn"}:
     globals()[_name].__module__ = __name__

@@ -82,18 +82,17 @@ def _check_results(hidden_count: int, result: Any) -> None:
 class Chain(Wrapper):
     """Like a fused function, but it never warns, and runs as written unless fusing gains."""
 
-    exact = False
-
     def __init__(
         self,
         function: Callable[..., Any],
         place: str,
         *,
+        exact: bool,
         hidden_count: int = 0,
         gains_only_in_backward: bool = False,
     ) -> None:
         self.__wrapped__ = function
-        self.place = place
+        self.place, self.exact = place, exact
         self.has_fused = False
         self.refusal: str | None = None  # The latest.
         self._hidden_count = hidden_count
@@ -113,7 +112,7 @@ class Chain(Wrapper):
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
         check = partial(_check_results, self._hidden_count)
-        made = trace(self.__wrapped__, args, kwargs, exact=False, check=check)
+        made = trace(self.__wrapped__, args, kwargs, exact=self.exact, check=check)
         if isinstance(made.outcome, Refusal):
             self.refusal = made.outcome.reason
         entry = entry_of(made, partial(self._bind, made.eager_kernels), _extension.native.Keeping())

@@ -15,6 +15,7 @@ from fastops._find.liveness import writes
 from fastops._find.source import closure_of
 from fastops._fuse import library
 from fastops._fuse.calls import Wrapper
+from fastops._instance_methods import Override
 
 UNKNOWN = object()
 NUMBER = object()  # Or a tuple of them, a dtype or the like: anything of no concern to a kernel.
@@ -40,6 +41,8 @@ def attribute_of(owner: object, name: str) -> object:
     if type(owner) is super:
         return _inherited(owner, name)
     value = inspect.getattr_static(owner, name, UNKNOWN)
+    if isinstance(value, Override):
+        return value.__wrapped__
     if isinstance(value, staticmethod):
         return value.__func__
     is_own = isinstance(owner, type) or name in getattr(owner, "__dict__", ())

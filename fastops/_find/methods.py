@@ -1,6 +1,6 @@
 """The methods of one module that have chains, rewritten."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -16,7 +16,7 @@ from fastops._fuse.calls import is_traced_through
 
 @dataclass
 class Findings:
-    methods: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    methods: dict[str, FunctionType] = field(default_factory=dict)  # Without their decorators.
     chains: list[Chain] = field(default_factory=list)
     reason: str = ""  # Why there are none.
 
@@ -36,10 +36,10 @@ def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
     return methods
 
 
-def _may_count_on_its_class(method: FunctionType) -> bool:
-    """In a subclass, `super(type(self), self)` leads back to the same method."""
-    names = source.undecorated(method).__code__.co_names
-    return "super" in names and ("type" in names or "__class__" in names)
+def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Chain]]:
+    """A trace needs no source, but takes all of a function or nothing."""
+    chain = Chain(function, function.__name__, exact=exact)
+    return lambda *args, **kwargs: chain(*args, **kwargs), [chain]
 
 
 def _rewrite(
@@ -47,13 +47,14 @@ def _rewrite(
     method: FunctionType,
     sources: source.Sources,
     excluded: Collection[int],
-) -> tuple[Callable[..., Any], list[Chain]] | str:
+    exact: bool,
+) -> tuple[FunctionType, list[Chain]] | str:
     function = source.undecorated(method)
     if not is_traced_through(function) or function.__module__ == "fastops.nn":
         return "its code is a library's"
     if definition := sources.definition(function):
         reader = Reader(sources, excluded, function, module)
-        outliner = Outliner(function, definition, reader)
+        outliner = Outliner(function, definition, reader, exact)
         if not outliner.has_chains:
             if reader.obstacle:
                 return f"it has no chain, and calls `{reader.obstacle}`"
@@ -61,31 +62,23 @@ def _rewrite(
         if sources.is_current(function):
             if reason := why_it_cannot_be_rewritten(definition):
                 return reason
-            rewritten, chains = outliner.build()
-            return source.decorated_like(method, rewritten), chains
+            return outliner.build()
     if next(module.children(), None) is not None:
         return "its source is missing or has changed"
-    # A trace needs no source, but takes all of a function or nothing.
-    whole = Chain(method, method.__name__)
-    return whole, [whole]
+    return _traced_whole(function, exact)
 
 
 def find_chains(
-    module: torch.nn.Module,
-    kind: type[torch.nn.Module],
-    sources: source.Sources,
-    excluded: Collection[int],
+    module: torch.nn.Module, sources: source.Sources, excluded: Collection[int], *, exact: bool
 ) -> Findings:
-    """Among the methods of `kind`. `module` only guides the search: they are right for any.
+    """`module` only guides the search: the methods are right for any of its class.
 
     `excluded` has the ids of the modules that must stay out of chains.
     """
-    findings, methods = Findings(), _methods_of(kind)
-    if any(map(_may_count_on_its_class, methods.values())):
-        return Findings(reason="it uses super() and its own class, and so cannot have a subclass")
+    findings, methods = Findings(), _methods_of(type(module))
     for name, method in methods.items():
         try:
-            outcome = _rewrite(module, method, sources, excluded)
+            outcome = _rewrite(module, method, sources, excluded, exact)
         except Exception as error:  # Any object at all may be among what the search looks at.
             outcome = findings.reason = f"searching its {name} failed with {error!r}"
         if isinstance(outcome, str):

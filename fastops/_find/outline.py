@@ -56,7 +56,10 @@ def _as_written(block: Sequence[ast.stmt]) -> Block:
 
 
 class Outliner:
-    def __init__(self, function: FunctionType, definition: ast.FunctionDef, reader: Reader) -> None:
+    def __init__(
+        self, function: FunctionType, definition: ast.FunctionDef, reader: Reader, exact: bool
+    ) -> None:
+        self._exact = exact
         self._function, self._definition, self._reader = function, definition, reader
         self._definitions: Block = []
         self._wrappers: dict[str, Callable[[FunctionType], object]] = {}
@@ -179,6 +182,7 @@ class Outliner:
         wrap = partial(
             Chain,
             place=f"{self._definition.name}, {lines}",
+            exact=self._exact,
             hidden_count=len(set(outputs) - later.exposed) if len(outputs) > 1 else 0,
             gains_only_in_backward=not work.gains_in_forward,
         )

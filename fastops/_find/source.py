@@ -144,8 +144,9 @@ def _cells_holding(function: FunctionType, value: object) -> list[str]:
 
 def decorated_like(original: FunctionType, inner: FunctionType) -> FunctionType:
     """`inner`, with the defaults of `undecorated(original)` and inside copies of its decorators."""
-    result = inner
-    if undecorated(original) is not original:
+    if undecorated(original) is original:
+        result = FunctionType(inner.__code__, inner.__globals__, None, None, inner.__closure__)
+    else:
         wrapped = vars(original)["__wrapped__"]
         cell = CellType(decorated_like(wrapped, inner))
         cells = cells_of(original) | dict.fromkeys(_cells_holding(original, wrapped), cell)

@@ -4,6 +4,7 @@ import builtins
 import sys
 from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,7 +18,9 @@ from fastops._fuse.symbols import Symbol, value_of
 from fastops._fuse.tensor import Size, Traced
 from fastops._fuse.tracing import Unfusable, tracing
 from fastops._fuse.watched import Address, Watched, ask, found_of
+from fastops._instance_methods import Override
 
+_DEREFERENCE = methodcaller("__call__")
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 # Of PyTorch's own Python, only this is traced through. Any other function is one unknown op.
 _OPEN_PARTS_OF_TORCH = ("torch.nn.modules.", "torch.utils._contextlib")
@@ -160,6 +163,9 @@ class Caller(Outside):
             return function(*args, **kwargs)
         if kind is MethodType:
             return watched.__func__(watched.__self__, *args, **kwargs)
+        if kind is Override:
+            module = ask(watched.args[0], _DEREFERENCE)
+            return getattr(ask(module, type), watched.__name__)(module, *args, **kwargs)
         if kind is partial:
             return watched.func(*watched.args, *args, **{**watched.keywords, **kwargs})
         if issubclass(kind, Wrapper):

@@ -1,15 +1,12 @@
 """Searches a model's modules for chains, once for all that are alike."""
 
-from abc import ABCMeta
 from collections.abc import Collection, Hashable
 from types import BuiltinFunctionType, FunctionType
 
 import torch
-from torch.nn.utils.parametrize import is_parametrized
 
-from fastops._find.methods import find_chains
 from fastops._find.source import Sources
-from fastops._models.fused_classes import FusedClass
+from fastops._models.conversion import Conversion, hides_forward
 
 
 def _outline_of(value: object) -> object:
@@ -23,25 +20,13 @@ def _outline_of(value: object) -> object:
     return id(value) if isinstance(value, BuiltinFunctionType) else type(value)
 
 
-def _why_it_cannot_be_subclassed(module: torch.nn.Module) -> str | None:
-    kind = type(module)
-    if is_parametrized(module):
-        return "it is parametrized"
-    has_own_pickling = any(
-        getattr(kind, name) is not getattr(object, name) for name in ("__reduce__", "__reduce_ex__")
-    )
-    if type(kind) not in (type, ABCMeta) or has_own_pickling:
-        return "its class has a metaclass, or its own way to be pickled"
-    return None
-
-
 class Survey:
-    def __init__(self, excluded: Collection[int]) -> None:
+    def __init__(self, excluded: Collection[int], exact: bool) -> None:
         """`excluded` has the ids of modules."""
-        self._excluded, self._sources = excluded, Sources()
+        self._excluded, self._exact, self._sources = excluded, exact, Sources()
         self._kinds: dict[Hashable, int] = {}
         self._kind_by_id: dict[int, int] = {}
-        self._outcomes: dict[int, FusedClass | str] = {}
+        self._outcomes: dict[int, Conversion | str] = {}
 
     def _kind_of(self, module: torch.nn.Module) -> int:
         if id(module) not in self._kind_by_id:
@@ -59,21 +44,18 @@ class Survey:
             self._kind_by_id[id(module)] = self._kinds.setdefault(key, len(self._kinds) + 1)
         return self._kind_by_id[id(module)]
 
-    def _search(self, module: torch.nn.Module) -> FusedClass | str:
-        if reason := _why_it_cannot_be_subclassed(module):
-            return reason
-        kind, excluded = type(module), self._excluded
-        findings = find_chains(module, kind, self._sources, excluded)
-        if not findings.chains:
-            return findings.reason
-        fused_class = FusedClass(
-            kind, tuple(name for name, x in module.named_modules() if id(x) in excluded)
-        )
-        fused_class.adopt(findings)
-        return fused_class
+    def _search(self, module: torch.nn.Module) -> Conversion | str:
+        excluded = tuple(name for name, x in module.named_modules() if id(x) in self._excluded)
+        conversion = Conversion(type(module), excluded, self._exact)
+        findings = conversion.search(module, self._sources)
+        return conversion if findings.chains else findings.reason
 
-    def class_for(self, module: torch.nn.Module) -> FusedClass | str:
+    def conversion_for(self, module: torch.nn.Module) -> Conversion | str:
         """Or why it is left. That is empty for a module with no forward."""
+        if id(module) in self._excluded:
+            return "it is excluded"
+        if hides_forward(module):
+            return "its forward was replaced"
         kind = self._kind_of(module)
         if kind not in self._outcomes:
             self._outcomes[kind] = self._search(module)

@@ -43,7 +43,7 @@ def test_hooks_and_shared_instances_are_kept():
     model = nn.Sequential(shared, nn.Identity(), shared).eval()
     assert fastops.convert(model).swapped == {"0": "ReLU6"}
     assert model[0] is model[2] is shared
-    assert type(shared) is fastops.nn.ReLU6
+    assert type(shared) is nn.ReLU6
     assert not shared.training
     model(rand(4, grad=True)).sum().backward()
     assert seen == ["forward", "forward", "backward", "backward"]
@@ -160,13 +160,15 @@ def test_revert_takes_only_what_torch_has():
 
 
 @pytest.mark.filterwarnings("ignore:Setting forward, backward hooks")
-def test_captums_deeplift_after_revert():
+@pytest.mark.parametrize("fuse", [False, True])
+def test_captums_deeplift(fuse):
     attr = pytest.importorskip("captum.attr")
     model = nn.Sequential(nn.ReLU())
-    fastops.convert(model)
-    fastops.revert(model)
+    fastops.convert(model, fuse=fuse)
     x = tensor([[1]], grad=True)
-    assert_values(attr.DeepLift(model).attribute(x, tensor([[-3]]), target=0), [[1]])
+    with fastops.record() as calls:
+        assert_values(attr.DeepLift(model).attribute(x, tensor([[-3]]), target=0), [[1]])
+    assert calls[0].op == "relu"
 
 
 @pytest.mark.parametrize("unhooked", [False, True])

@@ -286,13 +286,12 @@ def test_decorators_defaults_and_super():
     assert_close([ours(x, 1, scale=4.0)], [plain(x, 1, scale=4.0)])
 
 
-def test_a_class_that_cannot_have_a_subclass_is_left():
+def test_super_of_the_instances_class():
     class Old(Norm):
         def forward(self, x):
             return super(self.__class__, self).forward(x.sin() * x)
 
-    _, report = check(Old(8).to(DEVICE), launches=0)
-    assert "cannot have a subclass" in report.left[""]
+    check(Old(8).to(DEVICE), launches=1)
 
 
 def test_errors_are_pytorchs_and_name_the_line():

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 import fastops
-from tests.helpers import DEVICE
-from tests.programs import assert_close
+from tests.helpers import DEVICE, fused_launches, restored_copies
+from tests.programs import Block, assert_close
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 FUSED = Path(__file__).with_name("format_1_fused")
+FORMAT_2 = Path(__file__).with_name("format_2")
 
 
 @pytest.fixture(params=["torch.save", "pickle"])
@@ -47,6 +48,21 @@ def test_a_model_with_fused_chains_finds_them_again():
         assert_close([model(x)], [expected])
     assert calls
     assert list(fastops.revert(model).swapped) == ["", "second", "mlp"]
+
+
+def test_fused_functions_and_models_of_format_2():
+    stored, report = torch.load(FORMAT_2 / "stored.pt", DEVICE, weights_only=False)
+    assert len(stored) == 4
+    for function, inputs, expected in stored:
+        for restored in (function, *restored_copies(function)):
+            with fastops.record() as calls:
+                assert_close([restored(*inputs)], [expected])
+            assert any(call.op == "fuse" for call in calls)
+    model, (x,), _ = stored[0]
+    assert type(model[0]) is Block
+    assert [fused_launches(block.first, x) for block in model[:2]] == [1, 0]
+    assert "2 Block" in str(report)
+    assert fastops.revert(model).swapped == report.swapped | report.fused
 
 
 def test_a_report_from_before_fusing_still_prints():

@@ -39,11 +39,40 @@ def test_each_kind_of_chain_is_found_and_runs(name, endings):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_gradient_checkpointing(llama, reentrant):
-    ours, plain, output_of = llama
+@pytest.mark.parametrize("name", ["llama", "qwen3", "gemma2", "mixtral"])
+def test_gradient_checkpointing_recomputes_each_layer(name, reentrant):
+    plain, output_of = language_model(name)
+    fastops.convert(ours := copy.deepcopy(plain.train()), fuse=True)
     ours.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    for _ in range(2):
-        assert_alike(step(ours, output_of), step(plain, output_of))
+    runs = []
+    for layer in ours.model.layers:
+        layer.self_attn.register_forward_pre_hook(lambda *_: runs.append(1))
+    for steps in (1, 2):
+        with fastops.record() as calls:
+            assert_alike(step(ours, output_of), step(plain, output_of))
+        assert len(runs) == steps * 2 * len(ours.model.layers)
+        assert any(call.op == "fuse_backward" for call in calls)
+
+
+def test_a_subclass_such_as_fsdps_keeps_a_layers_chains(llama):
+    ours, plain, output_of = llama
+    launches = fused_launches(output_of, ours)
+    for layer in ours.model.layers:
+        layer.__class__ = type("Sharded", (type(layer),), {})
+    assert fused_launches(output_of, ours) == launches
+    assert_alike(step(ours, output_of), step(plain, output_of))
+
+
+@pytest.mark.parametrize("name", ["gemma2", "deepseek_v3"])
+def test_accelerate_makes_every_layer_a_unit_of_fsdp(name):
+    from accelerate.utils import FullyShardedDataParallelPlugin
+
+    model, _ = language_model(name)
+    fastops.convert(model, fuse=True)
+    plugin = FullyShardedDataParallelPlugin(auto_wrap_policy="transformer_based_wrap")
+    plugin.set_auto_wrap_policy(model)
+    units = [x for x in model.modules() if plugin.auto_wrap_policy(x, False, 0)]
+    assert units == list(model.model.layers)
 
 
 def test_lora(llama):
