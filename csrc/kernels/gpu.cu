@@ -10,7 +10,11 @@ __global__ void probe() {}
 Status inspect_gpu(Gpu* gpu) {
   *gpu = {.obstacle = obstacle_on_current_device(reinterpret_cast<const void*>(probe))};
   if (gpu->obstacle != Obstacle::kNone) return {};
-  return count_sms_of_current_device(&gpu->sm_count);
+  gpu->takes_large_parameters = driver_takes_large_parameters();
+  int sm_count = 0;
+  if (const Status status = count_sms_of_current_device(&sm_count); !status.ok()) return status;
+  gpu->sm_count = sm_count;
+  return count_shared_bytes_per_sm(&gpu->shared_bytes_per_sm);
 }
 
 Status count_shared_bytes(int* count) { return count_shared_bytes_of_current_device(count); }

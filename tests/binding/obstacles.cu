@@ -11,6 +11,8 @@ struct Pretence {
   cudaError_t loading;
 } current;
 
+int driver_version = 13000;
+
 }  // namespace
 
 extern "C" cudaError_t __wrap_cudaGetDevice(int* device) {
@@ -22,11 +24,17 @@ extern "C" cudaError_t __wrap_cudaDeviceGetAttribute(int* answer, cudaDeviceAttr
   if (attribute == cudaDevAttrComputeCapabilityMajor) *answer = current.major;
   if (attribute == cudaDevAttrComputeCapabilityMinor) *answer = current.minor;
   if (attribute == cudaDevAttrMultiProcessorCount) *answer = 40;
+  if (attribute == cudaDevAttrMaxSharedMemoryPerMultiprocessor) *answer = 64 * 1024;
   return cudaSuccess;
 }
 
 extern "C" cudaError_t __wrap_cudaFuncGetAttributes(cudaFuncAttributes*, const void*) {
   return current.loading;
+}
+
+extern "C" cudaError_t __wrap_cudaDriverGetVersion(int* version) {
+  *version = driver_version;
+  return cudaSuccess;
 }
 
 int main() {
@@ -49,5 +57,13 @@ int main() {
     if (!fastops::kernels::inspect_gpu(&gpu).ok()) return 1;
     std::printf("%d.%d, %s: %s, %d SMs\n", current.major, current.minor,
                 cudaGetErrorName(current.loading), obstacles[int(gpu.obstacle)], gpu.sm_count);
+  }
+  current = {7, 5, cudaSuccess};
+  for (const int version : {12000, 12010}) {
+    driver_version = version;
+    fastops::Gpu gpu;
+    if (!fastops::kernels::inspect_gpu(&gpu).ok()) return 1;
+    std::printf("driver %d: large parameters %d, %d shared bytes\n", version,
+                gpu.takes_large_parameters, gpu.shared_bytes_per_sm);
   }
 }

@@ -49,7 +49,12 @@ def test_the_current_device_stream_and_allocator_on_two_gpus(cuda, tmp_path):
 
 def test_each_obstacle_is_told_from_the_others(cuda, tmp_path):
     program, source = tmp_path / "obstacles", Path(__file__).with_name("obstacles.cu")
-    pretended = ("cudaGetDevice", "cudaDeviceGetAttribute", "cudaFuncGetAttributes")
+    pretended = (
+        "cudaGetDevice",
+        "cudaDeviceGetAttribute",
+        "cudaFuncGetAttributes",
+        "cudaDriverGetVersion",
+    )
     subprocess.run(
         [
             *("nvcc", "-std=c++20", "--expt-relaxed-constexpr", "-arch=sm_75"),
@@ -68,4 +73,6 @@ def test_each_obstacle_is_told_from_the_others(cuda, tmp_path):
         "9.0, cudaErrorUnsupportedPtxVersion: PTX too new, 0 SMs",
         "9.0, cudaErrorJitCompilationDisabled: PTX compiler off, 0 SMs",
         "9.0, cudaErrorJitCompilerNotFound: PTX compiler failed, 0 SMs",
+        "driver 12000: large parameters 0, 65536 shared bytes",
+        "driver 12010: large parameters 1, 65536 shared bytes",
     ]

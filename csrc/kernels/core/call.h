@@ -68,7 +68,7 @@ struct Status {
 };
 
 // What keeps the kernels from running on a GPU.
-enum class Obstacle {
+enum class Obstacle : uint8_t {
   kNone,
   kOldDriver,
   kOldGpu,
@@ -79,9 +79,12 @@ enum class Obstacle {
   kPtxCompilerFailed,
 };
 
-struct Gpu {
+struct alignas(8) Gpu {
   Obstacle obstacle = Obstacle::kNone;
-  int sm_count = 0;  // Unless there is an obstacle.
+  // These are known unless there is an obstacle.
+  bool takes_large_parameters = false;  // Over 4 KB, as the evaluator's 64-bit kernels have.
+  int16_t sm_count = 0;
+  int shared_bytes_per_sm = 0;
 };
 
 // What ran, for people to read.
@@ -110,7 +113,7 @@ enum class Planning {
 // Where and how a call runs.
 struct Context {
   void* stream;  // A cudaStream_t.
-  int sm_count;
+  int sm_count, shared_bytes_per_sm;
   int max_blocks;    // Every kernel strides over its tiles, so any cap gives the same result.
   int flat_threads;  // The flat kernel's block size, or 0 to leave that to the plan.
   Planning planning;

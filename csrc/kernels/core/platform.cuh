@@ -369,6 +369,16 @@ inline Status count_sms_of_current_device(int* count) {
   return ask_current_device(cudaDevAttrMultiProcessorCount, count);
 }
 
+// From the driver of CUDA 12.1, which is version 530.
+inline bool driver_takes_large_parameters() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess && version >= 12010;
+}
+
+inline Status count_shared_bytes_per_sm(int* count) {
+  return ask_current_device(cudaDevAttrMaxSharedMemoryPerMultiprocessor, count);
+}
+
 inline Status count_shared_bytes_of_current_device(int* count) {
   return ask_current_device(cudaDevAttrMaxSharedMemoryPerBlockOptin, count);
 }

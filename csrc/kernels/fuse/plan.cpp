@@ -16,12 +16,13 @@ bool takes_single_elements(const Problem& problem, const Plan& plan) {
 
 // More elements share the cost of a step, but leave fewer warps to hide latency, of which gathering
 // has the most. 32 gain nothing.
-int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes, int sm_count) {
+int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
+                    const Context& context) {
   constexpr int kEnoughWarps = 12, kEnoughGatheringWarps = 16;
   const int warp_bytes = bytes_per_warp(slot_bytes, 16);
   const int64_t warps = takes_single_elements(problem, plan) ? kEnoughGatheringWarps : kEnoughWarps;
-  const bool fills_gpu = problem.numel() >= warps * sm_count * kWarpSize * 16;
-  return fills_gpu && warp_bytes * kEnoughWarps <= kSharedBytesPerSm ? 16 : 8;
+  const bool fills_gpu = problem.numel() >= warps * context.sm_count * kWarpSize * 16;
+  return fills_gpu && warp_bytes * kEnoughWarps <= context.shared_bytes_per_sm ? 16 : 8;
 }
 
 // A vector is 16 bytes of the widest operand, so that a warp's accesses leave no gaps. One that is
@@ -208,15 +209,14 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
     if (own.path == Path::kInterleaved) continue;
     own.path = choose_path(problem.operands[k], own.layout, plan.lanes);
   }
-  plan.slots = {
-      plan.is_wide ? 8 : choose_elements(problem, plan, program.slot_bytes, context.sm_count),
-      program.slot_bytes, 0};
+  plan.slots = {plan.is_wide ? 8 : choose_elements(problem, plan, program.slot_bytes, context),
+                program.slot_bytes, 0};
 
   const int warp_bytes = plan.slots.warp_bytes();
   const int warps = warps_per_block(warp_bytes);
   const int tile = kWarpSize * plan.slots.elements;
-  plan.rounds = choose_rounds(
-      problem, plan, context.sm_count * resident_blocks(warps, plan.slots, plan.is_wide) * warps);
+  plan.rounds = choose_rounds(problem, plan,
+                              resident_blocks(warps, plan.slots, plan.is_wide, context) * warps);
   const auto [count, spacing] = plan.rounds;
   const int64_t stretch = int64_t{count} * spacing * tile;
   plan.vectors_end = prefers_singles(problem, plan, context) ? 0 : numel & -kWholeElements;

@@ -47,7 +47,7 @@ class Runner {
     if (!problem.has_rows && !problem.gathers()) {
       return launch(problem, plan_pointwise(problem, program_, context_));
     }
-    const Teams teams = plan_teams(problem, program_, context_.sm_count);
+    const Teams teams = plan_teams(problem, program_, context_);
     std::vector<Partials> pending;
     for (Operand& operand : std::span(problem.operands, problem.operand_count)) {
       if (!operand.is_total() || needs_no_second_pass(problem, teams, operand)) continue;

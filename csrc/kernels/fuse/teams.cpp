@@ -44,7 +44,7 @@ int longest_row(const Program& program, int shared_bytes) {
   return warps * kWarpSize * slots.elements;
 }
 
-Teams plan_teams(const Problem& problem, const Program& program, int sm_count) {
+Teams plan_teams(const Problem& problem, const Program& program, const Context& context) {
   const SlotMap slots = row_slots(program);
   const int64_t kept = problem.numel(0, problem.kept_rank);
   const int64_t depth = problem.numel(problem.kept_rank, problem.rank);
@@ -59,8 +59,8 @@ Teams plan_teams(const Problem& problem, const Program& program, int sm_count) {
       problem.has_rows ? kept / length * round_up<int64_t>(length, segment_length) : kept;
 
   const int warps = teams.threads * teams.per_block / kWarpSize;
-  const double resident = double(sm_count) * teams.per_block * segment_length *
-                          resident_blocks(warps, slots, is_wide(program));
+  const double resident = double(teams.per_block) * segment_length *
+                          resident_blocks(warps, slots, is_wide(program), context);
   int64_t rows_per_round = kept / length;
   if (teams.gathers) {
     teams.layers = choose_layers(depth, kept, padded / resident);

@@ -41,6 +41,6 @@ struct Teams {
 // The longest row that stays on chip, where a block can have `shared_bytes`.
 int longest_row(const Program& program, int shared_bytes);
 
-Teams plan_teams(const Problem& problem, const Program& program, int sm_count);
+Teams plan_teams(const Problem& problem, const Program& program, const Context& context);
 
 }  // namespace fastops::fuse

@@ -47,6 +47,8 @@ Gpu probe(c10::Device where) {
   return gpu;
 }
 
+}  // namespace
+
 Gpu known_gpu(c10::Device where) {
   static_assert(std::atomic<Gpu>::is_always_lock_free);
   static std::array<std::atomic<Gpu>, 256> known{};
@@ -57,11 +59,7 @@ Gpu known_gpu(c10::Device where) {
   return gpu;
 }
 
-}  // namespace
-
 Reason check_gpu(c10::Device where) { return explain(known_gpu(where).obstacle).reason; }
-
-int sm_count(c10::Device where) { return known_gpu(where).sm_count; }
 
 void throw_if_failed(Status status) {
   if (!status.cuda_error) return;

@@ -10,7 +10,7 @@ namespace fastops {
 // Whether our kernels can run on the device. If not, the first call warns.
 Reason check_gpu(c10::Device where);
 
-int sm_count(c10::Device where);
+Gpu known_gpu(c10::Device where);
 
 // As torch's own CUDA errors.
 void throw_if_failed(Status status);

@@ -4,11 +4,14 @@
 
 namespace fastops {
 
-LibraryCall::LibraryCall(c10::Device where)
+LibraryCall::LibraryCall(c10::Device where) : LibraryCall(where, known_gpu(where)) {}
+
+LibraryCall::LibraryCall(c10::Device where, Gpu gpu)
     : where_(where),
       guard_(where),
       context_{.stream = device::current_stream(where),
-               .sm_count = sm_count(where),
+               .sm_count = gpu.sm_count,
+               .shared_bytes_per_sm = gpu.shared_bytes_per_sm,
                .max_blocks = block_limit,
                .flat_threads = flat_threads,
                .planning = planning,

@@ -20,6 +20,8 @@ class LibraryCall final : Scratch {
   Reason finish(Step step, Status status) const;
 
  private:
+  LibraryCall(c10::Device where, Gpu gpu);
+
   void* allocate(int64_t bytes) noexcept override;
 
   c10::Device where_;

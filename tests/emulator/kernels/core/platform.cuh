@@ -260,6 +260,13 @@ inline Status count_shared_bytes_of_current_device(int* count) {
   return {};
 }
 
+inline Status count_shared_bytes_per_sm(int* count) {
+  *count = 228 * 1024;  // Hopper's, so that the plans are too.
+  return {};
+}
+
+inline bool driver_takes_large_parameters() { return !getenv("FASTOPS_EMULATE_OLD_DRIVER"); }
+
 template <typename Params>
 Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
               const Params& params) {
