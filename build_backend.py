@@ -7,6 +7,7 @@ environment's torch, and asks for one only where there is none.
 
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -49,15 +50,26 @@ def _activated_python() -> list[str]:
     return []
 
 
+def _maker_of_this_environment() -> list[str]:
+    """Python records it from version 3.11."""
+    settings = Path(sys.prefix, "pyvenv.cfg").read_text()
+    return re.findall(r"^command = (.+) -m venv ", settings, re.MULTILINE)
+
+
+def _target_pythons() -> list[str]:
+    # With venv-isolation, pip builds in an environment that the target's interpreter made.
+    if "pip-build-env" in sys.prefix:
+        return _maker_of_this_environment() or _activated_python()
+    # Otherwise pip builds with that interpreter. uv does not, so there the activated one must do.
+    is_pip = "pip-build-env" in os.environ.get("PYTHONPATH", "")
+    return [sys.executable] if is_pip else [sys.executable, *_activated_python()]
+
+
 def _borrow_torch() -> bool:
     """Makes the target environment's torch importable, if it has one."""
     if _has_torch(sys.path):
         return True
-    # pip builds with the target's interpreter. uv does not, so there the activated one must do.
-    pythons = [sys.executable]
-    if "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
-        pythons += _activated_python()
-    for python in pythons:
+    for python in _target_pythons():
         path = _search_path_of(python)
         if _has_torch(path):
             sys.path.extend(entry for entry in path if entry not in sys.path)

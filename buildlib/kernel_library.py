@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from buildlib import sources
@@ -55,7 +56,10 @@ def steps(
 def cuda_steps(parent: Path, cuda: Toolkit, architectures: Sequence[Architecture]) -> list[Step]:
     """The last step's output is the library. They run in `cuda.environment()`."""
     targets = [architecture.flag for architecture in architectures]
-    nvcc = ["nvcc", *(["-ccbin", os.environ["CC"]] if os.environ.get("CC") else [])]
+    nvcc = ["nvcc", f"-I{sources.KERNELS / 'glibc'}"]
+    if os.environ.get("CXX"):
+        # nvcc takes the compiler alone, with no options and no launcher such as ccache.
+        nvcc += ["-ccbin", [*takewhile(lambda word: word[0] != "-", host_compiler())][-1]]
 
     def compiler_for(unit: Path) -> Command:
         if unit.suffix == ".cpp":

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from buildlib import CannotBuild
 
-# The first with C++20.
-OLDEST_MAJOR = 12
+# The first that lets a kernel have over 4 KB of parameters on every GPU, as the evaluator's do.
+OLDEST = (12, 2)
 
 # From this version on, the whole compiler is on PyPI.
 PYPI_CUDA_MAJOR = 13
@@ -82,7 +82,7 @@ def installed(python_path: Iterable[str] = ()) -> list[Toolkit]:
         compilers = [Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc")]
     for entry in (*python_path, *sys.path):
         compilers += Path(entry).glob("nvidia/cu*/bin/nvcc")
-    return [found for found in map(_inspect, compilers) if found and found.major >= OLDEST_MAJOR]
+    return [found for found in map(_inspect, compilers) if found and found.version >= OLDEST]
 
 
 def _matching(major: int) -> Toolkit | None:
@@ -113,8 +113,9 @@ def find_for_torch(cuda_of_torch: str) -> Toolkit:
     major = _major(cuda_of_torch)
     usable = [toolkit for toolkit in installed() if toolkit.major <= major]
     if not usable:
+        oldest = "{}.{}".format(*OLDEST)
         raise CannotBuild(
-            f"the build found no nvcc for CUDA {major}. "
+            f"the build found no nvcc for CUDA {major} (the oldest that works is {oldest}). "
             f"Install the CUDA {cuda_of_torch} toolkit, or point CUDA_HOME to it"
         )
     return max(usable, key=lambda toolkit: toolkit.major)

@@ -1,11 +1,16 @@
 """Which GPUs a build is for, what it ships, and that it compiles only what has changed."""
 
+import importlib
+import os
 import subprocess
 import sys
+import venv
 from pathlib import Path
 from zipfile import ZipFile
 
+import packaging
 import pytest
+import setuptools
 import torch
 
 from buildlib import (
@@ -17,6 +22,7 @@ from buildlib import (
     source_install,
     sources,
     steps,
+    toolkit,
 )
 from buildlib.toolkit import Toolkit
 from fastops._install import binaries
@@ -124,6 +130,56 @@ def test_the_kernels_depend_on_the_compiler_and_not_on_where_it_is(kernel_steps)
     assert kernel_steps(home="/tmp/pip-build-env-1/cuda") == kernel_steps()
     for other in (kernel_steps(version=(13, 1, 0)), kernel_steps(gpus="8.0")):
         assert not {step.output for step in other} & {step.output for step in kernel_steps()}
+
+
+@pytest.mark.parametrize("chosen", ["g++-12", "ccache g++-12 -pipe"])
+def test_nvcc_uses_the_chosen_compiler(kernel_steps, monkeypatch, chosen):
+    monkeypatch.setenv("CXX", chosen)
+    commands = [step.words for step in kernel_steps() if step.command[0] == "nvcc"]
+    assert {words[words.index("-ccbin") + 1] for words in commands} == {"g++-12"}
+
+
+@pytest.mark.parametrize(("minor", "works"), [(0, False), (1, False), (2, True)])
+def test_an_nvcc_that_would_fail_is_passed_over(monkeypatch, minor, works):
+    found = Toolkit(Path("/cuda"), (12, minor, 0), KNOWN, has_jump_tables=False)
+    monkeypatch.setattr(toolkit, "_inspect", lambda _: found)
+    assert (found in toolkit.installed()) == works
+
+
+def test_nvcc_compiles_beside_a_glibc_that_declares_rsqrt(tmp_path):
+    if not (found := toolkit.installed()):
+        pytest.skip("there is no nvcc")
+    # What glibc 2.42 adds to this machine's header.
+    (header := tmp_path / "include/bits/mathcalls.h").parent.mkdir(parents=True)
+    header.write_text(
+        "#ifndef __GLIBC_USE_IEC_60559_FUNCS_EXT_C23\n"
+        "#define __GLIBC_USE_IEC_60559_FUNCS_EXT_C23 1\n#endif\n"
+        "#include_next <bits/mathcalls.h>\n"
+        "#if __GLIBC_USE_IEC_60559_FUNCS_EXT_C23\n__MATHCALL (rsqrt,, (_Mdouble_ __x));\n#endif\n"
+    )
+    plan = kernel_library.cuda_steps(tmp_path, found[0], architectures.parse("9.0"))
+    (step,) = (x for x in plan if x.output.name == "gpu.cu.o")
+    step.output.parent.mkdir(parents=True)
+    environment = os.environ | found[0].environment(str(header.parents[1]))
+    subprocess.run(step.words, env=environment, check=True)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it needs an activated environment")
+def test_a_build_in_a_virtual_environment_of_pips_borrows_the_targets_torch(tmp_path):
+    venv.create(folder := tmp_path / "pip-build-env-1", symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    for module in (packaging, setuptools, importlib.import_module("_distutils_hack")):
+        (packages / module.__name__).symlink_to(Path(module.__file__).parent)
+    script = "import build_backend; print(*build_backend.get_requires_for_build_wheel())"
+    output = subprocess.check_output(
+        [folder / "bin/python", "-c", script + "; import torch; print(torch.__file__)"],
+        cwd=sources.ROOT,
+        env={"PATH": os.defpath},
+        text=True,
+    )
+    requirements, borrowed = output.splitlines()
+    assert "torch" not in requirements
+    assert borrowed == torch.__file__
 
 
 def test_the_kernels_do_not_depend_on_torch(kernel_steps):
