@@ -12,7 +12,7 @@ import torch
 
 from fastops._install import binaries, reinstall
 
-__all__ = ["Unavailable", "import_file", "load", "native"]
+__all__ = ["Unavailable", "import_file", "load", "native", "record"]
 
 _BUILD = "Run `python -m fastops build`, which needs a C++ compiler and about a minute."
 _NOT_LOADED = "the extension is not loaded"
@@ -38,22 +38,21 @@ class Unavailable:
             self._warn_once()
 
     def call_fused(
-        self, _: object, function: object, args: tuple[object, ...], kwargs: object
-    ) -> Any:
-        self.fuse(next((arg for arg in args if isinstance(arg, torch.Tensor)), None))
-        return NotImplemented
-
-    def call_found(
-        self, _: object, function: object, args: tuple[object, ...], kwargs: object
+        self, cache: Any, _: object, function: object, args: tuple[object, ...], kwargs: object
     ) -> Any:
         if any(isinstance(arg, torch.Tensor) and arg.is_cuda for arg in args):
             self._warn_once()
-        if listener := self._listener:
-            listener("fuse", None, "", _NOT_LOADED, True)
-        return NotImplemented
+        return cache.decline(_NOT_LOADED)
 
-    def is_independent(self, *_: object) -> bool:
-        return False
+    def prepare_fused(self, *_: object) -> str:
+        return _NOT_LOADED
+
+    def is_unshared(self, _: object) -> bool:
+        return True
+
+    def report_unfused(self, reason: str, is_routed: bool) -> None:
+        if listener := self._listener:
+            listener("fuse", None, "", reason, is_routed)
 
     def _warn_once(self) -> None:
         if not self._warned:
@@ -109,7 +108,8 @@ def load(record: dict[str, str]) -> Any:
     return Unavailable(f"{problem}. To build again, run {reinstall.instruction()}.")
 
 
+record = binaries.read_record()
 if TYPE_CHECKING:
     from fastops import _C as native
 else:
-    native = load(binaries.read_record())
+    native = load(record)

@@ -30,8 +30,8 @@ class Override(partial[Any]):
     def _rebind(self, function: Function, reference: Callable[[], object]) -> None:
         self.__setstate__((function, (reference,), {}, vars(self)))  # type: ignore[attr-defined]
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
+    @property
+    def __class__(self) -> type:  # type: ignore[misc]
         """For `inspect.ismethod`, on which TorchScript and `inspect.signature` rely."""
         return MethodType
 

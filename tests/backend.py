@@ -10,7 +10,7 @@ def set_up():
     if not ON_GPU:
         from tests import emulator
 
-        _extension.native = emulator.load()
+        _extension.native, _extension.record = emulator.load(), {}
         torch.set_num_threads(1)
     elif isinstance(_extension.native, _extension.Unavailable):
         raise RuntimeError(f"There is a GPU but no extension: {_extension.native.advice}")

@@ -26,7 +26,7 @@ void set_listener(py::object function) {
 }  // namespace
 
 PYBIND11_MODULE(FASTOPS_MODULE, m, py::mod_gil_not_used()) {
-  Arguments::import_types();
+  import_for_modes();
   fused::define_classes(m);
   method_table().push_back({});  // Marks the end.
   if (PyModule_AddFunctions(m.ptr(), method_table().data()) != 0) throw py::error_already_set();

@@ -1,24 +1,25 @@
 """What rewritten code calls in the place of a chain. The trace has the last word on fusing it."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections import Counter
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from fastops import _extension
-from fastops._fuse.calls import Wrapper
+from fastops import _checkpoints, _extension
+from fastops._fuse.budget import TOO_MUCH_WORK
 from fastops._fuse.computation import Computation
-from fastops._fuse.entries import MAX_TRACES, Entry, entry_of
-from fastops._fuse.graph import Node
-from fastops._fuse.ordering import in_order
+from fastops._fuse.entries import Args, Entry, Kwargs, TraceCache, entry_of
 from fastops._fuse.partition import Kernel
 from fastops._fuse.program import Program, Variant
 from fastops._fuse.symbols import Number, Scope, Shape, product
-from fastops._fuse.tensor import Traced
-from fastops._fuse.trace import Refusal, trace
-from fastops._fuse.tracing import Unfusable
+from fastops._fuse.trace import trace
+
+if TYPE_CHECKING:
+    from fastops import _C
 
 # A kernel whose rows are not whole vectors takes about as long as this many of PyTorch's.
 _RAGGED_COST = 3
@@ -55,32 +56,16 @@ def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
     return _gains_in_backward(variant.computation, scope) if is_tie else cost < eager_kernels
 
 
-def _tensors_in(result: object) -> Iterator[Traced]:
-    if isinstance(result, (list, dict)):
-        raise Unfusable("a list or dict among the results, which may be shared")
-    if isinstance(result, Traced):
-        yield result
-    elif isinstance(result, tuple):
-        for part in result:
-            yield from _tensors_in(part)
+def _bind_if_it_gains(eager_kernels: int, program: Program, numbers: list[Number]) -> object:
+    if (found := program.variant_for(numbers)) is None:
+        return TOO_MUCH_WORK
+    return (
+        program.binding(*found, numbers) if _gains(found[0], numbers, eager_kernels) else _NO_GAIN
+    )
 
 
-def _check_results(hidden_count: int, result: Any) -> None:
-    """All results share an autograd node, so one that feeds another gets only part of its gradient.
-
-    That shows to whoever can put a hook on it. Nobody can on the first `hidden_count`.
-    """
-    everything = list(_tensors_in(result))
-    exposed = _tensors_in(result[hidden_count:]) if hidden_count else everything
-    for memory in {x.memory for x in exposed if x.memory.node.requires_grad}:
-        others = [x.memory.node for x in everything if x.memory is not memory]
-        is_new = memory.is_written or not memory.is_input
-        if is_new and memory.node in in_order(others, Node.differentiable_args):
-            raise Unfusable("a result whose gradient can be seen, and that another result uses")
-
-
-class Chain(Wrapper):
-    """Like a fused function, but it never warns, and runs as written unless fusing gains."""
+class Chain(TraceCache):
+    """Runs its function fused if that gains. If not, it runs nothing and gives NotImplemented."""
 
     def __init__(
         self,
@@ -88,61 +73,82 @@ class Chain(Wrapper):
         place: str,
         *,
         exact: bool,
-        hidden_count: int = 0,
         gains_only_in_backward: bool = False,
     ) -> None:
-        self.__wrapped__ = function
-        self.place, self.exact = place, exact
-        self.has_fused = False
-        self.refusal: str | None = None  # The latest.
-        self._hidden_count = hidden_count
-        self._gains_only_in_backward = gains_only_in_backward
-        # Replaced and never changed, since another thread may be reading it.
-        self._entries: tuple[Entry, ...] = ()
+        super().__init__(function)
+        self.place = place
+        self.times_fused = 0
+        self.times_declined: Counter[str] = Counter()  # By reason.
+        self._exact, self._gains_only_in_backward = exact, gains_only_in_backward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function = self.__wrapped__
-        if is_dynamo_compiling() or (self._gains_only_in_backward and not torch.is_grad_enabled()):
-            return function(*args, **kwargs)
-        result = _extension.native.call_found(self._entries, function, args, kwargs)
-        if result is ... and len(self._entries) < MAX_TRACES:
-            entries = (self._trace(args, kwargs),)
-            result = _extension.native.call_found(entries, function, args, kwargs)
-        return function(*args, **kwargs) if result is NotImplemented or result is ... else result
-
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        check = partial(_check_results, self._hidden_count)
-        made = trace(self.__wrapped__, args, kwargs, exact=self.exact, check=check)
-        if isinstance(made.outcome, Refusal):
-            self.refusal = made.outcome.reason
-        entry = entry_of(made, partial(self._bind, made.eager_kernels), _extension.native.Keeping())
-        self._entries = (*self._entries, entry)
-        return entry
-
-    def _bind(self, eager_kernels: int, program: Program, numbers: list[Number]) -> object:
-        variant, table = program.variant_for(numbers)
-        if not _gains(variant, numbers, eager_kernels):
-            self.refusal = _NO_GAIN
-            return _NO_GAIN
-        self.has_fused = True
-        return program.binding(variant, table, numbers)
-
-
-class Start:
-    """The start of a chain, which is written before a call that the rest of the chain needs."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._entries: tuple[Entry, ...] = ()
-
-    def __call__(self, arguments_of_call: tuple[object, ...], /, *args: Any) -> bool:
-        """Whether it can wait: it has no hooks or randomness, and the call lacks its tensors."""
         if is_dynamo_compiling():
-            return False
-        native, function = _extension.native, self._function
-        answer = native.is_independent(self._entries, function, args, {}, arguments_of_call)
-        if answer is ... and len(self._entries) < MAX_TRACES:
-            entry = entry_of(trace(function, args, {}, exact=False), lambda *_: True)
-            self._entries = (*self._entries, entry)
-            answer = native.is_independent((entry,), function, args, {}, arguments_of_call)
-        return answer is True
+            return NotImplemented
+        if self._gains_only_in_backward and not torch.is_grad_enabled():
+            self.times_declined[_NO_GAIN] += 1
+            return NotImplemented
+        result = _extension.native.call_fused(self, self._entries, self.__wrapped__, args, kwargs)
+        if result is ...:
+            result = self._call_slowly(args, kwargs)
+        if result is not NotImplemented:
+            self.times_fused += 1
+        return result
+
+    def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
+        made = trace(self.__wrapped__, args, kwargs, exact=self._exact)
+        return entry_of(made, partial(_bind_if_it_gains, made.eager_kernels))
+
+    def decline(self, reason: str) -> Any:
+        self.times_declined[reason] += 1
+        # Nobody asked for this chain, so strict() has nothing against its fallback.
+        _extension.native.report_unfused(reason, True)
+        return NotImplemented
+
+
+class Start(TraceCache):
+    """The start of a chain, which is written before a call that the rest of the chain needs.
+
+    It may wait for that call only if the call can neither see nor change what it works on.
+    """
+
+    def __init__(self, function: Callable[..., Any], whole: Chain, *, exact: bool) -> None:
+        super().__init__(function)
+        self._whole, self._exact = whole, exact
+
+    def __call__(self, probe_and_args: Args) -> "_C.PreparedCall | None":
+        """If it may wait, the start as it would run now.
+
+        The probe is a new object in a variable of the caller, which shows the reference count of
+        something that has no other owner.
+        """
+        if is_dynamo_compiling():
+            return None
+        alone, *counts = map(sys.getrefcount, probe_and_args)
+        args, is_unshared = probe_and_args[1:], _extension.native.is_unshared
+        own = [
+            count == alone and is_unshared(x)
+            for x, count in zip(args, counts, strict=True)
+            if isinstance(x, torch.Tensor)
+        ]
+        call = self._prepare(args, {})
+        if isinstance(call, str):
+            self.decline(call)
+        elif _checkpoints.as_in_forward(self, all(own) and len(own) == call.tensor_count):
+            return call
+        else:
+            self.decline("the call in its middle could reach a tensor of its start")
+        return None
+
+    def is_unchanged(self, early: "_C.PreparedCall", /, *args: Any) -> bool:
+        """Whether the start still means what it did before the call."""
+        call = self._prepare(args, {})
+        if not isinstance(call, str) and call.equals(early):
+            return True
+        self.decline("the call in its middle changed what its start reads")
+        return False
+
+    def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
+        return entry_of(trace(self.__wrapped__, args, kwargs, exact=self._exact), Program.bind)
+
+    def decline(self, reason: str) -> Any:
+        return self._whole.decline(reason)

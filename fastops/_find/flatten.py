@@ -2,8 +2,8 @@
 
     return self.down(self.act(self.gate(x)) * self.up(x))
 
-becomes `a = self.gate(x)`, `b = self.act(a)`, `c = self.up(x)`, `d = b * c`, `return self.down(d)`.
-A chain is then a run of whole statements. Each temporary is read once.
+becomes `f = self.down`, `g = self.act`, `a = self.gate(x)`, `b = g(a)`, `c = self.up(x)`,
+`d = b * c`, `return f(d)`. A chain is then a run of whole statements. Each temporary is read once.
 """
 
 import ast
@@ -14,13 +14,28 @@ from typing import Any
 
 from fastops._find.source import PREFIX
 
-_TEMPORARY = f"{PREFIX}value_"
+_VALUE, _CALLEE = f"{PREFIX}value_", f"{PREFIX}callee_"
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript)
 _BLOCKS = (ast.If, ast.For, ast.While, ast.With)
 
 
 def is_temporary(name: str) -> bool:
-    return name.startswith(_TEMPORARY)
+    return name.startswith((_VALUE, _CALLEE))
+
+
+def is_callee(name: str) -> bool:
+    """A temporary for a function that is looked up before its arguments are computed."""
+    return name.startswith(_CALLEE)
+
+
+def as_in_source(node: ast.AST) -> Any:
+    return getattr(node, "original", node)
+
+
+def _copied(node: Any) -> Any:
+    result = copy.copy(node)
+    result.original = as_in_source(node)
+    return result
 
 
 def blocks_of(statement: ast.stmt) -> dict[str, list[ast.stmt]]:
@@ -30,7 +45,7 @@ def blocks_of(statement: ast.stmt) -> dict[str, list[ast.stmt]]:
 
 
 def with_blocks(statement: ast.stmt, blocks: dict[str, list[ast.stmt]]) -> ast.stmt:
-    result = copy.copy(statement)
+    result: ast.stmt = _copied(statement)
     vars(result).update(blocks)
     return result
 
@@ -40,9 +55,9 @@ def _is_unpacked(node: ast.AST) -> bool:
 
 
 class Flattener:
-    def __init__(self, variables: Collection[str], is_fixed: Callable[[ast.expr], bool]) -> None:
-        """`is_fixed` says that a callee is a function or child, and so may be looked up late."""
-        self._variables, self._is_fixed = variables, is_fixed
+    def __init__(self, variables: Collection[str], is_op: Callable[[ast.expr], bool]) -> None:
+        """`is_op` says that a callee is a tensor's method, which may be looked up late."""
+        self._variables, self._is_op = variables, is_op
         self._numbers = itertools.count()
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -71,8 +86,8 @@ class Flattener:
             ):
                 statement.value = self._operand(value, done)
 
-    def _stored(self, node: ast.expr, done: list[ast.stmt]) -> ast.expr:
-        name = f"{_TEMPORARY}{next(self._numbers)}"
+    def _stored(self, node: ast.expr, done: list[ast.stmt], kind: str = _VALUE) -> ast.expr:
+        name = f"{kind}{next(self._numbers)}"
         done.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), node))
         return ast.copy_location(ast.Name(name, ast.Load()), node)
 
@@ -107,9 +122,7 @@ class Flattener:
                 node.args, node.keywords = list(node.args), list(node.keywords)
                 lists = node.args, node.keywords
                 arguments = [(x, i) for x in lists for i in range(len(x))]
-                if self._is_fixed(node.func):
-                    return arguments
-                if not isinstance(node.func, ast.Attribute):
+                if not self._is_op(node.func):
                     return [(vars(node), "func"), *arguments]
                 node.func = copy.copy(node.func)
                 return [(vars(node.func), "value"), *arguments]
@@ -117,18 +130,19 @@ class Flattener:
 
     def _operation(self, node: Any, done: list[ast.stmt]) -> Any:
         """`node`, with operands that are no operations."""
-        node = copy.copy(node)
+        node = _copied(node)
         places = self._places(node)
         for i, (owner, key) in enumerate(places):
             own: list[ast.stmt] = []
             owner[key] = self._operand(owner[key], own)
             # These statements may change an attribute, so earlier operands are read before them.
             for earlier_owner, earlier_key in places[:i] if own else ():
-                earlier_owner[earlier_key] = self._settled(earlier_owner[earlier_key], done)
+                kind = _CALLEE if earlier_key == "func" else _VALUE
+                earlier_owner[earlier_key] = self._settled(earlier_owner[earlier_key], done, kind)
             done += own
         return node
 
-    def _settled(self, node: Any, done: list[ast.stmt]) -> Any:
+    def _settled(self, node: Any, done: list[ast.stmt], kind: str = _VALUE) -> Any:
         if isinstance(node, (ast.keyword, ast.Slice, ast.Tuple)) and (places := self._places(node)):
             for owner, key in places:
                 owner[key] = self._settled(owner[key], done)
@@ -136,4 +150,4 @@ class Flattener:
         name = getattr(node, "id", None)
         if isinstance(node, (ast.Constant, ast.UnaryOp, ast.Slice)) or name in self._variables:
             return node
-        return node if name and is_temporary(name) else self._stored(node, done)
+        return node if name and is_temporary(name) else self._stored(node, done, kind)

@@ -15,6 +15,7 @@ from fastops._find.liveness import writes
 from fastops._find.source import closure_of
 from fastops._fuse import library
 from fastops._fuse.calls import Wrapper
+from fastops._fuse.tensor import Traced
 from fastops._instance_methods import Override
 
 UNKNOWN = object()
@@ -71,14 +72,23 @@ def operands_of(node: ast.AST) -> list[ast.AST]:
 class Guesses:
     """Those about local variables change, as it is told of each assignment in turn."""
 
-    def __init__(self, function: FunctionType, instance: object) -> None:
+    def __init__(self, function: FunctionType, args: ast.arguments, instance: object) -> None:
         self._function, self._instance = function, instance
         code = function.__code__
         self.variables = frozenset(code.co_varnames + code.co_cellvars)
         self._known = closure_of(function) | dict.fromkeys(self.variables, UNKNOWN)
-        for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
-            has_number = isinstance(parameter.default, (int, float))
-            if has_number or parameter.annotation in (int, float, bool, "int", "float", "bool"):
+        # From the syntax, since to evaluate an annotation may raise.
+        for arg in (*args.posonlyargs, *args.args, *args.kwonlyargs):
+            if arg.annotation and ast.unparse(arg.annotation).strip("'") in (
+                "int",
+                "float",
+                "bool",
+            ):
+                self._known[arg.arg] = NUMBER
+        last_first = code.co_varnames[: code.co_argcount][::-1]
+        defaults = dict(zip(last_first, (function.__defaults__ or ())[::-1], strict=False))
+        for name, default in (defaults | (function.__kwdefaults__ or {})).items():
+            if isinstance(default, (int, float)):
                 self._known[name] = NUMBER
         if instance is not UNKNOWN and code.co_argcount:
             self._known[code.co_varnames[0]] = instance
@@ -125,8 +135,10 @@ class Guesses:
             return NUMBER
         return self._number_if_all(call.args) if library.knows(callee) else UNKNOWN
 
-    def is_fixed(self, callee: ast.expr) -> bool:
-        return callable(self.value_of(callee))
+    def is_tensor_method(self, callee: ast.expr) -> bool:
+        value = self.value_of(callee)
+        has_the_name = isinstance(callee, ast.Attribute) and callee.attr in Traced.methods
+        return has_the_name and (value is UNKNOWN or value is NUMBER)
 
     def truth_of(self, test: ast.expr) -> bool | None:
         match test:

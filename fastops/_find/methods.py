@@ -1,5 +1,6 @@
 """The methods of one module that have chains, rewritten."""
 
+import ast
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -9,7 +10,7 @@ import torch
 
 from fastops._find import source
 from fastops._find.chain import Chain
-from fastops._find.outline import Outliner, why_it_cannot_be_rewritten
+from fastops._find.outline import Outliner, name_of_obstacle, why_it_cannot_be_rewritten
 from fastops._find.work import Reader
 from fastops._fuse.calls import is_traced_through
 
@@ -39,7 +40,12 @@ def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
 def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Chain]]:
     """A trace needs no source, but takes all of a function or nothing."""
     chain = Chain(function, function.__name__, exact=exact)
-    return lambda *args, **kwargs: chain(*args, **kwargs), [chain]
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        result = chain(*args, **kwargs)
+        return function(*args, **kwargs) if result is NotImplemented else result
+
+    return method, [chain]
 
 
 def _rewrite(
@@ -53,11 +59,11 @@ def _rewrite(
     if not is_traced_through(function) or function.__module__ == "fastops.nn":
         return "its code is a library's"
     if definition := sources.definition(function):
-        reader = Reader(sources, excluded, function, module)
+        reader = Reader(sources, excluded, function, definition, module)
         outliner = Outliner(function, definition, reader, exact)
         if not outliner.has_chains:
-            if reader.obstacle:
-                return f"it has no chain, and calls `{reader.obstacle}`"
+            if calls := [x for x in reader.obstacles.values() if isinstance(x, ast.Call)]:
+                return f"it has no chain, and calls {name_of_obstacle(calls[0])}"
             return "it has no chain of more than one op"
         if sources.is_current(function):
             if reason := why_it_cannot_be_rewritten(definition):

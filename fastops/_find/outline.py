@@ -1,4 +1,10 @@
-"""Moves each run of statements that is a chain into a function of its own.
+"""Copies each run of statements that is a chain into a function of its own, to be traced.
+
+    result = chain(x, y)
+    if result is NotImplemented:
+        <the statements, where they were>
+    else:
+        z, y = result
 
 All else stays the model's own code, in its own order: branches, loops, calls and side effects.
 """
@@ -8,17 +14,30 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastops._find import source
 from fastops._find.chain import Chain, Start
-from fastops._find.flatten import Flattener, blocks_of, is_temporary, with_blocks
+from fastops._find.flatten import (
+    Flattener,
+    as_in_source,
+    blocks_of,
+    is_callee,
+    is_temporary,
+    with_blocks,
+)
 from fastops._find.liveness import Later, Names, reads, surely_writes, writes
 from fastops._find.work import Reader, Work, total
 
 Block = list[ast.stmt]
 
-_CONDITIONAL = (ast.If, ast.IfExp, ast.BoolOp, ast.Assert)
+_RESULT, _PROBE, _EARLY = (source.PREFIX + name for name in ("result", "probe", "early"))
+# Under names that the model's code cannot have taken.
+_BUILTINS = {
+    f"{source.PREFIX}NotImplemented": NotImplemented,
+    f"{source.PREFIX}NameError": NameError,
+}
+_NOT_IMPLEMENTED, _NAME_ERROR = _BUILTINS
 _NOT_PLAIN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
 _SEE_THE_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "currentframe", "_getframe"])
 
@@ -55,6 +74,34 @@ def _as_written(block: Sequence[ast.stmt]) -> Block:
     return done
 
 
+def _without_lookups(run: Block) -> tuple[Block, Block]:
+    """Takes out the lookups of functions that are called after the run.
+
+    A trace cannot return a function. But it has no side effects, so these can be moved past it.
+    """
+    unused = frozenset(filter(is_callee, writes(*run) - reads(*run)))
+    return [x for x in run if not writes(x) & unused], [x for x in run if writes(x) & unused]
+
+
+def name_of_obstacle(node: ast.AST) -> str:
+    """Short enough for a report."""
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Call() | ast.BinOp() | ast.Subscript()) as func):
+            return f"`.{func.attr}`"
+        case ast.Call():
+            return f"`{ast.unparse(node.func)}`"
+    text = ast.unparse(node).partition("\n")[0]
+    return f"`{text if len(text) <= 40 else text[:37] + '...'}`"
+
+
+class _Outlined(NamedTuple):
+    """A run of statements as a function."""
+
+    name: str
+    inputs: list[str]
+    after: Block  # What stands for the run, once `_RESULT` has the function's result.
+
+
 class Outliner:
     def __init__(
         self, function: FunctionType, definition: ast.FunctionDef, reader: Reader, exact: bool
@@ -63,26 +110,22 @@ class Outliner:
         self._function, self._definition, self._reader = function, definition, reader
         self._definitions: Block = []
         self._wrappers: dict[str, Callable[[FunctionType], object]] = {}
-        code = function.__code__
+        self._cells = {name: CellType(value) for name, value in _BUILTINS.items()}
+        code, guesses = function.__code__, reader.guesses
         self._self = code.co_varnames[:1]
-        nodes = list(ast.walk(definition))
-        self._deleted = {x.name for x in nodes if isinstance(x, ast.ExceptHandler)}
-        self._deleted |= reads(*(x for x in nodes if isinstance(x, ast.Delete)))
 
-        body = Flattener(reader.guesses.variables, reader.guesses.is_fixed).block(definition.body)
+        body = Flattener(guesses.variables, guesses.is_tensor_method).block(definition.body)
         reader.read(body)
         captured = self._captured = frozenset(code.co_cellvars)
-        arguments = frozenset(x.arg for x in ast.walk(definition.args) if isinstance(x, ast.arg))
-        self._body = self._block(body, arguments, Later(captured, captured, captured))
+        self._body = self._block(body, Later(captured, captured))
 
     @property
     def has_chains(self) -> bool:
         return bool(self._wrappers)
 
     def build(self) -> tuple[FunctionType, list[Chain]]:
-        name, like = f"{source.PREFIX}whole", self._definition
+        name, like, cells = f"{source.PREFIX}whole", self._definition, self._cells
         whole = source.define(like, name, like.args, self._body)
-        cells = {name: CellType() for name in self._wrappers}
         functions = source.build(self._function, like, [whole, *self._definitions], cells)
         for own, wrap in self._wrappers.items():
             cells[own].cell_contents = wrap(functions[f"{own}_body"])
@@ -90,10 +133,12 @@ class Outliner:
         return functions[name], [x for x in wrappers if isinstance(x, Chain)]
 
     def _work(self, *statements: ast.stmt) -> Work | None:
+        # A nested function must see each new value, so a run is cut after such a write.
+        if any(blocks_of(x) and writes(x) & self._captured for x in statements):
+            return None
         return total(self._reader.works[x] for x in statements)
 
-    def _block(self, block: Block, bound: Names, later: Later) -> Block:
-        """`bound` has the variables that surely have a value where it starts."""
+    def _block(self, block: Block, later: Later) -> Block:
         if block and block[0] in self._reader.never_run:
             return _as_written(block)
         pieces: list[Block] = []
@@ -101,47 +146,32 @@ class Outliner:
             statements = list(group)
             pieces += [statements] if is_chain else [[x] for x in statements]
         afters = list(itertools.accumulate(pieces[:0:-1], Later.before, initial=later))[::-1]
+        followers = [*(piece[0] for piece in pieces[1:]), None]
         done: Block = []
         earlier: Block = []
         place = 0
         while place < len(pieces):
             taken = pieces[place : place + 3]
-            if len(taken) == 3 and self._may_wait(earlier, *taken):
-                done += self._waiting(taken, bound, afters[place + 2])
+            if len(taken) == 3 and self._may_wait(earlier, taken, afters[place + 2]):
+                done += self._waiting(taken, afters[place + 2], followers[place + 2])
             else:
                 taken = taken[:1]
-                done += self._piece(pieces[place], bound, afters[place])
-            for piece in taken:
-                earlier += piece
-                bound |= surely_writes(*piece)
+                done += self._piece(pieces[place], afters[place], followers[place])
+            earlier += itertools.chain(*taken)
             place += len(taken)
         return done
 
-    def _piece(self, piece: Block, bound: Names, later: Later) -> Block:
+    def _piece(self, piece: Block, later: Later, follower: ast.stmt | None) -> Block:
         first = piece[0]
         if self._work(first) is not None:
-            return self._run(piece, bound, later)
+            return self._run(piece, later, follower)
         if not blocks_of(first):
             return _as_written(piece)
-        inside = later.inside(first)
-        own = writes(first.target) if isinstance(first, ast.For) else frozenset()
         blocks = {
-            name: self._block(block, bound | own if name == "body" else bound, inside)
+            name: self._block(block, later.inside(first) if name == "body" else later)
             for name, block in blocks_of(first).items()
         }
         return [with_blocks(first, blocks)]
-
-    def _first_exposed_step(self, run: Block, later: Later) -> int | None:
-        """One whose result is both used further on and exposed. See `chain._check_results`."""
-        makers: dict[str, set[int]] = {}
-        used: set[int] = set()
-        for place, statement in enumerate(run):
-            own = {x for name in reads(statement) for x in makers.get(name, ())}
-            if self._work(statement):
-                used |= own
-                own = {place}
-            makers |= dict.fromkeys(writes(statement), own)
-        return min(used & {x for name in later.exposed for x in makers.get(name, ())}, default=None)
 
     def _cuts(self, run: Block, later: Later) -> Iterator[int]:
         """Views and sizes at either end stay outside if code there needs them, which is cheaper."""
@@ -151,100 +181,132 @@ class Outliner:
         for place in reversed(range(working[0])):
             if (writes(run[place]) - surely_writes(*run[place + 1 :])) & later.needed:
                 yield place + 1
-        # A nested function that is called further on must see the new value.
         yield from (i + 1 for i, x in enumerate(run[:-1]) if writes(x) & self._captured)
-        if (exposed := self._first_exposed_step(run, later)) is not None:
-            yield exposed + 1
 
-    def _run(self, run: Block, bound: Names, later: Later) -> Block:
+    def _is_worth_a_chain(self, run: Block) -> bool:
         work = self._work(*run)
         if not (work and work.may_gain):
-            return _as_written(run)
+            return False
         first, *others = (x for x in run if self._work(x))
-        if not others and first in self._reader.children:
-            return _as_written(run)  # The child has this chain itself.
+        return bool(others) or first not in self._reader.children  # Which has this chain itself.
+
+    def _run(self, run: Block, later: Later, follower: ast.stmt | None) -> Block:
+        if not self._is_worth_a_chain(run):
+            return _as_written(run)
         if cut := next(self._cuts(run, later), None):
             start, rest = run[:cut], run[cut:]
-            done = self._run(start, bound, later.before(rest))
-            return done + self._run(rest, bound | surely_writes(*start), later)
+            done = self._run(start, later.before(rest), None if self._work(*rest) else follower)
+            return done + self._run(rest, later, follower)
+        return self._fused(run, self._chain(run, later, follower))
 
-        outputs = sorted(writes(*run) & later.needed, key=lambda x: (x in later.exposed, x))
-        inputs = self._inputs(run, outputs)
-        is_conditional = any(isinstance(x, _CONDITIONAL) for y in run for x in ast.walk(y))
-        unsure = set(inputs) - (bound - self._deleted)
-        if (is_conditional and unsure) or not self._deleted.isdisjoint(writes(*run)):
-            return _as_written(run)
+    def _chain(self, run: Block, later: Later, follower: ast.stmt | None) -> _Outlined:
+        first, last = min(x.lineno for x in run), max(x.end_lineno or 0 for x in run)
+        place = f"{self._definition.name}, line" + (
+            f" {first}" if first == last else f"s {first}-{last}"
+        )
+        obstacle = self._reader.obstacles.get(follower) if follower else None
+        if follower and (obstacle or not isinstance(follower, ast.Return)):
+            place += f", up to {name_of_obstacle(obstacle or as_in_source(follower))}"
+        work = self._work(*run) or Work()
+        gains_only_in_backward = not work.gains_in_forward
+        return self._outline(
+            run,
+            later,
+            partial(
+                Chain, place=place, exact=self._exact, gains_only_in_backward=gains_only_in_backward
+            ),
+        )
 
-        first_line, last_line = min(x.lineno for x in run), max(x.end_lineno or 0 for x in run)
-        lines = (
-            f"line {first_line}" if first_line == last_line else f"lines {first_line}-{last_line}"
-        )
-        wrap = partial(
-            Chain,
-            place=f"{self._definition.name}, {lines}",
-            exact=self._exact,
-            hidden_count=len(set(outputs) - later.exposed) if len(outputs) > 1 else 0,
-            gains_only_in_backward=not work.gains_in_forward,
-        )
-        call = f"{self._define(run, inputs, outputs, wrap)}({', '.join(inputs)})"
-        finished = {x for x in inputs if is_temporary(x) or x in writes(*run)} - later.needed
-        return [
-            _statement(f"{', '.join(outputs)} = {call}" if outputs else call, run[0]),
-            *_releasing(frozenset(finished), run[-1]),
-        ]
+    def _fused(self, run: Block, chain: _Outlined) -> Block:
+        call = f"{_RESULT} = {chain.name}({', '.join(chain.inputs)})"
+        # Python raises for a variable with no value only where the statements come to read it.
+        if variables := [x for x in chain.inputs if not is_temporary(x)]:
+            call = (
+                f"try: {'; '.join(variables)}\n"
+                f"except {_NAME_ERROR}: {_RESULT} = {chain.name}.decline('a variable is unbound')\n"
+                f"else: {call}"
+            )
+        choice = _statement(f"if {_RESULT} is {_NOT_IMPLEMENTED}: pass", run[0])
+        choice.body, choice.orelse = _as_written(run), chain.after
+        return [_statement(call, run[0]), choice]
 
     def _inputs(self, run: Block, outputs: Sequence[str]) -> list[str]:
-        needed = Later(frozenset(outputs), frozenset(), frozenset()).before(run).needed
+        needed = Later(frozenset(outputs), frozenset()).before(run).needed
         if "super" in needed:
             needed |= set(self._self)  # It takes the first argument.
         variables = [x for x in needed if x in self._reader.guesses.variables or is_temporary(x)]
         return sorted(variables, key=lambda x: (x not in self._self, x))
 
-    def _define(
-        self,
-        run: Block,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        wrap: Callable[[FunctionType], object],
-    ) -> str:
+    def _outline(
+        self, run: Block, later: Later, wrap: Callable[[FunctionType], object]
+    ) -> _Outlined:
+        traced, lookups = _without_lookups(run)
+        needed = later.before(lookups).needed
+        outputs = sorted(writes(*traced) & needed)
+        inputs = self._inputs(traced, outputs)
+
         name = f"{source.PREFIX}chain_{len(self._wrappers)}"
-        body = [*_as_written(run), _statement(f"return {', '.join(outputs)}", run[-1])]
+        body = [*_as_written(traced), _statement(f"return {', '.join(outputs)}", run[-1])]
         parameters = source.parameters(inputs)
         self._definitions.append(source.define(self._definition, f"{name}_body", parameters, body))
-        self._wrappers[name] = wrap
-        return name
+        self._wrappers[name], self._cells[name] = wrap, CellType()
 
-    def _may_wait(self, earlier: Block, start: Block, middle: Block, rest: Block) -> bool:
+        finished = {x for x in inputs if is_temporary(x) or x in writes(*traced)} - needed
+        after = [_statement(f"{', '.join(outputs)} = {_RESULT}", run[-1])] if outputs else []
+        after += _releasing(frozenset({_RESULT, *finished}), run[-1])
+        return _Outlined(name, inputs, after + _as_written(lookups))
+
+    def _may_wait(self, earlier: Block, pieces: list[Block], later: Later) -> bool:
         """For `self.act(self.gate(x)) * self.up(x)`, whose chain has a child's call in its middle.
 
-        The start must use only what other children returned, so that this child cannot know of it.
+        This rules out what the source shows. `Start` checks the rest at each call.
         """
-        call: Any = middle[0]
+        (start, lookups), (call, *_), rest = _without_lookups(pieces[0]), *pieces[1:]
         children = self._reader.children
-        if not self._work(*start) or call not in children:
+        if not self._work(*start) or call not in children or self._work(*rest) is None:
             return False
-        arguments = [*call.value.args, *(x.value for x in call.value.keywords if x.arg)]
-        is_plain = len(arguments) == len(call.value.args) + len(call.value.keywords)
-        if not is_plain or not all(isinstance(x, (ast.Name, ast.Constant)) for x in arguments):
+        if self._work(call) is not None or not self._is_worth_a_chain(start + rest):
             return False
-        if writes(*start) & (reads(call) | writes(call)) or writes(call) & reads(*start):
+        inputs = frozenset(self._inputs(start, ())) - frozenset(self._self)
+        own = inputs | writes(*start)
+        if own & (reads(call, *lookups) | later.pinned) or writes(call) & (own | reads(*start)):
             return False
         join = next((x for x in rest if self._work(x)), None)
         if join is None or not (reads(join) & writes(call) and reads(join) & writes(*start)):
             return False
-        if any(ast.dump(x) == ast.dump(call.value.func) for y in start for x in ast.walk(y)):
-            return False
-        makers = {name: children.get(x) for x in earlier for name in writes(x)}
-        others = [makers.get(name) for name in self._inputs(start, ()) if name not in self._self]
-        return all(child is not None and child is not children[call] for child in others)
+        # Any other input is likely to have a second owner.
+        makers = {name: x for x in earlier for name in writes(x)}
+        is_fresh = all(is_callee(x) or makers.get(x) in children for x in inputs)
+        is_sure = not any(blocks_of(x) for x in start) and not writes(*rest) & self._captured
+        return is_fresh and is_sure
 
-    def _waiting(self, pieces: list[Block], bound: Names, later: Later) -> Block:
-        start, middle, rest = pieces
-        call: Any = middle[0]
-        inputs = self._inputs(start, ())
-        passed = "".join(f"{x}, " for x in sorted(reads(*call.value.args, *call.value.keywords)))
-        name = self._define(start, inputs, (), Start)
-        choice = _statement(f"if {name}(({passed}), {', '.join(inputs)}): pass", start[0])
-        choice.body = _as_written(middle) + self._run(start + rest, bound | writes(call), later)
-        choice.orelse = _as_written(start + middle + rest)
-        return [choice]
+    def _waiting(self, pieces: list[Block], later: Later, follower: ast.stmt | None) -> Block:
+        (start, lookups), middle, rest = _without_lookups(pieces[0]), *pieces[1:]
+        end = max(place for place, x in enumerate(rest) if self._work(x)) + 1
+        rest, tail = rest[:end], rest[end:]
+        whole = self._chain(start + rest, later.before(tail), follower)
+        cell = self._cells[whole.name]
+        alone = self._outline(
+            start,
+            later.before(middle + rest + tail),
+            lambda function: Start(function, cell.cell_contents, exact=self._exact),
+        )
+        inputs, like = "".join(f", {x}" for x in alone.inputs), start[0]
+
+        unchanged = _statement(f"if {alone.name}.is_unchanged({_EARLY}{inputs}): pass", like)
+        unchanged.body = self._fused(start + rest, whole)
+        unchanged.orelse = [_statement(f"{_RESULT} = {_EARLY}.run()", like), *alone.after]
+        unchanged.orelse += _as_written(rest)
+        waits = _statement(f"if {_EARLY}: pass", like)
+        waits.body = [
+            *_as_written(lookups + middle),
+            unchanged,
+            *_releasing(frozenset([_EARLY]), like),
+        ]
+        waits.orelse = _as_written(pieces[0] + middle + rest)
+        return [
+            _statement(f"{_PROBE} = []", like),
+            _statement(f"{_EARLY} = {alone.name}(({_PROBE}{inputs},))", like),
+            waits,
+            *_as_written(tail),
+        ]

@@ -41,6 +41,7 @@ def _definitions_in(node: ast.AST) -> Iterator[ast.FunctionDef]:
 class _File:
     def __init__(self, function: FunctionType) -> None:
         self._code = function.__code__
+        linecache.checkcache(self._code.co_filename)  # The module may have been reloaded.
         text = "".join(linecache.getlines(self._code.co_filename, function.__globals__))
         try:
             with warnings.catch_warnings():

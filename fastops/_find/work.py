@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from fastops._find.flatten import blocks_of
+from fastops._find.flatten import as_in_source, blocks_of
 from fastops._find.guesses import (
     NUMBER,
     QUESTIONS,
@@ -28,7 +28,6 @@ from fastops._find.source import Sources, undecorated
 from fastops._fuse import library
 from fastops._fuse.calls import Wrapper, is_traced_through
 from fastops._fuse.ops.registry import FUNCTIONS
-from fastops._fuse.tensor import Traced
 
 _VIEWS = {
     *("permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis", "squeeze"),
@@ -84,15 +83,18 @@ class Reader:
         sources: Sources,
         excluded: Collection[int],
         function: FunctionType,
+        definition: ast.FunctionDef,
         instance: object = UNKNOWN,
         depth: int = 0,
     ) -> None:
         self._sources, self._excluded, self._depth = sources, excluded, depth
-        self.guesses = Guesses(function, instance)
+        self.guesses = Guesses(function, definition.args, instance)
         self.works: dict[ast.stmt, Work | None] = {}
         self.children: dict[ast.stmt, torch.nn.Module] = {}  # That a statement calls, and stores.
         self.never_run: set[ast.stmt] = set()  # As the module is set up now.
-        self.obstacle: str | None = None  # The first call that is no chain.
+        # The first expression in each statement that is no chain, as the source has it.
+        self.obstacles: dict[ast.stmt, ast.AST] = {}
+        self._statement: ast.stmt = definition
 
     def _work_of_function(self, function: FunctionType, instance: object) -> Work | None:
         if function.__globals__.get("__name__", "").startswith("fastops._ops."):
@@ -102,7 +104,7 @@ class Reader:
             return None
         if (definition := self._sources.definition(inner)) is None:
             return None
-        reader = Reader(self._sources, self._excluded, inner, instance, self._depth + 1)
+        reader = Reader(self._sources, self._excluded, inner, definition, instance, self._depth + 1)
         return total(map(reader._work_in_callee, definition.body))
 
     def _work_of_calling(self, callee: object) -> Work | None:
@@ -142,8 +144,7 @@ class Reader:
             return self._work_of_op(callee.__name__, call.args)
         if library.knows(callee) or callee is ContextVar.get:
             return Work()
-        is_method = callee is UNKNOWN or callee is NUMBER
-        if is_method and isinstance(call.func, ast.Attribute) and call.func.attr in Traced.methods:
+        if isinstance(call.func, ast.Attribute) and self.guesses.is_tensor_method(call.func):
             name, owner = call.func.attr, call.func.value
             changes_state = name.endswith("_") and not isinstance(owner, ast.Name)
             return None if changes_state else self._work_of_op(name, [owner, *call.args])
@@ -165,14 +166,13 @@ class Reader:
         """Without that of its operands."""
         match node:
             case ast.Call():
-                work = self._work_of_call(node)
-                if work is None and self.obstacle is None:
-                    self.obstacle = ast.unparse(node.func)
-                return work
+                return self._work_of_call(node)
             case ast.Name() | ast.Constant() | ast.Attribute() | ast.Tuple() | ast.List():
                 return Work()
-            case ast.Slice() | ast.Starred() | ast.keyword() | ast.BoolOp() | ast.NamedExpr():
+            case ast.Slice() | ast.Starred() | ast.keyword() | ast.BoolOp():
                 return Work()
+            case ast.NamedExpr():
+                return Work() if self._depth else None  # Liveness does not follow it.
             case _ if is_number(self.guesses.value_of(node)):
                 return Work()
             case ast.Subscript():
@@ -188,7 +188,10 @@ class Reader:
     def _work_of(self, node: ast.AST) -> Work | None:
         if isinstance(node, ast.IfExp):
             return self._work_of_branches(node.test, self._work_of, node.body, node.orelse)
-        return total([*map(self._work_of, operands_of(node)), self._own_work(node)])
+        works = [*map(self._work_of, operands_of(node)), self._own_work(node)]
+        if works[-1] is None:
+            self.obstacles.setdefault(self._statement, as_in_source(node))
+        return total(works)
 
     def _work_of_branches(
         self, test: ast.expr, work_of: Callable[[Any], Work | None], body: Any, orelse: Any
@@ -208,7 +211,7 @@ class Reader:
                 | ast.AnnAssign(target=target, value=ast.expr() as value)
             ):
                 work = self._work_of(value)
-                if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
+                if isinstance(value, ast.Call):
                     child = self.guesses.value_of(value.func)
                     if isinstance(child, torch.nn.Module) and isinstance(target, ast.Name):
                         self.children[statement] = child
@@ -262,6 +265,7 @@ class Reader:
     def read(self, block: list[ast.stmt]) -> Work | None:
         """Notes the work of each statement, at any depth."""
         for statement in block:
+            self._statement = statement
             if isinstance(statement, ast.If):
                 test, truth = self._work_of(statement.test), self.guesses.truth_of(statement.test)
                 if truth is not None:

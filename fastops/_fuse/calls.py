@@ -2,28 +2,38 @@
 
 import builtins
 import sys
+from abc import ABCMeta
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
 from fastops._fuse import library
+from fastops._fuse.bytecode import Preparer
 from fastops._fuse.ops.registry import FUNCTIONS
-from fastops._fuse.outside import Outside, is_named_tuple
+from fastops._fuse.outside import Outside, is_plain_named_tuple
 from fastops._fuse.reads import MISSING, Found, Kind, Reads
 from fastops._fuse.symbols import Symbol, value_of
 from fastops._fuse.tensor import Size, Traced
-from fastops._fuse.tracing import Unfusable, tracing
-from fastops._fuse.watched import Address, Watched, ask, found_of
+from fastops._fuse.tracing import HIDDEN, Unfusable, tracing
+from fastops._fuse.watched import Address, Watched, ask, found_of, is_class_or_union
 from fastops._instance_methods import Override
 
 _DEREFERENCE = methodcaller("__call__")
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 # Of PyTorch's own Python, only this is traced through. Any other function is one unknown op.
 _OPEN_PARTS_OF_TORCH = ("torch.nn.modules.", "torch.utils._contextlib")
+_OWN_NAMES = frozenset([*vars(Traced), *vars(Symbol), *vars(Size)]) - {
+    "dtype",
+    "shape",
+    "ndim",
+    "numel",
+}
+# With these, isinstance() depends only on the object's class.
+_USUAL_CHECKS: tuple[object, ...] = (type.__instancecheck__, ABCMeta.__instancecheck__)
 
 
 def is_traced_through(function: FunctionType) -> bool:
@@ -47,10 +57,13 @@ class Globals(dict[str, Any]):
         self.module: str = function.value.__globals__.get("__name__", "")
 
     def _import(self, name: str, _: object, *others: Any) -> Any:
-        module = builtins.__import__(name, self._function.value.__globals__, *others)
+        module = builtins.__import__(
+            name.removeprefix(HIDDEN), self._function.value.__globals__, *others
+        )
         return self._caller.watch(self._caller.reads.constant(module))
 
     def __missing__(self, name: str) -> Any:
+        name = name.removeprefix(HIDDEN)
         if name == "is_dynamo_compiling" and self.module.startswith("fastops."):
             return lambda: True  # Each of our own ops then takes its plain definition.
         reads = self._caller.reads
@@ -68,7 +81,11 @@ def _name_of(function: Any) -> str:
             return f"{prefix}.{name}"
     owner = function.__self__ if isinstance(function, BuiltinFunctionType) else None
     is_method = owner is not None and not isinstance(owner, ModuleType)
-    return f"{type(owner).__name__}.{name}" if is_method else str(name)
+    if is_method:
+        return f"{type(owner).__name__}.{name}"
+    # NumPy's functions have no module of their own in every version, but their class has.
+    module = getattr(function, "__module__", None) or type(function).__module__
+    return str(name) if module == "builtins" else f"{module}.{name}"
 
 
 def _class_of(stand_in: Any) -> type:
@@ -82,16 +99,24 @@ def _class_of(stand_in: Any) -> type:
     return type(value_of(stand_in)) if kind is Symbol else torch.Size if kind is Size else kind
 
 
-def _classes(given: Any) -> Any:
+def _classes(given: Any) -> tuple[Any, ...]:
     if type(given) is tuple:
-        return tuple(map(_classes, given))
-    return type(None) if given is None else found_of(given).value
+        return tuple(kind for part in given for kind in _classes(part))
+    real = found_of(given).value
+    if not is_class_or_union(real):
+        raise Unfusable(f"isinstance with {real}")
+    return (real,) if isinstance(real, type) else get_args(real)
 
 
 class Caller(Outside):
     def __init__(self, reads: Reads) -> None:
         super().__init__(reads)
         self._functions: dict[int, FunctionType] = {}
+        self._preparer = Preparer(_OWN_NAMES)
+
+    @property
+    def misses_identity(self) -> bool:
+        return self._preparer.compares_identity and self.has_copied_values
 
     def _rebuilt(self, found: Found) -> FunctionType:
         """The same code, which finds stand-ins wherever it looks."""
@@ -101,7 +126,8 @@ class Caller(Outside):
             cell = reads.item(reads.attribute(found, "__closure__"), i)
             held = reads.attribute(cell, "cell_contents")
             cells.append(CellType() if held.value is MISSING else CellType(self.watch(held)))
-        rebuilt = FunctionType(function.__code__, space, function.__name__, None, tuple(cells))
+        code = self._preparer.prepared(function.__code__)
+        rebuilt = FunctionType(code, space, function.__name__, None, tuple(cells))
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 setattr(rebuilt, name, self.watch(reads.attribute(found, name)))
@@ -126,9 +152,28 @@ class Caller(Outside):
         for name in _HOOKS:
             for owner, prefix in ((module, "_"), (every_module, "_global_")):
                 hooks = reads.attribute(owner, prefix + name)
-                reads.check(Kind.HAS_LENGTH, hooks, len(hooks.value))
                 if hooks.value:
+                    reads.check(Kind.HAS_LENGTH, hooks, len(hooks.value))
                     raise Unfusable(f"a {type(module.value).__name__} with hooks")
+                reads.check(Kind.HAS_NO_HOOKS, hooks)
+
+    def _is_instance(self, subject: Any, given: Any) -> bool:
+        classes, own = _classes(given), _class_of(subject)
+        is_disguised = type(subject) is Watched and found_of(subject).value.__class__ is not own
+        if not is_disguised and all(type(x).__instancecheck__ in _USUAL_CHECKS for x in classes):
+            return issubclass(own, classes)
+        if (found := self.origin_of(subject)) is None:
+            raise Unfusable(f"isinstance of a {own.__name__}, with a class that has its own check")
+        return bool(ask(Watched(self, found), lambda value: isinstance(value, classes)))
+
+    def _get_attribute(self, function: Any, subject: Any, name: str, *default: Any) -> Any:
+        if type(subject) is Watched or not self._preparer.hides(name):
+            return function(subject, name, *default)
+        if type(subject) is Traced and function is getattr:
+            return subject.__getattr__(name)
+        if function is hasattr and type(subject) not in (Traced, Size, Address):
+            return hasattr(value_of(subject), name)
+        raise Unfusable(f"{function.__name__} with {name!r}")
 
     def _reflect(self, function: Any, args: tuple[Any, ...]) -> Any:
         """Answers the built-in functions that would see through a stand-in."""
@@ -138,7 +183,9 @@ class Caller(Outside):
             owner, instance = args or [frame.f_locals[name] for name in names]
             return ask(instance, partial(super, found_of(owner).value))
         if function is isinstance:
-            return issubclass(_class_of(args[0]), _classes(args[1]))
+            return self._is_instance(*args)
+        if function in (getattr, hasattr):
+            return self._get_attribute(function, *args)
         (subject,) = args
         if function is torch.is_tensor:
             return type(subject) is Traced
@@ -178,7 +225,7 @@ class Caller(Outside):
             self._check_no_hooks(found)
             return watched.forward(*args, **kwargs)
         if issubclass(kind, type):
-            if is_named_tuple(value):
+            if is_plain_named_tuple(value):
                 return value(*args, **kwargs)
         elif callable(value) and isinstance(kind.__call__, FunctionType):
             return watched.__call__(*args, **kwargs)

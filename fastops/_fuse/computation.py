@@ -1,6 +1,6 @@
 """A graph with its inputs and outputs: one direction of a fused function."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,6 +21,8 @@ class Input:
     order: Order  # Its likely order in memory. Any strides are right.
     is_tracked: bool  # By autograd.
     bit_strides: Shape | None = None  # For bools that are packed as bits.
+    # The results of the ops that save this tensor in eager. None if it is ours to keep anyway.
+    saved_by: Sequence[Node] | None = None
 
 
 @dataclass(eq=False)
@@ -31,6 +33,8 @@ class Output:
     into: Input | None = None  # Overwritten, in place of a new tensor.
     version: int = 0  # The count of in-place ops.
     is_bits: bool = False
+    saved_by: Sequence[Node] = ()  # As for an Input.
+    feeds_others: bool = False  # Other results may be made from it, and then have an edge to it.
 
     @property
     def bit_strides(self) -> Shape | None:
@@ -41,13 +45,32 @@ class Output:
         return strides.likely_order(strides.Layout(self.node.shape, self.strides))
 
 
+@dataclass(eq=False)
+class GradFn:
+    """The autograd node of one result."""
+
+    # The result, and then the saved intermediates that a second derivative goes through.
+    outputs: list[Output]
+    edges: list[Input | Output]
+    saved: list[Input | Output]
+
+
 @dataclass
 class Computation:
     device: torch.device
     inputs: list[Input]
     outputs: list[Output]
     results: list[Input | Output | None]
-    saved: list[Input | Output] = field(default_factory=list)
+    grad_fns: list[GradFn] = field(default_factory=list)  # Each after those that it has edges to.
+
+    @property
+    def edges(self) -> list[Input | Output]:
+        """All that a GradFn can have an edge to."""
+        return [*self.inputs, *(fn.outputs[0] for fn in self.grad_fns)]
+
+    @property
+    def saved(self) -> list[Input | Output]:
+        return list(dict.fromkeys(x for fn in self.grad_fns for x in fn.saved))
 
     @cached_property
     def leaves(self) -> set[Node]:
@@ -68,9 +91,13 @@ class Computation:
             shape, next((x.order for x in known if values_of(x.node.shape) == sizes), None)
         )
 
-    def depending_on(self, inputs: Iterable[Input]) -> set[Node]:
-        """The nodes that a gradient could flow from, to one of `inputs`."""
-        active = {x.node for x in inputs}
+    def history(self, *results: Node) -> list[Node]:
+        """The nodes that their gradients would flow to."""
+        return in_order(results, lambda x: () if x in self.leaves else x.differentiable_args())
+
+    def depending_on(self, nodes: Iterable[Node]) -> set[Node]:
+        """The nodes that a gradient could flow from, to one of `nodes`."""
+        active = set(nodes)
         for node in self.computed():
             if not active.isdisjoint(node.differentiable_args()):
                 active.add(node)
@@ -81,8 +108,5 @@ class Computation:
 
     def tracked_inputs(self) -> list[Input]:
         """Those that a gradient can reach."""
-        results = (output.node for output in self.tracked_outputs())
-        reached = set(
-            in_order(results, lambda x: () if x in self.leaves else x.differentiable_args())
-        )
+        reached = set(self.history(*(y.node for y in self.tracked_outputs())))
         return [x for x in self.inputs if x.is_tracked and x.node in reached]

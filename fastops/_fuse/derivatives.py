@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import torch
 
 from fastops._fuse import dtypes, graph
-from fastops._fuse.computation import Computation, Input
+from fastops._fuse.computation import Computation
 from fastops._fuse.graph import Node, Rule, primitive, where
 from fastops._fuse.symbols import is_literal
 
@@ -97,9 +97,15 @@ def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
 
 
 def differentiate(
-    forward: Computation, seeds: Iterable[tuple[Node, Node]], wanted: Sequence[Input]
+    forward: Computation,
+    seeds: Iterable[tuple[Node, Node]],
+    wanted: Iterable[Node],
+    stops: Collection[Node],
 ) -> dict[Node, Node | None]:
-    """Maps nodes to their gradients, given those of `seeds`. None stands for zeros."""
+    """Maps nodes to their gradients, given those of `seeds`. None stands for zeros.
+
+    Gradients go no further than `stops`.
+    """
     active, nodes = forward.depending_on(wanted), forward.computed()
     # A rule reads an op's result as it was stored, so that a saved output can stand for it.
     uses = Counter(arg for node in nodes for arg in node.args)
@@ -117,7 +123,7 @@ def differentiate(
     for node, seed in seeds:
         add(node, graph.widen(seed))
     for node in reversed(nodes):
-        if node not in grads:
+        if node not in grads or node in stops:
             continue
         args, grad = node.differentiable_args(), grads[node]
         out = graph.cast(stored[node], torch.float32) if node in stored else node

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from fastops import _extension
+from fastops._fuse.backward import Request
+from fastops._fuse.budget import TOO_MUCH_WORK
 from fastops._fuse.computation import Input, Output
 from fastops._fuse.indexing import axes_of
 from fastops._fuse.lowering import Step
@@ -96,8 +98,13 @@ def _kept(x: Input | Output, variant: Variant) -> str:
     shape = list(values_of(x.node.shape))
     if isinstance(x, Output) and x.is_bits:
         return f"one bit per element of {shape} ({_size(math.prod(shape) / 8)})"
-    is_result = x in variant.computation.results
-    role = "an input" if isinstance(x, Input) else "an output" if is_result else "an intermediate"
+    computation = variant.computation
+    if isinstance(x, Input) or x in computation.results:
+        role = "an input" if isinstance(x, Input) else "an output"
+    elif any(y and y.node is x.node for y in (*computation.inputs, *computation.results)):
+        role = f"a copy of an {'input' if x.node in computation.leaves else 'output'}"
+    else:
+        role = "an intermediate"
     return (
         f"{role}, {_name(x.node.dtype)} {shape} ({_size(math.prod(shape) * x.node.dtype.itemsize)})"
     )
@@ -115,20 +122,26 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     made = trace(fn, args, kwargs, exact=False)
     if isinstance(made.outcome, Refusal):
         return f"Runs as written: {made.outcome.reason}"
-    forward, _ = made.outcome.variant_for(made.numbers)
+    if (found := made.outcome.variant_for(made.numbers)) is None:
+        return f"Runs as written: {TOO_MUCH_WORK}"
+    forward, _ = found
     computation = forward.computation
     with Scope(dict(forward.pool), made.numbers).entered():
         lines = list(
             _direction("Forward", forward, f" where eager moves {_size(made.eager_bytes)}")
         )
-        if outputs := computation.tracked_outputs():
-            has_gradient = [y in computation.results or y.into is not None for y in outputs]
-            is_needed = [True] * len(computation.tracked_inputs())
-            is_tracked = [False] * (len(computation.saved) + sum(has_gradient))
-            program = backward_program(forward, has_gradient, is_needed, is_tracked)
+        if grad_fns := computation.grad_fns:
+            has_gradient = bytes(y is fn.outputs[0] for fn in grad_fns for y in fn.outputs)
+            is_needed = bytes(any(x in fn.edges for fn in grad_fns) for x in computation.edges)
+            is_tracked = bytes(sum(len(fn.saved) + 1 for fn in grad_fns))
+            request = Request(bytes([True] * len(grad_fns)), has_gradient, is_needed, is_tracked)
+            program = backward_program(forward, request)
             lines.append(
                 "Backward keeps "
                 + ("; ".join(_kept(x, forward) for x in computation.saved) or "nothing")
             )
-            lines += _direction("Backward", program.variant_for(made.numbers)[0])
+            if backward := program.variant_for(made.numbers):
+                lines += _direction("Backward", backward[0])
+            else:
+                lines.append(f"Backward runs PyTorch's kernels: {TOO_MUCH_WORK}")
     return "\n".join(lines)

@@ -10,29 +10,37 @@ from typing import Any, TypeVar, cast, overload
 from torch.compiler import is_dynamo_compiling
 
 from fastops import _extension
+from fastops._fuse.budget import TOO_MUCH_WORK
 from fastops._fuse.calls import Wrapper
-from fastops._fuse.entries import MAX_TRACES, Entry, entry_of
+from fastops._fuse.entries import (
+    TOO_MANY_TRACES,
+    UNSTEADY,
+    Args,
+    Entry,
+    Kwargs,
+    TraceCache,
+    entry_of,
+)
 from fastops._fuse.program import Program
 from fastops._fuse.trace import Refusal, trace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Fused(Wrapper):
+class Fused(TraceCache, Wrapper):
     def __init__(self, function: Callable[..., Any], exact: bool) -> None:
+        super().__init__(function)
         update_wrapper(self, function, updated=())
         self.exact = exact
-        # Replaced and never changed, since another thread may be reading it.
-        self._entries: tuple[Entry, ...] = ()
         self._warning: str | None = None
         self._has_warned = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return self.__wrapped__(*args, **kwargs)
-        result = _extension.native.call_fused(self._entries, self.__wrapped__, args, kwargs)
+        result = _extension.native.call_fused(self, self._entries, self.__wrapped__, args, kwargs)
         if result is ...:
-            result = self._trace_and_call(args, kwargs)
+            result = self._call_slowly(args, kwargs)
         if result is not NotImplemented:
             return result
         result = self.__wrapped__(*args, **kwargs)
@@ -45,21 +53,16 @@ class Fused(Wrapper):
             )
         return result
 
-    def _trace_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        native = _extension.native
-        if len(self._entries) < MAX_TRACES:
-            made = trace(self.__wrapped__, args, kwargs, exact=self.exact)
-            if isinstance(made.outcome, Refusal) and made.outcome.deserves_warning:
-                self._warning = made.outcome.reason
-            entry = entry_of(made, Program.bind)
-            self._entries = (*self._entries, entry)
-            result = native.call_fused((entry,), self.__wrapped__, args, kwargs)
-            if result is not ...:
-                return result
-            self._warning = "what it reads from outside changes at every look"
-        else:
-            self._warning = f"it has been traced {MAX_TRACES} times, and no trace fits this call"
-        native.report_unfused(self._warning)
+    def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
+        made = trace(self.__wrapped__, args, kwargs, exact=self.exact)
+        if isinstance(made.outcome, Refusal) and made.outcome.deserves_warning:
+            self._warning = made.outcome.reason
+        return entry_of(made, Program.bind)
+
+    def decline(self, reason: str) -> Any:
+        if reason in (TOO_MANY_TRACES, UNSTEADY, TOO_MUCH_WORK):
+            self._warning = reason
+        _extension.native.report_unfused(reason, False)
         return NotImplemented
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

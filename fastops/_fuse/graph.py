@@ -48,7 +48,9 @@ class Node:
         self.is_loose = _is_loose.get()
         self.is_gradient: bool = any(arg.is_gradient for arg in args)
         self.requires_grad: bool = any(arg.requires_grad for arg in self.differentiable_args())
-        # A value of 16 bits keeps float32's precision unless this is set, as when it is returned.
+        # Whether 16-bit arithmetic led to it, whose bits are eager's only in an exact trace.
+        self.follows_narrow: bool = op == "narrow" or any(arg.follows_narrow for arg in args)
+        # A value of 16 bits keeps float32's precision unless this is set. See `mark_rounded`.
         self.rounds = False
 
     def differentiable_args(self) -> tuple["Node", ...]:
@@ -174,6 +176,18 @@ def narrow(x: Node, dtype: torch.dtype) -> Node:
     return cast(x, dtype)
 
 
+def mark_rounded(x: Node) -> None:
+    """Rounds the 16-bit values that `x` holds, where they are made and so for all of their uses."""
+    waiting = [x]
+    while waiting:
+        node = waiting.pop()
+        if node.follows_narrow and not node.rounds:
+            node.rounds = True
+            is_widening = node.op == "cast" and dtypes.holds_all(node.dtype, node.args[0].dtype)
+            if is_widening or node.op in (*VIEWS, "cat", "detach", "custom", "graft"):
+                waiting += node.value_args()
+
+
 def widen(x: Node) -> Node:
     return cast(x, dtypes.math_dtype(x.dtype))
 
@@ -185,6 +199,11 @@ def detach(x: Node) -> Node:
 def with_gradient(value: Node, rule: Rule, *operands: Node) -> Node:
     """`value`, with `rule` for its gradient: where PyTorch's differs at edges, or is shorter."""
     return make("custom", (value, *operands), value.dtype, value.shape, (rule,))
+
+
+def distinct(x: Node) -> Node:
+    """The same value, as a node that no equal expression shares."""
+    return with_gradient(x, lambda grad, *_: [grad], x)
 
 
 def graft(value: Node, old: Node) -> Node:

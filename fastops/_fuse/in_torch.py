@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastops._fuse import dtypes
 from fastops._fuse.computation import Computation, Input
-from fastops._fuse.graph import Node
+from fastops._fuse.graph import REDUCTIONS, VIEWS, Node
 from fastops._fuse.symbols import Number
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "custom": lambda value, *_: value,
     "graft": lambda value, old: value.detach() + (old - old.detach()),
 }
+_MOVE_ELEMENTS = (*VIEWS, *REDUCTIONS, "cat")
 
 
 def _held_as(dtype: torch.dtype) -> torch.dtype:
@@ -73,9 +74,21 @@ def _unpacked(x: Input, tensor: Tensor, value_of: Callable[[Number], Any]) -> Te
 def run(
     computation: Computation, inputs: Sequence[Tensor], value_of: Callable[[Number], Any]
 ) -> list[Tensor | None]:
+    sparse = [x for x in inputs if x.is_sparse]
+    inputs = [x.to_dense() if x.layout is not torch.strided else x for x in inputs]
     pairs = zip(computation.inputs, inputs, strict=True)
     tensors = {x.node: _unpacked(x, tensor, value_of) for x, tensor in pairs}
     for node in computation.computed():
         tensor = _evaluate(node, [tensors[arg] for arg in node.args], inputs[0], value_of)
         tensors[node] = tensor.to(node.dtype).to(tensor.dtype) if node.rounds else tensor
-    return [tensors[x.node].to(x.node.dtype) if x else None for x in computation.results]
+
+    def result(node: Node) -> Tensor:
+        """As in eager, a sparse gradient stays sparse through elementwise ops."""
+        tensor, steps = tensors[node].to(node.dtype), computation.nodes([node])
+        is_elementwise = not any(x.is_gradient and x.op in _MOVE_ELEMENTS for x in steps)
+        is_only_gradient = len(sparse) == sum(x.node.is_gradient for x in computation.inputs) == 1
+        if is_only_gradient and is_elementwise and node.is_gradient:
+            return tensor.sparse_mask(sparse[0].coalesce())
+        return tensor
+
+    return [result(x.node) if x else None for x in computation.results]

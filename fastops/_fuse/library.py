@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from fastops._fuse.symbols import Symbol, apply, holds
+from fastops._fuse.symbols import Symbol, apply, holds, is_float, is_number
 from fastops._fuse.tensor import Size, Traced
+from fastops._fuse.tracing import Unfusable
 from fastops._fuse.watched import plain
 
 
@@ -24,9 +25,7 @@ def _named(space: object, names: str) -> list[object]:
 
 # These see their arguments only through operators, so stand-ins serve as well as the real things.
 _GENERIC = _by_id(
-    *_named(
-        builtins, "abs all any bool dict divmod enumerate filter format getattr hasattr iter len"
-    ),
+    *_named(builtins, "abs all any bool dict divmod enumerate filter format iter len"),
     *_named(builtins, "list map max min next pow range repr reversed round set slice sorted str"),
     *_named(builtins, "sum tuple zip"),
     *_named(operator, "add sub mul truediv floordiv mod pow neg abs and_ or_ xor invert getitem"),
@@ -49,7 +48,7 @@ _REAL = _by_id(
     *(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling),
 )
 # These would see through a stand-in, so `Caller` answers them.
-REFLECTIVE = _by_id(isinstance, callable, id, type, super, torch.is_tensor)
+REFLECTIVE = _by_id(isinstance, callable, id, type, super, getattr, hasattr, torch.is_tensor)
 
 _ALL = _GENERIC | _NUMERIC | _REAL | _PREDICATES | REFLECTIVE | _by_id(torch.Size)
 
@@ -58,11 +57,27 @@ def knows(function: object) -> bool:
     return id(function) in _ALL
 
 
+def _sum_of_numbers(start: Any, *terms: Any) -> Any:
+    return sum(terms, start)
+
+
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    """From Python 3.12, a sum of floats is compensated, and so is not the same as `+`."""
+    terms = [start, *iterable]
+    are_floats = all(map(is_number, terms)) and any(map(is_float, terms))
+    return apply(_sum_of_numbers, *terms) if are_floats else _sum_of_numbers(*terms)
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function is torch.Size:
-        return Size(*args)
+        return Size.of(*args)
     if function is len and type(args[0]) is Traced:
         return args[0].shape[0]  # Python's own would insist on an int.
+    if function is sum:
+        return _sum(*args, **kwargs)
+    asks_of_autocast = function in (torch.is_autocast_enabled, torch.get_autocast_dtype)
+    if asks_of_autocast and not {*args, *kwargs.values()} <= {"cuda", "cpu"}:
+        raise Unfusable("autocast for another kind of device")
     if id(function) in _PREDICATES:
         return holds(function, *args)
     if id(function) in _GENERIC:

@@ -13,7 +13,7 @@ from fastops._fuse import dtypes
 from fastops._fuse.levels import FOLDS, leveled
 from fastops._fuse.ordering import in_order
 from fastops._fuse.pairing import paired
-from fastops._fuse.regions import Access
+from fastops._fuse.regions import Access, TooLarge
 from fastops._fuse.symbols import Number
 from fastops._fuse.values import MIRRORED, NOTHING, Value
 
@@ -45,10 +45,6 @@ _TAKE_ROW_SLOTS = ("times_row", "plus_row")
 _OPERAND_DTYPES = (torch.float32, *dtypes.HALVES)
 # These are brought to a register when they are needed, and as often.
 _FETCHED = ("load", "constant", "spread")
-
-
-class TooLarge(Exception):
-    """For one launch."""
 
 
 class Step(NamedTuple):

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from fastops._fuse import budget
+
 T = TypeVar("T")
 
 
@@ -18,4 +20,5 @@ def in_order(results: Iterable[T], args_of: Callable[[T], Iterable[T]]) -> list[
                     break
             else:
                 done[stack.pop()[0]] = None
+    budget.spend(len(done))
     return list(done)

@@ -6,10 +6,13 @@ noted in the reads, and so is checked again at each call.
 """
 
 import enum
+import inspect
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
+from functools import partial
 from operator import methodcaller
+from sys import intern
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,30 +21,41 @@ from torch.fx import Proxy
 
 from fastops import _extension
 from fastops._fuse import dtypes, graph, library, strides
-from fastops._fuse.ops.registry import FUNCTIONS
+from fastops._fuse.ops.registry import FUNCTIONS, is_pytorchs
 from fastops._fuse.ops.shapes import MAX_RANK
 from fastops._fuse.reads import MISSING, Found, Kind, Reads
 from fastops._fuse.symbols import Number, current_scope, holds
 from fastops._fuse.tensor import Memory, Size, Traced
 from fastops._fuse.tracing import Ineligible, Unfusable, tracing
-from fastops._fuse.watched import Watched, Watcher, ask, found_of, plain
+from fastops._fuse.watched import Watched, Watcher, ask, found_of, is_class_or_union, plain
 
-_SINGLETONS = (
-    type(None),
-    type(...),
-    bool,
-    enum.Enum,
-    torch.dtype,
-    torch.memory_format,
-    torch.layout,
-)
+_SINGLETONS = (type(None), type(...), bool, torch.dtype, torch.memory_format, torch.layout)
 _IMMUTABLE = (str, bytes, range, torch.device)
 _MODULE_GETATTR = torch.nn.Module.__getattr__
 _KEYS = (str, int, bool, torch.dtype)
+_NAMED_TUPLE_HELPERS = ("_fields", "_field_defaults", "_make", "_replace", "_asdict")
 
 
-def is_named_tuple(kind: type) -> bool:
-    return kind.__bases__ == (tuple,) and hasattr(kind, "_make")
+def _is_standard(name: str, value: object) -> bool:
+    is_own_code = type(value) is FunctionType and value.__module__ not in ("enum", "collections")
+    return name[0] == name[-1] == "_" and (not is_own_code or name.startswith("__annotate"))
+
+
+def _has_only(kind: type, names: Collection[str]) -> bool:
+    """Its own methods would run on real globals, and its own attributes could change unseen."""
+    bases = [x for x in kind.__mro__ if x.__module__ not in ("builtins", "enum")]
+    return all(_is_standard(*item) or item[0] in names for x in bases for item in vars(x).items())
+
+
+def is_plain_named_tuple(kind: Any) -> bool:
+    is_named = kind.__bases__ == (tuple,) and hasattr(kind, "_make")
+    return is_named and _has_only(kind, (*kind._fields, *_NAMED_TUPLE_HELPERS))
+
+
+def _is_plain_enum(value: Any) -> bool:
+    kind = type(value)
+    is_simple = issubclass(kind, enum.Enum) and type(value._value_) in (int, float, str)
+    return is_simple and _has_only(kind, kind.__members__)
 
 
 def _has_dense_strides(*numbers: int) -> bool:
@@ -54,6 +68,7 @@ class Outside(Watcher):
         self.reads = reads
         self.inputs: list[Traced] = []
         self.integer_keys: set[int] = set()
+        self.has_copied_values = False  # Numbers or tuples, whose identity the copies have lost.
         self._checked_lookups: set[int] = set()
         self._by_place: dict[int, Any] = {}
         self._by_id: dict[int, tuple[Found, Any]] = {}
@@ -73,6 +88,20 @@ class Outside(Watcher):
             if list(map(id, contents())) != list(map(id, before)):
                 raise Unfusable(f"a change to {what}")
 
+    def check_not_patched(self, attributes: Iterable[tuple[type, str]]) -> None:
+        for kind, name in attributes:
+            value = inspect.getattr_static(kind, name, None)
+            if value is not None:
+                self.reads.check(Kind.CLASS_HAS, self.reads.roots[0], (kind, intern(name), value))
+                if not is_pytorchs(value, name):
+                    raise Unfusable(f"a patched Tensor.{name}")
+
+    def origin_of(self, stand_in: object) -> Found | None:
+        return next((found for found, x in self._by_id.values() if x is stand_in), None)
+
+    def is_from_outside(self, stand_in: object) -> bool:
+        return self.origin_of(stand_in) is not None
+
     def items(self, found: Found) -> list[Any]:
         self.reads.check(Kind.HAS_LENGTH, found, len(found.value))
         return [self.watch(self.reads.item(found, i)) for i in range(len(found.value))]
@@ -87,14 +116,15 @@ class Outside(Watcher):
 
     def _stand_in(self, found: Found) -> Any:
         value, kind, reads = found.value, type(found.value), self.reads
-        if issubclass(kind, _SINGLETONS):
+        if kind in _SINGLETONS or _is_plain_enum(value):
             reads.check(Kind.IS, found, value)
             return value
         if id(value) in self._by_id:
             first, stand_in = self._by_id[id(value)]
             reads.check_same(found, first)
             return stand_in
-        if issubclass(kind, (type, ModuleType)) or id(value) in FUNCTIONS or library.knows(value):
+        is_function = id(value) in FUNCTIONS or library.knows(value)
+        if is_function or is_class_or_union(value) or issubclass(kind, ModuleType):
             reads.check(Kind.IS, found, value)
             return self._remembered(found, Watched(self, found))
 
@@ -103,16 +133,21 @@ class Outside(Watcher):
         if kind in _IMMUTABLE:
             reads.check(Kind.EQUALS, found, value)
             return value
-        if kind is int or issubclass(kind, float):
-            return self._number(found)
-        if kind in (tuple, torch.Size) or is_named_tuple(kind):
-            make = Size if kind is torch.Size else getattr(kind, "_make", tuple)
-            return make(self.items(found))
         if kind is slice:
             parts = [reads.attribute(found, name) for name in ("start", "stop", "step")]
             return slice(*map(self.watch, parts))
+        is_value = kind in (int, float, tuple, torch.Size) or is_plain_named_tuple(kind)
+        self.has_copied_values |= is_value
+        if is_value and not tracing.get().hints.compares_identity:
+            return self._value(found)
         reads.check(Kind.IS_DISTINCT, found)
-        return self._remembered(found, self._mutable(found))
+        return self._remembered(found, self._value(found) if is_value else self._mutable(found))
+
+    def _value(self, found: Found) -> Any:
+        kind = type(found.value)
+        if kind in (int, float):
+            return self._number(found)
+        return (Size if kind is torch.Size else getattr(kind, "_make", tuple))(self.items(found))
 
     def _remembered(self, found: Found, stand_in: Any) -> Any:
         self._by_id[id(found.value)] = found, stand_in
@@ -124,7 +159,7 @@ class Outside(Watcher):
             self.reads.check(Kind.EQUALS, found, value)
             return value
         self.reads.check(Kind.NUMBER, found)
-        return current_scope().add_number(value if type(value) is int else float(value))
+        return current_scope().add_number(value)
 
     def _mutable(self, found: Found) -> Any:
         value, kind = found.value, type(found.value)
@@ -168,6 +203,13 @@ class Outside(Watcher):
             self.reads.check(Kind.IS, lookup, lookup.value)
         return lookup.value is _MODULE_GETATTR
 
+    def _class_attribute(self, watched: Watched, name: str) -> Any:
+        return self.watch(self.reads.attribute(self.reads.call(type, found_of(watched)), name))
+
+    def python_method(self, watched: Watched, name: str) -> Callable[..., Any] | None:
+        is_python = type(getattr(type(found_of(watched).value), name, None)) is FunctionType
+        return partial(self._class_attribute(watched, name), watched) if is_python else None
+
     def attribute(self, watched: Watched, name: str) -> Any:
         found, reads = found_of(watched), self.reads
         kind = type(found.value)
@@ -175,7 +217,11 @@ class Outside(Watcher):
             return lambda *default: ask(watched, methodcaller("get", *map(plain, default)))
         in_class = getattr(kind, name, None)
         if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
-            return self.watch(reads.attribute(reads.call(type, found), name)).fget(watched)
+            try:
+                return self._class_attribute(watched, name).fget(watched)
+            except AttributeError as error:
+                # The cause may be a stand-in, so hasattr() must not take this for an answer.
+                raise Unfusable(f"the property {name} ({error})") from None
         is_stored = in_class is None and issubclass(kind, torch.nn.Module)
         if is_stored and name not in vars(found.value) and self._has_usual_getattr(found):
             # Going through Module.__getattr__ would run Python at every call.

@@ -8,12 +8,13 @@ import torch
 
 from fastops import _extension
 from fastops._fuse import dtypes, graph, strides
+from fastops._fuse.budget import TooMuchWork
 from fastops._fuse.computation import Computation, Input, Output
 from fastops._fuse.graph import Node
 from fastops._fuse.indexing import NotOnChip, Refinement
 from fastops._fuse.levels import FOLDS
-from fastops._fuse.lowering import Code, TooLarge, lower
-from fastops._fuse.regions import Access, Buffer, Region, Target
+from fastops._fuse.lowering import Code, lower
+from fastops._fuse.regions import Access, Buffer, Region, Target, TooLarge
 from fastops._fuse.sharing import regions_for
 from fastops._fuse.storing import Storing
 from fastops._fuse.symbols import Shape, product, value_of
@@ -190,16 +191,17 @@ class Partition:
         return launches
 
     def launches(self, hoisted: set[Node]) -> list[Kernel]:
-        needed, cuts, budget, writes_apart = set[Node](), set[Node](), 2 * _LONGEST_STRETCH, False
+        needed, cuts, stretch, writes_apart = set[Node](), set[Node](), 2 * _LONGEST_STRETCH, False
         while True:
             try:
                 launches = self._launches(needed | cuts, hoisted, writes_apart=writes_apart)
             except Refinement as failure:
                 self.storing.give_way(failure, needed)
             except TooLarge:
-                assert budget > 1
-                budget //= 2
-                cuts = self.storing.cuts(budget)
+                if stretch == 1:
+                    raise TooMuchWork from None
+                stretch //= 2
+                cuts = self.storing.cuts(stretch)
             else:
                 if writes_apart or not _reads_overwritten(launches, set(self._inputs.values())):
                     return launches

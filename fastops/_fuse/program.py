@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from fastops import _extension
-from fastops._fuse import in_torch
-from fastops._fuse.backward import backward_of, with_saved
+from fastops._fuse import budget, in_torch
+from fastops._fuse.backward import Request, backward_of
 from fastops._fuse.computation import Computation
 from fastops._fuse.graph import Node
 from fastops._fuse.partition import Kernel, Partition
 from fastops._fuse.results import Builder
+from fastops._fuse.saving import with_grad_fns
 from fastops._fuse.schedule import Schedule
 from fastops._fuse.storing import Storing
 from fastops._fuse.symbols import (
@@ -34,8 +35,6 @@ MAX_VARIANTS = 32
 # From this many elements, a second launch costs less than computing a broadcast value for each.
 _HOIST_FROM = 2**22
 
-Request = tuple[tuple[bool, ...], ...]  # The flags that `backward_of` takes.
-
 
 @dataclass
 class Variant:
@@ -47,7 +46,7 @@ class Variant:
     schedule: "_C.Schedule"
     pool: Pool
     backwards: dict[Request, "Program"] = field(default_factory=dict)
-    latest_request: Request | None = None
+    latest_requests: dict[bytes, Request] = field(default_factory=dict)  # By the nodes that run.
 
 
 def _ways(storing: Storing) -> list[tuple[set[Node], Guards]]:
@@ -66,11 +65,12 @@ class Program:
     ) -> None:
         self._pool, self._make, self._builder = pool, make, builder
         self._variants: list[Variant] = []
+        self._is_too_much = False  # Other sizes would most likely use up the budget too.
 
     def _new_variants(self, numbers: list[Number]) -> list[Variant]:
         scope = Scope(dict(self._pool), numbers)
-        with scope.entered():
-            computation = with_saved(self._make())
+        with scope.entered(), budget.limited():
+            computation = with_grad_fns(self._make())
             partition = Partition(computation)
             # This comes first, since it finds out which reductions stay on chip.
             unhoisted, variants = partition.launches(set()), []
@@ -89,37 +89,42 @@ class Program:
                 return variant, table
         return None
 
-    def variant_for(self, numbers: list[Number]) -> tuple[Variant, list[Number]]:
-        """Also gives its table of numbers."""
-        if known := self._known_variant(numbers):
+    def variant_for(self, numbers: list[Number]) -> tuple[Variant, list[Number]] | None:
+        """Also gives its table of numbers. None if to make it is too much work."""
+        if (known := self._known_variant(numbers)) or self._is_too_much:
             return known
-        new = self._new_variants(numbers)
-        self._variants = [*new, *self._variants][:MAX_VARIANTS]
+        try:
+            new = self._new_variants(numbers)
+        except budget.TooMuchWork:
+            self._is_too_much = True
+            return None
+        # The oldest that fits goes on serving, so a checkpoint's recompute gets its forward's.
+        self._variants = [*self._variants, *new][-MAX_VARIANTS:]
         return next((x, table) for x in new if (table := x.formulas.evaluate(numbers)) is not None)
 
     def binding(self, variant: Variant, table: list[Number], numbers: list[Number]) -> "_C.Binding":
         # Python is several times slower on autograd's thread, whose caches have not seen it. So
         # the backward that the last call needed is bound here, in case this one needs it too.
         backwards = []
-        if flags := variant.latest_request:
-            backward = variant.backwards[flags]
+        for request in list(variant.latest_requests.values()):
+            backward = variant.backwards[request]
             if known := backward._known_variant(numbers):
-                backwards.append((*flags, backward.binding(*known, numbers)))
+                backwards.append((*request, backward.binding(*known, numbers)))
         source = _Source(variant, numbers, self._builder)
         return _extension.native.Binding(variant.schedule, table, source, backwards)
 
-    def bind(self, numbers: list[Number]) -> "_C.Binding":
-        return self.binding(*self.variant_for(numbers), numbers)
+    def bind(self, numbers: list[Number]) -> "_C.Binding | str":
+        found = self.variant_for(numbers)
+        return self.binding(*found, numbers) if found else budget.TOO_MUCH_WORK
 
 
-def backward_program(variant: Variant, *flags: Sequence[bool]) -> Program:
-    key = tuple(map(tuple, flags))
-    if key not in variant.backwards:
-        variant.backwards[key] = Program(
-            variant.pool, partial(backward_of, variant.computation, *flags)
+def backward_program(variant: Variant, request: Request) -> Program:
+    if request not in variant.backwards:
+        variant.backwards[request] = Program(
+            variant.pool, partial(backward_of, variant.computation, request)
         )
-    variant.latest_request = key
-    return variant.backwards[key]
+    variant.latest_requests[request.runs] = request
+    return variant.backwards[request]
 
 
 @dataclass
@@ -134,12 +139,18 @@ class _Source:
     def _scope(self) -> Scope:
         return Scope(self.variant.pool, self.numbers)
 
-    def backward(self, *flags: Sequence[bool]) -> "_C.Binding":
-        return backward_program(self.variant, *flags).bind(self.numbers)
+    def backward(self, flags: Sequence[bytes]) -> "_C.Binding | None":
+        binding = backward_program(self.variant, Request(*flags)).bind(self.numbers)
+        return None if isinstance(binding, str) else binding
 
-    def run_in_torch(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
-        return in_torch.run(self.variant.computation, inputs, self._scope.value_of)
+    def backward_in_torch(
+        self, flags: Sequence[bytes], inputs: Sequence[Tensor]
+    ) -> list[Tensor | None]:
+        scope = Scope(dict(self.variant.pool), self.numbers)
+        with scope.entered():
+            backward = backward_of(self.variant.computation, Request(*flags))
+        return in_torch.run(backward, inputs, scope.value_of)
 
     def assemble(self, results: Sequence[Tensor]) -> Any:
         assert self.builder
-        return self.builder(results, self._scope.value_of)
+        return self.builder(list(results), self._scope.value_of)

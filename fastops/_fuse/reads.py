@@ -21,10 +21,12 @@ class Kind(IntEnum):
     HAS_TYPE = 6
     EQUALS = 7
     HAS_LENGTH = 8
-    IS_SAME_AS = 9
-    IS_DISTINCT = 10
-    NUMBER = 11
-    TENSOR = 12
+    HAS_NO_HOOKS = 9
+    CLASS_HAS = 10
+    IS_SAME_AS = 11
+    IS_DISTINCT = 12
+    NUMBER = 13
+    TENSOR = 14
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from fastops import _extension
-from fastops._fuse import graph, indexing
+from fastops._fuse import budget, graph, indexing
 from fastops._fuse.graph import REDUCTIONS, VIEWS, Node
 from fastops._fuse.indexing import Cut, Grow, Index, NotOnChip, Refinement, Split, likeness
 from fastops._fuse.ordering import in_order
@@ -16,6 +16,14 @@ from fastops._fuse.values import Value, Values
 
 # More launches than this cost more than a copy of the `cat` that calls for them.
 _MAX_REGIONS = 32
+# Nested views and cats can make the visits to nodes grow exponentially, as in a Hadamard transform.
+# Past this many, and so many more for each node, it is better to store values on the way.
+_FREE_VISITS, _VISITS_PER_NODE = 2048, 6
+_STEPS_PER_VISIT = 24  # Of the budget, since a visit computes an index from symbols.
+
+
+class TooLarge(Exception):
+    """For one launch."""
 
 
 @dataclass(eq=False)
@@ -104,6 +112,15 @@ class Regions:
         self._stored = stored
         self._values = Values()
         self._slots: dict[object, Value] = {}
+        self._visited: set[Node] = set()
+        self._visit_count = 0
+
+    def _visit(self, node: Node) -> None:
+        budget.spend(_STEPS_PER_VISIT)
+        self._visited.add(node)
+        self._visit_count += 1
+        if self._visit_count > _FREE_VISITS + _VISITS_PER_NODE * len(self._visited):
+            raise TooLarge
 
     def _input(self, buffer: Buffer, strides: Shape | None, index: Index, region: Region) -> Value:
         if strides is not None:
@@ -129,6 +146,7 @@ class Regions:
 
         def args_of(key: tuple[Node, object]) -> list[tuple[Node, object]]:
             node, index = key[0], known[key]
+            self._visit(node)
             if node in self._stored or (node.op in REDUCTIONS and not graph.term_count(node)):
                 args[key] = []
             elif node.op in VIEWS or node.op == "cat":

@@ -70,6 +70,42 @@ class Action(NamedTuple):
     frees: list[int]
 
 
+class NodeSpec(NamedTuple):
+    outputs: list[int]
+    edges: list[int]
+    saved: list[int]
+    is_gated: bool
+    may_defer: bool
+
+
+def _autograd(
+    computation: Computation, ids: dict[Input | Output, int]
+) -> tuple[list[NodeSpec], list[list[int]]]:
+    """The nodes, and the gates that csrc/torch/fuse/gradients.h describes."""
+    grad_fns = computation.grad_fns
+    edge_ids = {x: i for i, x in enumerate(computation.edges)}
+    users = {x: tuple(fn for fn in grad_fns if x in fn.edges) for x in edge_ids}
+    gated = {fn for x, own in users.items() if len(own) > isinstance(x, Input) for fn in own}
+    gated |= {fn for fn in grad_fns if users[fn.outputs[0]]}
+    # Inputs share a gate only if the same nodes reach them, so that it adds no dependency.
+    gates: dict[object, list[int]] = {}
+    for x in computation.inputs:
+        if not gated.isdisjoint(users[x]):
+            gates.setdefault(users[x], []).append(ids[x])
+    nodes = [
+        NodeSpec(
+            [ids[y] for y in fn.outputs],
+            [edge_ids[x] for x in fn.edges],
+            [ids[x] for x in fn.saved],
+            fn in gated,
+            # An overwritten input's hooks may be on any node between it and ours.
+            not any(isinstance(x, Output) and x.into for x in fn.edges),
+        )
+        for fn in grad_fns
+    ]
+    return nodes, list(gates.values())
+
+
 def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[partition.Kernel]) -> Number:
     """Not 0 if it may be. A kernel then reads the word around each bit, which should be defined.
 
@@ -126,9 +162,7 @@ class Schedule:
         ids = {x: self._ids[buffer] for x, buffer in buffers.items()}
         self.results = [None if x is None else ids[x] for x in computation.results]
         self.writes = [(ids[y], y.version) for y in computation.outputs if y.into or y.version]
-        self.tracked_inputs = [ids[x] for x in computation.tracked_inputs()]
-        self.tracked_outputs = [ids[y] for y in computation.tracked_outputs()]
-        self.saved = [ids[x] for x in computation.saved]
+        self.nodes, self.gates = _autograd(computation, ids)
 
     def _places(self, numbers: Shape) -> list[int]:
         return [self._place_of(number) for number in numbers]

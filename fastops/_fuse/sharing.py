@@ -8,7 +8,7 @@ from fastops._fuse import indexing
 from fastops._fuse.graph import REDUCTIONS, Node
 from fastops._fuse.indexing import Index, Refinement, axes_of
 from fastops._fuse.ordering import in_order
-from fastops._fuse.regions import Buffer, Region, Regions, Target
+from fastops._fuse.regions import Buffer, Region, Regions, Target, TooLarge
 from fastops._fuse.symbols import Shape, guard_equal, product, value_of, values_of
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class _Sharing:
             host = self.regions[place]
             if sources.isdisjoint(node for node, _ in host.elements):
                 continue
-            with suppress(Refinement):
+            with suppress(Refinement, TooLarge):
                 if (index := _place_in(host, target.domain, sources)) is None:
                     continue
                 new, *more = Regions(self._stored).of(host.sizes, [*host.placed, (target, index)])

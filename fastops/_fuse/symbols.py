@@ -19,6 +19,7 @@ Pool: TypeAlias = dict[Hashable, Any]
 Guards: TypeAlias = dict[int, tuple["Symbol", bool]]
 
 _MAX_DEPTH = 100  # Formulas are evaluated by recursion.
+_NEVER_RAISE = (operator.add, operator.sub, operator.mul, operator.neg)
 
 
 class Symbol:
@@ -203,6 +204,8 @@ def _define_arithmetic(name: str) -> None:
             return NotImplemented
         if name == "pow" and not is_float(b):
             holds(operator.lt, b, 0)  # This decides between an int and a float.
+        elif name == "pow":
+            holds(operator.lt, a, 0)  # And this between a float and a complex number.
         if (short := _shortcut(name, a, b)) is not None:
             return short
         result = apply(function, a, b)
@@ -218,6 +221,8 @@ def _define_comparison(name: str) -> None:
     def compare(a: Number, b: Number) -> Any:
         if a is b and not is_float(a):
             return function(0, 0)
+        if isinstance(b, complex):
+            return function(pinned(a), b)
         return holds(function, a, b) if is_number(b) else NotImplemented
 
     setattr(Symbol, f"__{name}__", compare)
@@ -252,6 +257,12 @@ class Formulas:
     def require(self, guards: Guards) -> None:
         self._guarded += [self.place_of(symbol) for symbol, _ in guards.values()]
         self._answers += [answer for _, answer in guards.values()]
+
+    def require_no_error(self, pool: Pool) -> None:
+        """Python would raise for `1 / n` even if nothing used the result."""
+        for symbol in pool.values():
+            if isinstance(symbol, Symbol) and symbol.function not in _NEVER_RAISE:
+                self.place_of(symbol)
 
     def place_of(self, number: Number) -> int:
         if isinstance(number, Symbol) and number.function is None:

@@ -1,6 +1,6 @@
 """What traced code holds in place of tensors. Its methods come from the ops' registry."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
@@ -10,7 +10,7 @@ from fastops._fuse import graph
 from fastops._fuse.graph import Node
 from fastops._fuse.strides import Layout
 from fastops._fuse.symbols import Number, Shape, product, value_of
-from fastops._fuse.tracing import Unfusable, tracing
+from fastops._fuse.tracing import HIDDEN, Unfusable, tracing
 from fastops._fuse.views import Detach, Replay, View
 
 
@@ -28,7 +28,22 @@ class Size(tuple[Number, ...]):
         return f"torch.Size({list(self)})"
 
     def __add__(self, other: tuple[Any, ...]) -> "Size":
-        return Size((*self, *other))
+        return Size.of(super().__add__(other))
+
+    def __radd__(self, other: tuple[Any, ...]) -> "Size":
+        return Size.of(tuple.__add__(other, self))
+
+    def __mul__(self, count: Any) -> "Size":
+        return Size(super().__mul__(count))
+
+    __rmul__ = __mul__
+
+    @staticmethod
+    def of(sizes: Iterable[Any] = ()) -> "Size":
+        result = Size(sizes)
+        if any(type(value_of(size)) is not int for size in result):
+            raise Unfusable("a torch.Size of other things than ints")
+        return result
 
 
 @dataclass(eq=False)
@@ -43,7 +58,15 @@ class Memory:
     has_new_history: bool = False
 
     def __post_init__(self) -> None:
+        self.set(self.node)
         self.first_node = self.node
+
+    def set(self, node: Node) -> None:
+        state = tracing.get()
+        self.op_number = None if self.is_input and not self.is_written else state.op_count
+        self.feeds_others = node.requires_grad and self.op_number in state.hints.feeding_ops
+        self.node = graph.distinct(node) if self.feeds_others else node
+        self.saved_by: list[Node] = []  # The results of the ops that save this value in eager.
 
 
 class Traced:
@@ -103,14 +126,27 @@ class Traced:
         if records and any(replay.piece is not None for replay in self.replays):
             raise Unfusable("a write that autograd forbids")
         if memory.is_input:
-            value.rounds = True
+            graph.mark_rounded(value)
         for view, base in zip(self.views[::-1], bases[-2::-1], strict=True):
             value = view.write(base, value)
-        memory.node = value if records else graph.graft(value, memory.node)
         memory.is_written = True
+        memory.set(value if records else graph.graft(value, memory.node))
         memory.has_new_history |= records
-        memory.version += all(x.shares_version for x in self.views if isinstance(x, Detach))
+        memory.version += self.shares_version()
         return self
+
+    def saving(self, *tensors: object) -> "Traced":
+        """Notes that in eager, the op that made this tensor saves those for its backward.
+
+        Our backward may then refer to them too. To leave one out is safe, and costs a copy.
+        """
+        for x in tensors if self.memory.node.requires_grad else ():
+            if isinstance(x, Traced) and x.shares_version():
+                x.memory.saved_by.append(self.memory.node)
+        return self
+
+    def shares_version(self) -> bool:
+        return all(x.shares_version for x in self.views if isinstance(x, Detach))
 
     def bytes_touched(self) -> int:
         sizes = [size for size, stride in zip(*self.layout, strict=True) if value_of(stride)]
@@ -128,7 +164,13 @@ class Traced:
     def ndim(self) -> int:
         return len(self.layout.shape)
 
+    def note_use(self, name: str) -> None:
+        if not (state := tracing.get()).op_depth:
+            state.tensor_attributes[self.python_type, name] = None
+
     def __getattr__(self, name: str) -> Any:
+        name = name.removeprefix(HIDDEN)
+        self.note_use(name)
         if name in self.properties:
             return self.properties[name](self)
         if name in self.methods:
@@ -140,6 +182,9 @@ class Traced:
 
     def __iter__(self) -> Iterator["Traced"]:
         yield from self.unbind(0)
+
+    def __reversed__(self) -> Any:
+        return self.__getattr__("__reversed__")
 
     __hash__ = object.__hash__
 

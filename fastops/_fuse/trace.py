@@ -1,13 +1,13 @@
 """Runs a function once on stand-ins, to learn what it computes and when that holds."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from fastops._fuse import strides
+from fastops._fuse import graph, strides
 from fastops._fuse.calls import Caller, Globals
 from fastops._fuse.computation import Computation, Input, Output
 from fastops._fuse.program import Program
@@ -15,9 +15,7 @@ from fastops._fuse.reads import Reads
 from fastops._fuse.results import ResultForm, Results
 from fastops._fuse.symbols import Formulas, Number, Scope
 from fastops._fuse.tensor import Memory, Traced
-from fastops._fuse.tracing import Ineligible, Tracing, Unfusable, tracing
-
-Check = Callable[[Any], None]  # Gets what the function returned, and may raise Unfusable.
+from fastops._fuse.tracing import Hints, Ineligible, Tracing, Unfusable, tracing
 
 
 @dataclass
@@ -40,35 +38,51 @@ class Trace:
 def _computation(device: torch.device, given: list[Traced], results: Results) -> Computation:
     inputs, outputs = [], []
     places: dict[Memory, Input | Output] = {}
+
+    def output(memory: Memory, is_tracked: bool, into: Input | None = None) -> Output:
+        own = Output(memory.node, memory.strides, is_tracked, into, memory.version)
+        own.saved_by, own.feeds_others = memory.saved_by, is_tracked and memory.feeds_others
+        outputs.append(own)
+        return own
+
     for x in given:
         memory, first = x.memory, x.memory.first_node
-        places[memory] = own = Input(first, strides.likely_order(x.layout), first.requires_grad)
+        order = strides.likely_order(x.layout)
+        places[memory] = own = Input(first, order, first.requires_grad, saved_by=memory.saved_by)
         inputs.append(own)
         if memory.is_written:
-            is_tracked = memory.has_new_history
-            outputs.append(Output(memory.node, memory.strides, is_tracked, own, memory.version))
+            output(memory, memory.has_new_history, own)
     for memory in results.memories:
         if memory not in places:
-            memory.node.rounds = True
-            is_tracked = memory in results.tracked
-            outputs.append(Output(memory.node, memory.strides, is_tracked, None, memory.version))
-            places[memory] = outputs[-1]
+            graph.mark_rounded(memory.node)
+            places[memory] = output(memory, memory in results.tracked)
     return Computation(device, inputs, outputs, [places[memory] for memory in results.memories])
 
 
-def _run(reads: Reads, state: Tracing, check: Check | None) -> tuple[Computation, Results]:
+def _feeding_ops(computation: Computation, memories: Iterable[Memory]) -> frozenset[int]:
+    """Equal expressions share a node, so this may find more than eager's graph has."""
+    tracked = [y.node for y in computation.tracked_outputs()]
+    if len(tracked) < 2:
+        return frozenset()
+    used = {arg for x in computation.history(*tracked) for arg in x.differentiable_args()}
+    feeding = {x for x in tracked if x in used or tracked.count(x) > 1}
+    return frozenset(x.op_number for x in memories if x.node in feeding and x.op_number)
+
+
+def _run(reads: Reads, state: Tracing) -> tuple[Computation, Results, Hints]:
     caller, (function, args, kwargs) = Caller(reads), reads.roots
     own_args, own_kwargs = caller.items(args), caller.entries(kwargs)
-    result = caller.watch(function)(*own_args, **own_kwargs)
-    results = Results(result)
-    if check:
-        check(result)
+    results = Results(caller.watch(function)(*own_args, **own_kwargs), caller.is_from_outside)
     caller.check_nothing_changed()
+    caller.check_not_patched(state.tensor_attributes)
     if state.refusal:
         raise state.refusal
     if not caller.inputs or state.device is None:
         raise Ineligible("there is no tensor")
-    return _computation(state.device, caller.inputs, results), results
+    computation = _computation(state.device, caller.inputs, results)
+    memories = [*results.memories, *(x.memory for x in caller.inputs)]
+    feeding_ops = _feeding_ops(computation, memories)
+    return computation, results, Hints(feeding_ops, state.last_test, caller.misses_identity)
 
 
 def _refusal(error: BaseException, state: Tracing) -> Refusal:
@@ -84,21 +98,14 @@ def _refusal(error: BaseException, state: Tracing) -> Refusal:
     return Refusal(f"{what}{''.join(lines[-1:])} cannot be fused", state.device is not None)
 
 
-def trace(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    *,
-    exact: bool,
-    check: Check | None = None,
-) -> Trace:
-    reads, scope, state = Reads(function, args, kwargs), Scope({}, []), Tracing(exact)
+def _trace_once(reads: Reads, state: Tracing) -> tuple[Trace, Hints]:
+    scope, hints = Scope({}, []), Hints()
     outcome: Program | Refusal
     token = tracing.set(state)
     try:
         with scope.entered():
             try:
-                computation, results = _run(reads, state, check)
+                computation, results, hints = _run(reads, state)
                 outcome = Program(scope.pool, lambda: computation, results.builder)
                 form = results.form
             except (Unfusable, Exception) as error:
@@ -109,6 +116,19 @@ def trace(
         state.refusal = None  # Its traceback leads back here, and to the arguments.
     guards = Formulas(len(scope.numbers))
     guards.require(scope.guards)
-    return Trace(
-        reads, guards, scope.numbers, outcome, form, state.eager_bytes, state.eager_kernels
-    )
+    if isinstance(outcome, Program):
+        guards.require_no_error(scope.pool)
+    eager = state.eager_bytes, state.eager_kernels
+    return Trace(reads, guards, scope.numbers, outcome, form, *eager), hints
+
+
+def trace(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, exact: bool
+) -> Trace:
+    made, hints = _trace_once(Reads(function, args, kwargs), Tracing(exact, Hints()))
+    if hints.compares_identity:  # The other hints may be from the wrong branch.
+        first = Hints(compares_identity=True)
+        made, hints = _trace_once(Reads(function, args, kwargs), Tracing(exact, first))
+    if hints.feeding_ops or hints.last_exact_op:
+        made, _ = _trace_once(Reads(function, args, kwargs), Tracing(exact, hints))
+    return made

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 MAX_OPS = 1024
+HIDDEN = "."  # Starts a name that traced code must not find on a stand-in. See bytecode.py.
 
 
 class Unfusable(BaseException):
@@ -21,15 +22,33 @@ class Ineligible(Unfusable):
     """The cause is what the function was given, and not its own code."""
 
 
+@dataclass(frozen=True)
+class Hints:
+    """What a first trace found out too late. Ops go by their numbers, in the order of tracing."""
+
+    feeding_ops: frozenset[int] = frozenset()  # They make a result that another is made from.
+    last_exact_op: int = 0
+    compares_identity: bool = False  # So equal numbers, or tuples, may or may not be one object.
+
+
 @dataclass
 class Tracing:
     is_exact: bool
+    hints: Hints
     device: torch.device | None = None
     starts_with_grad: bool = field(default_factory=torch.is_grad_enabled)
     op_count: int = 0
+    op_depth: int = 0  # Our definitions of ops call other ops.
+    # The attributes of Tensor and Parameter that the traced code itself used.
+    tensor_attributes: dict[tuple[type, str], None] = field(default_factory=dict)
     eager_bytes: int = 0  # What the same ops read and write in PyTorch.
     eager_kernels: int = 0
     refusal: Unfusable | None = None  # In case the traced code did catch it.
+    last_test: int = 0  # The latest op that tested what 16-bit arithmetic had made.
+
+    @property
+    def op_is_exact(self) -> bool:
+        return self.is_exact or self.op_count <= self.hints.last_exact_op
 
 
 tracing: ContextVar[Tracing] = ContextVar("tracing")

@@ -253,7 +253,7 @@ class Values:
 
     def of(self, node: Node, args: list[Value]) -> Value:
         value = self._compute(node, args)
-        if node.rounds and node.dtype in dtypes.HALVES:
+        if node.rounds and node.op == "narrow":
             return self._cast(value, torch.float32, node.dtype)
         return value
 

@@ -90,7 +90,10 @@ class Conversion:
         if self._methods is None:
             self.search(module, Sources())
         if self._methods and not hides_forward(module):
-            copying = {"__reduce_ex__": self._reduce, "_replicate_for_data_parallel": self._replica}
+            copying: dict[str, Function] = {
+                "__reduce_ex__": self._reduce,
+                "_replicate_for_data_parallel": self._replica,
+            }
             override_methods(module, {**self._methods, **copying})
 
     def _replica(self, reference: Reference) -> Module:
@@ -110,7 +113,7 @@ class Conversion:
 
         def set_state(state: Any) -> None:
             del vars(module)["__setstate__"]
-            module.__setstate__(state)  # type: ignore[no-untyped-call]
+            module.__setstate__(state)
             self.apply(module)
 
         vars(module)["__setstate__"] = set_state

@@ -104,7 +104,7 @@ def convert(
 
 
 def revert(model: torch.nn.Module) -> ConversionReport:
-    """Undoes `convert`. Any module of `fastops.nn` in `model` that torch has too becomes torch's."""
+    """Undoes `convert`. Each module of `fastops.nn` that torch has too also becomes torch's."""
     swapped = {}
     for name, module in _modules_of(model, "revert").items():
         if theirs := _TORCH_CLASSES.get(type(module)):

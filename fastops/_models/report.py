@@ -13,7 +13,7 @@ class ConversionReport:
     """Each field maps a module's name in the model to text.
 
     `swapped` and `fused` give the name of its type, and `left` that and a reason. A chain is traced
-    when it first runs, so a report that is printed later also says which ran as written, and why.
+    when it first runs, so a report that is printed later also says how each has run.
     """
 
     swapped: dict[str, str]
@@ -36,11 +36,13 @@ class ConversionReport:
         vars(self).update({"fused": {}, "left": {}} | state)
 
     def _fused_lines(self) -> Iterator[str]:
-        yield f"fastops fused chains in {len(self.fused)} module{'s' * (len(self.fused) != 1)}"
+        yield f"fastops found chains in {len(self.fused)} module{'s' * (len(self.fused) != 1)}"
         for kind, count in Counter(self.fused.values()).items():
             yield f"  {count} {kind}"
             names = [name for name in self._chains if self.fused[name] == kind]
-            yield from dict.fromkeys(_line(x) for name in names for x in self._chains[name])
+            chains = dict.fromkeys(x for name in names for x in self._chains[name])
+            for place in dict.fromkeys(x.place for x in chains):
+                yield f"    {place}: {_runs([x for x in chains if x.place == place])}"
         if self.left:
             yield "and left"
             yield from (f"  {count} {why}" for why, count in Counter(self.left.values()).items())
@@ -54,7 +56,12 @@ class ConversionReport:
         return "\n".join([swapped, *lines])
 
 
-def _line(chain: Chain) -> str:
-    if not chain.refusal:
-        return f"    {chain.place}"
-    return f"    {chain.place}: {'at times ' * chain.has_fused}as written, since {chain.refusal}"
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
+
+
+def _runs(chains: list[Chain]) -> str:
+    fused = sum(x.times_fused for x in chains)
+    declined = sum((x.times_declined for x in chains), Counter[str]())
+    parts = [f"as written {_times(count)}, since {why}" for why, count in declined.most_common()]
+    return "; ".join([f"fused {_times(fused)}"] * bool(fused) + parts) or "never called"

@@ -36,6 +36,10 @@ class Parts(nn.Module):
         self.state = self.state + 1
         return self.a(x)
 
+    def change_step(self, x):
+        self.step = torch.cos
+        return x
+
     def gate(self, x):
         return x.clamp(max=3) * torch.sigmoid(x * 1.702)
 
@@ -96,7 +100,7 @@ def residual_and_relu(self, x):
     return self.relu(y)
 
 
-@case(1)
+@case(2)
 def excite(self, x):
     return x * torch.sigmoid(self.a(x.mean(0, keepdim=True)))
 
@@ -242,6 +246,57 @@ def gradients_off_for_a_part(self, x):
 
 
 @case(0)
+def walrus_that_its_own_statement_reads(self, x):
+    y = (d := x - x.mean(-1, True)) * torch.rsqrt(d.pow(2).mean(-1, True))
+    return y + d
+
+
+@case(0)
+def error_is_swallowed_in_the_middle_of_a_chain(self, x):
+    y = z = x
+    with contextlib.suppress(RuntimeError):
+        y = x.sin() * x
+        z = y + x.view(5)
+    return torch.cumsum(y, 0) + z
+
+
+@case(0)
+def error_is_swallowed_in_the_middle_of_a_gate(self, x):
+    first = self.a(x)
+    with contextlib.suppress(TypeError):
+        first = self.act(first)
+        second = self.b(x, x)
+        first = first * second
+    return first
+
+
+@case(2)
+def break_in_the_else_of_a_loop(self, x):
+    y = x
+    for _ in range(1):
+        for _ in range(1):
+            y = x.cumsum(0)
+        else:
+            y = x.sin() * x
+            if x.sum().item() < 1e9:
+                break
+        y = x
+    return y.cos() * y
+
+
+@case(1)
+def callee_is_looked_up_before_its_argument(self, x):
+    self.step = torch.sin
+    return self.step(self.change_step(x)).tanh() * x
+
+
+@case(1)
+def callee_is_looked_up_in_the_middle_of_a_chain(self, x):
+    hidden = self.act(self.a(x))
+    return self.a(hidden * self.b(x))
+
+
+@case(0)
 def one_op(self, x):
     return self.act(self.a(x)).float()
 
@@ -326,6 +381,45 @@ def test_a_gate_keeps_its_order_where_that_shows(change):
     assert outcomes[0][1] == outcomes[1][1]
 
 
+class Writes(nn.Linear):
+    """Leaves its result in memory that it shares with others."""
+
+    def forward(self, x):
+        return self.give(self.workspace.copy_(super().forward(x)))
+
+
+@pytest.mark.parametrize("give", [lambda y: y, lambda y: y[:], torch.Tensor.detach])
+def test_a_gate_whose_halves_share_a_workspace(give):
+    model, x = GatedMLP(8).to(DEVICE), rand(3, 8)
+    shape = model.gate.in_features, model.gate.out_features
+    model.gate, model.up = Writes(*shape, device=DEVICE), Writes(*shape, device=DEVICE)
+    model.gate.workspace = model.up.workspace = rand(3, shape[1])
+    model.gate.give = model.up.give = give
+    with torch.no_grad():
+        expected, report = model(x), fastops.convert(model, fuse=True)
+        assert_close([model(x)], [expected])
+    assert "could reach a tensor of its start" in str(report)
+
+
+@pytest.mark.parametrize("state", ["number", "tensor", "module"])
+def test_a_gate_whose_halves_share_state(state):
+    def change(model):
+        if state == "number":
+            model.act.negative_slope += 0.25
+        elif state == "tensor":
+            model.act.weight.data += 0.25
+        else:
+            model.act = nn.Tanh() if isinstance(model.act, nn.LeakyReLU) else nn.LeakyReLU()
+
+    plain, x = GatedMLP(8).to(DEVICE), rand(3, 8)
+    plain.act = nn.PReLU(device=DEVICE) if state == "tensor" else nn.LeakyReLU()
+    fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+    for model in (ours, plain):
+        model.up.register_forward_hook(lambda *_, model=model: change(model))
+    for _ in range(3):
+        assert_close(*(result_and_gradients(model, model, x) for model in (ours, plain)))
+
+
 class AddNorm(Norm):
     def forward(self, x, skip):
         skip = x + skip
@@ -394,17 +488,11 @@ def test_a_kept_output_may_be_overwritten():
 
 
 @pytest.mark.parametrize("checkpoints", [False, True])
-def test_copies_stop_and_an_unforeseen_overwrite_is_an_error_once(checkpoints):
+def test_a_model_may_start_to_overwrite_at_any_step(checkpoints):
     plain, x = Overwrites(False), rand(3, 8, grad=True)
     ours, _ = check(plain)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        ours(x)
-    assert "aten::clone" not in {event.name for event in profile.events()}
-
     ours.overwrites = plain.overwrites = True
     run = functools.partial(checkpoint, ours, use_reentrant=False) if checkpoints else ours
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        run(x).sum().backward()
     assert_close(result_and_gradients(run, ours, x), result_and_gradients(plain, plain, x))
 
 
@@ -423,7 +511,7 @@ def test_what_would_gain_nothing_runs_as_written():
 
     ours, report = check(module_with(forward), launches=1)
     assert fused_launches(ours, rand(3, 7)) == 0
-    assert "at times as written, since it would gain nothing" in str(report)
+    assert "fused 3 times; as written once, since it would gain nothing" in str(report)
     with fastops.record(routed_fallbacks=True) as calls:
         ours(rand(3, 7))
     assert [call.fallback for call in calls] == ["it would gain nothing"]
@@ -460,3 +548,23 @@ def test_a_file_that_was_edited_since_its_import_is_not_believed(tmp_path, monke
     path.write_text(SOURCE.replace("2", "3"))
     linecache.clearcache()
     check(leaf, launches=1)
+
+
+def test_a_file_that_was_reloaded_is_read_again(tmp_path, monkeypatch):
+    parent = SOURCE + "    def __init__(self):\n        super().__init__()\n"
+    parent += "        self.child = torch.nn.Linear(8, 8)\n"
+    (path := tmp_path / "reloaded.py").write_text(parent)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("reloaded")
+    check(module.Leaf().to(DEVICE), launches=1)
+    path.write_text(parent.replace("2", "3.5"))
+    check(importlib.reload(module).Leaf().to(DEVICE), launches=1)
+    del sys.modules["reloaded"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
+def test_an_annotation_that_cannot_be_evaluated():
+    def forward(self, x: Missing) -> Missing:  # noqa: F821
+        return self.a(x).sin() * x
+
+    check(module_with(forward), launches=1)

@@ -1,6 +1,7 @@
-"""Random forwards, with branches, loops and writes in place, mean the same once rewritten."""
+"""Random forwards, made of every kind of statement, mean the same once rewritten."""
 
 import copy
+import os
 import random
 import runpy
 
@@ -24,6 +25,12 @@ EXPRESSIONS = [
 ]
 CONDITIONS = ["self.is_scaled", "self.calls % 2", "a.dim() == 2", "b[0, 0] > 0.1", "c is a"]
 
+START = """
+import torch
+from contextlib import nullcontext, suppress
+def f(self, x, seen):
+    a, b, c, late = x, x.flip(0), x.flip(1), x.clone"""
+
 
 def expression(rng, depth):
     if depth == 0:
@@ -31,24 +38,73 @@ def expression(rng, depth):
     return rng.choice(EXPRESSIONS).format(*(expression(rng, rng.randrange(depth)) for _ in "12"))
 
 
+def simple(rng, is_in_loop):
+    name, other, value = rng.choice("abc"), rng.choice("abc"), expression(rng, rng.randrange(4))
+    ends = ["break", "continue"] if is_in_loop else [f"return {value} + x"]
+    choices = [
+        *[[f"{name} = {value}"]] * 16,
+        [f"own = self.b({name})", f"own += {value}", f"{name} = own"],
+        ["self.calls += 1", f"seen.append({name} + 0)"],
+        *[[f"if {rng.choice(CONDITIONS[1::2])}: {rng.choice(ends)}"]] * 3,
+        *([f"{name}: 'Tensor' = {value}"], [f"{name} = {other} = {value}"], [value], ["pass"]),
+        *([f"{name}, {other} = {value}, {name}"], [f"[{name}, *_] = {value}, {other}"]),
+        *([f"{name} = (d := {value}).sin() * d"], [f"seen.append(({other} := {value}) * {name})"]),
+        *([f"own = {value}", f"del {name}", f"{name} = own.cos()"], [f"assert {value}.dim() == 2"]),
+        *([f"self.last = {value}", f"{name} = self.last * {other}"], [f"seen[:1] = [{value}]"]),
+        *([f"{name} = sum([{other}.sin() * {value} for {other} in (a, b)])"], [f"{name} = late()"]),
+        *([f"late = lambda: {value}"], [f"def late(own={other}):", f"    return own * {value}"]),
+        ["from torch import sin as own", f"{name} = own({value})"],
+        ["import torch.nn.functional as F", f"{name} = F.silu({value}) + {other}"],
+        ["class Own:", f"    held = {value}", f"{name} = Own.held * {other}"],
+        [f"{name} = next({other} * {value} for _ in range(1))"],
+        [f"{name} = {name} if {rng.choice(CONDITIONS)} else {value}"],
+        [f"{name} = torch.add(*[{other}], **{{'other': {value}}})"],
+    ]
+    return rng.choice(choices)
+
+
+def compound(rng, depth, is_in_loop):
+    def inner(head, is_in_loop=is_in_loop, *endings):
+        lines = block(rng, depth - 1, is_in_loop)
+        for ending in endings:
+            lines.insert(rng.choice([0, len(lines)]), ending)
+        return [head, *(f"    {line}" for line in lines)]
+
+    def maybe_else():
+        return inner("else:") if rng.random() < 0.5 else []
+
+    failure = rng.choice(["a = (a * b).sin() + c.view(5)", "if self.is_scaled: raise KeyError"])
+    match rng.randrange(8):
+        case 0 | 1:
+            return inner(f"if {rng.choice(CONDITIONS)}:") + maybe_else()
+        case 2:
+            heads = ["for _ in range(2):", f"for {rng.choice('abc')} in (b, c):"]
+            return inner(rng.choice(heads), True) + maybe_else()
+        case 3:
+            turns = f"turns{depth}"
+            return [
+                f"{turns} = 0",
+                *inner(f"while ({turns} := {turns} + 1) < 3:", True),
+                *maybe_else(),
+            ]
+        case 4:
+            return inner(f"with nullcontext({expression(rng, 1)}) as {rng.choice('abc')}:")
+        case 5:
+            return inner("with suppress(RuntimeError, KeyError):", is_in_loop, failure)
+        case 6:
+            handler = inner("except (RuntimeError, KeyError) as own:") + maybe_else()
+            return inner("try:", is_in_loop, failure) + rng.choice(
+                [handler, [*handler, "finally: b = b + a"]]
+            )
+    cases = inner(f"case (True, {rng.choice('abc')}):") + inner("case _:")
+    return [f"match self.is_scaled, {expression(rng, 1)}:", *(f"    {line}" for line in cases)]
+
+
 def block(rng, depth, is_in_loop=False):
     lines = []
     for _ in range(rng.randint(2, 4)):
-        name, kind = rng.choice("abc"), rng.randrange(12 if depth else 9)
-        if kind < 6:
-            lines.append(f"{name} = {expression(rng, rng.randrange(4))}")
-        elif kind == 6:
-            lines += [f"own = self.b({name})", f"own += {expression(rng, 2)}", f"{name} = own"]
-        elif kind == 7:
-            lines += ["self.calls += 1", f"seen.append({name} + 0)"]
-        elif kind == 8:
-            ends = ["break", "continue"] if is_in_loop else [f"return {expression(rng, 2)} + x"]
-            lines.append(f"if {rng.choice(CONDITIONS[1::2])}: {rng.choice(ends)}")
-        else:
-            heads = [f"if {rng.choice(CONDITIONS)}:", "else:"][: rng.randint(1, 2)]
-            for head in {9: heads, 10: ["for _ in range(2):"], 11: ["with nullcontext():"]}[kind]:
-                inner = block(rng, depth - 1, is_in_loop or kind == 10)
-                lines += [head, *(f"    {line}" for line in inner)]
+        is_compound = depth and rng.random() < 0.35
+        lines += compound(rng, depth, is_in_loop) if is_compound else simple(rng, is_in_loop)
     return lines
 
 
@@ -60,14 +116,11 @@ def outcome(model, x, seed):
     return y, seen, grads, model.calls, model.state, torch.rand(1, device=DEVICE)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FASTOPS_FORWARD_SEEDS", 12))))
 def test_random_forwards(seed, tmp_path):
     rng, launches = random.Random(seed), 0
     for number in range(8):
-        lines = ["a, b, c = x, x.flip(0), x.flip(1)", *block(rng, 2), "return a * b + c"]
-        source = "\n    ".join(
-            ["from contextlib import nullcontext\ndef f(self, x, seen):", *lines]
-        )
+        source = "\n    ".join([START, *block(rng, 2), "return a * b + c"])
         (path := tmp_path / f"forward_{number}.py").write_text(source)
         plain = module_with(runpy.run_path(str(path))["f"]).double()
         plain.norm = torch.nn.LayerNorm(8, device=DEVICE, dtype=torch.float64)
@@ -75,7 +128,10 @@ def test_random_forwards(seed, tmp_path):
         assert "" in report.fused, report
         x = rand(3, 8, dtype=torch.float64, grad=True)
         for turn in range(3):
-            expected = outcome(plain, x, turn)
+            try:
+                expected = outcome(plain, x, turn)
+            except (RecursionError, NameError):  # From `late`, or from a class's own scope.
+                break
             with fastops.record() as calls:
                 actual = outcome(ours, x, turn)
             torch.testing.assert_close(actual, expected, msg=source)

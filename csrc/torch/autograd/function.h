@@ -19,9 +19,11 @@ using torch::autograd::variable_list;
 //
 //   static variable_list gradients(AutogradContext*, Step, const variable_list& grads);
 //
-// `grads` has an entry per output, of which at least one is defined.
+// `grads` has an entry per output. At least one is defined, unless it sets kRunsWithoutGradients.
 template <typename Derived>
 struct Differentiable : torch::autograd::Function<Derived> {
+  static constexpr bool kRunsWithoutGradients = false;
+
   // Keeps what backward needs. It always runs with gradients off.
   using Save = c10::function_ref<void(AutogradContext*)>;
 
@@ -60,7 +62,7 @@ struct Differentiable : torch::autograd::Function<Derived> {
   static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
     auto& saved = ctx->saved_data;
     variable_list result(kOtherArguments + (saved.count("inputs") ? saved["inputs"].toInt() : 1));
-    if (std::any_of(grads.begin(), grads.end(), [](const auto& grad) { return grad.defined(); })) {
+    if (Derived::kRunsWithoutGradients || std::ranges::any_of(grads, &at::Tensor::defined)) {
       const Step step(Op::with_id(saved["op"].toInt()), /*backward=*/true);
       const ProfiledStep profiled(step);
       variable_list own = Derived::gradients(ctx, step, grads);

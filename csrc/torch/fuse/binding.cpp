@@ -6,10 +6,16 @@
 #include "autograd/function.h"
 #include "fuse/overlap.h"
 #include "python/callback.h"
+#include "runtime/gpus.h"
 #include "runtime/launch.h"
 #include "runtime/torch_rules.h"
 
 namespace fastops::fused {
+
+py::tuple Request::for_python() const {
+  return py::make_tuple(py::bytes(runs), py::bytes(has_gradient), py::bytes(is_needed),
+                        py::bytes(is_tracked));
+}
 
 Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers,
                  py::object source, const py::list& backwards)
@@ -21,11 +27,11 @@ Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbe
     numbers_.push_back({is_integer ? PyLong_AsLongLongAndOverflow(number.ptr(), &overflow) : 0,
                         number.cast<double>()});
   }
-  using Flags = std::vector<bool>;
+  using Flags = std::string;
   for (const py::handle known : backwards) {
-    const auto [has_gradient, is_needed, is_tracked, binding] =
-        known.cast<std::tuple<Flags, Flags, Flags, std::shared_ptr<Binding>>>();
-    backwards_[{has_gradient, is_needed, is_tracked}] = binding;
+    const auto [runs, has_gradient, is_needed, is_tracked, binding] =
+        known.cast<std::tuple<Flags, Flags, Flags, Flags, std::shared_ptr<Binding>>>();
+    backwards_[{runs, has_gradient, is_needed, is_tracked}] = binding;
   }
 }
 
@@ -73,12 +79,15 @@ Reason Binding::check(const Tensors& inputs) const {
     if (input.device() != inputs[0].device()) return kDifferentDevices;
     if (reinterpret_cast<uintptr_t>(input.const_data_ptr()) % input.itemsize()) return kMisaligned;
   }
+  if (schedule_->is_wide && !known_gpu(inputs[0].device()).takes_large_parameters) {
+    return "64-bit arithmetic needs a driver of version 530 or later";
+  }
   for (const Action& action : schedule_->actions) {
     if (has_too_wide_a_row(action.kernel, inputs)) return "a row spans 2^31 elements or more";
   }
   for (const auto& [id, count] : schedule_->writes) {
     if (id >= schedule_->input_count) continue;
-    const bool records_grad = std::ranges::count(schedule_->tracked_outputs, id) > 0;
+    const bool records_grad = schedule_->is_tracked_result(id);
     // A write under no_grad() inside the function is allowed what one outside would be.
     const c10::AutoGradMode mode(records_grad);
     if (const Reason reason = check_writable(inputs[id], records_grad)) return reason;
@@ -153,8 +162,7 @@ void Binding::run(Step step, Tensors& tensors) const {
   }
   for (const auto& [id, count] : schedule_->writes) {
     // Giving an input a new history counts as one write.
-    const bool is_rebased =
-        id < schedule_->input_count && std::ranges::count(schedule_->tracked_outputs, id) > 0;
+    const bool is_rebased = id < schedule_->input_count && schedule_->is_tracked_result(id);
     for (int i = is_rebased; i < count; ++i) mark_written(tensors[id]);
   }
 }
@@ -166,8 +174,7 @@ std::shared_ptr<const Binding> Binding::backward(const Request& request) const {
       return known->second;
   }
   const auto made = call_python([&] {
-    return source_.attr("backward")(request.has_gradient, request.is_needed, request.is_tracked)
-        .cast<std::shared_ptr<Binding>>();
+    return source_.attr("backward")(request.for_python()).cast<std::shared_ptr<Binding>>();
   });
   const std::lock_guard lock(mutex_);
   return backwards_.try_emplace(request, made).first->second;

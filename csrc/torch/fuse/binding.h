@@ -10,19 +10,23 @@ namespace fastops::fused {
 
 using Tensors = c10::SmallVector<at::Tensor, 8>;
 
-// What one run of backward is given and asked for, with a flag for each tensor of a kind.
+// What one run of backward is given and asked for. Each string has a flag for each of a kind, and
+// as a rule is short enough to need no allocation.
 struct Request {
-  std::vector<bool> has_gradient;  // The tracked outputs.
-  std::vector<bool> is_needed;     // The tracked inputs.
-  std::vector<bool> is_tracked;    // Backward's own inputs: the saved tensors, then the gradients.
+  std::string runs;          // The nodes.
+  std::string has_gradient;  // The outputs of those that run.
+  std::string is_needed;     // The edges.
+  std::string is_tracked;    // Backward's own inputs: the saved tensors, then the gradients.
 
   auto operator<=>(const Request&) const = default;
+
+  py::tuple for_python() const;
 };
 
 class Binding {
  public:
   // `source` is the Python object that makes the backward, and the results that are not plain.
-  // Each of `backwards` has the three lists of a Request, and then its Binding.
+  // Each of `backwards` has the fields of a Request, and then its Binding.
   Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers, py::object source,
           const py::list& backwards);
   ~Binding();
@@ -36,7 +40,7 @@ class Binding {
   // Appends the tensors that it makes.
   void run(Step step, Tensors& tensors) const;
 
-  // Takes the GIL only for a request that is new.
+  // Takes the GIL only for a request that is new. Null if it could not be scheduled.
   std::shared_ptr<const Binding> backward(const Request& request) const;
 
  private:

@@ -14,7 +14,7 @@ namespace fastops::fused {
 namespace {
 
 // The fields of an Entry in fastops/_fuse/entries.py.
-enum EntryField { kReads, kConstants, kBindings, kBind, kResultForm, kKeeping };
+enum EntryField { kReads, kConstants, kBindings, kBind, kResultForm };
 // Its ResultForm.
 enum class ResultForm { kTensor, kTuple, kOther };
 
@@ -28,88 +28,88 @@ py::object find_binding(handle entry, const Gathered& gathered) {
   return entry_field(entry, kBind)(key, gathered.numbers());
 }
 
-// Takes (entries, function, args, kwargs), and gives `use` the first entry that holds, with its
-// binding. If none does, it returns Ellipsis: the function is to be traced.
-template <typename Decline, typename Use>
-PyObject* with_entry(PyObject* const* values, Decline decline, Use use) {
-  TORCH_CHECK_TYPE(PyTuple_Check(values[0]), "expected a tuple of entries");
-  Arguments args;
-  args.check_modes();
-  args.decline(check_thread());
-  if (args.declined()) return decline(args.declined()).release().ptr();
+// A call whose guards have held and whose inputs have been gathered.
+struct PreparedCall {
+  py::object entry;
+  std::shared_ptr<const Binding> binding;
+  Tensors tensors;
 
-  for (const handle entry : py::reinterpret_borrow<py::tuple>(values[0])) {
-    Gathered gathered;
-    for (int i = 1; i < 4; ++i) {
-      gathered.values.push_back(py::reinterpret_borrow<py::object>(values[i]));
-    }
-    const Reads& reads = entry_field(entry, kReads).cast<const Reads&>();
-    if (!reads.run(entry_field(entry, kConstants), gathered)) continue;
-    const py::object found = find_binding(entry, gathered);
-    if (found.is_none()) continue;
-    py::object result = py::isinstance<py::str>(found) ? decline(found.cast<std::string>().c_str())
-                                                       : use(entry, found, gathered);
-    return result.release().ptr();
-  }
-  return Py_NewRef(Py_Ellipsis);
-}
-
-py::object results_of(handle entry, const Binding& binding, const Tensors& tensors) {
-  const auto& ids = binding.schedule().results;
-  const ResultForm form{entry_field(entry, kResultForm).cast<int>()};
-  if (form == ResultForm::kTensor) return py::cast(tensors[*ids[0]]);
-  py::tuple results(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) results[i] = tensors[*ids[i]];
-  if (form == ResultForm::kTuple) return results;
-  return binding.source().attr("assemble")(results);
-}
-
-// Returns the function's result, or NotImplemented if it is to run as written.
-template <void (*kReport)(Step, Reason)>
-PyObject* call(PyObject*, PyObject* const* values, Py_ssize_t count) {
-  HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 4, "expected 4 arguments");
-  const auto leave_to_torch = [](Reason reason) {
-    kReport(kFuseOp, reason);
-    return py::reinterpret_borrow<py::object>(Py_NotImplemented);
-  };
-  return with_entry(values, leave_to_torch, [&](handle entry, handle found, Gathered& gathered) {
-    const auto binding = found.cast<std::shared_ptr<Binding>>();
-    if (const Reason reason = binding->check(gathered.tensors)) return leave_to_torch(reason);
-    const handle given = entry_field(entry, kKeeping);
-    const auto keeping = given.is_none() ? nullptr : given.cast<std::shared_ptr<Keeping>>();
+  // Only once.
+  py::object run() {
     {
       const py::gil_scoped_release unlocked;
       const ProfiledStep profiled(kFuseOp);
-      run_and_record(kFuseOp, binding, gathered.tensors, keeping);
+      run_and_record(kFuseOp, binding, tensors);
     }
-    return results_of(entry, *binding, gathered.tensors);
-  });
-  END_HANDLE_TH_ERRORS
-}
-
-bool cannot_reach(handle value, const Tensors& tensors) {
-  if (!THPVariable_Check(value.ptr())) {
-    return value.is_none() || PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
+    const auto& ids = binding->schedule().results;
+    const ResultForm form{entry_field(entry, kResultForm).cast<int>()};
+    if (form == ResultForm::kTensor) return py::cast(tensors[*ids[0]]);
+    py::tuple results(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i) results[i] = tensors[*ids[i]];
+    if (form == ResultForm::kTuple) return results;
+    return binding->source().attr("assemble")(results);
   }
-  const at::Tensor& own = THPVariable_Unpack(value.ptr());
-  return !check_tensor(own) &&
-         std::ranges::none_of(tensors, [&](const at::Tensor& x) { return x.is_alias_of(own); });
+
+  bool equals(const PreparedCall& other) const {
+    const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
+    return binding == other.binding && std::ranges::equal(tensors, other.tensors, is_same);
+  }
+};
+
+// Fills in `call` from the first entry that holds, and returns null. Otherwise it returns why the
+// function is to run as written, or Ellipsis if no entry holds.
+//
+// A replay repeats a checkpoint's forward, and so overlooks the hooks and modes that came since.
+py::object prepare(handle entries, handle function, handle args, handle kwargs, bool is_replay,
+                   PreparedCall& call) {
+  TORCH_CHECK_TYPE(PyTuple_Check(entries.ptr()), "expected a tuple of entries");
+  if (const Reason reason = is_replay ? nullptr : check_modes()) return py::str(reason);
+
+  for (const handle entry : py::reinterpret_borrow<py::tuple>(entries)) {
+    Gathered gathered;
+    for (const handle root : {function, args, kwargs}) {
+      gathered.values.push_back(py::reinterpret_borrow<py::object>(root));
+    }
+    const Reads& reads = entry_field(entry, kReads).cast<const Reads&>();
+    if (!reads.run(entry_field(entry, kConstants), gathered, is_replay)) continue;
+    const py::object found = find_binding(entry, gathered);
+    if (found.is_none()) continue;
+    if (py::isinstance<py::str>(found)) return found;
+    call.binding = found.cast<std::shared_ptr<Binding>>();
+    if (const Reason reason = call.binding->check(gathered.tensors)) return py::str(reason);
+    call.entry = py::reinterpret_borrow<py::object>(entry);
+    call.tensors = std::move(gathered.tensors);
+    return {};
+  }
+  return py::ellipsis();
 }
 
-// Runs nothing. Says whether the function's trace holds, and no tensor of it can be reached through
-// the tuple that is the fifth argument.
-PyObject* is_independent(PyObject*, PyObject* const* values, Py_ssize_t count) {
+// The usual call, in one step. Takes (traces, entries, function, args, kwargs). It returns the
+// function's result, or that of `traces.decline(reason)`, or Ellipsis if Python must look into it.
+PyObject* call_fused(PyObject*, PyObject* const* values, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 5 && PyTuple_Check(values[4]), "expected 4 arguments and a tuple");
-  const auto no = [](Reason) { return py::cast(false); };
-  return with_entry(values, no, [&](handle, handle, const Gathered& gathered) {
-    for (const handle other : py::reinterpret_borrow<py::tuple>(values[4])) {
-      if (!cannot_reach(other, gathered.tensors)) return py::cast(false);
-    }
-    return py::cast(true);
-  });
+  TORCH_CHECK_TYPE(count == 5, "expected 5 arguments");
+  if (may_be_in_checkpoint()) return Py_NewRef(Py_Ellipsis);
+  PreparedCall call;
+  py::object outcome = prepare(values[1], values[2], values[3], values[4], false, call);
+  if (!outcome) {
+    outcome = call.run();
+  } else if (outcome.ptr() != Py_Ellipsis) {
+    outcome = handle(values[0]).attr("decline")(outcome);
+  }
+  return outcome.release().ptr();
   END_HANDLE_TH_ERRORS
+}
+
+// Whether this Python object is the only way to the tensor's memory.
+bool is_unshared(handle value) {
+  if (!THPVariable_CheckExact(value.ptr())) return false;
+  const at::Tensor& tensor = THPVariable_Unpack(value.ptr());
+  if (check_tensor(tensor) || tensor.use_count() > 1) return false;
+  if (tensor.is_view() && tensor._base().use_count() > 1) return false;
+  // Memory that cannot be resized is on loan from another library.
+  const c10::Storage& storage = tensor.storage();
+  return storage.resizable() && storage.use_count() == (tensor.is_view() ? 2 : 1);
 }
 
 // For a program with these slots, whose widest step has `type`.
@@ -124,22 +124,30 @@ int longest_row(c10::Device where, at::ScalarType type, int slot_bytes, int row_
 }  // namespace
 
 void define_classes(py::module_& module) {
-  const auto define = [](const char* name,
-                         PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
-    method_table().push_back({name, reinterpret_cast<PyCFunction>(function), METH_FASTCALL});
-  };
-  define("call_fused", call<report_fallback>);
-  // Nobody asked for a chain that convert() found, so strict() has nothing against its fallback.
-  define("call_found", call<report_routed_fallback>);
-  define("is_independent", is_independent);
+  method_table().push_back(
+      {"call_fused", reinterpret_cast<PyCFunction>(call_fused), METH_FASTCALL});
+  module.def("prepare_fused",
+             torch::wrap_pybind_function([](handle entries, handle function, handle args,
+                                            handle kwargs, bool is_replay) {
+               PreparedCall call;
+               const py::object outcome = prepare(entries, function, args, kwargs, is_replay, call);
+               return outcome ? outcome : py::cast(std::move(call));
+             }));
 
   // Local to the module, so that two builds can be loaded side by side.
   py::class_<Schedule, std::shared_ptr<Schedule>>(module, "Schedule", py::module_local())
       .def(py::init<handle>());
   py::class_<Binding, std::shared_ptr<Binding>>(module, "Binding", py::module_local())
       .def(py::init<std::shared_ptr<Schedule>, const py::list&, py::object, const py::list&>());
-  py::class_<Keeping, std::shared_ptr<Keeping>>(module, "Keeping", py::module_local())
-      .def(py::init<>());
+  py::class_<PreparedCall>(module, "PreparedCall", py::module_local())
+      .def_readonly("entry", &PreparedCall::entry)
+      .def_property_readonly("tensor_count",
+                             [](const PreparedCall& call) { return call.tensors.size(); })
+      .def("equals", &PreparedCall::equals)
+      .def("run", torch::wrap_pybind_function([](const PreparedCall& call) {
+             const WithoutModes hidden;
+             return PreparedCall(call).run();
+           }));
   py::class_<Reads>(module, "Reads", py::module_local())
       .def(py::init([](const std::vector<std::tuple<int, int, int>>& given) {
         std::vector<Reads::Read> reads;
@@ -151,8 +159,10 @@ void define_classes(py::module_& module) {
   module.def("signature_of", signature_of);
   module.def("longest_row", longest_row);
   module.def("check_tensor", check_tensor);
-  module.def("report_unfused",
-             [](const std::string& reason) { report_fallback(kFuseOp, reason.c_str()); });
+  module.def("is_unshared", is_unshared);
+  module.def("report_unfused", [](const std::string& reason, bool is_routed) {
+    (is_routed ? report_routed_fallback : report_fallback)(kFuseOp, reason.c_str());
+  });
 
   using namespace py::literals;
   module.attr("OPCODES") = opcode_names();

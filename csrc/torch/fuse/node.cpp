@@ -1,8 +1,10 @@
 #include "fuse/node.h"
 
+#include <torch/csrc/autograd/graph_task.h>
+
 #include "autograd/saving.h"
+#include "fuse/gradients.h"
 #include "ops/copy.h"
-#include "python/callback.h"
 
 namespace fastops::fused {
 
@@ -10,123 +12,135 @@ const Op kFuseOp("fuse");
 
 namespace {
 
-using SharedBinding = std::shared_ptr<const Binding>;
-
-// What a node remembers, other than tensors.
+// What a node or a gate remembers, other than tensors.
 struct Forward {
-  SharedBinding binding;
-  std::optional<Keeping::Watch> watch;
+  std::shared_ptr<const Binding> binding;
+  int index;                                  // Among the schedule's nodes, or among its gates.
+  std::shared_ptr<PendingGradients> pending;  // Null for a node that shares no edge.
 };
 
 // A tensor is the only owner of an object that compiled autograd accepts in a node's context.
-at::Tensor as_tensor(std::unique_ptr<Forward> forward) {
+void remember(AutogradContext* ctx, Forward forward) {
   const auto release = [](void* owner) { delete static_cast<Forward*>(owner); };
-  Forward* owner = forward.release();
+  Forward* owner = new Forward(std::move(forward));
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       c10::Storage({}, 1, c10::DataPtr(owner, owner, release, c10::kCPU)), c10::DispatchKey::CPU,
       caffe2::TypeMeta::Make<uint8_t>());
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous({1});
-  return tensor;
+  ctx->saved_data["forward"] = std::move(tensor);
 }
 
-Forward& from_tensor(const at::Tensor& tensor) {
-  return *static_cast<Forward*>(tensor.storage().data_ptr().get());
+const Forward& remembered(AutogradContext* ctx) {
+  return *static_cast<Forward*>(ctx->saved_data["forward"].toTensor().storage().data_ptr().get());
 }
 
-variable_list pick(const Tensors& tensors, const std::vector<TensorId>& ids) {
+variable_list pick(c10::ArrayRef<at::Tensor> tensors, const std::vector<int>& ids) {
   variable_list picked;
   picked.reserve(ids.size());
-  for (const TensorId id : ids) picked.push_back(tensors[id]);
+  for (const int id : ids) picked.push_back(tensors[id]);
   return picked;
 }
 
-struct FusedBackward : Differentiable<FusedBackward> {
-  static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
-    auto& [forward, watch] = from_tensor(ctx->saved_data["forward"].toTensor());
-    if (watch) watch->check_before_backward();
-    Tensors tensors(ctx->get_saved_variables());
-    Request request;
-    for (const at::Tensor& grad : grads) {
-      request.has_gradient.push_back(grad.defined());
-      if (grad.defined()) tensors.push_back(grad);
-    }
-    for (size_t i = 0; i < forward->schedule().tracked_inputs.size(); ++i) {
-      request.is_needed.push_back(ctx->needs_input_grad(i));
-    }
-    Reason reason = nullptr;
-    for (const at::Tensor& tensor : tensors) {
-      request.is_tracked.push_back(needs_grad(tensor));
-      if (!reason) reason = check_op_in_backward(tensor);
-    }
-    const SharedBinding backward = forward->backward(request);
-    if (!reason) reason = backward->check(tensors);
+// Whether a hook, retain_grad() or autograd.grad() will see the gradient that reaches `node`.
+bool is_observed(torch::autograd::Node& node) {
+  const auto* wanted = torch::autograd::get_current_graph_task_exec_info();
+  const bool is_captured = wanted && wanted->contains(&node) && wanted->at(&node).captures_;
+  return is_captured || !node.tensor_pre_hooks().empty() || !node.pre_hooks().empty() ||
+         !node.retains_grad_hooks().empty();
+}
 
-    variable_list results;
-    if (reason) {
-      report_fallback(step, reason);
-      call_python([&] {
-        const variable_list inputs(tensors.begin(), tensors.end());
-        for (const py::handle result : backward->source().attr("run_in_torch")(inputs)) {
-          results.push_back(result.is_none() ? at::Tensor() : result.cast<at::Tensor>());
-        }
-      });
-      return results;
+struct FusedBackward : Differentiable<FusedBackward> {
+  static constexpr bool kRunsWithoutGradients = true;
+
+  static bool may_defer(AutogradContext* ctx, const Schedule& schedule, const NodeSpec& spec) {
+    const auto current = torch::autograd::get_current_node();
+    auto* node = dynamic_cast<torch::autograd::CppNode<FusedBackward>*>(current.get());
+    // Compiled autograd calls backward with no node.
+    if (!node || &node->ctx_ != ctx) return false;
+    if (!spec.may_defer || c10::GradMode::is_enabled() || !node->post_hooks().empty()) return false;
+    for (size_t i = 0; i < spec.edges.size(); ++i) {
+      const bool is_result = spec.edges[i] >= schedule.input_count;
+      if (is_result && is_observed(*node->next_edge(i).function)) return false;
     }
-    run_and_record(step, backward, tensors);
-    for (const auto& id : backward->schedule().results) {
-      results.push_back(id ? tensors[*id] : at::Tensor());
+    return true;
+  }
+
+  static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
+    const auto& [binding, index, pending] = remembered(ctx);
+    const NodeSpec& spec = binding->schedule().nodes[index];
+    // As in eager, a node that saved nothing can run again without retain_graph.
+    Incoming incoming{index, spec.saved.empty() ? variable_list() : ctx->get_saved_variables(),
+                      grads};
+    for (size_t i = 0; i < spec.edges.size(); ++i) {
+      incoming.is_needed.push_back(ctx->needs_input_grad(i));
     }
+    if (!pending) return pick(run_backward(step, *binding, incoming), spec.edges);
+
+    const bool defers = may_defer(ctx, binding->schedule(), spec);
+    // With its history, a saved output would keep this node alive if backward ended in an error.
+    for (at::Tensor& tensor : incoming.saved) tensor = defers ? tensor.variable_data() : tensor;
+    pending->add(*binding, std::move(incoming));
+    return defers ? variable_list(spec.edges.size()) : pending->take(step, *binding, spec.edges);
+  }
+};
+
+struct FusedGate : Differentiable<FusedGate> {
+  static constexpr bool kRunsWithoutGradients = true;
+
+  static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
+    const auto& [binding, index, pending] = remembered(ctx);
+    variable_list results = pending->take(step, *binding, binding->schedule().gates[index]);
+    for (size_t i = 0; i < results.size(); ++i) results[i] = sum_of(results[i], grads[i]);
     return results;
   }
 };
 
-// An optimizer writes a leaf only after backward, and what is made in inference mode is copied.
-bool may_be_overwritten(const at::Tensor& input) {
-  return !input.is_inference() && !(input.is_leaf() && input.requires_grad());
+// `targets` has a tensor for each EdgeId, whose history is where such an edge leads.
+void record_gate(Forward forward, const std::vector<TensorId>& inputs, Tensors& targets) {
+  const variable_list originals = pick(targets, inputs);
+  for (const TensorId id : inputs) targets[id] = targets[id].variable_data();
+  FusedGate::record(kFuseOp, originals, pick(targets, inputs),
+                    [&](AutogradContext* ctx) { remember(ctx, std::move(forward)); });
+}
+
+void record_node(Forward forward, const Tensors& tensors, c10::ArrayRef<at::Tensor> targets) {
+  const Schedule& schedule = forward.binding->schedule();
+  const NodeSpec& spec = schedule.nodes[forward.index];
+  variable_list outputs = pick(tensors, spec.outputs), saved = pick(tensors, spec.saved);
+  // Several nodes may have saved one intermediate, so each gives an alias of it a history.
+  for (size_t i = 1; schedule.nodes.size() > 1 && i < outputs.size(); ++i) {
+    const auto place = std::ranges::find(spec.saved, spec.outputs[i]) - spec.saved.begin();
+    saved[place] = outputs[i] = outputs[i].variable_data();
+  }
+  // Autograd lets a node that writes to a view have no other output. So the node's output is an
+  // alias of an overwritten input, and a second node says that this was copied into the input.
+  const TensorId result = spec.outputs[0];
+  const bool is_input = result < schedule.input_count;
+  if (is_input) outputs[0] = outputs[0].variable_data();
+  FusedBackward::record(kFuseOp, pick(targets, spec.edges), outputs, [&](AutogradContext* ctx) {
+    remember(ctx, std::move(forward));
+    save_inputs(ctx, std::move(saved));
+  });
+  if (is_input) record_copy(tensors[result], outputs[0], std::ranges::count(spec.edges, result));
 }
 
 }  // namespace
 
-void run_and_record(Step step, const SharedBinding& binding, Tensors& tensors,
-                    const std::shared_ptr<Keeping>& keeping) {
+void run_and_record(Step step, const std::shared_ptr<const Binding>& binding, Tensors& tensors) {
   binding->run(step, tensors);
   const Schedule& schedule = binding->schedule();
-  if (schedule.tracked_outputs.empty()) return;
+  if (schedule.nodes.empty()) return;
+  if (schedule.nodes.size() == 1) return record_node({binding, 0}, tensors, tensors);
 
-  // Autograd lets a node that writes to a view have no other output. So the node's output is an
-  // alias of an overwritten input, and a second node says that this was copied into the input.
-  variable_list outputs = pick(tensors, schedule.tracked_outputs);
-  const auto is_input = [&](size_t i) {
-    return schedule.tracked_outputs[i] < schedule.input_count;
-  };
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (is_input(i)) outputs[i] = outputs[i].variable_data();
+  Tensors targets(tensors.begin(), tensors.begin() + schedule.input_count);
+  const auto pending = schedule.gates.empty() ? nullptr : std::make_shared<PendingGradients>();
+  for (int i = 0; i < std::ssize(schedule.gates); ++i) {
+    record_gate({binding, i, pending}, schedule.gates[i], targets);
   }
-  auto forward = std::make_unique<Forward>();
-  forward->binding = binding;
-  Keeping::Watch* watch = keeping ? &forward->watch.emplace(keeping) : nullptr;
-  variable_list saved = pick(tensors, schedule.saved);
-  for (size_t i = 0; watch && i < saved.size(); ++i) {
-    if (schedule.saved[i] >= schedule.input_count || !may_be_overwritten(saved[i])) continue;
-    watch->add(saved[i]);
-    if (watch->keeps_copies()) saved[i] = saved[i].clone();
-  }
-  FusedBackward::record(kFuseOp, pick(tensors, schedule.tracked_inputs), outputs,
-                        [&](AutogradContext* ctx) {
-                          ctx->saved_data["forward"] = as_tensor(std::move(forward));
-                          save_inputs(ctx, std::move(saved));
-                        });
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!is_input(i)) continue;
-    const TensorId id = schedule.tracked_outputs[i];
-    record_copy(tensors[id], outputs[i], std::ranges::count(schedule.tracked_inputs, id) > 0);
-  }
-  if (!watch) return;
-  // A node must keep its own output, so here it is the caller that gets the copy.
-  for (const TensorId id : schedule.saved) {
-    if (id < schedule.input_count || !std::ranges::count(schedule.results, id)) continue;
-    if (watch->keeps_copies()) tensors[id] = tensors[id].clone();
-    watch->add(tensors[id]);
+  for (int i = 0; i < std::ssize(schedule.nodes); ++i) {
+    const NodeSpec& spec = schedule.nodes[i];
+    record_node({binding, i, spec.is_gated ? pending : nullptr}, tensors, targets);
+    targets.push_back(tensors[spec.outputs[0]]);
   }
 }
 

@@ -6,7 +6,6 @@
 
 #include <bit>
 
-#include "runtime/device.h"
 #include "runtime/eligibility.h"
 
 namespace fastops::fused {
@@ -19,10 +18,11 @@ int64_t pack_bytes(std::initializer_list<int64_t> fields) {
 }
 
 int64_t current_modes() {
-  const bool casts = at::autocast::is_autocast_enabled(device::kType);
-  return pack_bytes(
-      {c10::GradMode::is_enabled(), static_cast<int64_t>(c10::get_default_dtype_as_scalartype()),
-       casts, casts ? static_cast<int64_t>(at::autocast::get_autocast_dtype(device::kType)) : 0});
+  using namespace at::autocast;
+  const auto code = [](at::ScalarType dtype) { return static_cast<int64_t>(dtype); };
+  return pack_bytes({c10::GradMode::is_enabled(), code(c10::get_default_dtype_as_scalartype()),
+                     is_autocast_enabled(at::kCUDA), code(get_autocast_dtype(at::kCUDA)),
+                     is_autocast_enabled(at::kCPU), code(get_autocast_dtype(at::kCPU))});
 }
 
 py::object value_or_missing(PyObject* value) {
@@ -31,6 +31,12 @@ py::object value_or_missing(PyObject* value) {
     PyErr_Clear();
   }
   return py::reinterpret_steal<py::object>(value);
+}
+
+// A few nanoseconds, since this lookup goes straight to Python's method cache.
+bool class_has(PyObject* claim) {
+  auto* type = reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(claim, 0));
+  return _PyType_Lookup(type, PyTuple_GET_ITEM(claim, 1)) == PyTuple_GET_ITEM(claim, 2);
 }
 
 bool gather_number(PyObject* number, Gathered& gathered) {
@@ -78,7 +84,7 @@ py::list Gathered::numbers() const {
 
 Reads::Reads(std::vector<Read> reads) : reads_(std::move(reads)), modes_(current_modes()) {}
 
-bool Reads::run(py::handle constants, Gathered& gathered) const {
+bool Reads::run(py::handle constants, Gathered& gathered, bool is_replay) const {
   if (current_modes() != modes_) return false;
   auto& values = gathered.values;
   c10::SmallVector<PyObject*, 16> distinct;
@@ -105,6 +111,8 @@ bool Reads::run(py::handle constants, Gathered& gathered) const {
       case kEquals: return py::handle(subject).equal(py::handle(constant()));
       case kHasLength:
         return static_cast<Py_ssize_t>(py::len(subject)) == PyLong_AsSsize_t(constant());
+      case kHasNoHooks: return is_replay || py::len(subject) == 0;
+      case kClassHas: return class_has(constant());
       case kIsSameAs: return subject == values[operand].ptr();
       case kIsDistinct:
         distinct.push_back(subject);

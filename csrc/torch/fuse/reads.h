@@ -21,6 +21,8 @@ enum class ReadKind {
   kHasType,
   kEquals,
   kHasLength,
+  kHasNoHooks,  // It is an empty dict. A replay skips this.
+  kClassHas,    // The constant is a class, a name, and what the class has by that name.
   kIsSameAs,    // The operand is another value.
   kIsDistinct,  // From the others that are checked this way.
 
@@ -53,7 +55,7 @@ class Reads {
   explicit Reads(std::vector<Read> reads);
 
   // `gathered` starts with the values that all others are read from.
-  bool run(py::handle constants, Gathered& gathered) const;
+  bool run(py::handle constants, Gathered& gathered, bool is_replay) const;
 
  private:
   std::vector<Read> reads_;

@@ -78,20 +78,29 @@ Action read_action(py::handle action) {
   return {read_kernel(action.attr("kernel")), field(action, "makes"), field(action, "frees")};
 }
 
+NodeSpec read_node(py::handle node) {
+  return {field(node, "outputs"), field(node, "edges"), field(node, "saved"),
+          field(node, "is_gated"), field(node, "may_defer")};
+}
+
 }  // namespace
 
 Schedule::Schedule(py::handle schedule)
     : input_count(field(schedule, "input_count")),
       tensors(each_of(schedule, "tensors", read_spec)),
-      actions(each_of(schedule, "actions", read_action)) {
+      actions(each_of(schedule, "actions", read_action)),
+      nodes(each_of(schedule, "nodes", read_node)) {
   const auto read = [&]<typename T>(T& member, const char* name) {
     member = schedule.attr(name).cast<T>();
   };
   read(results, "results");
   read(writes, "writes");
-  read(tracked_inputs, "tracked_inputs");
-  read(tracked_outputs, "tracked_outputs");
-  read(saved, "saved");
+  read(gates, "gates");
+  for (const Action& action : actions) {
+    for (const Instruction& instruction : action.kernel.instructions) {
+      is_wide |= instruction.step.type != DType::kFloat32;
+    }
+  }
 }
 
 py::dict opcode_names() {

@@ -13,6 +13,8 @@ namespace fastops::fused {
 using Ref = int;
 // A call's tensors are numbered: first its inputs, and then those that it makes.
 using TensorId = int;
+// So is all that an autograd node can have an edge to: first the inputs, then each node's result.
+using EdgeId = int;
 
 struct TensorSpec {
   at::ScalarType dtype;
@@ -57,8 +59,24 @@ struct Action {
   std::vector<TensorId> makes, frees;
 };
 
+// The autograd node of one result.
+struct NodeSpec {
+  // The result, and then the saved intermediates that a second derivative goes through. A result
+  // that is an input gets a new history.
+  std::vector<TensorId> outputs;
+  std::vector<EdgeId> edges;
+  std::vector<TensorId> saved;
+  bool is_gated, may_defer;  // See gradients.h.
+};
+
 struct Schedule {
   explicit Schedule(py::handle schedule);
+
+  EdgeId edge_to(int node) const { return input_count + node; }
+  int edge_count() const { return input_count + nodes.size(); }
+  bool is_tracked_result(TensorId id) const {
+    return std::ranges::any_of(nodes, [&](const NodeSpec& node) { return node.outputs[0] == id; });
+  }
 
   int input_count;
   std::vector<TensorSpec> tensors;
@@ -66,8 +84,9 @@ struct Schedule {
   std::vector<std::optional<TensorId>> results;
   // How many in-place ops each of these has seen. The inputs among them are overwritten.
   std::vector<std::pair<TensorId, int>> writes;
-  // For autograd. An input that is among the outputs gets a new history.
-  std::vector<TensorId> tracked_inputs, tracked_outputs, saved;
+  std::vector<NodeSpec> nodes;               // Each after those that it has an edge to.
+  std::vector<std::vector<TensorId>> gates;  // The inputs of each.
+  bool is_wide = false;                      // Whether any step needs 64-bit registers.
 };
 
 // The names that Python gives the opcodes.

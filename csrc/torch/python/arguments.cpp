@@ -1,6 +1,5 @@
 #include "python/arguments.h"
 
-#include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/MemoryFormat.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -14,23 +13,7 @@ constexpr Reason kUnusualArgument = "an argument is not a plain Python value of 
 
 const at::Tensor kUndefined;
 
-py::handle default_device_mode;
-
 }  // namespace
-
-void Arguments::import_types() {
-  py::object type = py::module_::import("torch.utils._device").attr("DeviceContext");
-  default_device_mode = type.release();
-}
-
-void Arguments::check_modes() {
-  using Modes = at::impl::PythonTorchFunctionTLS;
-  if (!at::impl::torch_function_mode_enabled()) return;
-  const auto& mode = Modes::get_stack_at(0);
-  const py::handle type = py::type::handle_of(mode->ptr(&mode->pyinterpreter()));
-  const bool only_default_device = Modes::stack_len() == 1 && type.is(default_device_mode);
-  if (!only_default_device) decline("a __torch_function__ mode is active");
-}
 
 bool Arguments::is_tensor(py::handle value) { return THPVariable_CheckExact(value.ptr()); }
 

@@ -11,16 +11,10 @@ namespace fastops {
 // After the first argument that it cannot read, declined() is set and the values mean nothing.
 class Arguments {
  public:
-  // Call once, on import. Done at first use, a fork could catch another thread halfway through it.
-  static void import_types();
-
   Reason declined() const { return declined_; }
   void decline(Reason reason) {
     if (!declined_) declined_ = reason;
   }
-
-  // No __torch_function__ mode is active, other than torch.set_default_device's.
-  void check_modes();
 
   const at::Tensor& tensor(py::handle value);
   const at::Tensor& optional_tensor(py::handle value);

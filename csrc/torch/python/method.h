@@ -13,6 +13,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "python/arguments.h"
+#include "python/modes.h"
 #include "runtime/eligibility.h"
 #include "runtime/observe.h"
 
@@ -49,13 +50,15 @@ class Method {
   static PyObject* dispatch(PyObject* const* values, std::index_sequence<I...>) {
     HANDLE_TH_ERRORS
     Arguments args;
-    args.check_modes();
-    args.decline(check_thread());
+    const bool may_replay = may_be_in_checkpoint();
+    args.decline(may_replay ? check_modes_as_in_forward(kOp) : check_modes());
     const auto call = kRead(kOp, args, values[I]...);
     Outcome outcome = args.declined();
     if (!outcome.declined) {
       const py::gil_scoped_release unlocked;
       const ProfiledStep profiled(kOp);
+      std::optional<WithoutModes> hidden;
+      if (may_replay) hidden.emplace();
       outcome = call();
     }
     if (!outcome.declined) return THPVariable_Wrap(std::move(outcome.result));

@@ -12,10 +12,12 @@ from fastops._fuse import dtypes, graph
 from fastops._fuse.graph import Node, fma, primitive, where, with_gradient
 from fastops._fuse.ops.elementwise import (
     Kind,
+    Saves,
     autocast,
     elementwise,
     laid_out_like,
     numbers,
+    rounded,
     tensors,
 )
 from fastops._fuse.ops.registry import define_function, op, require
@@ -41,7 +43,7 @@ def relu(input: Traced) -> Traced:
     def formula(x: Node) -> Node:
         return with_gradient(limited(x, 0, None), lambda grad, _, x: [where(x <= 0, 0, grad)], x)
 
-    return elementwise(Kind.CHOICE, formula, input)
+    return elementwise(Kind.CHOICE, formula, input, saves=Saves.RESULT)
 
 
 @op("hardtanh")
@@ -53,7 +55,7 @@ def hardtanh(input: Traced, min_val: Number = -1.0, max_val: Number = 1.0) -> Tr
         return with_gradient(limited(x, min_val, max_val), rule, x)
 
     require(min_val <= max_val, "min_val is greater than max_val")
-    return laid_out_like(elementwise(Kind.CHOICE, formula, input), input)
+    return laid_out_like(elementwise(Kind.CHOICE, formula, input, saves=Saves.OPERANDS), input)
 
 
 @op("relu6")
@@ -67,9 +69,9 @@ def hardsigmoid(input: Traced) -> Traced:
         return [where(primitive("abs", x) < 3, grad * _ONE_SIXTH, 0)]
 
     def formula(x: Node) -> Node:
-        return with_gradient(limited(x + 3, 0, 6) * _ONE_SIXTH, rule, x)
+        return with_gradient(limited(x + 3, 0, 6) * _ONE_SIXTH, rule, rounded(x))
 
-    return elementwise(Kind.FLOAT, formula, input)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 @op("hardswish")
@@ -78,9 +80,9 @@ def hardswish(input: Traced) -> Traced:
         return [where(x <= -3, 0, where(x < 3, grad * fma(x, 1 / 3, 0.5), grad))]
 
     def formula(x: Node) -> Node:
-        return with_gradient(x * limited(x + 3, 0, 6) * _ONE_SIXTH, rule, x)
+        return with_gradient(x * limited(x + 3, 0, 6) * _ONE_SIXTH, rule, rounded(x))
 
-    return elementwise(Kind.FLOAT, formula, input)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 @op("leaky_relu")
@@ -89,22 +91,23 @@ def leaky_relu(input: Traced, negative_slope: Number = 0.01) -> Traced:
         return [where(x > 0, grad, grad * negative_slope)]
 
     def formula(x: Node) -> Node:
-        return with_gradient(where(x > 0, x, x * negative_slope), rule, x)
+        return with_gradient(where(x > 0, x, x * negative_slope), rule, rounded(x))
 
     numbers(negative_slope)
-    return elementwise(Kind.FLOAT, formula, input)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 @op("elu")
 def elu(input: Traced, alpha: Number = 1.0) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
-        return [where(x <= 0, grad * alpha * primitive("exp", x), grad)]
+        # The inner choice makes the second derivative 0 from 0 on, and never 0 * inf.
+        return [where(x <= 0, grad * alpha * primitive("exp", where(x < 0, x, 0)), grad)]
 
     def formula(x: Node) -> Node:
-        return with_gradient(where(x > 0, x, primitive("expm1", x) * alpha), rule, x)
+        return with_gradient(where(x > 0, x, primitive("expm1", x) * alpha), rule, rounded(x))
 
     numbers(alpha)
-    return elementwise(Kind.FLOAT, formula, input)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 @op("softplus")
@@ -117,7 +120,7 @@ def softplus(input: Traced, beta: Number = 1.0, threshold: Number = 20.0) -> Tra
         return with_gradient(where(x * beta > threshold, x, smooth), rule, x)
 
     numbers(beta, threshold)
-    return elementwise(Kind.FLOAT, formula, autocast(input))
+    return elementwise(Kind.FLOAT, formula, autocast(input), saves=Saves.OPERANDS)
 
 
 @op("silu")
@@ -129,7 +132,7 @@ def silu(input: Traced) -> Traced:
         value = x * _sigmoid(x) if graph.is_loose() else x / (primitive("exp", -x) + 1)
         return with_gradient(value, rule, x)
 
-    return elementwise(Kind.FLOAT, formula, input)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 @op("mish")
@@ -141,7 +144,7 @@ def mish(input: Traced) -> Traced:
     def formula(x: Node) -> Node:
         return with_gradient(x * primitive("tanh", _softplus(x)), rule, x)
 
-    return elementwise(Kind.FLOAT, formula, input)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 def _erf_gelu(x: Node) -> Node:
@@ -185,7 +188,7 @@ def gelu(input: Traced, *, approximate: str = "none") -> Traced:
         return _loose_tanh_gelu(x) if graph.is_loose() else _tanh_gelu(x)
 
     require(approximate in ("none", "tanh"), "an unknown approximation")
-    return elementwise(Kind.FLOAT, formula, input)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 @op("logsigmoid")
@@ -194,7 +197,7 @@ def logsigmoid(input: Traced) -> Traced:
         value = where(x < 0, x, 0) - _softplus(-primitive("abs", x))
         return with_gradient(value, lambda grad, _, x: [grad * _sigmoid(-x)], x)
 
-    return laid_out_like(elementwise(Kind.FLOAT, formula, input), input)
+    return laid_out_like(elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS), input)
 
 
 def dropout(input: Traced, p: Number = 0.5, training: bool = True, inplace: bool = False) -> Traced:

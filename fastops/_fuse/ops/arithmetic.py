@@ -11,12 +11,17 @@ from fastops._fuse import dtypes, graph, strides
 from fastops._fuse.graph import Node, fma, primitive, where
 from fastops._fuse.ops.elementwise import (
     Kind,
+    Saves,
     autocast,
     common_dtype,
     elementwise,
     finish,
     numbers,
+    predicate,
+    rounded,
+    saving_factors,
     tensors,
+    tested,
 )
 from fastops._fuse.ops.registry import define_function, define_operator, op, require
 from fastops._fuse.symbols import Number, apply, is_float, is_number
@@ -53,7 +58,7 @@ def rsub(input: Traced, other: Any, *, alpha: Number = 1) -> Traced:
 
 @op("mul", "multiply")
 def mul(input: Any, other: Any) -> Traced:
-    return elementwise(Kind.ARITHMETIC, Node.__mul__, input, other)
+    return saving_factors(elementwise(Kind.ARITHMETIC, Node.__mul__, input, other), input, other)
 
 
 def inverse(value: float) -> float:
@@ -67,7 +72,7 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Traced:
     def formula(a: Node, b: Node) -> Node:
         return a * apply(inverse, other) if is_number(other) else a / b
 
-    return elementwise(Kind.REAL, formula, input, other)
+    return saving_factors(elementwise(Kind.REAL, formula, input, other), input, other).saving(other)
 
 
 @op("neg", "negative")
@@ -89,23 +94,22 @@ def magnitude(x: Node) -> Node:
 
 @op("abs", "absolute")
 def absolute(input: Traced) -> Traced:
-    return elementwise(Kind.ARITHMETIC, magnitude, input)
+    return elementwise(Kind.ARITHMETIC, lambda x: magnitude(rounded(x)), input).saving(input)
 
 
 @op("sign", "sgn")
 def sign(input: Traced) -> Traced:
     def formula(x: Node) -> Node:
-        return graph.with_gradient(graph.sign(x), lambda *_: [None], x)
+        return graph.with_gradient(graph.sign(tested(x)), lambda *_: [None], x)
 
     return elementwise(Kind.ARITHMETIC, formula, input)
 
 
-def _define_real(name: str, *, autocasts: bool = False) -> Callable[[Traced], Traced]:
+def _define_real(name: str, saves: Saves, *, autocasts: bool = False) -> Callable[[Traced], Traced]:
     @op(name)
     def function(input: Traced) -> Traced:
-        return elementwise(
-            Kind.REAL, partial(primitive, name), autocast(input) if autocasts else input
-        )
+        operand = autocast(input) if autocasts else input
+        return elementwise(Kind.REAL, partial(primitive, name), operand, saves=saves)
 
     return function
 
@@ -115,16 +119,20 @@ def _define_rounding(name: str, *aliases: str) -> None:
     def function(input: Traced) -> Traced:
         _not_bool(input)
         is_real = input.dtype.is_floating_point
-        return elementwise(Kind.CHOICE, lambda x: primitive(name, x) if is_real else x, input)
+        return predicate(lambda x: primitive(name, x) if is_real else x, input)
 
 
-reciprocal = _define_real("reciprocal", autocasts=True)
-for _name in ("rsqrt", "exp", "expm1", "log", "log1p"):
-    _define_real(_name, autocasts=True)
-for _name in ("sqrt", "sin", "cos", "tanh"):
-    _define_real(_name)
-define_function(torch.special.expit, "torch.special.expit", _define_real("sigmoid"))
-define_function(torch.special.erf, "torch.special.erf", _define_real("erf"))
+reciprocal = _define_real("reciprocal", Saves.RESULT, autocasts=True)
+for _name in ("rsqrt", "exp", "expm1"):
+    _define_real(_name, Saves.RESULT, autocasts=True)
+for _name in ("log", "log1p"):
+    _define_real(_name, Saves.OPERANDS, autocasts=True)
+for _name in ("sqrt", "tanh"):
+    _define_real(_name, Saves.RESULT)
+for _name in ("sin", "cos"):
+    _define_real(_name, Saves.OPERANDS)
+define_function(torch.special.expit, "torch.special.expit", _define_real("sigmoid", Saves.RESULT))
+define_function(torch.special.erf, "torch.special.erf", _define_real("erf", Saves.OPERANDS))
 for _names in (["round"], ["floor"], ["ceil"], ["trunc", "fix"]):
     _define_rounding(*_names)
 
@@ -161,9 +169,9 @@ def power(input: Any, exponent: Any) -> Traced:
     if isinstance(exponent, Traced):
         base = input if isinstance(input, Traced) else dtypes.rounded(input, dtype)
         result = elementwise(Kind.FLOAT, partial(primitive, "power"), base, exponent)
-        return (
-            result if base is input else Traced.new(result.current(), strides.dense(result.shape))
-        )
+        if base is not input:
+            result = Traced.new(result.current(), strides.dense(result.shape))
+        return result.saving(input, exponent, *[result] * exponent.operand().requires_grad)
     if not dtype.is_floating_point:
         require(dtype is not torch.bool, "the operands are bools")
         input = input.to(dtype)
@@ -179,7 +187,7 @@ def power(input: Any, exponent: Any) -> Traced:
             value = primitive("power", x, dtypes.rounded(exponent, dtype))
         return graph.with_gradient(value, rule, x)
 
-    return elementwise(Kind.REAL, formula, input)
+    return elementwise(Kind.REAL, formula, input).saving(input)
 
 
 @op("square")
@@ -202,7 +210,8 @@ def lerp(input: Traced, end: Traced, weight: Any) -> Traced:
             value = where(magnitude(w) < 0.5, fma(w, b - a, a), fma(b - a, w - 1, b))
             return graph.with_gradient(value, rule, a, b, w)
 
-        return elementwise(Kind.FLOAT, by_tensor, input, end, weight)
+        result = elementwise(Kind.FLOAT, by_tensor, input, end, weight)
+        return saving_factors(saving_factors(result, input, weight), end, weight)
 
     def by_number(a: Node, b: Node) -> Node:
         w = dtypes.rounded(weight, a.dtype)
@@ -230,14 +239,16 @@ def addcmul(input: Traced, tensor1: Traced, tensor2: Traced, *, value: Number = 
         return fma(b, c, a) if factor == 1 else fma(b * c, factor, a)
 
     _check_addc(value, input, tensor1, tensor2)
-    return elementwise(Kind.ARITHMETIC, formula, input, tensor1, tensor2)
+    result = elementwise(Kind.ARITHMETIC, formula, input, tensor1, tensor2)
+    return saving_factors(result, tensor1, tensor2)
 
 
 @op("addcdiv")
 def addcdiv(input: Traced, tensor1: Traced, tensor2: Traced, *, value: Number = 1) -> Traced:
     _check_addc(value, input, tensor1, tensor2)
     require(common_dtype(tensor1, tensor2).is_floating_point, "a division of integers")
-    return elementwise(Kind.FLOAT, lambda a, b, c: fma(b / c, value, a), input, tensor1, tensor2)
+    result = elementwise(Kind.FLOAT, lambda a, b, c: fma(b / c, value, a), input, tensor1, tensor2)
+    return saving_factors(result, tensor1, tensor2)
 
 
 define_operator("add", add, add)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fastops._fuse import dtypes, graph, strides
-from fastops._fuse.ops.elementwise import common_shape, numbers, spread, tensors
+from fastops._fuse.ops.elementwise import common_shape, converted, numbers, spread, tensors
 from fastops._fuse.ops.registry import define_function, define_method, op, require
 from fastops._fuse.ops.selection import check_fits
 from fastops._fuse.ops.shapes import read_sizes
@@ -31,7 +31,7 @@ def _check_target(dtype: torch.dtype, device: Any) -> None:
 
 def _copy(x: Traced, dtype: torch.dtype, memory_format: torch.memory_format | None) -> Traced:
     return Traced.new(
-        graph.cast(x.operand(), dtype), strides.like(x.layout, memory_format or _PRESERVE), x
+        converted(x.operand(), dtype), strides.like(x.layout, memory_format or _PRESERVE), x
     )
 
 
@@ -57,7 +57,7 @@ def to(
         input.layout
     )
     if dtype is input.dtype and keeps_format and not copy:
-        input.current().rounds = True
+        graph.mark_rounded(input.current())
         return input
     return _copy(input, dtype, memory_format)
 
@@ -207,6 +207,7 @@ _question("is_complex", lambda x: False)
 _question("is_contiguous", lambda x, **format: strides.is_contiguous(x.layout, **format))
 Traced.properties.update(
     data=_data,
+    layout=lambda x: torch.strided,
     device=lambda x: tracing.get().device,
     is_cuda=lambda x: x.device.type == "cuda",
     is_cpu=lambda x: x.device.type == "cpu",

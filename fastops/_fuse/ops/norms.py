@@ -56,8 +56,9 @@ def _define_softmax(name: str, formula: Callable[[Node, Dims], Node]) -> None:
         dims, dtype = read_dims(input, [dim]), autocast_dtype(input, dtype)
         x = float_terms(input, dtype)
         with loosely_for(dtype):
-            result = formula(x, dims)
-        return _contiguous(result, dtype, input)
+            node = formula(x, dims)
+        result = _contiguous(node, dtype, input)
+        return result.saving(result)
 
     def functional(input: Traced, dim: Number, _stacklevel: int = 3, dtype: Any = None) -> Traced:
         return function(input, dim, dtype)
@@ -106,7 +107,7 @@ def layer_norm(
     result = _standardized(centered(float_terms(input), dims)[0], dims, eps, weight)
     if bias is not None:
         result = result + broadcast(float_terms(bias), result.shape)
-    return _contiguous(result, input.dtype, input, weight, bias)
+    return _contiguous(result, input.dtype, input, weight, bias).saving(input, weight, bias)
 
 
 @op("rms_norm", in_place=False)
@@ -122,4 +123,8 @@ def rms_norm(
     # PyTorch's own kernel writes a contiguous result, but does not take channels_last.
     has_kernel = strides.suggested_format(input.layout) is torch.contiguous_format
     layout = strides.dense(x.shape) if has_kernel else strides.elementwise(x.shape, [input.layout])
-    return Traced.new(result, layout, input, *([] if weight is None else [weight]))
+    output = Traced.new(result, layout, input, *([] if weight is None else [weight]))
+    # Without that kernel it is made of other ops, which save a float32 copy of a 16-bit input.
+    saves_both = has_kernel and input.is_cuda
+    saves_input = saves_both or (input.dtype is x.dtype and x.requires_grad)
+    return output.saving(*[input] * saves_input, *[weight] * (saves_both or x.requires_grad))

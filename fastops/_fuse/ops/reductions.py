@@ -15,10 +15,12 @@ from fastops._fuse.ops import selection
 from fastops._fuse.ops.arithmetic import inverse
 from fastops._fuse.ops.elementwise import (
     autocast,
+    converted,
     finish,
     is_autocasting,
     loosely_for,
     numbers,
+    rounded,
     tensors,
 )
 from fastops._fuse.ops.registry import Op, define_function, op, require
@@ -88,6 +90,10 @@ def _result(node: Node, dtype: torch.dtype, x: Traced, dims: Dims, keepdim: bool
     return Traced.new(node, strides.dense(node.shape), x)
 
 
+def _saving_both(result: Traced, x: Traced) -> Traced:
+    return result.saving(x, result)
+
+
 def _dims_unless_omitted(x: Traced, dim: Any, keepdim: Any) -> tuple[Dims, bool]:
     require(dim is not _ALL or keepdim is _ALL, "keepdim without dim")
     return read_dims(x, dim), False if keepdim is _ALL else keepdim
@@ -103,7 +109,7 @@ def add_up(
         dtype = autocast_dtype(input, dtype)
         return _result(graph.total(float_terms(input, dtype), dims), dtype, input, dims, keepdim)
     require(dtype in (None, *dtypes.SUPPORTED), f"{dtype} is not supported")
-    terms = graph.cast(input.operand(), dtype or input.dtype)
+    terms = converted(input.operand(), dtype or input.dtype)
     is_count = terms.dtype is torch.bool and count_of(input, dims) <= _EXACT_COUNT
     result = graph.total(graph.cast(terms, torch.float32 if is_count else torch.int64), dims)
     return _result(result, dtype or torch.int64, input, dims, keepdim)
@@ -139,9 +145,9 @@ def _define_extreme(name: str, of_two: Callable[[Traced, Traced], Traced]) -> No
     def reduce(input: Traced, dim: Any, keepdim: bool, *, finds_nan: bool) -> Traced:
         dims = read_dims(input, dim)
         require(input.dtype not in dtypes.FLOAT8S, "float8 has no arithmetic")
-        terms = graph.cast(input.operand(), dtypes.register_type(input.dtype))
+        terms = graph.cast(rounded(input.operand()), dtypes.register_type(input.dtype))
         result = _extreme(f"a{name}", terms, dims, finds_nan=finds_nan)
-        return _result(result, input.dtype, input, dims, keepdim)
+        return _saving_both(_result(result, input.dtype, input, dims, keepdim), input)
 
     @op(f"a{name}", in_place=False)
     @_with_numpy_names
@@ -187,6 +193,27 @@ def centered(x: Node, dims: Dims) -> tuple[Node, Node]:
     return x - graph.broadcast(center, x.shape), center
 
 
+def _moments(x: Node, dims: Dims, freedom: Number) -> tuple[Node, Node]:
+    """The variance and the mean, by the corrected two-pass algorithm.
+
+    The first mean is a little off, and the deviations' own mean says by how much. So equal terms
+    have a variance of exactly 0, as they do in PyTorch.
+    """
+    deviations, center = centered(x, dims)
+    error, squares = (
+        average(deviations, dims),
+        graph.total(deviations * deviations, dims, 1 / freedom),
+    )
+    corrected = graph.fma(error * error, -count_of(x, dims) / freedom, squares)
+    # What is left may be no more than the rounding of those two sums.
+    corrected = where(corrected < squares * (128 * torch.finfo(x.dtype).eps), 0, corrected)
+    # Neither correction has a gradient.
+    return (
+        with_gradient(corrected, lambda grad, *_: [grad], squares),
+        with_gradient(center + error, lambda grad, *_: [grad], center),
+    )
+
+
 def _define_spread(name: str, finish_variance: Callable[[Node], Node]) -> None:
     @op(f"{name}_mean", in_place=False)
     @_with_numpy_names
@@ -206,9 +233,10 @@ def _define_spread(name: str, finish_variance: Callable[[Node], Node]) -> None:
         dims = read_dims(input, dim)
         freedom = count_of(input, dims) - correction
         require(freedom > 0 and product(input.layout.shape) > 0, "there are too few elements")
-        deviations, center = centered(float_terms(input), dims)
-        spread = finish_variance(graph.total(deviations * deviations, dims, 1 / freedom))
+        variance, center = _moments(float_terms(input), dims, freedom)
+        spread = finish_variance(variance)
         results = [_result(x, input.dtype, input, dims, keepdim) for x in (spread, center)]
+        results = [x.saving(input) for x in results]
         return results[0], results[1]
 
     op(name, in_place=False)(lambda *args, **kwargs: with_mean(*args, **kwargs)[0])
@@ -225,7 +253,9 @@ def _norm(x: Node, order: Number, dims: Dims) -> Node:
     if order == 1:
         return graph.total(magnitudes, dims)
     if abs(order) == math.inf:
-        return _extreme("amax" if order > 0 else "amin", magnitudes, dims, finds_nan=True)
+        return _extreme(
+            "amax" if order > 0 else "amin", primitive("abs", rounded(x)), dims, finds_nan=True
+        )
     require(order > 1, "the order is less than 1")
     return root(graph.total(primitive("power", magnitudes, order), dims), order)
 
@@ -242,7 +272,9 @@ def vector_norm(
     dims = read_dims(x, dim)
     dtype = autocast_dtype(x, dtype)
     require(x.dtype.is_floating_point and dtypes.holds_all(dtype, x.dtype), "the dtype narrows")
-    return _result(_norm(float_terms(x, dtype), ord, dims), dtype, x, dims, keepdim)
+    return _saving_both(
+        _result(_norm(float_terms(x, dtype), ord, dims), dtype, x, dims, keepdim), x
+    )
 
 
 @op("norm", in_place=False)
@@ -295,7 +327,7 @@ def logsumexp(input: Traced, dim: Any, keepdim: bool = False) -> Traced:
     with loosely_for(dtype):
         value = primitive("log", graph.total(primitive("exp", below(x, peak)), dims)) + peak
         result = with_gradient(value, rule, x)
-    return _result(result, dtype, input, dims, keepdim)
+    return _saving_both(_result(result, dtype, input, dims, keepdim), input)
 
 
 define_function(torch.special.logsumexp, "torch.special.logsumexp", logsumexp)

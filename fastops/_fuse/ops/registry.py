@@ -1,5 +1,6 @@
 """Gives an op all of its spellings: `torch.`, `F.`, method, operator, in-place and `out=`."""
 
+import types
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -8,15 +9,22 @@ import torch
 import torch.nn.functional as F
 
 from fastops._fuse import graph
-from fastops._fuse.symbols import is_number
 from fastops._fuse.tensor import Traced
 from fastops._fuse.tracing import MAX_OPS, Unfusable, tracing
+from fastops._fuse.watched import Watched, as_operand
 
 Op = Callable[..., Any]
 OpT = TypeVar("OpT", bound=Op)
 
 # By the id of PyTorch's function, which is kept too.
 FUNCTIONS: dict[int, tuple[object, Op]] = {}
+
+_NATIVE = (
+    types.BuiltinFunctionType,
+    types.GetSetDescriptorType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+)
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -31,11 +39,17 @@ def _entry(name: str, definition: Op) -> Op:
         state.op_count += 1
         if state.op_count > MAX_OPS:
             raise Unfusable(f"a chain of more than {MAX_OPS} ops")
+        state.op_depth += 1
         try:
+            if Watched in map(type, (*args, *kwargs.values())):
+                args = tuple(map(as_operand, args))
+                kwargs = {key: as_operand(value) for key, value in kwargs.items()}
             return definition(*args, **kwargs)
         except Exception as error:
             # Python's complaint about arguments starts with the name of our own definition.
             raise Unfusable(f"{name} ({str(error).rpartition('() ')[2]})") from None
+        finally:
+            state.op_depth -= 1
 
     return traced
 
@@ -43,7 +57,10 @@ def _entry(name: str, definition: Op) -> Op:
 def assign(target: Traced, result: Traced) -> Traced:
     require(target.layout.shape == result.layout.shape, "the result has another shape")
     require(torch.can_cast(result.dtype, target.dtype), "the result cannot be cast")
-    return target.write(graph.cast(result.current(), target.dtype))
+    target.write(graph.cast(result.current(), target.dtype))
+    if result.memory.saved_by and result.dtype is target.dtype:
+        target.memory.saved_by += result.memory.saved_by
+    return target
 
 
 def _in_place(definition: Op, input: Traced, *args: Any, **kwargs: Any) -> Traced:
@@ -69,8 +86,21 @@ def _with_inplace(definition: Op, *args: Any, inplace: bool = False, **kwargs: A
     return _in_place(definition, *args, **kwargs) if inplace else definition(*args, **kwargs)
 
 
+def is_pytorchs(function: Any, name: str) -> bool:
+    """False for what a program has put in the place of PyTorch's function of that name."""
+    if isinstance(function, types.FunctionType):
+        if function.__globals__.get("__name__", "").partition(".")[0] != "torch":
+            return False
+    elif not isinstance(function, _NATIVE):
+        return False
+    own = function.__name__.removeprefix("special_").removeprefix("linalg_")
+    # PyTorch makes some operators from methods of other names.
+    return name.startswith("__") or own.replace("_", "") == name.replace("_", "")
+
+
 def define_function(function: object, name: str, definition: Op) -> None:
-    FUNCTIONS[id(function)] = function, _entry(name, definition)
+    if is_pytorchs(function, name.rpartition(".")[2]):
+        FUNCTIONS[id(function)] = function, _entry(name, definition)
 
 
 def define_method(name: str, definition: Op) -> None:
@@ -110,8 +140,9 @@ def define_operator(name: str, definition: Op, reflected: Op | None = None) -> N
         entry = _entry(f"Tensor.{method}", form)
 
         def operate(x: Traced, *others: Any) -> Any:
-            known = name.endswith("item") or all(is_number(y) or type(y) is Traced for y in others)
-            return entry(x, *others) if known else NotImplemented
+            x.note_use(method)
+            is_comparison = name in ("eq", "ne") and type(others[0]) in (type(None), str)
+            return NotImplemented if is_comparison else entry(x, *others)
 
         setattr(Traced, method, operate)
 

@@ -12,14 +12,18 @@ from fastops._fuse import dtypes, graph, strides
 from fastops._fuse.graph import Node, primitive, where, with_gradient
 from fastops._fuse.ops.elementwise import (
     Kind,
+    Saves,
     common_dtype,
     common_shape,
     elementwise,
     laid_out_like,
     numbers,
+    predicate,
     result_of,
+    rounded,
     spread,
     tensors,
+    tested,
 )
 from fastops._fuse.ops.registry import define_method, define_operator, op, require
 from fastops._fuse.symbols import Number, is_number
@@ -37,7 +41,7 @@ def _define_comparison(name: str, short: str) -> None:
     @op(short, *([] if name == "equal" else [name]))
     def compare(input: Traced, other: Any) -> Traced:
         tensors(input)
-        return elementwise(Kind.CHOICE, partial(primitive, name), input, other)
+        return predicate(partial(primitive, name), input, other)
 
     define_operator(short, compare)
 
@@ -57,7 +61,7 @@ def _define_logic(name: str, formula: Callable[[Node, Node], Node]) -> None:
             return formula(*(graph.cast(x, torch.bool) for x in operands))
 
         tensors(input, other)
-        return elementwise(Kind.CHOICE, of_truths, input, other)
+        return predicate(of_truths, input, other)
 
     @op(f"bitwise_{name}")
     def bitwise(input: Any, other: Any) -> Traced:
@@ -76,7 +80,7 @@ _define_logic("xor", _xor)
 
 @op("logical_not")
 def logical_not(input: Traced) -> Traced:
-    return elementwise(Kind.CHOICE, lambda x: x.equals(0), input)
+    return predicate(lambda x: x.equals(0), input)
 
 
 @op("bitwise_not")
@@ -100,25 +104,25 @@ def _is_finite(x: Node) -> Node:
 
 @op("isnan", in_place=False)
 def isnan(input: Traced) -> Traced:
-    return elementwise(Kind.CHOICE, _is_nan, input)
+    return predicate(_is_nan, input)
 
 
 @op("isfinite", in_place=False)
 def isfinite(input: Traced) -> Traced:
-    return elementwise(Kind.CHOICE, _is_finite, input)
+    return predicate(_is_finite, input)
 
 
 @op("isinf", in_place=False)
 def isinf(input: Traced) -> Traced:
     require(input.dtype.is_floating_point, "the dtype is not a float")
-    return elementwise(Kind.CHOICE, lambda x: primitive("abs", x).equals(math.inf), input)
+    return predicate(lambda x: primitive("abs", x).equals(math.inf), input)
 
 
 def _define_extreme(name: str) -> Callable[[Traced, Traced], Traced]:
     @op(name, in_place=False)
     def extreme(input: Traced, other: Traced) -> Traced:
         tensors(input, other)
-        return elementwise(Kind.CHOICE, partial(primitive, name), input, other)
+        return elementwise(Kind.CHOICE, partial(primitive, name), input, other).saving(input, other)
 
     return extreme
 
@@ -158,9 +162,9 @@ def _clamp_to_numbers(input: Traced, low: Number | None, high: Number | None) ->
         edges = [None if bound is None else dtypes.rounded(bound, dtype) for bound in (low, high)]
         return [where(_is_inside(x, *edges, with_ties=_torch_rule("clamp_passes_ties")), grad, 0)]
 
-    x = graph.cast(input.operand(), dtype)
+    x = graph.cast(rounded(input.operand()), dtype)
     require(dtype not in (torch.bool, *dtypes.FLOAT8S), f"{dtype} has no clamp")
-    return result_of(with_gradient(limited(x, low, high), rule, x), [input])
+    return result_of(with_gradient(limited(x, low, high), rule, x), [input]).saving(input)
 
 
 def _clamp_to_tensors(input: Traced, low: Traced | None, high: Traced | None) -> Traced:
@@ -194,7 +198,7 @@ def _clamp_to_tensors(input: Traced, low: Traced | None, high: Traced | None) ->
     bounds = [bound for bound in (low, high) if bound is not None]
     tensors(*bounds)
     require(common_dtype(input, *bounds) is not torch.bool, "the operands are bools")
-    return elementwise(Kind.CHOICE, formula, input, *bounds)
+    return elementwise(Kind.CHOICE, formula, input, *bounds, saves=Saves.OPERANDS)
 
 
 @op("clamp", "clip")
@@ -234,7 +238,7 @@ def choose(condition: Traced, input: Any, other: Any) -> Traced:
     chosen = where(
         spread(condition, torch.bool, shape), *(spread(x, dtype, shape) for x in choices)
     )
-    return result_of(chosen, [condition, *choices])
+    return result_of(chosen, [condition, *choices]).saving(condition)
 
 
 define_method("where", lambda input, condition, other: choose(condition, input, other))
@@ -248,7 +252,7 @@ def masked_fill(input: Traced, mask: Traced, value: Any) -> Traced:
     shape = common_shape(input, mask)
     choices = (spread(x, input.dtype, shape) for x in (value, input))
     filled = where(spread(mask, torch.bool, shape), *choices)
-    return Traced.new(filled, strides.dense(shape), input, mask)
+    return Traced.new(filled, strides.dense(shape), input, mask).saving(mask)
 
 
 @op("nan_to_num")
@@ -262,7 +266,7 @@ def nan_to_num(
         if not x.dtype.is_floating_point:
             return x
         largest = torch.finfo(x.dtype).max
-        value = x
+        value = tested(x)
         for is_special, given, default in (
             (_is_nan(x), nan, 0.0),
             (x.equals(math.inf), posinf, largest),
@@ -275,4 +279,4 @@ def nan_to_num(
             value, lambda grad, _, x: [grad * graph.cast(_is_finite(x), grad.dtype)], x
         )
 
-    return laid_out_like(elementwise(Kind.CHOICE, formula, input), input)
+    return laid_out_like(elementwise(Kind.CHOICE, formula, input, saves=Saves.OPERANDS), input)
