@@ -11,7 +11,7 @@ from pathlib import Path
 
 from buildlib import CannotBuild
 
-# The first that lets a kernel have over 4 KB of parameters on every GPU, as the evaluator's do.
+# 12.0 limits a kernel's parameters to 4 KB, and 12.1 has no bfloat16 min and max before Ampere.
 OLDEST = (12, 2)
 
 # From this version on, the whole compiler is on PyPI.

@@ -49,19 +49,19 @@ def _pass_of(pack_hook: Any) -> Forward | Recompute | None:
 
 def current() -> Forward | Recompute | None:
     """The pass that would get a tensor that this thread saved now."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    hooks = torch.is_grad_enabled() and torch._C._autograd._top_saved_tensors_default_hooks(False)
     if not hooks or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
         return None
     if hooks[0] not in _by_hook:
         _by_hook[hooks[0]] = _pass_of(hooks[0])
-    return _by_hook[hooks[0]] if torch.is_grad_enabled() else None
+    return _by_hook[hooks[0]]
 
 
 def as_in_forward(chooser: Hashable, choice: bool) -> bool:
     """`choice`, but in a recompute the forward's."""
-    checkpoint = current()
+    if (checkpoint := current()) is None:
+        return choice
     if isinstance(checkpoint, Recompute):
         return bool(checkpoint.recall(chooser))
-    if checkpoint:
-        checkpoint.note(chooser, choice)
+    checkpoint.note(chooser, choice)
     return choice

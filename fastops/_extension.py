@@ -47,8 +47,11 @@ class Unavailable:
     def prepare_fused(self, *_: object) -> str:
         return _NOT_LOADED
 
-    def is_unshared(self, _: object) -> bool:
-        return True
+    def prepare_start(self, *_: object) -> object:
+        return ...
+
+    def count_own_tensors(self, _: object) -> int:
+        return 0
 
     def report_unfused(self, reason: str, is_routed: bool) -> None:
         if listener := self._listener:

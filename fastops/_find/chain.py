@@ -1,6 +1,5 @@
 """What rewritten code calls in the place of a chain. The trace has the last word on fusing it."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -81,7 +80,7 @@ class Chain(TraceCache):
         self.times_declined: Counter[str] = Counter()  # By reason.
         self._exact, self._gains_only_in_backward = exact, gains_only_in_backward
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return NotImplemented
         if self._gains_only_in_backward and not torch.is_grad_enabled():
@@ -115,34 +114,28 @@ class Start(TraceCache):
         super().__init__(function)
         self._whole, self._exact = whole, exact
 
-    def __call__(self, probe_and_args: Args) -> "_C.PreparedCall | None":
+    def prepare(self, args: Args) -> "_C.PreparedCall | None":
         """If it may wait, the start as it would run now.
 
-        The probe is a new object in a variable of the caller, which shows the reference count of
-        something that has no other owner.
+        The last argument is a probe: a new object in a variable of the caller's.
         """
         if is_dynamo_compiling():
             return None
-        alone, *counts = map(sys.getrefcount, probe_and_args)
-        args, is_unshared = probe_and_args[1:], _extension.native.is_unshared
-        own = [
-            count == alone and is_unshared(x)
-            for x, count in zip(args, counts, strict=True)
-            if isinstance(x, torch.Tensor)
-        ]
-        call = self._prepare(args, {})
+        native = _extension.native
+        if (early := native.prepare_start(self._entries, self.__wrapped__, args)) is not ...:
+            return early
+        own_count, call = native.count_own_tensors(args), self._prepare(args, {})
         if isinstance(call, str):
             self.decline(call)
-        elif _checkpoints.as_in_forward(self, all(own) and len(own) == call.tensor_count):
+        elif _checkpoints.as_in_forward(self, own_count == call.tensor_count):
             return call
         else:
             self.decline("the call in its middle could reach a tensor of its start")
         return None
 
-    def is_unchanged(self, early: "_C.PreparedCall", /, *args: Any) -> bool:
+    def is_unchanged(self, early: "_C.PreparedCall", args: Args) -> bool:
         """Whether the start still means what it did before the call."""
-        call = self._prepare(args, {})
-        if not isinstance(call, str) and call.equals(early):
+        if _checkpoints.as_in_forward(self, early.is_unchanged(self.__wrapped__, args)):
             return True
         self.decline("the call in its middle changed what its start reads")
         return False

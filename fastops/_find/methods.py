@@ -42,7 +42,7 @@ def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Chain]
     chain = Chain(function, function.__name__, exact=exact)
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        result = chain(*args, **kwargs)
+        result = chain.run(*args, **kwargs)
         return function(*args, **kwargs) if result is NotImplemented else result
 
     return method, [chain]

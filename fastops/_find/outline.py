@@ -1,6 +1,6 @@
 """Copies each run of statements that is a chain into a function of its own, to be traced.
 
-    result = chain(x, y)
+    result = chain.run(x, y)
     if result is NotImplemented:
         <the statements, where they were>
     else:
@@ -218,7 +218,7 @@ class Outliner:
         )
 
     def _fused(self, run: Block, chain: _Outlined) -> Block:
-        call = f"{_RESULT} = {chain.name}({', '.join(chain.inputs)})"
+        call = f"{_RESULT} = {chain.name}.run({', '.join(chain.inputs)})"
         # Python raises for a variable with no value only where the statements come to read it.
         if variables := [x for x in chain.inputs if not is_temporary(x)]:
             call = (
@@ -238,7 +238,7 @@ class Outliner:
         return sorted(variables, key=lambda x: (x not in self._self, x))
 
     def _outline(
-        self, run: Block, later: Later, wrap: Callable[[FunctionType], object]
+        self, run: Block, later: Later, wrap: Callable[[FunctionType], object], *unused: str
     ) -> _Outlined:
         traced, lookups = _without_lookups(run)
         needed = later.before(lookups).needed
@@ -247,7 +247,7 @@ class Outliner:
 
         name = f"{source.PREFIX}chain_{len(self._wrappers)}"
         body = [*_as_written(traced), _statement(f"return {', '.join(outputs)}", run[-1])]
-        parameters = source.parameters(inputs)
+        parameters = source.parameters([*inputs, *unused])
         self._definitions.append(source.define(self._definition, f"{name}_body", parameters, body))
         self._wrappers[name], self._cells[name] = wrap, CellType()
 
@@ -290,14 +290,15 @@ class Outliner:
             start,
             later.before(middle + rest + tail),
             lambda function: Start(function, cell.cell_contents, exact=self._exact),
+            _PROBE,
         )
-        inputs, like = "".join(f", {x}" for x in alone.inputs), start[0]
+        args, like = f"({', '.join([*alone.inputs, _PROBE])},)", start[0]
 
-        unchanged = _statement(f"if {alone.name}.is_unchanged({_EARLY}{inputs}): pass", like)
+        unchanged = _statement(f"if {alone.name}.is_unchanged({_EARLY}, {args}): pass", like)
         unchanged.body = self._fused(start + rest, whole)
         unchanged.orelse = [_statement(f"{_RESULT} = {_EARLY}.run()", like), *alone.after]
         unchanged.orelse += _as_written(rest)
-        waits = _statement(f"if {_EARLY}: pass", like)
+        waits = _statement(f"if {_EARLY} is not None: pass", like)
         waits.body = [
             *_as_written(lookups + middle),
             unchanged,
@@ -306,7 +307,7 @@ class Outliner:
         waits.orelse = _as_written(pieces[0] + middle + rest)
         return [
             _statement(f"{_PROBE} = []", like),
-            _statement(f"{_EARLY} = {alone.name}(({_PROBE}{inputs},))", like),
+            _statement(f"{_EARLY} = {alone.name}.prepare({args})", like),
             waits,
             *_as_written(tail),
         ]

@@ -87,10 +87,12 @@ def _autograd(
     users = {x: tuple(fn for fn in grad_fns if x in fn.edges) for x in edge_ids}
     gated = {fn for x, own in users.items() if len(own) > isinstance(x, Input) for fn in own}
     gated |= {fn for fn in grad_fns if users[fn.outputs[0]]}
+    # Autograd comes to the oldest node last, so it can be the gate of the inputs that it alone has.
+    oldest = next((fn for fn in grad_fns if fn in gated), None)
     # Inputs share a gate only if the same nodes reach them, so that it adds no dependency.
     gates: dict[object, list[int]] = {}
     for x in computation.inputs:
-        if not gated.isdisjoint(users[x]):
+        if not gated.isdisjoint(users[x]) and users[x] != (oldest,):
             gates.setdefault(users[x], []).append(ids[x])
     nodes = [
         NodeSpec(
@@ -99,7 +101,7 @@ def _autograd(
             [ids[x] for x in fn.saved],
             fn in gated,
             # An overwritten input's hooks may be on any node between it and ours.
-            not any(isinstance(x, Output) and x.into for x in fn.edges),
+            fn is not oldest and not any(isinstance(x, Output) and x.into for x in fn.edges),
         )
         for fn in grad_fns
     ]

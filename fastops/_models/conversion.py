@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from fastops import nn
@@ -43,7 +43,7 @@ def _dispatcher(base: type, name: str, replacement: FunctionType) -> Function:
     def method(reference: Reference, /, *args: Any, **kwargs: Any) -> Any:
         module = reference()
         current = getattr(type(module), name)
-        if is_compiling():
+        if is_dynamo_compiling():
             return current(module, *args, **kwargs)
         # The class may have been patched since, or reloaded by a notebook.
         if (
@@ -59,8 +59,24 @@ def _dispatcher(base: type, name: str, replacement: FunctionType) -> Function:
                 return redecorated(current)(module, *args, **kwargs)
         return class_method(module, name)(*args, **kwargs)
 
-    # torch.compile keeps a few compilations for each code object, so classes must not share one.
-    return FunctionType(method.__code__.replace(), globals(), None, None, method.__closure__)
+    return _with_own_code(method)
+
+
+def _drop_in(base: type[Module]) -> Function:
+    """A short way to the same end, since an activation takes only a few microseconds."""
+    theirs, ours = base.forward, DROP_INS[base].forward
+
+    def forward(reference: Reference, /, input: torch.Tensor) -> Any:
+        module = reference()
+        current = type(module).forward
+        return ours(module, input) if current is theirs else current(module, input)
+
+    return _with_own_code(forward)
+
+
+def _with_own_code(function: Any) -> Function:
+    """torch.compile keeps a few compilations for each code object, so classes may share none."""
+    return FunctionType(function.__code__.replace(), globals(), None, None, function.__closure__)
 
 
 class Conversion:
@@ -77,11 +93,11 @@ class Conversion:
         self.chains: list[Chain] = []
 
     def search(self, module: Module, sources: Sources) -> Findings:
-        if ours := DROP_INS.get(self._base):
-            findings = Findings({"forward": vars(ours)["forward"]})
-        else:
-            excluded = {id(module.get_submodule(name)) for name in self._excluded}
-            findings = find_chains(module, sources, excluded, exact=self._exact)
+        if self._base in DROP_INS:
+            self._methods = {"forward": _drop_in(self._base)}
+            return Findings()
+        excluded = {id(module.get_submodule(name)) for name in self._excluded}
+        findings = find_chains(module, sources, excluded, exact=self._exact)
         self.chains = findings.chains
         self._methods = {k: _dispatcher(self._base, k, x) for k, x in findings.methods.items()}
         return findings

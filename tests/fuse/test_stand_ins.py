@@ -229,7 +229,7 @@ def test_methods_do_not_go_stale(gain, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), itertools.product([torch.Tensor, nn.Parameter], ["abs", "__neg__"])
+    ("kind", "name"), [*itertools.product([torch.Tensor, nn.Parameter], ["abs", "__neg__"])]
 )
 def test_a_patched_tensor_method(kind, name):
     fused, x = fastops.fuse(lambda x: x.abs() + -x), kind(tensor([1]))

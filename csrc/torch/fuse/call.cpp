@@ -28,11 +28,22 @@ py::object find_binding(handle entry, const Gathered& gathered) {
   return entry_field(entry, kBind)(key, gathered.numbers());
 }
 
+// Whether the entry's reads hold.
+bool gather(handle entry, handle function, handle args, handle kwargs, bool is_replay,
+            Gathered& gathered) {
+  for (const handle root : {function, args, kwargs}) {
+    gathered.values.push_back(py::reinterpret_borrow<py::object>(root));
+  }
+  const Reads& reads = entry_field(entry, kReads).cast<const Reads&>();
+  return reads.run(entry_field(entry, kConstants), gathered, is_replay);
+}
+
 // A call whose guards have held and whose inputs have been gathered.
 struct PreparedCall {
   py::object entry;
   std::shared_ptr<const Binding> binding;
   Tensors tensors;
+  Gathered::Key key;
 
   // Only once.
   py::object run() {
@@ -50,9 +61,12 @@ struct PreparedCall {
     return binding->source().attr("assemble")(results);
   }
 
-  bool equals(const PreparedCall& other) const {
+  // Whether a call that began now would be this one again.
+  bool is_unchanged(handle function, handle args) const {
+    Gathered now;
+    if (!gather(entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
     const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
-    return binding == other.binding && std::ranges::equal(tensors, other.tensors, is_same);
+    return now.key == key && std::ranges::equal(now.tensors, tensors, is_same);
   }
 };
 
@@ -67,11 +81,7 @@ py::object prepare(handle entries, handle function, handle args, handle kwargs, 
 
   for (const handle entry : py::reinterpret_borrow<py::tuple>(entries)) {
     Gathered gathered;
-    for (const handle root : {function, args, kwargs}) {
-      gathered.values.push_back(py::reinterpret_borrow<py::object>(root));
-    }
-    const Reads& reads = entry_field(entry, kReads).cast<const Reads&>();
-    if (!reads.run(entry_field(entry, kConstants), gathered, is_replay)) continue;
+    if (!gather(entry, function, args, kwargs, is_replay, gathered)) continue;
     const py::object found = find_binding(entry, gathered);
     if (found.is_none()) continue;
     if (py::isinstance<py::str>(found)) return found;
@@ -79,6 +89,7 @@ py::object prepare(handle entries, handle function, handle args, handle kwargs, 
     if (const Reason reason = call.binding->check(gathered.tensors)) return py::str(reason);
     call.entry = py::reinterpret_borrow<py::object>(entry);
     call.tensors = std::move(gathered.tensors);
+    call.key = std::move(gathered.key);
     return {};
   }
   return py::ellipsis();
@@ -102,14 +113,37 @@ PyObject* call_fused(PyObject*, PyObject* const* values, Py_ssize_t count) {
 }
 
 // Whether this Python object is the only way to the tensor's memory.
-bool is_unshared(handle value) {
-  if (!THPVariable_CheckExact(value.ptr())) return false;
-  const at::Tensor& tensor = THPVariable_Unpack(value.ptr());
+bool is_unshared(PyObject* value) {
+  const at::Tensor& tensor = THPVariable_Unpack(value);
   if (check_tensor(tensor) || tensor.use_count() > 1) return false;
   if (tensor.is_view() && tensor._base().use_count() > 1) return false;
   // Memory that cannot be resized is on loan from another library.
   const c10::Storage& storage = tensor.storage();
   return storage.resizable() && storage.use_count() == (tensor.is_view() ? 2 : 1);
+}
+
+// How many of the arguments are tensors that only the caller's variable leads to. The probe is a
+// new object in such a variable, and so shows the reference count that they must have.
+size_t count_own_tensors(const py::tuple& args_and_probe) {
+  PyObject* const* items = PySequence_Fast_ITEMS(args_and_probe.ptr());
+  PyObject* const* probe = items + args_and_probe.size() - 1;
+  return std::count_if(items, probe, [&](PyObject* x) {
+    return THPVariable_CheckExact(x) && Py_REFCNT(x) == Py_REFCNT(*probe) && is_unshared(x);
+  });
+}
+
+// The usual case of Start in fastops/_find/chain.py. Takes (entries, function, args_and_probe).
+// It returns a PreparedCall whose tensors are all the caller's own, or Ellipsis.
+PyObject* prepare_start(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  TORCH_CHECK_TYPE(count == 3 && PyTuple_Check(values[2]), "expected 2 arguments and a tuple");
+  if (may_be_in_checkpoint()) return Py_NewRef(Py_Ellipsis);
+  const size_t own = count_own_tensors(py::reinterpret_borrow<py::tuple>(values[2]));
+  PreparedCall call;
+  const bool is_declined(prepare(values[0], values[1], values[2], py::dict(), false, call));
+  if (is_declined || call.tensors.size() != own) return Py_NewRef(Py_Ellipsis);
+  return py::cast(std::move(call)).release().ptr();
+  END_HANDLE_TH_ERRORS
 }
 
 // For a program with these slots, whose widest step has `type`.
@@ -126,6 +160,8 @@ int longest_row(c10::Device where, at::ScalarType type, int slot_bytes, int row_
 void define_classes(py::module_& module) {
   method_table().push_back(
       {"call_fused", reinterpret_cast<PyCFunction>(call_fused), METH_FASTCALL});
+  method_table().push_back(
+      {"prepare_start", reinterpret_cast<PyCFunction>(prepare_start), METH_FASTCALL});
   module.def("prepare_fused",
              torch::wrap_pybind_function([](handle entries, handle function, handle args,
                                             handle kwargs, bool is_replay) {
@@ -143,7 +179,7 @@ void define_classes(py::module_& module) {
       .def_readonly("entry", &PreparedCall::entry)
       .def_property_readonly("tensor_count",
                              [](const PreparedCall& call) { return call.tensors.size(); })
-      .def("equals", &PreparedCall::equals)
+      .def("is_unchanged", &PreparedCall::is_unchanged)
       .def("run", torch::wrap_pybind_function([](const PreparedCall& call) {
              const WithoutModes hidden;
              return PreparedCall(call).run();
@@ -159,7 +195,7 @@ void define_classes(py::module_& module) {
   module.def("signature_of", signature_of);
   module.def("longest_row", longest_row);
   module.def("check_tensor", check_tensor);
-  module.def("is_unshared", is_unshared);
+  module.def("count_own_tensors", count_own_tensors);
   module.def("report_unfused", [](const std::string& reason, bool is_routed) {
     (is_routed ? report_routed_fallback : report_fallback)(kFuseOp, reason.c_str());
   });

@@ -4,12 +4,13 @@
 // its own program, a residual with a norm would take three kernels for what one can do. So nodes
 // that have an edge in common put their work off, and reach the inputs only through gates:
 //
-//     y = norm(h, w) ----> h = x + r ----> gate ----> x, r
-//            `---------------------------> gate ----> w
+//     y = norm(h, w) ----> h = x + r ----> x, r
+//            `-----------> gate ---------> w
 //
-// A node leaves its gradient in a PendingGradients, and hands autograd none. Gates are older than
-// the nodes, so autograd comes to them later. The first runs all that is pending, and each passes
-// on the gradients of its own inputs. The results are right in any other order too.
+// A node leaves its gradient in a PendingGradients, and hands autograd none. Autograd comes to the
+// oldest node after the others, and to the gates after that. The first of those to run does all
+// that is pending, and each passes on its own inputs' gradients. Any other order gives the same
+// results.
 #pragma once
 
 #include <map>

@@ -133,7 +133,8 @@ void run_and_record(Step step, const std::shared_ptr<const Binding>& binding, Te
   if (schedule.nodes.size() == 1) return record_node({binding, 0}, tensors, tensors);
 
   Tensors targets(tensors.begin(), tensors.begin() + schedule.input_count);
-  const auto pending = schedule.gates.empty() ? nullptr : std::make_shared<PendingGradients>();
+  const bool is_gated = std::ranges::any_of(schedule.nodes, &NodeSpec::is_gated);
+  const auto pending = is_gated ? std::make_shared<PendingGradients>() : nullptr;
   for (int i = 0; i < std::ssize(schedule.gates); ++i) {
     record_gate({binding, i, pending}, schedule.gates[i], targets);
   }

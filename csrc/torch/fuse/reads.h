@@ -41,7 +41,8 @@ struct Gathered {
   c10::SmallVector<py::object, 32> values;
   Tensors tensors;
   // The numbers, sizes and strides in the order of the reads, with each float as its bits.
-  c10::SmallVector<int64_t, 32> key;
+  using Key = c10::SmallVector<int64_t, 32>;
+  Key key;
   c10::SmallVector<bool, 32> is_float;
 
   py::list numbers() const;
