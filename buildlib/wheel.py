@@ -58,7 +58,7 @@ def find_toolkit(scratch: Path) -> toolkit.Toolkit:
         create_environment(scratch / "cuda", toolkit.PYPI_TOOLKIT)
         found = toolkit.installed(map(str, scratch.glob("cuda/lib/*/site-packages")))
     cuda = min(found, key=lambda candidate: candidate.major)
-    if cuda.major > toolkit.OLDEST_MAJOR:
+    if cuda.major > toolkit.OLDEST[0]:
         print(
             f"This wheel will need a driver for CUDA {cuda.major}. To serve older drivers too, "
             "point CUDA_HOME to a CUDA 12.9 toolkit."

@@ -28,10 +28,10 @@ class Override(partial[Any]):
     __name__: str
 
     def _rebind(self, function: Function, reference: Callable[[], object]) -> None:
-        self.__setstate__((function, (reference,), {}, vars(self)))  # type: ignore[attr-defined]
+        self.__setstate__((function, (reference,), {}, vars(self)))
 
-    @property
-    def __class__(self) -> type:  # type: ignore[misc]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         """For `inspect.ismethod`, on which TorchScript and `inspect.signature` rely."""
         return MethodType
 

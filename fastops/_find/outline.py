@@ -1,11 +1,5 @@
 """Copies each run of statements that is a chain into a function of its own, to be traced.
 
-    result = chain.run(x, y)
-    if result is NotImplemented:
-        <the statements, where they were>
-    else:
-        z, y = result
-
 All else stays the model's own code, in its own order: branches, loops, calls and side effects.
 """
 
@@ -14,10 +8,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
 
-from fastops._find import source
+from fastops._find import emit, source
 from fastops._find.chain import Chain, Start
+from fastops._find.emit import Block, Outlined, as_written
 from fastops._find.flatten import (
     Flattener,
     as_in_source,
@@ -26,18 +20,9 @@ from fastops._find.flatten import (
     is_temporary,
     with_blocks,
 )
-from fastops._find.liveness import Later, Names, reads, surely_writes, writes
+from fastops._find.liveness import Later, reads, surely_writes, writes
 from fastops._find.work import Reader, Work, total
 
-Block = list[ast.stmt]
-
-_RESULT, _PROBE, _EARLY = (source.PREFIX + name for name in ("result", "probe", "early"))
-# Under names that the model's code cannot have taken.
-_BUILTINS = {
-    f"{source.PREFIX}NotImplemented": NotImplemented,
-    f"{source.PREFIX}NameError": NameError,
-}
-_NOT_IMPLEMENTED, _NAME_ERROR = _BUILTINS
 _NOT_PLAIN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
 _SEE_THE_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "currentframe", "_getframe"])
 
@@ -53,27 +38,6 @@ def why_it_cannot_be_rewritten(definition: ast.FunctionDef) -> str | None:
     return None
 
 
-def _statement(text: str, like: ast.stmt) -> Any:
-    (statement,) = ast.parse(text).body
-    for node in ast.walk(statement):
-        ast.copy_location(node, like)
-    return statement
-
-
-def _releasing(names: Names, like: ast.stmt) -> Block:
-    """So that a tensor is freed as early as it was."""
-    return [_statement(f"{' = '.join(sorted(names))} = None", like)] if names else []
-
-
-def _as_written(block: Sequence[ast.stmt]) -> Block:
-    done: Block = []
-    for statement in block:
-        blocks = {name: _as_written(inner) for name, inner in blocks_of(statement).items()}
-        used = frozenset() if blocks else frozenset(filter(is_temporary, reads(statement)))
-        done += [with_blocks(statement, blocks), *_releasing(used, statement)]
-    return done
-
-
 def _without_lookups(run: Block) -> tuple[Block, Block]:
     """Takes out the lookups of functions that are called after the run.
 
@@ -81,6 +45,11 @@ def _without_lookups(run: Block) -> tuple[Block, Block]:
     """
     unused = frozenset(filter(is_callee, writes(*run) - reads(*run)))
     return [x for x in run if not writes(x) & unused], [x for x in run if writes(x) & unused]
+
+
+def _lines_of(run: Block) -> str:
+    first, last = min(x.lineno for x in run), max(x.end_lineno or 0 for x in run)
+    return f"line {first}" if first == last else f"lines {first}-{last}"
 
 
 def name_of_obstacle(node: ast.AST) -> str:
@@ -94,14 +63,6 @@ def name_of_obstacle(node: ast.AST) -> str:
     return f"`{text if len(text) <= 40 else text[:37] + '...'}`"
 
 
-class _Outlined(NamedTuple):
-    """A run of statements as a function."""
-
-    name: str
-    inputs: list[str]
-    after: Block  # What stands for the run, once `_RESULT` has the function's result.
-
-
 class Outliner:
     def __init__(
         self, function: FunctionType, definition: ast.FunctionDef, reader: Reader, exact: bool
@@ -110,7 +71,7 @@ class Outliner:
         self._function, self._definition, self._reader = function, definition, reader
         self._definitions: Block = []
         self._wrappers: dict[str, Callable[[FunctionType], object]] = {}
-        self._cells = {name: CellType(value) for name, value in _BUILTINS.items()}
+        self._cells = {name: CellType(value) for name, value in emit.BUILTINS.items()}
         code, guesses = function.__code__, reader.guesses
         self._self = code.co_varnames[:1]
 
@@ -140,7 +101,7 @@ class Outliner:
 
     def _block(self, block: Block, later: Later) -> Block:
         if block and block[0] in self._reader.never_run:
-            return _as_written(block)
+            return as_written(block)
         pieces: list[Block] = []
         for is_chain, group in itertools.groupby(block, lambda x: self._work(x) is not None):
             statements = list(group)
@@ -166,7 +127,7 @@ class Outliner:
         if self._work(first) is not None:
             return self._run(piece, later, follower)
         if not blocks_of(first):
-            return _as_written(piece)
+            return as_written(piece)
         blocks = {
             name: self._block(block, later.inside(first) if name == "body" else later)
             for name, block in blocks_of(first).items()
@@ -192,21 +153,25 @@ class Outliner:
 
     def _run(self, run: Block, later: Later, follower: ast.stmt | None) -> Block:
         if not self._is_worth_a_chain(run):
-            return _as_written(run)
+            return as_written(run)
         if cut := next(self._cuts(run, later), None):
             start, rest = run[:cut], run[cut:]
             done = self._run(start, later.before(rest), None if self._work(*rest) else follower)
             return done + self._run(rest, later, follower)
-        return self._fused(run, self._chain(run, later, follower))
+        return emit.fused_or_as_written(self._chain(run, later, follower))
 
-    def _chain(self, run: Block, later: Later, follower: ast.stmt | None) -> _Outlined:
-        first, last = min(x.lineno for x in run), max(x.end_lineno or 0 for x in run)
-        place = f"{self._definition.name}, line" + (
-            f" {first}" if first == last else f"s {first}-{last}"
+    def _ending(self, follower: ast.stmt | None) -> str:
+        if follower is None:
+            return ""
+        obstacles = self._reader.obstacles
+        inside = (
+            obstacles[x] for x in ast.walk(follower) if isinstance(x, ast.stmt) and x in obstacles
         )
-        obstacle = self._reader.obstacles.get(follower) if follower else None
-        if follower and (obstacle or not isinstance(follower, ast.Return)):
-            place += f", up to {name_of_obstacle(obstacle or as_in_source(follower))}"
+        obstacle = next(inside, as_in_source(follower))
+        return "" if isinstance(obstacle, ast.Return) else f", up to {name_of_obstacle(obstacle)}"
+
+    def _chain(self, run: Block, later: Later, follower: ast.stmt | None) -> Outlined:
+        place = f"{self._definition.name}, {_lines_of(run)}{self._ending(follower)}"
         work = self._work(*run) or Work()
         gains_only_in_backward = not work.gains_in_forward
         return self._outline(
@@ -217,19 +182,6 @@ class Outliner:
             ),
         )
 
-    def _fused(self, run: Block, chain: _Outlined) -> Block:
-        call = f"{_RESULT} = {chain.name}.run({', '.join(chain.inputs)})"
-        # Python raises for a variable with no value only where the statements come to read it.
-        if variables := [x for x in chain.inputs if not is_temporary(x)]:
-            call = (
-                f"try: {'; '.join(variables)}\n"
-                f"except {_NAME_ERROR}: {_RESULT} = {chain.name}.decline('a variable is unbound')\n"
-                f"else: {call}"
-            )
-        choice = _statement(f"if {_RESULT} is {_NOT_IMPLEMENTED}: pass", run[0])
-        choice.body, choice.orelse = _as_written(run), chain.after
-        return [_statement(call, run[0]), choice]
-
     def _inputs(self, run: Block, outputs: Sequence[str]) -> list[str]:
         needed = Later(frozenset(outputs), frozenset()).before(run).needed
         if "super" in needed:
@@ -239,22 +191,24 @@ class Outliner:
 
     def _outline(
         self, run: Block, later: Later, wrap: Callable[[FunctionType], object], *unused: str
-    ) -> _Outlined:
+    ) -> Outlined:
         traced, lookups = _without_lookups(run)
         needed = later.before(lookups).needed
         outputs = sorted(writes(*traced) & needed)
         inputs = self._inputs(traced, outputs)
 
         name = f"{source.PREFIX}chain_{len(self._wrappers)}"
-        body = [*_as_written(traced), _statement(f"return {', '.join(outputs)}", run[-1])]
+        body = [*as_written(traced), emit.statement(f"return {', '.join(outputs)}", run[-1])]
         parameters = source.parameters([*inputs, *unused])
         self._definitions.append(source.define(self._definition, f"{name}_body", parameters, body))
         self._wrappers[name], self._cells[name] = wrap, CellType()
 
         finished = {x for x in inputs if is_temporary(x) or x in writes(*traced)} - needed
-        after = [_statement(f"{', '.join(outputs)} = {_RESULT}", run[-1])] if outputs else []
-        after += _releasing(frozenset({_RESULT, *finished}), run[-1])
-        return _Outlined(name, inputs, after + _as_written(lookups))
+        after = (
+            [emit.statement(f"{', '.join(outputs)} = {emit.RESULT}", run[-1])] if outputs else []
+        )
+        after += emit.releasing({emit.RESULT, *finished}, run[-1])
+        return Outlined(run, name, inputs, after + as_written(lookups))
 
     def _may_wait(self, earlier: Block, pieces: list[Block], later: Later) -> bool:
         """For `self.act(self.gate(x)) * self.up(x)`, whose chain has a child's call in its middle.
@@ -290,24 +244,7 @@ class Outliner:
             start,
             later.before(middle + rest + tail),
             lambda function: Start(function, cell.cell_contents, exact=self._exact),
-            _PROBE,
+            emit.PROBE,
         )
-        args, like = f"({', '.join([*alone.inputs, _PROBE])},)", start[0]
-
-        unchanged = _statement(f"if {alone.name}.is_unchanged({_EARLY}, {args}): pass", like)
-        unchanged.body = self._fused(start + rest, whole)
-        unchanged.orelse = [_statement(f"{_RESULT} = {_EARLY}.run()", like), *alone.after]
-        unchanged.orelse += _as_written(rest)
-        waits = _statement(f"if {_EARLY} is not None: pass", like)
-        waits.body = [
-            *_as_written(lookups + middle),
-            unchanged,
-            *_releasing(frozenset([_EARLY]), like),
-        ]
-        waits.orelse = _as_written(pieces[0] + middle + rest)
-        return [
-            _statement(f"{_PROBE} = []", like),
-            _statement(f"{_EARLY} = {alone.name}.prepare({args})", like),
-            waits,
-            *_as_written(tail),
-        ]
+        original = pieces[0] + middle + rest
+        return emit.waiting(alone, lookups + middle, whole, original) + as_written(tail)

@@ -1,4 +1,7 @@
-"""Random forwards, made of every kind of statement, mean the same once rewritten."""
+"""Random forwards, made of every kind of statement, mean the same once rewritten.
+
+Set FASTOPS_FORWARD_SEEDS for a longer search.
+"""
 
 import copy
 import os

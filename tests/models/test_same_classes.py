@@ -215,3 +215,17 @@ def test_the_cache_of_diffusers_skips_blocks():
         assert bool(calls) == (each is model)
     assert len(runs) == 2  # Once for each model, in three steps.
     assert_close(*results)
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize("way", ["forward", "in place"])
+def test_other_ways_to_compile(way):
+    torch.compiler.reset()
+    plain, x = nn.Sequential(Block(), nn.ReLU6()).to(DEVICE), rand(3, 8)
+    fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+    for module in ours:
+        if way == "forward":
+            module.forward = torch.compile(module.forward, fullgraph=True, backend="eager")
+        else:
+            module.compile(backend="eager")
+    assert_close([ours(x)], [plain(x)])
