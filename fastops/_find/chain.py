@@ -135,10 +135,12 @@ class Start(TraceCache):
 
     def is_unchanged(self, early: "_C.PreparedCall", args: Args) -> bool:
         """Whether the start still means what it did before the call."""
-        if _checkpoints.as_in_forward(self, early.is_unchanged(self.__wrapped__, args)):
-            return True
-        self.decline("the call in its middle changed what its start reads")
-        return False
+        answer = early.is_unchanged(self.__wrapped__, args)
+        if torch.is_grad_enabled():
+            answer = _checkpoints.as_in_forward(self, answer)
+        if not answer:
+            self.decline("the call in its middle changed what its start reads")
+        return answer
 
     def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
         return entry_of(trace(self.__wrapped__, args, kwargs, exact=self._exact), Program.bind)

@@ -112,6 +112,7 @@ class Caller(Outside):
     def __init__(self, reads: Reads) -> None:
         super().__init__(reads)
         self._functions: dict[int, FunctionType] = {}
+        self._without_hooks: set[int] = set()
         self._preparer = Preparer(_OWN_NAMES)
 
     @property
@@ -149,13 +150,16 @@ class Caller(Outside):
     def _check_no_hooks(self, module: Found) -> None:
         reads = self.reads
         every_module = reads.constant(torch.nn.modules.module)
-        for name in _HOOKS:
-            for owner, prefix in ((module, "_"), (every_module, "_global_")):
-                hooks = reads.attribute(owner, prefix + name)
-                if hooks.value:
-                    reads.check(Kind.HAS_LENGTH, hooks, len(hooks.value))
+        for owner, prefix in ((module, "_"), (every_module, "_global_")):
+            stored = reads.attribute(owner, "__dict__")
+            names = tuple(sys.intern(prefix + name) for name in _HOOKS)
+            for name in names:
+                if hooks := stored.value[name]:
+                    reads.check(Kind.HAS_LENGTH, reads.item(stored, name), len(hooks))
                     raise Unfusable(f"a {type(module.value).__name__} with hooks")
-                reads.check(Kind.HAS_NO_HOOKS, hooks)
+            if stored.place not in self._without_hooks:
+                self._without_hooks.add(stored.place)
+                reads.check(Kind.HAS_NO_HOOKS, stored, names)
 
     def _is_instance(self, subject: Any, given: Any) -> bool:
         classes, own = _classes(given), _class_of(subject)

@@ -20,10 +20,12 @@ enum class ResultForm { kTensor, kTuple, kOther };
 
 handle entry_field(handle entry, EntryField index) { return PyTuple_GET_ITEM(entry.ptr(), index); }
 
+py::bytes key_of(const Gathered& gathered) {
+  return {reinterpret_cast<const char*>(gathered.key.data()), gathered.key.size_in_bytes()};
+}
+
 // A Binding, or why the function runs as written, or None if the trace does not hold after all.
-py::object find_binding(handle entry, const Gathered& gathered) {
-  const py::bytes key(reinterpret_cast<const char*>(gathered.key.data()),
-                      gathered.key.size_in_bytes());
+py::object find_binding(handle entry, handle key, const Gathered& gathered) {
   if (py::object known = find_in_dict(entry_field(entry, kBindings), key)) return known;
   return entry_field(entry, kBind)(key, gathered.numbers());
 }
@@ -43,7 +45,7 @@ struct PreparedCall {
   py::object entry;
   std::shared_ptr<const Binding> binding;
   Tensors tensors;
-  Gathered::Key key;
+  py::object key;  // Its sizes and numbers.
 
   // Only once.
   py::object run() {
@@ -66,7 +68,7 @@ struct PreparedCall {
     Gathered now;
     if (!gather(entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
     const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
-    return now.key == key && std::ranges::equal(now.tensors, tensors, is_same);
+    return key_of(now).equal(key) && std::ranges::equal(now.tensors, tensors, is_same);
   }
 };
 
@@ -82,14 +84,14 @@ py::object prepare(handle entries, handle function, handle args, handle kwargs, 
   for (const handle entry : py::reinterpret_borrow<py::tuple>(entries)) {
     Gathered gathered;
     if (!gather(entry, function, args, kwargs, is_replay, gathered)) continue;
-    const py::object found = find_binding(entry, gathered);
+    call.key = key_of(gathered);
+    const py::object found = find_binding(entry, call.key, gathered);
     if (found.is_none()) continue;
     if (py::isinstance<py::str>(found)) return found;
     call.binding = found.cast<std::shared_ptr<Binding>>();
     if (const Reason reason = call.binding->check(gathered.tensors)) return py::str(reason);
     call.entry = py::reinterpret_borrow<py::object>(entry);
     call.tensors = std::move(gathered.tensors);
-    call.key = std::move(gathered.key);
     return {};
   }
   return py::ellipsis();

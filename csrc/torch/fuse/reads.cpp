@@ -39,6 +39,14 @@ bool class_has(PyObject* claim) {
   return _PyType_Lookup(type, PyTuple_GET_ITEM(claim, 1)) == PyTuple_GET_ITEM(claim, 2);
 }
 
+bool has_no_hooks(PyObject* attributes, PyObject* names) {
+  const auto keys = py::reinterpret_borrow<py::tuple>(names);
+  return std::all_of(keys.begin(), keys.end(), [&](py::handle name) {
+    const py::object hooks = find_in_dict(attributes, name);
+    return hooks && py::len(hooks) == 0;
+  });
+}
+
 bool gather_number(PyObject* number, Gathered& gathered) {
   const bool is_float = PyFloat_Check(number);
   int overflow = 0;
@@ -111,7 +119,7 @@ bool Reads::run(py::handle constants, Gathered& gathered, bool is_replay) const 
       case kEquals: return py::handle(subject).equal(py::handle(constant()));
       case kHasLength:
         return static_cast<Py_ssize_t>(py::len(subject)) == PyLong_AsSsize_t(constant());
-      case kHasNoHooks: return is_replay || py::len(subject) == 0;
+      case kHasNoHooks: return is_replay || has_no_hooks(subject, constant());
       case kClassHas: return class_has(constant());
       case kIsSameAs: return subject == values[operand].ptr();
       case kIsDistinct:

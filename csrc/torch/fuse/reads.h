@@ -21,7 +21,7 @@ enum class ReadKind {
   kHasType,
   kEquals,
   kHasLength,
-  kHasNoHooks,  // It is an empty dict. A replay skips this.
+  kHasNoHooks,  // It is a dict, in which each of the constant's keys has an empty dict.
   kClassHas,    // The constant is a class, a name, and what the class has by that name.
   kIsSameAs,    // The operand is another value.
   kIsDistinct,  // From the others that are checked this way.
@@ -41,8 +41,7 @@ struct Gathered {
   c10::SmallVector<py::object, 32> values;
   Tensors tensors;
   // The numbers, sizes and strides in the order of the reads, with each float as its bits.
-  using Key = c10::SmallVector<int64_t, 32>;
-  Key key;
+  c10::SmallVector<int64_t, 32> key;
   c10::SmallVector<bool, 32> is_float;
 
   py::list numbers() const;
@@ -55,7 +54,7 @@ class Reads {
   using Read = std::tuple<ReadKind, int, int>;
   explicit Reads(std::vector<Read> reads);
 
-  // `gathered` starts with the values that all others are read from.
+  // `gathered` starts with the values that all others are read from. A replay overlooks hooks.
   bool run(py::handle constants, Gathered& gathered, bool is_replay) const;
 
  private:
