@@ -27,7 +27,7 @@ void set_listener(py::object function) {
 
 PYBIND11_MODULE(FASTOPS_MODULE, m, py::mod_gil_not_used()) {
   import_for_modes();
-  fused::define_classes(m);
+  fused::define_functions(m);
   method_table().push_back({});  // Marks the end.
   if (PyModule_AddFunctions(m.ptr(), method_table().data()) != 0) throw py::error_already_set();
 

@@ -127,7 +127,7 @@ class Start(TraceCache):
         own_count, call = native.count_own_tensors(args), self._prepare(args, {})
         if isinstance(call, str):
             self.decline(call)
-        elif _checkpoints.as_in_forward(self, own_count == call.tensor_count):
+        elif _checkpoints.as_in_forward(self, own_count == native.count_tensors(call)):
             return call
         else:
             self.decline("the call in its middle could reach a tensor of its start")
@@ -135,12 +135,15 @@ class Start(TraceCache):
 
     def is_unchanged(self, early: "_C.PreparedCall", args: Args) -> bool:
         """Whether the start still means what it did before the call."""
-        answer = early.is_unchanged(self.__wrapped__, args)
+        answer = _extension.native.is_unchanged(early, self.__wrapped__, args)
         if torch.is_grad_enabled():
             answer = _checkpoints.as_in_forward(self, answer)
         if not answer:
             self.decline("the call in its middle changed what its start reads")
         return answer
+
+    def run(self, early: "_C.PreparedCall") -> Any:
+        return _extension.native.run_prepared(early)
 
     def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
         return entry_of(trace(self.__wrapped__, args, kwargs, exact=self._exact), Program.bind)

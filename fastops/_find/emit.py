@@ -85,12 +85,12 @@ def waiting(start: Outlined, middle: Block, whole: Outlined, original: Block) ->
         if start.is_unchanged(early, x):
             <the whole chain>
         else:
-            y = early.run()
+            y = start.run(early)
             <the rest>
     """
     args, like = f"({', '.join([*start.inputs, PROBE])},)", start.run[0]
     rest = as_written(whole.run[len(start.run) :])
-    apart = [statement(f"{RESULT} = {_EARLY}.run()", like), *start.after, *rest]
+    apart = [statement(f"{RESULT} = {start.name}.run({_EARLY})", like), *start.after, *rest]
     is_unchanged = f"{start.name}.is_unchanged({_EARLY}, {args})"
     later = [_choice(is_unchanged, fused_or_as_written(whole), apart), *releasing([_EARLY], like)]
     return [

@@ -44,7 +44,7 @@ def entry_of(made: Trace, bind_program: Callable[[Program, list[Number]], object
         bindings[key] = binding
         return binding
 
-    reads = _extension.native.Reads(made.reads.steps)
+    reads = _extension.native.make_reads(made.reads.steps)
     return Entry(reads, tuple(made.reads.constants), bindings, bind, made.form)
 
 
@@ -100,10 +100,11 @@ class TraceCache(ABC):
             return self._replay(checkpoint.recall(self._chooser), args, kwargs)
         call = self._find_or_trace(args, kwargs, is_replay=False)
         if checkpoint:
-            checkpoint.note(self._chooser, call if isinstance(call, str) else call.entry)
+            choice = call if isinstance(call, str) else _extension.native.entry_of(call)
+            checkpoint.note(self._chooser, choice)
         return call
 
     def _call_slowly(self, args: Args, kwargs: Kwargs) -> Any:
         """For what the extension's `call_fused` hands back: a first call, or a checkpoint's."""
         call = self._prepare(args, kwargs)
-        return self.decline(call) if isinstance(call, str) else call.run()
+        return self.decline(call) if isinstance(call, str) else _extension.native.run_prepared(call)

@@ -79,7 +79,7 @@ class Program:
                 formulas = Formulas(len(numbers))
                 schedule = Schedule(computation, partition.buffers, launches, formulas)
                 formulas.require(scope.guards | guards)
-                native = _extension.native.Schedule(schedule)
+                native = _extension.native.make_schedule(schedule)
                 variants.append(Variant(computation, launches, formulas, native, scope.pool))
             return variants
 
@@ -111,7 +111,7 @@ class Program:
             if known := backward._known_variant(numbers):
                 backwards.append((*request, backward.binding(*known, numbers)))
         source = _Source(variant, numbers, self._builder)
-        return _extension.native.Binding(variant.schedule, table, source, backwards)
+        return _extension.native.make_binding(variant.schedule, table, source, backwards)
 
     def bind(self, numbers: list[Number]) -> "_C.Binding | str":
         found = self.variant_for(numbers)

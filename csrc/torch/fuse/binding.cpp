@@ -6,6 +6,7 @@
 #include "autograd/function.h"
 #include "fuse/overlap.h"
 #include "python/callback.h"
+#include "python/opaque.h"
 #include "runtime/gpus.h"
 #include "runtime/launch.h"
 #include "runtime/torch_rules.h"
@@ -30,8 +31,8 @@ Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbe
   using Flags = std::string;
   for (const py::handle known : backwards) {
     const auto [runs, has_gradient, is_needed, is_tracked, binding] =
-        known.cast<std::tuple<Flags, Flags, Flags, Flags, std::shared_ptr<Binding>>>();
-    backwards_[{runs, has_gradient, is_needed, is_tracked}] = binding;
+        known.cast<std::tuple<Flags, Flags, Flags, Flags, py::capsule>>();
+    backwards_[{runs, has_gradient, is_needed, is_tracked}] = from_opaque<SharedBinding>(binding);
   }
 }
 
@@ -174,7 +175,8 @@ std::shared_ptr<const Binding> Binding::backward(const Request& request) const {
       return known->second;
   }
   const auto made = call_python([&] {
-    return source_.attr("backward")(request.for_python()).cast<std::shared_ptr<Binding>>();
+    const py::object binding = source_.attr("backward")(request.for_python());
+    return binding.is_none() ? nullptr : from_opaque<SharedBinding>(binding);
   });
   const std::lock_guard lock(mutex_);
   return backwards_.try_emplace(request, made).first->second;

@@ -63,4 +63,6 @@ class Binding {
   mutable std::map<Request, std::shared_ptr<const Binding>> backwards_;
 };
 
+using SharedBinding = std::shared_ptr<const Binding>;
+
 }  // namespace fastops::fused

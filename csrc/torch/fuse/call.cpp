@@ -5,6 +5,7 @@
 #include "fuse/node.h"
 #include "fuse/reads.h"
 #include "python/method.h"
+#include "python/opaque.h"
 #include "runtime/device.h"
 #include "runtime/dtypes.h"
 #include "runtime/gpus.h"
@@ -36,14 +37,14 @@ bool gather(handle entry, handle function, handle args, handle kwargs, bool is_r
   for (const handle root : {function, args, kwargs}) {
     gathered.values.push_back(py::reinterpret_borrow<py::object>(root));
   }
-  const Reads& reads = entry_field(entry, kReads).cast<const Reads&>();
+  const Reads& reads = from_opaque<Reads>(entry_field(entry, kReads));
   return reads.run(entry_field(entry, kConstants), gathered, is_replay);
 }
 
 // A call whose guards have held and whose inputs have been gathered.
 struct PreparedCall {
   py::object entry;
-  std::shared_ptr<const Binding> binding;
+  SharedBinding binding;
   Tensors tensors;
   py::object key;  // Its sizes and numbers.
 
@@ -88,7 +89,7 @@ py::object prepare(handle entries, handle function, handle args, handle kwargs, 
     const py::object found = find_binding(entry, call.key, gathered);
     if (found.is_none()) continue;
     if (py::isinstance<py::str>(found)) return found;
-    call.binding = found.cast<std::shared_ptr<Binding>>();
+    call.binding = from_opaque<SharedBinding>(found);
     if (const Reason reason = call.binding->check(gathered.tensors)) return py::str(reason);
     call.entry = py::reinterpret_borrow<py::object>(entry);
     call.tensors = std::move(gathered.tensors);
@@ -144,7 +145,7 @@ PyObject* prepare_start(PyObject*, PyObject* const* values, Py_ssize_t count) {
   PreparedCall call;
   const bool is_declined(prepare(values[0], values[1], values[2], py::dict(), false, call));
   if (is_declined || call.tensors.size() != own) return Py_NewRef(Py_Ellipsis);
-  return py::cast(std::move(call)).release().ptr();
+  return to_opaque(std::move(call)).release().ptr();
   END_HANDLE_TH_ERRORS
 }
 
@@ -159,7 +160,7 @@ int longest_row(c10::Device where, at::ScalarType type, int slot_bytes, int row_
 
 }  // namespace
 
-void define_classes(py::module_& module) {
+void define_functions(py::module_& module) {
   method_table().push_back(
       {"call_fused", reinterpret_cast<PyCFunction>(call_fused), METH_FASTCALL});
   method_table().push_back(
@@ -169,30 +170,36 @@ void define_classes(py::module_& module) {
                                             handle kwargs, bool is_replay) {
                PreparedCall call;
                const py::object outcome = prepare(entries, function, args, kwargs, is_replay, call);
-               return outcome ? outcome : py::cast(std::move(call));
+               return outcome ? outcome : py::object(to_opaque(std::move(call)));
              }));
 
-  // Local to the module, so that two builds can be loaded side by side.
-  py::class_<Schedule, std::shared_ptr<Schedule>>(module, "Schedule", py::module_local())
-      .def(py::init<handle>());
-  py::class_<Binding, std::shared_ptr<Binding>>(module, "Binding", py::module_local())
-      .def(py::init<std::shared_ptr<Schedule>, const py::list&, py::object, const py::list&>());
-  py::class_<PreparedCall>(module, "PreparedCall", py::module_local())
-      .def_readonly("entry", &PreparedCall::entry)
-      .def_property_readonly("tensor_count",
-                             [](const PreparedCall& call) { return call.tensors.size(); })
-      .def("is_unchanged", &PreparedCall::is_unchanged)
-      .def("run", torch::wrap_pybind_function([](const PreparedCall& call) {
-             const WithoutModes hidden;
-             return PreparedCall(call).run();
-           }));
-  py::class_<Reads>(module, "Reads", py::module_local())
-      .def(py::init([](const std::vector<std::tuple<int, int, int>>& given) {
-        std::vector<Reads::Read> reads;
-        for (const auto& [kind, subject, operand] : given)
-          reads.emplace_back(ReadKind{kind}, subject, operand);
-        return Reads(std::move(reads));
-      }));
+  module.def("run_prepared", torch::wrap_pybind_function([](handle call) {
+               const WithoutModes hidden;
+               return PreparedCall(from_opaque<PreparedCall>(call)).run();
+             }));
+  module.def("is_unchanged", [](handle call, handle function, handle args) {
+    return from_opaque<PreparedCall>(call).is_unchanged(function, args);
+  });
+  module.def("entry_of", [](handle call) { return from_opaque<PreparedCall>(call).entry; });
+  module.def("count_tensors",
+             [](handle call) { return from_opaque<PreparedCall>(call).tensors.size(); });
+
+  using SharedSchedule = std::shared_ptr<const Schedule>;
+  module.def("make_schedule", [](handle schedule) {
+    return to_opaque<SharedSchedule>(std::make_shared<Schedule>(schedule));
+  });
+  module.def("make_binding", [](handle schedule, const py::list& numbers, py::object source,
+                                const py::list& backwards) {
+    return to_opaque<SharedBinding>(std::make_shared<Binding>(
+        from_opaque<SharedSchedule>(schedule), numbers, std::move(source), backwards));
+  });
+  module.def("make_reads", [](const std::vector<std::tuple<int, int, int>>& given) {
+    std::vector<Reads::Read> reads;
+    for (const auto& [kind, subject, operand] : given) {
+      reads.emplace_back(ReadKind{kind}, subject, operand);
+    }
+    return to_opaque(Reads(std::move(reads)));
+  });
 
   module.def("signature_of", signature_of);
   module.def("longest_row", longest_row);

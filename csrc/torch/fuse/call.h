@@ -5,6 +5,6 @@
 
 namespace fastops::fused {
 
-void define_classes(py::module_& module);
+void define_functions(py::module_& module);
 
 }  // namespace fastops::fused
