@@ -5,10 +5,19 @@ from dataclasses import dataclass
 from itertools import pairwise
 from types import CodeType
 
+from fastops._fuse.symbols import Symbol
+from fastops._fuse.tensor import Size, Traced
 from fastops._fuse.tracing import HIDDEN, Unfusable
 
 # These test flags in an object's C type, which a stand-in cannot forward.
 _PATTERNS = ("MATCH_CLASS", "MATCH_SEQUENCE", "MATCH_MAPPING")
+_AS_IN_PYTORCH = {"dtype", "shape", "ndim", "numel"}
+_OWN_NAMES = {*vars(Traced), *vars(Symbol), *vars(Size)} - _AS_IN_PYTORCH
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a stand-in might have an attribute of this name that the real thing has not."""
+    return name in _OWN_NAMES or (name.startswith("__") and name.endswith("__"))
 
 
 def _starts_handler(opname: str, following: str) -> bool:
@@ -19,11 +28,7 @@ def _starts_handler(opname: str, following: str) -> bool:
 
 @dataclass
 class Preparer:
-    own_names: frozenset[str]  # Of the stand-ins' attributes that the real things lack.
     compares_identity: bool = False  # Some code uses `is`, other than with a constant.
-
-    def hides(self, name: str) -> bool:
-        return name in self.own_names or (name.startswith("__") and name.endswith("__"))
 
     def prepared(self, code: CodeType) -> CodeType:
         """A hidden name misses on every object. A stand-in then answers it, or the trace ends."""
@@ -35,6 +40,6 @@ class Preparer:
                 raise Unfusable(f"`match` in {code.co_name}")
             self.compares_identity |= following == "IS_OP" and opname != "LOAD_CONST"
         return code.replace(
-            co_names=tuple(HIDDEN + x if self.hides(x) else x for x in code.co_names),
+            co_names=tuple(HIDDEN + x if is_hidden(x) else x for x in code.co_names),
             co_consts=tuple(self.prepared(x) if type(x) is CodeType else x for x in code.co_consts),
         )

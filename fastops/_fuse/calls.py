@@ -2,38 +2,28 @@
 
 import builtins
 import sys
-from abc import ABCMeta
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
 from fastops._fuse import library
 from fastops._fuse.bytecode import Preparer
 from fastops._fuse.ops.registry import FUNCTIONS
-from fastops._fuse.outside import Outside, is_plain_named_tuple
+from fastops._fuse.outside import is_plain_named_tuple
 from fastops._fuse.reads import MISSING, Found, Kind, Reads
-from fastops._fuse.symbols import Symbol, value_of
-from fastops._fuse.tensor import Size, Traced
+from fastops._fuse.reflection import Reflection
 from fastops._fuse.tracing import HIDDEN, Unfusable, tracing
-from fastops._fuse.watched import Address, Watched, ask, found_of, is_class_or_union
+from fastops._fuse.watched import ask, found_of
 from fastops._instance_methods import Override
 
 _DEREFERENCE = methodcaller("__call__")
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 # Of PyTorch's own Python, only this is traced through. Any other function is one unknown op.
 _OPEN_PARTS_OF_TORCH = ("torch.nn.modules.", "torch.utils._contextlib")
-_OWN_NAMES = frozenset([*vars(Traced), *vars(Symbol), *vars(Size)]) - {
-    "dtype",
-    "shape",
-    "ndim",
-    "numel",
-}
-# With these, isinstance() depends only on the object's class.
-_USUAL_CHECKS: tuple[object, ...] = (type.__instancecheck__, ABCMeta.__instancecheck__)
 
 
 def is_traced_through(function: FunctionType) -> bool:
@@ -88,32 +78,12 @@ def _name_of(function: Any) -> str:
     return str(name) if module == "builtins" else f"{module}.{name}"
 
 
-def _class_of(stand_in: Any) -> type:
-    kind = type(stand_in)
-    if kind is Watched:
-        return type(found_of(stand_in).value)
-    if kind is Address:
-        return int
-    if isinstance(stand_in, Traced):
-        return stand_in.python_type
-    return type(value_of(stand_in)) if kind is Symbol else torch.Size if kind is Size else kind
-
-
-def _classes(given: Any) -> tuple[Any, ...]:
-    if type(given) is tuple:
-        return tuple(kind for part in given for kind in _classes(part))
-    real = found_of(given).value
-    if not is_class_or_union(real):
-        raise Unfusable(f"isinstance with {real}")
-    return (real,) if isinstance(real, type) else get_args(real)
-
-
-class Caller(Outside):
+class Caller(Reflection):
     def __init__(self, reads: Reads) -> None:
         super().__init__(reads)
         self._functions: dict[int, FunctionType] = {}
         self._without_hooks: set[int] = set()
-        self._preparer = Preparer(_OWN_NAMES)
+        self._preparer = Preparer()
 
     @property
     def misses_identity(self) -> bool:
@@ -160,46 +130,6 @@ class Caller(Outside):
             if stored.place not in self._without_hooks:
                 self._without_hooks.add(stored.place)
                 reads.check(Kind.HAS_NO_HOOKS, stored, names)
-
-    def _is_instance(self, subject: Any, given: Any) -> bool:
-        classes, own = _classes(given), _class_of(subject)
-        is_disguised = type(subject) is Watched and found_of(subject).value.__class__ is not own
-        if not is_disguised and all(type(x).__instancecheck__ in _USUAL_CHECKS for x in classes):
-            return issubclass(own, classes)
-        if (found := self.origin_of(subject)) is None:
-            raise Unfusable(f"isinstance of a {own.__name__}, with a class that has its own check")
-        return bool(ask(Watched(self, found), lambda value: isinstance(value, classes)))
-
-    def _get_attribute(self, function: Any, subject: Any, name: str, *default: Any) -> Any:
-        if type(subject) is Watched or not self._preparer.hides(name):
-            return function(subject, name, *default)
-        if type(subject) is Traced and function is getattr:
-            return subject.__getattr__(name)
-        if function is hasattr and type(subject) not in (Traced, Size, Address):
-            return hasattr(value_of(subject), name)
-        raise Unfusable(f"{function.__name__} with {name!r}")
-
-    def _reflect(self, function: Any, args: tuple[Any, ...]) -> Any:
-        """Answers the built-in functions that would see through a stand-in."""
-        if function is super:
-            frame = sys._getframe(3)  # Above `call` and `Watched.__call__`.
-            names = ("__class__", *frame.f_code.co_varnames[:1])
-            owner, instance = args or [frame.f_locals[name] for name in names]
-            return ask(instance, partial(super, found_of(owner).value))
-        if function is isinstance:
-            return self._is_instance(*args)
-        if function in (getattr, hasattr):
-            return self._get_attribute(function, *args)
-        (subject,) = args
-        if function is torch.is_tensor:
-            return type(subject) is Traced
-        if function is id:
-            if type(subject) is not Watched:
-                raise Unfusable("the id of a tensor, a number or a container")
-            return Address(subject, self.integer_keys)
-        if function is callable:
-            return any("__call__" in vars(base) for base in _class_of(subject).__mro__)
-        return self.watch(self.reads.constant(_class_of(subject)))
 
     def call(self, watched: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         found = found_of(watched)
