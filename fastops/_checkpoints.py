@@ -47,7 +47,7 @@ def _pass_of(pack_hook: Any) -> Forward | Recompute | None:
     return None
 
 
-def current() -> Forward | Recompute | None:
+def current_pass() -> Forward | Recompute | None:
     """The pass that would get a tensor that this thread saved now."""
     hooks = torch.is_grad_enabled() and torch._C._autograd._top_saved_tensors_default_hooks(False)
     if not hooks or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
@@ -59,7 +59,7 @@ def current() -> Forward | Recompute | None:
 
 def as_in_forward(chooser: Hashable, choice: bool) -> bool:
     """`choice`, but in a recompute the forward's."""
-    if (checkpoint := current()) is None:
+    if (checkpoint := current_pass()) is None:
         return choice
     if isinstance(checkpoint, Recompute):
         return bool(checkpoint.recall(chooser))

@@ -95,7 +95,7 @@ class TraceCache(ABC):
 
     def _prepare(self, args: Args, kwargs: Kwargs) -> "_C.PreparedCall | str":
         """Or why the call is to run as written."""
-        checkpoint = _checkpoints.current()
+        checkpoint = _checkpoints.current_pass()
         if isinstance(checkpoint, _checkpoints.Recompute):
             return self._replay(checkpoint.recall(self._chooser), args, kwargs)
         call = self._find_or_trace(args, kwargs, is_replay=False)

@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from fastops import nn
+from fastops._checkpoints import Recompute, current_pass
 from fastops._find.chain import Chain
 from fastops._find.methods import Findings, find_chains
 from fastops._find.source import Sources, decorated_like, undecorated
@@ -51,7 +52,9 @@ def _dispatcher(base: type, name: str, replacement: FunctionType) -> Function:
             and inner.__defaults__ is defaults
             and inner.__kwdefaults__ is keyword_defaults
             # register_backward_hook() shows the gradients of the module's last op, whatever it is.
-            and module._is_full_backward_hook is not False
+            and (
+                module._is_full_backward_hook is not False or isinstance(current_pass(), Recompute)
+            )
         ):
             if current is original:
                 return decorated(module, *args, **kwargs)

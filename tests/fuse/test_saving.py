@@ -179,10 +179,14 @@ def test_a_hook_that_is_removed_before_the_recompute():
     assert fused_launches(model, rand(1)) == 1
 
 
-@pytest.mark.parametrize("change", ["hook", "eval"])
+@pytest.mark.parametrize("change", ["hook", "backward hook", "eval"])
 def test_the_recompute_of_a_fused_call_is_fused(change):
     model = converted(Activated())
-    changes = {"hook": lambda: model.act.register_forward_hook(lambda *_: None), "eval": model.eval}
+    changes = {
+        "hook": lambda: model.act.register_forward_hook(lambda *_: None),
+        "backward hook": lambda: model.register_backward_hook(lambda *_: None),
+        "eval": model.eval,
+    }
     with fastops.record() as calls:
         grad = gradient_through_checkpoint(model, changes[change])
     assert grad == pytest.approx(TANH_GRADIENT, 1e-4)
