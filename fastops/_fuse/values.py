@@ -253,7 +253,7 @@ class Values:
 
     def of(self, node: Node, args: list[Value]) -> Value:
         value = self._compute(node, args)
-        if node.rounds and node.op == "narrow":
+        if node.rounds and node.op == "narrow" and not _needs_no_rounding(value, node.dtype):
             return self._cast(value, torch.float32, node.dtype)
         return value
 
@@ -261,6 +261,12 @@ class Values:
 def _is_verbatim(value: Value) -> bool:
     """Whether `value` is what a slot holds, with nothing lost."""
     return value.op == "load" and dtypes.holds_all(value.dtype, value.args[0].dtype)
+
+
+def _needs_no_rounding(value: Value, dtype: torch.dtype) -> bool:
+    while value.op in ("abs", "row_maximum", "row_minimum"):
+        value = value.args[0]
+    return _is_verbatim(value) and dtypes.holds_all(dtype, value.args[0].dtype)
 
 
 def _is_zero(value: Value) -> bool:

@@ -131,3 +131,9 @@ def test_exact_needs_torchs_math_library(function, ours, theirs, monkeypatch):
             fastops.fuse(function, exact=exact)(rand(8))
     differs = ours != "12.6" and function is not torch.exp
     assert [bool(call.fallback) for call in calls] == [False, differs]
+
+
+def test_what_is_rounded_already_takes_no_further_step():
+    text = fastops.explain(lambda x: x.abs().amax(-1).float(), rand(4, 64, dtype=torch.bfloat16))
+    assert "row_magnitude" in text
+    assert "round" not in text
