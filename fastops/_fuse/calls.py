@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from fastops._fuse.outside import is_plain_named_tuple
 from fastops._fuse.reads import MISSING, Found, Kind, Reads
 from fastops._fuse.reflection import Reflection
 from fastops._fuse.tracing import HIDDEN, Unfusable, tracing
-from fastops._fuse.watched import ask, found_of
+from fastops._fuse.watched import ask, found_of, is_builtin_method
 from fastops._instance_methods import Override
 
 _DEREFERENCE = methodcaller("__call__")
@@ -69,10 +69,8 @@ def _name_of(function: Any) -> str:
     for prefix, space in (("torch", torch), ("F", torch.nn.functional)):
         if vars(space).get(name) is function:
             return f"{prefix}.{name}"
-    owner = function.__self__ if isinstance(function, BuiltinFunctionType) else None
-    is_method = owner is not None and not isinstance(owner, ModuleType)
-    if is_method:
-        return f"{type(owner).__name__}.{name}"
+    if is_builtin_method(function):
+        return f"{type(function.__self__).__name__}.{name}"
     # NumPy's functions have no module of their own in every version, but their class has.
     module = getattr(function, "__module__", None) or type(function).__module__
     return str(name) if module == "builtins" else f"{module}.{name}"
@@ -82,7 +80,6 @@ class Caller(Reflection):
     def __init__(self, reads: Reads) -> None:
         super().__init__(reads)
         self._functions: dict[int, FunctionType] = {}
-        self._without_hooks: set[int] = set()
         self._preparer = Preparer()
 
     @property
@@ -127,9 +124,7 @@ class Caller(Reflection):
                 if hooks := stored.value[name]:
                     reads.check(Kind.HAS_LENGTH, reads.item(stored, name), len(hooks))
                     raise Unfusable(f"a {type(module.value).__name__} with hooks")
-            if stored.place not in self._without_hooks:
-                self._without_hooks.add(stored.place)
-                reads.check(Kind.HAS_NO_HOOKS, stored, names)
+            reads.check_once(Kind.HAS_NO_HOOKS, stored, names)
 
     def call(self, watched: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         found = found_of(watched)

@@ -47,7 +47,7 @@ _REAL = _by_id(
     *(torch.jit.is_scripting, torch.jit.is_tracing),  # type: ignore[attr-defined]
     *(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling),
 )
-# These would see through a stand-in, so `Caller` answers them.
+# These would see through a stand-in, so `Reflection` answers them.
 REFLECTIVE = _by_id(isinstance, callable, id, type, super, getattr, hasattr, torch.is_tensor)
 
 _ALL = _GENERIC | _NUMERIC | _REAL | _PREDICATES | REFLECTIVE | _by_id(torch.Size)

@@ -69,7 +69,6 @@ class Outside(Watcher):
         self.inputs: list[Traced] = []
         self.integer_keys: set[int] = set()
         self.has_copied_values = False  # Numbers or tuples, whose identity the copies have lost.
-        self._checked_lookups: set[int] = set()
         self._by_place: dict[int, Any] = {}
         self._by_id: dict[int, tuple[Found, Any]] = {}
         # Each gives what a copy holds now, and has what it held at first.
@@ -198,9 +197,7 @@ class Outside(Watcher):
     def _has_usual_getattr(self, module: Found) -> bool:
         """While torch.fx traces, it has another, which gives a stand-in for a parameter."""
         lookup = self.reads.attribute(self.reads.constant(type(module.value)), "__getattr__")
-        if lookup.place not in self._checked_lookups:
-            self._checked_lookups.add(lookup.place)
-            self.reads.check(Kind.IS, lookup, lookup.value)
+        self.reads.check_once(Kind.IS, lookup, lookup.value)
         return lookup.value is _MODULE_GETATTR
 
     def _class_attribute(self, watched: Watched, name: str) -> Any:

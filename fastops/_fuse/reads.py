@@ -44,6 +44,7 @@ class Reads:
         self.constants: list[object] = []
         self._value_count = len(roots)
         self._found: dict[tuple[object, ...], Found] = {}
+        self._checked: set[tuple[Kind, int]] = set()
 
     def let_go(self) -> None:
         """Of the real values. Stand-ins form cycles, and would keep a model's activations alive."""
@@ -55,6 +56,12 @@ class Reads:
             raise Unfusable(f"more than {MAX_READS} reads of arguments, globals and attributes")
         self.steps.append((kind, subject.place, len(self.constants)))
         self.constants.append(constant)
+
+    def check_once(self, kind: Kind, subject: Found, constant: object) -> None:
+        """For a check that many reads lead to, always with the same constant."""
+        if (kind, subject.place) not in self._checked:
+            self._checked.add((kind, subject.place))
+            self.check(kind, subject, constant)
 
     def check_same(self, subject: Found, other: Found) -> None:
         self.steps.append((Kind.IS_SAME_AS, subject.place, other.place))

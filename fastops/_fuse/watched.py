@@ -127,12 +127,14 @@ def _require_equality_by_identity(value: object) -> None:
     kind: Any = type(found_of(value).value) if type(value) is Watched else object
     is_usual = kind.__eq__ is object.__eq__ and kind.__ne__ is object.__ne__
     # A built-in function is equal only to itself too, unless it is a method.
-    if not is_usual and not (kind is BuiltinFunctionType and _is_function(found_of(value).value)):
+    is_function = kind is BuiltinFunctionType and not is_builtin_method(found_of(value).value)
+    if not (is_usual or is_function):
         raise Unfusable(f"comparing a {kind.__name__} from outside the function")
 
 
-def _is_function(builtin: BuiltinFunctionType) -> bool:
-    return builtin.__self__ is None or isinstance(builtin.__self__, ModuleType)
+def is_builtin_method(value: object) -> bool:
+    owner = value.__self__ if isinstance(value, BuiltinFunctionType) else None
+    return owner is not None and not isinstance(owner, ModuleType)
 
 
 class Address:

@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fastops
+from benchmarks import chains
 from tests.helpers import DEVICE, assert_values, fused_launches, rand, tensor, uses
 
 
@@ -165,7 +166,7 @@ def test_a_sparse_gradient():
 
 
 def rotate_both(q, k, cos, sin):
-    return tuple(x * cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin for x in (q, k))
+    return tuple(chains.rope(x, cos, sin) for x in (q, k))
 
 
 def test_a_residual_with_a_norm_has_one_backward_kernel():

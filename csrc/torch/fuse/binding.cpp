@@ -168,7 +168,7 @@ void Binding::run(Step step, Tensors& tensors) const {
   }
 }
 
-std::shared_ptr<const Binding> Binding::backward(const Request& request) const {
+SharedBinding Binding::backward(const Request& request) const {
   {
     const std::lock_guard lock(mutex_);
     if (const auto known = backwards_.find(request); known != backwards_.end())

@@ -23,6 +23,9 @@ struct Request {
   py::tuple for_python() const;
 };
 
+class Binding;
+using SharedBinding = std::shared_ptr<const Binding>;
+
 class Binding {
  public:
   // `source` is the Python object that makes the backward, and the results that are not plain.
@@ -41,7 +44,7 @@ class Binding {
   void run(Step step, Tensors& tensors) const;
 
   // Takes the GIL only for a request that is new. Null if it could not be scheduled.
-  std::shared_ptr<const Binding> backward(const Request& request) const;
+  SharedBinding backward(const Request& request) const;
 
  private:
   struct Number {
@@ -60,9 +63,7 @@ class Binding {
   py::object source_;
 
   mutable std::mutex mutex_;
-  mutable std::map<Request, std::shared_ptr<const Binding>> backwards_;
+  mutable std::map<Request, SharedBinding> backwards_;
 };
-
-using SharedBinding = std::shared_ptr<const Binding>;
 
 }  // namespace fastops::fused

@@ -35,7 +35,7 @@ variable_list run_backward(Step step, const Binding& forward, c10::ArrayRef<Inco
     request.is_tracked.push_back(needs_grad(tensor));
     if (!reason) reason = check_op_in_backward(tensor);
   }
-  const std::shared_ptr<const Binding> backward = forward.backward(request);
+  const SharedBinding backward = forward.backward(request);
   if (!reason) reason = backward ? backward->check(tensors) : "it is too much work to schedule";
 
   variable_list results;

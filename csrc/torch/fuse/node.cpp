@@ -14,7 +14,7 @@ namespace {
 
 // What a node or a gate remembers, other than tensors.
 struct Forward {
-  std::shared_ptr<const Binding> binding;
+  SharedBinding binding;
   int index;                                  // Among the schedule's nodes, or among its gates.
   std::shared_ptr<PendingGradients> pending;  // Null for a node that shares no edge.
 };
@@ -126,7 +126,7 @@ void record_node(Forward forward, const Tensors& tensors, c10::ArrayRef<at::Tens
 
 }  // namespace
 
-void run_and_record(Step step, const std::shared_ptr<const Binding>& binding, Tensors& tensors) {
+void run_and_record(Step step, const SharedBinding& binding, Tensors& tensors) {
   binding->run(step, tensors);
   const Schedule& schedule = binding->schedule();
   if (schedule.nodes.empty()) return;

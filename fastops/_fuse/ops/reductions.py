@@ -253,9 +253,8 @@ def _norm(x: Node, order: Number, dims: Dims) -> Node:
     if order == 1:
         return graph.total(magnitudes, dims)
     if abs(order) == math.inf:
-        return _extreme(
-            "amax" if order > 0 else "amin", primitive("abs", rounded(x)), dims, finds_nan=True
-        )
+        graph.mark_rounded(x)
+        return _extreme("amax" if order > 0 else "amin", magnitudes, dims, finds_nan=True)
     require(order > 1, "the order is less than 1")
     return root(graph.total(primitive("power", magnitudes, order), dims), order)
 
