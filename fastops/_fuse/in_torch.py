@@ -82,13 +82,14 @@ def run(
         tensor = _evaluate(node, [tensors[arg] for arg in node.args], inputs[0], value_of)
         tensors[node] = tensor.to(node.dtype).to(tensor.dtype) if node.rounds else tensor
 
+    keeps_sparsity = len(sparse) == sum(x.node.is_gradient for x in computation.inputs) == 1
+
     def result(node: Node) -> Tensor:
         """As in eager, a sparse gradient stays sparse through elementwise ops."""
-        tensor, steps = tensors[node].to(node.dtype), computation.nodes([node])
-        is_elementwise = not any(x.is_gradient and x.op in _MOVE_ELEMENTS for x in steps)
-        is_only_gradient = len(sparse) == sum(x.node.is_gradient for x in computation.inputs) == 1
-        if is_only_gradient and is_elementwise and node.is_gradient:
-            return tensor.sparse_mask(sparse[0].coalesce())
-        return tensor
+        tensor = tensors[node].to(node.dtype)
+        if not (keeps_sparsity and node.is_gradient):
+            return tensor
+        is_moved = any(x.is_gradient and x.op in _MOVE_ELEMENTS for x in computation.nodes([node]))
+        return tensor if is_moved else tensor.sparse_mask(sparse[0].coalesce())
 
     return [result(x.node) if x else None for x in computation.results]
