@@ -136,7 +136,7 @@ class Start(TraceCache):
     def is_unchanged(self, early: "_C.PreparedCall", args: Args) -> bool:
         """Whether the start still means what it did before the call."""
         answer = _extension.native.is_unchanged(early, self.__wrapped__, args)
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled():  # Spares decoding two Python calls.
             answer = _checkpoints.as_in_forward(self, answer)
         if not answer:
             self.decline("the call in its middle changed what its start reads")

@@ -219,7 +219,7 @@ class Outliner:
         children = self._reader.children
         if not self._work(*start) or call not in children or self._work(*rest) is None:
             return False
-        if self._work(call) is not None or not self._is_worth_a_chain(start + rest):
+        if not self._is_worth_a_chain(start + rest):
             return False
         inputs = frozenset(self._inputs(start, ())) - frozenset(self._self)
         own = inputs | writes(*start)

@@ -79,6 +79,7 @@ enum class Obstacle : uint8_t {
   kPtxCompilerFailed,
 };
 
+// Packed into 8 bytes, so that the binding can keep it in a lock-free atomic.
 struct alignas(8) Gpu {
   Obstacle obstacle = Obstacle::kNone;
   // These are known unless there is an obstacle.

@@ -98,8 +98,8 @@ py::object prepare(handle entries, handle function, handle args, handle kwargs, 
   return py::ellipsis();
 }
 
-// The usual call, in one step. Takes (traces, entries, function, args, kwargs). It returns the
-// function's result, or that of `traces.decline(reason)`, or Ellipsis if Python must look into it.
+// The usual call, in one step. Takes (cache, entries, function, args, kwargs). It returns the
+// function's result, or that of `cache.decline(reason)`, or Ellipsis if Python must look into it.
 PyObject* call_fused(PyObject*, PyObject* const* values, Py_ssize_t count) {
   HANDLE_TH_ERRORS
   TORCH_CHECK_TYPE(count == 5, "expected 5 arguments");

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from enum import Enum, Flag, auto
+from enum import Enum, auto
 from typing import Any
 
 import torch
@@ -26,10 +26,10 @@ class Kind(Enum):
     CHOICE = auto()  # Compares or picks values in their own dtype, to which numbers are rounded.
 
 
-class Saves(Flag):
+class Saves(Enum):
     """What an op saves for its backward in eager."""
 
-    NOTHING = 0
+    NOTHING = auto()
     OPERANDS = auto()
     RESULT = auto()
 
@@ -152,7 +152,9 @@ def elementwise(
     if tracing.get().op_is_exact:
         _check_math_library(node, nodes)
     result = result_of(node if kind is Kind.CHOICE else finish(node, dtype), operands)
-    return result.saving(*operands * (Saves.OPERANDS in saves), *[result] * (Saves.RESULT in saves))
+    if saves is Saves.NOTHING:
+        return result
+    return result.saving(result) if saves is Saves.RESULT else result.saving(*operands)
 
 
 def predicate(formula: Callable[..., Node], *operands: Any) -> Traced:
