@@ -2,11 +2,12 @@ import pytest
 import torch
 
 import fastops
+from benchmarks.overrides import kernels
 
 pytest.register_assert_rewrite("tests.helpers", "tests.fused", "tests.fuse.checks")
 
 from tests import backend  # noqa: E402
-from tests.helpers import ON_GPU, planned  # noqa: E402
+from tests.helpers import ON_GPU, OVERRIDES  # noqa: E402
 from tests.programs import PROGRAMS, make_program  # noqa: E402
 
 
@@ -37,10 +38,10 @@ def _seeded_and_strict(request):
 
 
 @pytest.fixture(autouse=True)
-def _planning(request):
+def _overrides(request):
     """The tests in these folders are small, but are meant for every kernel."""
-    usual = "as_large" if request.path.parent.name in ("ops", "kernels", "fuse") else "by_size"
-    with planned(getattr(request, "param", usual)):
+    usual = "vectorized" if request.path.parent.name in ("ops", "kernels", "fuse") else "as_planned"
+    with kernels(**OVERRIDES[getattr(request, "param", usual)]):
         yield
 
 

@@ -11,14 +11,15 @@ from functools import partial
 import torch
 
 import fastops
+from benchmarks.overrides import kernels
 from tests import backend
 from tests.helpers import (
     DEVICE,
     FLOATS,
     INTEGERS,
     ON_GPU,
+    OVERRIDES,
     misaligned,
-    planned,
     rand,
     sm_count,
 )
@@ -141,7 +142,7 @@ def run_far_tiles():
 def reductions(sms):
     """Shapes, dims and a step for the last dimension. Plans depend on the number of SMs."""
     many = 100 * sms
-    yield from [((terms, 700), 0, 1) for terms in (3, 7, 9)]
+    yield from [((terms, 32 * many + 1), 0, 1) for terms in (3, 7, 9)]
     yield from [((40, 1024), 1, 1), ((40, 1001), 1, 1)]
     yield from [((40, 300), 1, 2), ((40, 1024), 0, 1), ((40, 1023), 0, 1), ((20, 900), 0, 2)]
     yield from [((20, 40 * many), 0, 2), ((17, 8 * many), 0, 1), ((many, 1024), 0, 1)]
@@ -233,15 +234,19 @@ def run_small_calls(sms):
 def run_all():
     sms = sm_count()
     with fastops.strict(), fastops.record() as calls:
-        with planned("as_large"):
+        with kernels(**OVERRIDES["vectorized"]):
             for layout in MAP_LAYOUTS:
                 run_elementwise(layout)
+            with kernels(force=["strided"]):
+                run_elementwise(lambda make: make(9, 900)[:, ::9])
             run_far_tiles()
             for case in reductions(sms):
                 run_reductions(*case)
+                with kernels(force=["direct"]):
+                    run_reductions(*case)
             run_evaluator(sms)
             run_rows(sms)
-        with planned("in_boxes"):
+        with kernels(**OVERRIDES["in_boxes"]):
             for layout in BOX_LAYOUTS:
                 run_elementwise(layout)
         run_small_calls(sms)

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import fastops
+from benchmarks.overrides import kernels
 from fastops import _extension
 
 ON_GPU = torch.cuda.is_available()
@@ -122,10 +123,12 @@ def fused_launches(function, *args):
 
 
 @contextmanager
-def uses(*kernels):
-    with fastops.record() as calls:
+def uses(*names):
+    """Forces these kernels, and checks that they could take the calls, in this order."""
+    forced = {name.removeprefix("narrow_") for name in names} & {*_extension.native.KERNELS}
+    with kernels(force=forced), fastops.record() as calls:
         yield calls
-    assert [call.kernel for call in calls] == list(kernels), [str(call) for call in calls]
+    assert [call.kernel for call in calls] == list(names), [str(call) for call in calls]
 
 
 def sm_count():
@@ -145,27 +148,21 @@ def check_copy(source, dtype=None, offset=0):
     )
 
 
-# In the order of the kernel library's `Planning`, which says what they mean.
-PLANNINGS = ["by_size", "as_large", "in_boxes"]
+# Ways to run a test. The last two let small tensors reach the kernels of large calls.
+_FOR_SMALL_CALLS = ["strided", "short_strided", "direct", "scalar_columns", "scalar_pointwise"]
+OVERRIDES = {
+    "as_planned": {},
+    "vectorized": {"forbid": [*_FOR_SMALL_CALLS, "box"]},
+    "in_boxes": {"forbid": _FOR_SMALL_CALLS, "force": ["box"]},
+}
 
 
-def planned_both_ways(test):
-    """Runs it as a small call is planned, and as a large one is."""
-    return pytest.mark.parametrize("_planning", ["as_large", "by_size"], indirect=True)(test)
+def with_overrides(*names):
+    return pytest.mark.parametrize("_overrides", names, indirect=True)
 
 
-def also_in_boxes(test):
-    """Also runs the test on the box kernel, wherever that can take the layout."""
-    return pytest.mark.parametrize("_planning", ["as_large", "in_boxes"], indirect=True)(test)
-
-
-@contextmanager
-def planned(way):
-    _extension.native.set_planning(PLANNINGS.index(way))
-    try:
-        yield
-    finally:
-        _extension.native.set_planning(0)
+also_as_planned = with_overrides("vectorized", "as_planned")
+also_in_boxes = with_overrides("vectorized", "in_boxes")
 
 
 @contextmanager

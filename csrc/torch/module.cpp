@@ -37,7 +37,9 @@ PYBIND11_MODULE(FASTOPS_MODULE, m, py::mod_gil_not_used()) {
     block_limit = blocks;
     flat_threads = threads;
   });
-  m.def("set_planning", [](int index) { planning = static_cast<Planning>(index); });
+  m.attr("KERNELS") = std::to_array(kKernelNames);
+  m.def("set_overrides",
+        [](uint32_t forced, uint32_t forbidden) { kernel_overrides = {forced, forbidden}; });
 }
 
 }  // namespace fastops

@@ -14,13 +14,14 @@ from tests.helpers import (
     LAYOUTS,
     ON_GPU,
     ONE_PER_WIDTH,
+    also_as_planned,
     assert_same,
     channels_last,
     misaligned,
-    planned_both_ways,
     rand,
     sm_count,
     uses,
+    with_overrides,
 )
 
 # Enough for 32 elements a thread, and for several tiles a block.
@@ -33,7 +34,7 @@ def pick(x, y):
 
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
-@planned_both_ways
+@also_as_planned
 def test_layouts(layout, dtype):
     x = LAYOUTS[layout](rand(*LAYOUT_SHAPE, dtype=dtype))
     y = rand(*x.shape, dtype=dtype)
@@ -116,7 +117,7 @@ def test_gradients_beside_a_transposed_input():
 
 @pytest.mark.parametrize("rows", [1, 5, 11])
 @pytest.mark.parametrize(("dtype", "step"), [(torch.float64, 1), (torch.bfloat16, 3)], ids=str)
-@pytest.mark.parametrize("_planning", ["by_size"], indirect=True)
+@with_overrides("as_planned")
 def test_a_small_call_that_gathers_or_is_wide_goes_by_single_elements(rows, dtype, step):
     x, y = rand(rows, 45, dtype=dtype), rand(rows, 45 * step, dtype=dtype)[:, ::step]
     for blocks in (None, 1):

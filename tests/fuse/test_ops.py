@@ -7,6 +7,7 @@ import torch.nn.functional as F
 import fastops
 from benchmarks import chains
 from benchmarks.operands import make_operands
+from benchmarks.overrides import kernels
 from tests.fuse import conformance
 from tests.fuse.checks import (
     JUDGED_FLOATS,
@@ -24,11 +25,10 @@ from tests.helpers import (
     INTEGERS,
     NAN,
     ON_GPU,
+    also_as_planned,
     assert_same,
     assert_same_outcome,
     every_bit_pattern,
-    planned,
-    planned_both_ways,
     rand,
     run_python,
     tensor,
@@ -115,10 +115,10 @@ def assert_singles_match_tiles(function, *inputs):
     for parts in zip(*(x.split(1000) for x in inputs), strict=True):
         stepped = [torch.stack([x, x], -1)[:, 0] for x in parts]
         results = []
-        for way in ("by_size", "as_large"):
-            with planned(way), fastops.record() as calls:
+        for way in ("force", "forbid"):
+            with kernels(**{way: ["scalar_pointwise"]}), fastops.record() as calls:
                 results.append(function(*stepped))
-            assert {"singles" in call.plan for call in calls} == {way == "by_size"}
+            assert {"singles" in call.plan for call in calls} == {way == "force"}
         assert_same(*results)
 
 
@@ -232,14 +232,14 @@ def test_casts(source):
         *("x / 4", "x * 0.5", "x.clamp(0.5, 2.5)", "x.masked_fill(y > 3, 1)", "x.addcmul(y, y)"),
     ],
 )
-@planned_both_ways
+@also_as_planned
 def test_integers_are_exact(text, dtype):
     x, y = (rand(500, dtype=dtype) * (torch.iinfo(dtype).max // 101) + 7 for _ in range(2))
     check_forward(function_of(text), x, y, compare=assert_same)
 
 
 @pytest.mark.parametrize("a", [*FLOATS, *INTEGERS, torch.bool], ids=str)
-@planned_both_ways
+@also_as_planned
 def test_promotion(a):
     def function(x, y):
         return (

@@ -17,7 +17,7 @@ from tests.fuse.checks import (
     mean_errors,
     tensors_in,
 )
-from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, assert_same, planned_both_ways, rand
+from tests.helpers import DEVICE, FLOATS, INTEGERS, ON_GPU, also_as_planned, assert_same, rand
 
 # In these, a, b and c are tensors, k is a number, and d and e are dimensions of a.
 
@@ -202,7 +202,7 @@ def same_values(actual, expected):
 SIZES = [1, 2, 6, 8, 24, 49, 64, 130, 256]
 
 
-@planned_both_ways
+@also_as_planned
 @seeded(400)
 def test_exact_gives_eagers_bits(rng):
     inputs = random_inputs(rng, [*FLOATS * 3, *INTEGERS, torch.bool], [0, *SIZES, *SIZES])
@@ -270,7 +270,7 @@ def test_a_trace_serves_other_sizes(rng):
             check_forward(function, *inputs, compare=same_bits, fused=fused)
 
 
-@planned_both_ways
+@also_as_planned
 @seeded(300)
 def test_gradients_and_theirs(rng):
     inputs = [

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fastops
-from tests.helpers import assert_same, gradient, planned, run_python, tensor, uses, whole_numbers
+from tests.helpers import assert_same, gradient, run_python, tensor, uses, whole_numbers
 
 # One group, so that parallel workers do not hold several huge tensors at once.
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
@@ -162,7 +162,7 @@ def assert_many_blocks(calls):
 def test_every_elementwise_kernel_past_both_limits(huge, kernel, view):
     x = view(huge)
     assert x.numel() > 2**31
-    with planned("by_size" if kernel == "box" else "as_large"), uses(kernel) as calls:
+    with uses(kernel) as calls:
         y = fastops.clamp(x, 0, 6, out=x.new_empty(x.shape))
     assert_many_blocks(calls)
     assert torch.equal(y, x.clamp(0, 6))

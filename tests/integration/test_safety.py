@@ -38,7 +38,7 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
         (evaluators if is_fused else reductions if is_reduction else elementwise).add(call.kernel)
     assert reductions == {
         *("direct", "short_rows", "warp_rows", "slabs", "rows", "columns"),
-        "flat",  # A mean of one term is elementwise.
+        *("flat", "strided"),  # A mean of one term is elementwise.
     }
     assert elementwise == {
         *("flat", "periodic", "aligned_rows", "rows", "repeat", "quads", "strided"),

@@ -8,15 +8,16 @@ import torch
 import torch.nn.functional as F
 
 import fastops
+from benchmarks.overrides import kernels
 from tests.helpers import (
     FLOATS,
     ONE_PER_WIDTH,
+    OVERRIDES,
     assert_copies_into,
     assert_same,
     check_copy,
     gradient,
     misaligned,
-    planned,
     rand,
     uses,
 )
@@ -37,8 +38,8 @@ VIEWS = {
 
 
 @pytest.fixture(autouse=True)
-def _planning():
-    with planned("in_boxes"):
+def _overrides():
+    with kernels(**OVERRIDES["in_boxes"]):
         yield
 
 

@@ -10,7 +10,7 @@ import fastops
 from benchmarks import everyday, measure
 from benchmarks.operands import make_operands
 from tests.fused import assert_rounds_once, exact_masked_mean, with_gradients
-from tests.helpers import DEVICE, ON_GPU, PLANNINGS, rand, run_python, sm_count
+from tests.helpers import DEVICE, ON_GPU, OVERRIDES, rand, run_python, sm_count, with_overrides
 
 # The planners count this as large.
 MOST_BYTES = 2**17 * sm_count()
@@ -29,7 +29,7 @@ def test_a_whole_sweeps_chains_are_all_fused():
     check(case for case in islice(everyday.cases(0, 2**14), 3000) if "fused" in case.ours)
 
 
-@pytest.mark.parametrize("_planning", PLANNINGS, indirect=True)
+@with_overrides(*OVERRIDES)
 @pytest.mark.parametrize("seed", range(6))
 def test_results_are_eagers(seed):
     check(islice(everyday.cases(seed, MOST_BYTES), 100))
@@ -65,7 +65,7 @@ def check_against_float64(ours, definition, x, mask, dims):
     assert_rounds_once(grad, exact_grad, exact_grad.abs().max())
 
 
-@pytest.mark.parametrize("_planning", PLANNINGS, indirect=True)
+@with_overrides(*OVERRIDES)
 @pytest.mark.parametrize("name", OTHER_OPS)
 def test_other_ops_on_the_same_views(name):
     for rng in map(Random, range(100)):
@@ -78,6 +78,6 @@ def test_other_ops_on_the_same_views(name):
 @pytest.mark.skipif(ON_GPU, reason="a GPU has its own number")
 def test_with_as_many_sms_as_a_real_gpu():
     """Some plans need them, such as a small call's second pass over many sums."""
-    chosen = "by_size and (masked_mean or test_results_are_eagers[0)"
+    chosen = "as_planned and (masked_mean or test_results_are_eagers[0)"
     done = run_python("-m", "pytest", "-q", __file__, "-k", chosen, FASTOPS_EMULATE_SMS="132")
     assert done.returncode == 0, done.stdout + done.stderr

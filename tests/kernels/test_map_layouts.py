@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastops
+from benchmarks.overrides import kernels
 from tests.helpers import (
     FLOATS,
     ONE_PER_WIDTH,
@@ -150,7 +151,7 @@ def test_quads_that_run_into_the_next_plane(plane, dtype):
     ],
 )
 def test_each_way_to_stage_a_tile(detail, make):
-    with fastops.record() as calls:
+    with kernels(force=["tile"]), fastops.record() as calls:
         check_copy(make())
     assert detail in calls[0].plan
 

@@ -14,12 +14,13 @@ from tests.helpers import (
     LAYOUT_SHAPE,
     LAYOUTS,
     NAN,
+    also_as_planned,
     assert_same,
     channels_last,
-    planned_both_ways,
     sm_count,
     uses,
     whole_numbers,
+    with_overrides,
 )
 from tests.strategies import strided_views
 
@@ -46,7 +47,7 @@ def around_powers_of_two(largest):
 @pytest.mark.parametrize(
     "shape", [(70, 300), (3, 41, 150), (8, 16, 160), (3, 5, 7, 9), (17, 4, 9, 32)], ids=str
 )
-@planned_both_ways
+@also_as_planned
 def test_every_axis_subset_of_every_permutation(shape, dtype):
     x = whole_numbers(*shape, dtype=dtype)
     axes = range(x.dim())
@@ -59,7 +60,7 @@ def test_every_axis_subset_of_every_permutation(shape, dtype):
 @pytest.mark.parametrize("dtype", WIDTHS)
 @pytest.mark.parametrize("offset", [0, 1])
 @pytest.mark.parametrize("dim", [0, 1], ids=["columns", "rows"])
-@planned_both_ways
+@also_as_planned
 def test_every_width(dim, offset, dtype):
     for width in [*around_powers_of_two(16), 6, 12, 49, 96, 768]:
         for elements in (3000, 40_000):
@@ -68,21 +69,21 @@ def test_every_width(dim, offset, dtype):
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
-@pytest.mark.parametrize("_planning", ["by_size"], indirect=True)
+@with_overrides("as_planned")
 def test_brief_sums_in_narrow_blocks(dtype):
     for rows, width in itertools.product((130, 257, 513, 1025, 2048), (2, 3, 7, 19, 33)):
         check_sum(among_nans(whole_numbers(rows, width, dtype=dtype), 1), 0)
         check_sum(whole_numbers(5, rows // 5, width + 1, dtype=dtype)[:, 1:, 1:], (0, 1))
 
 
-@planned_both_ways
+@also_as_planned
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
 @pytest.mark.parametrize("length", [35, 80, 107])
 def test_few_outputs_between_two_reduced_dimensions(length, dtype):
     check_sum(whole_numbers(150 * sm_count(), 2, length, dtype=dtype), (0, 2))
 
 
-@planned_both_ways
+@also_as_planned
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
 @pytest.mark.parametrize("window", [19, 20, 33, 83, 301, 2500])
 def test_moving_sums_with_outputs_to_spare(window, dtype):
@@ -91,7 +92,7 @@ def test_moving_sums_with_outputs_to_spare(window, dtype):
         check_sum(among_nans(x, 1).unfold(1, window, 1), 2)
 
 
-@planned_both_ways
+@also_as_planned
 @pytest.mark.parametrize("width", [3, 49, 257])
 def test_folded_rows_just_past_a_small_calls_size(width):
     """Folding leaves some rows over, which takes the rest back under that size."""
@@ -110,7 +111,7 @@ def test_middle_dimension(dtype):
 
 
 @pytest.mark.parametrize("dtype", WIDTHS)
-@planned_both_ways
+@also_as_planned
 def test_gaps_never_reach_the_sum(dtype):
     for width, start in itertools.product([3, 8, 13, 64, 301], [0, 1, 8]):
         x = torch.full((5, 90, width + 16), NAN, dtype=dtype, device=DEVICE)[
@@ -154,7 +155,7 @@ def test_windows_that_overlap(batch, dtype):
         ("short_rows", "", lambda x: x.unfold(0, 3, 1), 1),
         ("columns", "lanes=8", lambda x: x.view(100, -1)[:, :1498].unfold(1, 3, 1), 2),
         ("direct", "unroll=4", lambda x: x.view(100, -1)[:, :1499].unfold(1, 3, 1), 2),
-        ("columns", "lanes=1", lambda x: x.view(-1, 20)[:, :3], 0),
+        ("columns", "lanes=1", lambda x: x.view(-1, 20)[:, :6:2], 0),
     ],
 )
 def test_routing_of_rows_shorter_than_a_vector(kernel, detail, view, dim):
@@ -202,16 +203,16 @@ def test_routing(kernel, detail, shape, dims):
 @pytest.mark.parametrize("dtype", WIDTHS[:2])
 @pytest.mark.parametrize(("terms", "unroll"), [(2, 4), (3, 4), (4, 4), (5, 2), (8, 2)])
 def test_a_thread_with_few_terms_takes_several_outputs(terms, unroll, dtype):
-    for images, limits in itertools.product([1, 4, 37], [{}, {"blocks": 3}]):
+    for extra, limits in itertools.product([0, 3, 36], [{}, {"blocks": 3}]):
         # As in a pixel shuffle, the outputs are in another order than the input.
-        x = among_nans(whole_numbers(images, 3, terms, 7, 13, dtype=dtype), 1)
+        x = among_nans(whole_numbers(12 * sm_count() + extra, 3, terms, 7, 13, dtype=dtype), 1)
         with fastops.launch_limits(**limits), uses("direct") as calls:
             check_sum(x.permute(0, 3, 1, 4, 2), 4)
         assert f"unroll={unroll}" in calls[0].plan
 
 
 @pytest.mark.parametrize("dtype", WIDTHS)
-@planned_both_ways
+@also_as_planned
 def test_long_windows_over_short_signals(dtype):
     for window, count in [(19, 2), (19, 8), (63, 40), (103, 300), (300, 70)]:
         signals = among_nans(whole_numbers(11, window + count - 1, dtype=dtype), 1)
@@ -252,7 +253,7 @@ def test_random_layouts(data):
 
 @pytest.mark.parametrize("dtype", WIDTHS)
 @pytest.mark.parametrize(("window", "hop"), [(2, 1), (3, 2), (5, 1)])
-@planned_both_ways
+@also_as_planned
 def test_windows_over_pictures(window, hop, dtype):
     for height, width in [(9, 10), (23, 41)]:
         x = whole_numbers(3, 7, height, width, dtype=dtype)
@@ -272,7 +273,7 @@ def test_many_outputs_of_single_elements(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("layout", LAYOUTS)
-@planned_both_ways
+@also_as_planned
 def test_sums_of_one_term(layout, dtype):
     x = LAYOUTS[layout](whole_numbers(*LAYOUT_SHAPE, dtype=dtype))
     expected = x.clone(memory_format=torch.contiguous_format)

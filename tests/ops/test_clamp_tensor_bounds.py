@@ -75,7 +75,7 @@ def test_in_place_and_out(layout):
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
 @pytest.mark.parametrize("shape", [(2, 128, 192), (2, 77, 733)], ids=str)
 @pytest.mark.parametrize(
-    ("_planning", "kernel"), [("as_large", "tile"), ("in_boxes", "box")], indirect=["_planning"]
+    ("_overrides", "kernel"), [("vectorized", "tile"), ("in_boxes", "box")], indirect=["_overrides"]
 )
 def test_bounds_that_are_transposed_against_the_input(shape, dtype, kernel):
     x, dense = rand(*shape, dtype=dtype), rand(*shape, dtype=dtype)

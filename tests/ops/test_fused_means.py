@@ -16,11 +16,11 @@ from tests.helpers import (
     LAYOUT_SHAPE,
     LAYOUTS,
     NAN,
+    also_as_planned,
     assert_same,
     assert_values,
     gradient,
     misaligned,
-    planned_both_ways,
     rand,
     tensor,
     whole_numbers,
@@ -55,7 +55,7 @@ def check_masked_mean(x, mask, dim):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize(("shape", "dim"), SHAPES, ids=str)
-@planned_both_ways
+@also_as_planned
 def test_masks_of_every_shape(shape, dim, dtype):
     for sizes in itertools.product(*[(1, size) for size in shape]):
         for offsets in ((0, 0), (0, 1), (3, 3)):
@@ -63,7 +63,7 @@ def test_masks_of_every_shape(shape, dim, dtype):
             check_masked_mean(x, misaligned(rand(*sizes, dtype=torch.bool), offsets[1]), dim)
 
 
-@planned_both_ways
+@also_as_planned
 def test_a_second_pass_over_many_counts():
     x, mask = whole_numbers(2**17, 24, dtype=torch.float16), rand(2**17, 24, dtype=torch.bool)
     with fastops.record() as calls:

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/core/dtype.h"
+#include "kernels/core/overrides.h"
 
 namespace fastops {
 
@@ -104,20 +105,13 @@ class Scratch {
   ~Scratch() = default;
 };
 
-// Tests use the last two, so that small tensors reach every kernel.
-enum class Planning {
-  kBySize,
-  kAsLarge,  // A small call takes the kernel of a large one, other than the box.
-  kInBoxes,  // Likewise, but the box wherever one fits.
-};
-
 // Where and how a call runs.
 struct Context {
   void* stream;  // A cudaStream_t.
   int sm_count, shared_bytes_per_sm;
   int max_blocks;    // Every kernel strides over its tiles, so any cap gives the same result.
   int flat_threads;  // The flat kernel's block size, or 0 to leave that to the plan.
-  Planning planning;
+  KernelOverrides overrides;
   Scratch* scratch;
   Report* report;  // Filled in, unless null.
 };

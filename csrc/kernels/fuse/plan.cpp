@@ -174,9 +174,9 @@ bool prefers_singles(const Problem& problem, const Plan& plan, const Context& co
     // Single bits would each take an atomic.
     if (operand.is_output && operand.width == 0) return false;
   }
-  return (takes_single_elements(problem, plan) || plan.is_wide) &&
-         context.planning == Planning::kBySize &&
-         problem.numel() <= kMaxWarpsPerSm * kWarpSize * context.sm_count;
+  const bool is_small = problem.numel() <= kMaxWarpsPerSm * kWarpSize * context.sm_count;
+  return context.overrides.takes(
+      Kernel::kScalarPointwise, is_small && (takes_single_elements(problem, plan) || plan.is_wide));
 }
 
 // A warp loads nothing while it computes, and too few fit on an SM for the others to make up for

@@ -190,9 +190,10 @@ bool is_too_short_to_plan(const Problem& problem, int sm_count) {
   return strided_cost(problem, kShortUnroll).work <= kLeastSetUpCycles * sm_count;
 }
 
-Contest::Contest(const Problem& problem, int sm_count)
+Contest::Contest(const Problem& problem, const Context& context)
     : problem_(problem),
-      sm_count_(sm_count),
+      sm_count_(context.sm_count),
+      overrides_(context.overrides),
       least_sectors_(least_sectors(problem)),
       refetched_sectors_(refetched_sectors(problem)) {}
 
@@ -210,7 +211,11 @@ double Contest::cycles(const Plan& plan) const {
 
 void Contest::enter(const Plan& plan) {
   const double estimate = cycles(plan);
-  if (!winner_ || estimate < fewest_cycles_) winner_ = plan, fewest_cycles_ = estimate;
+  if (!winner_ ||
+      overrides_.prefers(kernel_of(plan), kernel_of(*winner_), estimate < fewest_cycles_)) {
+    winner_ = plan;
+    fewest_cycles_ = estimate;
+  }
 }
 
 }  // namespace fastops::map

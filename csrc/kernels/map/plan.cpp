@@ -134,15 +134,15 @@ bool sides_allow_vectors(const Problem& problem, int lanes) {
   return sides.rank() <= 2 || sides[0].size >= lanes;
 }
 
-Plan plan_strided(const Problem& problem, int lanes, int sm_count) {
+Plan plan_strided(const Problem& problem, int lanes, const Context& context) {
   const Layout& layout = problem.layout;
   const bool is_small =
-      layout.numel() <= int64_t{kMaxShortElementsPerSm} * sm_count * (problem.operands - 1);
+      layout.numel() <= int64_t{kMaxShortElementsPerSm} * context.sm_count * (problem.operands - 1);
   // A sector that is written in part must be read first. Fewer of those in flight measure faster.
   const bool writes_parts =
       layout.extent(0) > layout.numel() && problem.width[0] > 1 &&
       (layout[0].stride[0] > 1 || layout[0].size * problem.width[0] < kSectorBytes);
-  const bool is_short = is_small || writes_parts;
+  const bool is_short = context.overrides.takes(Kernel::kShortStrided, is_small || writes_parts);
   return {StridedPlan{is_short},
           rows_grid(layout.numel(), is_short ? kShortUnroll : strided_unroll(lanes)), 1};
 }
@@ -170,11 +170,13 @@ void enter_boxes(Contest& contest, const Problem& problem, int lanes) {
 }
 
 void enter_for_ragged_vectors(Contest& contest, const Problem& problem, CompiledKernels compiled,
-                              int lanes) {
+                              int lanes, KernelOverrides overrides) {
   if (compiled.quads && fits_quads(problem)) {
     contest.enter({QuadsPlan{}, rows_grid(problem.layout.numel() / kQuad, kQuadsUnroll), kQuad});
   }
-  if (const auto plan = plan_ragged_rows(problem, lanes, compiled.repeat)) contest.enter(*plan);
+  const bool may_repeat =
+      compiled.repeat && overrides.prefers(Kernel::kRepeat, Kernel::kRows, true);
+  if (const auto plan = plan_ragged_rows(problem, lanes, may_repeat)) contest.enter(*plan);
   for (int staged = 1; compiled.tile_and_box && staged < problem.operands; ++staged) {
     if (problem.repeats_earlier_input(staged)) continue;
     if (const auto tiling = plan_tile(problem, staged, lanes, compiled.packed_tile)) {
@@ -184,63 +186,53 @@ void enter_for_ragged_vectors(Contest& contest, const Problem& problem, Compiled
 }
 
 // For a problem that is not flat.
-Plan plan_cheapest(const Problem& problem, CompiledKernels compiled, int lanes, int sm_count,
-                   Planning planning) {
-  if (planning == Planning::kInBoxes && compiled.tile_and_box) {
-    Contest boxes(problem, sm_count);
-    enter_boxes(boxes, problem, lanes);
-    if (boxes.winner()) return *boxes.winner();
-  }
+Plan plan_cheapest(const Problem& problem, CompiledKernels compiled, const Context& context) {
+  const KernelOverrides overrides = context.overrides;
+  const int lanes = problem.lanes(), sm_count = context.sm_count;
   const int64_t bytes = problem.layout.numel() * (problem.width[0] + problem.width[1]);
-  const bool may_box = compiled.tile_and_box && planning == Planning::kBySize &&
-                       bytes >= int64_t{kMinBoxedBytesPerSm} * sm_count;
+  const bool may_box =
+      compiled.tile_and_box &&
+      overrides.takes(Kernel::kBox, bytes >= int64_t{kMinBoxedBytesPerSm} * sm_count);
 
-  // Aligned rows are best, unless they are so short and so scattered that DRAM is read twice.
   const std::optional<Plan> aligned = plan_aligned_rows(problem, lanes);
+  const Plan simplest = aligned ? *aligned : plan_strided(problem, lanes, context);
+  // Aligned rows are best, unless they are so short and so scattered that DRAM is read twice.
   const bool has_short_rows = problem.layout[0].size * problem.width[1] < kLineBytes;
-  if (aligned && !(may_box && has_short_rows)) return *aligned;
-  const Plan simplest = aligned ? *aligned : plan_strided(problem, lanes, sm_count);
   // The host's time counts in a small call, and planning a tile takes long.
-  if (is_too_short_to_plan(problem, sm_count)) return simplest;
+  const bool is_obvious =
+      (aligned && !(may_box && has_short_rows)) || is_too_short_to_plan(problem, sm_count);
+  const bool is_overridden = overrides.forced || overrides.forbids(kernel_of(simplest));
+  if (is_obvious && !is_overridden) return simplest;
 
-  Contest contest(problem, sm_count);
+  Contest contest(problem, context);
   contest.enter(simplest);
-  if (!aligned) enter_for_ragged_vectors(contest, problem, compiled, lanes);
+  if (aligned && is_overridden) contest.enter(plan_strided(problem, lanes, context));
+  if (!aligned || is_overridden) {
+    enter_for_ragged_vectors(contest, problem, compiled, lanes, overrides);
+  }
   if (may_box) enter_boxes(contest, problem, lanes);
-  return *contest.winner();
+  return contest.winner();
 }
 
 Plan choose(const Problem& problem, CompiledKernels compiled, const Context& context) {
   const int lanes = problem.lanes();
-  // No call is too small for a GPU without SMs.
-  const int sm_count = context.planning == Planning::kBySize ? context.sm_count : 0;
   if (!compiled.flat_and_rows || !sides_allow_vectors(problem, lanes)) {
-    return plan_strided(problem, lanes, sm_count);
+    return plan_strided(problem, lanes, context);
   }
-  if (!is_flat(problem)) return plan_cheapest(problem, compiled, lanes, sm_count, context.planning);
-  if (const auto plan = compiled.periodic ? plan_periodic(problem, lanes) : std::nullopt) {
-    return *plan;
+  if (!is_flat(problem)) return plan_cheapest(problem, compiled, context);
+  if (compiled.periodic && context.overrides.prefers(Kernel::kPeriodic, Kernel::kFlat, true)) {
+    if (const auto plan = plan_periodic(problem, lanes)) return *plan;
   }
   const Plan flat =
       plan_flat(problem, lanes, context.flat_threads ? context.flat_threads : kFlatThreads);
   // Several inputs take longer to shift, but single bytes are too slow even so.
   const int inputs = problem.operands > 2 && problem.width[0] > 1 ? 2 : 1;
-  const bool is_small = problem.layout.numel() <= kMaxShortElementsPerSm * sm_count * inputs;
-  return is_small && std::get<FlatPlan>(flat.kernel).shifted
-             ? plan_strided(problem, lanes, sm_count)
+  const bool is_small =
+      problem.layout.numel() <= kMaxShortElementsPerSm * context.sm_count * inputs;
+  const bool is_shifted = std::get<FlatPlan>(flat.kernel).shifted;
+  return context.overrides.prefers(Kernel::kStrided, Kernel::kFlat, is_small && is_shifted)
+             ? plan_strided(problem, lanes, context)
              : flat;
-}
-
-const char* name_of(const FlatPlan&) { return "flat"; }
-const char* name_of(const PeriodicPlan&) { return "periodic"; }
-const char* name_of(const AlignedRowsPlan&) { return "aligned_rows"; }
-const char* name_of(const RaggedRowsPlan&) { return "rows"; }
-const char* name_of(const RepeatPlan&) { return "repeat"; }
-const char* name_of(const QuadsPlan&) { return "quads"; }
-const char* name_of(const StridedPlan&) { return "strided"; }
-const char* name_of(const BoxPlan&) { return "box"; }
-const char* name_of(const TilePlan& tile) {
-  return tile.packed_read || tile.packed_write_period ? "narrow_tile" : "tile";
 }
 
 }  // namespace
@@ -257,13 +249,20 @@ std::optional<Plan> plan_far_tile(const Problem& problem, CompiledKernels compil
   if (!tiling) return std::nullopt;
   Plan plan{tiling->first, tiling->second, lanes};
   std::get<TilePlan>(plan.kernel).is_far = true;
-  const Contest contest(problem, 0);
-  const double in_pieces = kCutRunsPenalty * contest.cycles(plan_strided(problem, lanes, 0));
+  const Context no_sms{};  // In so large a call, set-up does not count.
+  const Contest contest(problem, no_sms);
+  const double in_pieces = kCutRunsPenalty * contest.cycles(plan_strided(problem, lanes, no_sms));
   return contest.cycles(plan) < in_pieces ? std::optional(plan) : std::nullopt;
 }
 
+Kernel kernel_of(const Plan& plan) {
+  return std::visit([](const auto& own) { return own.kKernel; }, plan.kernel);
+}
+
 const char* kernel_name(const Plan& plan) {
-  return std::visit([](const auto& kernel) { return name_of(kernel); }, plan.kernel);
+  const auto* tile = std::get_if<TilePlan>(&plan.kernel);
+  const bool is_narrow = tile && (tile->packed_read || tile->packed_write_period);
+  return is_narrow ? "narrow_tile" : name_of(kernel_of(plan));
 }
 
 std::string describe(const Problem& problem, const Plan& plan) {

@@ -33,6 +33,7 @@ constexpr int kRowsThreads = 128;
 // One struct per kernel. Each kernel's file says when it is used.
 
 struct FlatPlan {
+  static constexpr Kernel kKernel = Kernel::kFlat;
   int head;          // Elements by which the output lies past a vector boundary.
   bool shifted;      // An input is aligned differently from the output.
   bool is_plain;     // Every operand is aligned, and none is a single value.
@@ -41,21 +42,30 @@ struct FlatPlan {
 };
 
 struct PeriodicPlan {
+  static constexpr Kernel kKernel = Kernel::kPeriodic;
   int spacing;       // In vectors.
   int ahead_per_sm;  // How many elements further on to ask the L2 for.
 };
 
-struct AlignedRowsPlan {};
+struct AlignedRowsPlan {
+  static constexpr Kernel kKernel = Kernel::kAlignedRows;
+};
 
 struct RaggedRowsPlan {
+  static constexpr Kernel kKernel = Kernel::kRows;
   int row_chunks;  // Vectors per row, or 0 where they run on from row to row.
 };
 
-struct RepeatPlan {};
+struct RepeatPlan {
+  static constexpr Kernel kKernel = Kernel::kRepeat;
+};
 
-struct QuadsPlan {};
+struct QuadsPlan {
+  static constexpr Kernel kKernel = Kernel::kQuads;
+};
 
 struct StridedPlan {
+  static constexpr Kernel kKernel = Kernel::kStrided;
   bool is_short;  // Threads take kShortUnroll elements, and not as many as they can.
 };
 
@@ -82,6 +92,7 @@ Plan make_plan(const Problem& problem, CompiledKernels compiled, const Context& 
 // For a problem of at most kMaxExtent elements, however far apart. Nothing unless a tile suits it.
 std::optional<Plan> plan_far_tile(const Problem& problem, CompiledKernels compiled);
 
+Kernel kernel_of(const Plan& plan);
 const char* kernel_name(const Plan& plan);
 std::string describe(const Problem& problem, const Plan& plan);
 

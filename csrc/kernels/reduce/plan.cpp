@@ -99,7 +99,8 @@ Input first_input(const Problem& problem, const Layout& walked, const Context& c
           width_of(problem.in_dtype),
           problem.sum_width(),
           context.sm_count,
-          context.planning == Planning::kBySize ? kSmallElementsPerSm * context.sm_count : 0,
+          context.overrides,
+          kSmallElementsPerSm * context.sm_count,
           /*may_split=*/true,
           problem.has_mask};
 }
@@ -140,8 +141,14 @@ Plan plan_two_passes(const Problem& problem, const Context& context, unsigned de
   // Sums with a count beside them have kernels for whole vectors only: see kFewestLanes.
   const int64_t small_partials =
       problem.has_mask ? 0 : first_input(problem, layout, context).small_elements;
-  plan.second = plan_pass({from_partials, nullptr, problem.sum_width(), problem.sum_width(),
-                           context.sm_count, small_partials, /*may_split=*/false});
+  plan.second = plan_pass({from_partials,
+                           nullptr,
+                           problem.sum_width(),
+                           problem.sum_width(),
+                           context.sm_count,
+                           {.forbidden = context.overrides.forbidden},
+                           small_partials,
+                           /*may_split=*/false});
   plan.second->grid.overlaps_previous = true;
   return plan;
 }
@@ -158,15 +165,8 @@ bool leaves_too_much(const Plan& plan, const Input& whole) {
   return inner.size * whole.width >= (is_long_call ? kLineBytes : kLineBytes / 2);
 }
 
-const char* name_of(const DirectPlan&) { return "direct"; }
-const char* name_of(const WarpRowsPlan&) { return "warp_rows"; }
-const char* name_of(const ShortRowsPlan&) { return "short_rows"; }
-const char* name_of(const SlabsPlan&) { return "slabs"; }
-const char* name_of(const RowsPlan&) { return "rows"; }
-const char* name_of(const ColumnsPlan&) { return "columns"; }
-
 const char* kernel_name(const Pass& pass) {
-  return std::visit([](const auto& kernel) { return name_of(kernel); }, pass.kernel);
+  return std::visit([](const auto& kernel) { return name_of(kernel.kKernel); }, pass.kernel);
 }
 
 // Every kernel is described in the terms of the general ones.

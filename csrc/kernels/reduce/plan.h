@@ -27,21 +27,25 @@ constexpr int kDirectMaxRank = 5;
 // One struct per kernel. Each kernel's file says when it is used.
 
 struct DirectPlan {
+  static constexpr Kernel kKernel = Kernel::kDirect;
   int max_terms;  // kBatch, or else kLongBatch if it is unrolled and kDirectMaxTerms if not.
   int unroll;     // Outputs for each thread: 1, or as many as have kDirectMaxTerms terms in all.
 };
 
 struct WarpRowsPlan {
+  static constexpr Kernel kKernel = Kernel::kWarpRows;
   int row_vectors;
 };
 
 struct ShortRowsPlan {
+  static constexpr Kernel kKernel = Kernel::kShortRows;
   int pitch;  // Elements from one row to the next.
   int rows_per_tile;
   bool has_many_rows;  // Each thread has several, whose outputs are contiguous.
 };
 
 struct SlabsPlan {
+  static constexpr Kernel kKernel = Kernel::kSlabs;
   int pitch;  // Elements from one row of a slab to the next.
   int slabs_per_tile;
   int across;  // Threads that share a column.
@@ -57,10 +61,12 @@ struct Reading {
 };
 
 struct RowsPlan : Reading {
+  static constexpr Kernel kKernel = Kernel::kRows;
   int stretch_vectors;  // A step is this many vectors of a segment.
 };
 
 struct ColumnsPlan : Reading {
+  static constexpr Kernel kKernel = Kernel::kColumns;
   int fold = 1;            // Rows that a block reads as one, so that they are whole vectors.
   int leftover = 0;        // Elements after the last whole folded row.
   bool combines_as_block;  // All threads add up the block's sums, not just one row.

@@ -136,7 +136,9 @@ Pass plan_columns(const Input& input, int lanes) {
   plan.aligned = plan.fold > 1
                      ? starts_aligned(input, pass.lanes, 2)
                      : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
-  if (pass.lanes > 1 && prefers_single_columns(input, pass, plan)) return plan_columns(input, 1);
+  if (pass.lanes > 1 && !input.overrides.forbids(Kernel::kScalarColumns) &&
+      prefers_single_columns(input, pass, plan))
+    return plan_columns(input, 1);
 
   plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.fold, pass.lanes);
   const int64_t rows = pass.reduced.numel() / plan.fold;
@@ -170,7 +172,7 @@ Pass plan_columns(const Input& input, int lanes) {
 
 Pass plan_columns(const Input& input) {
   const Pass in_vectors = plan_columns(input, lanes_of(input.layout, input.width));
-  if (in_vectors.lanes == 1) return in_vectors;
+  if (in_vectors.lanes == 1 || input.overrides.forbids(Kernel::kScalarColumns)) return in_vectors;
   const bool aligned = std::get<ColumnsPlan>(in_vectors.kernel).aligned;
   // Vectors that are shifted, or whose sums are scattered, need a larger call to pay. With many
   // outputs, a thread for each would take more than one wave.

@@ -124,11 +124,13 @@ std::optional<Pass> plan_flat_run(const Input& input) {
   if (input.has_mask || !pitch || *pitch > kSlabTileBytes) return std::nullopt;
   switch (reduced_dims(input.layout)) {
     case 1:
-      if (*pitch == input.layout[0].size) {
+      if (*pitch == input.layout[0].size &&
+          input.overrides.prefers(Kernel::kWarpRows, Kernel::kShortRows, true)) {
         if (const auto pass = plan_warp_rows(input)) return pass;
       }
-      return plan_short_rows(input, *pitch);
-    case 2: return plan_slabs(input, *pitch);
+      return input.overrides.takes(Kernel::kShortRows) ? plan_short_rows(input, *pitch)
+                                                       : std::nullopt;
+    case 2: return input.overrides.takes(Kernel::kSlabs) ? plan_slabs(input, *pitch) : std::nullopt;
     default: return std::nullopt;
   }
 }

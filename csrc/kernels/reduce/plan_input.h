@@ -25,6 +25,7 @@ struct Input {
   int width;
   int sum_width;
   int sm_count;
+  KernelOverrides overrides;
   int64_t small_elements;  // Up to about this many, single elements beat vectors.
   bool may_split;
   bool has_mask = false;

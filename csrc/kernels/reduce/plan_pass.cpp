@@ -59,7 +59,9 @@ bool fits_direct(const Layout& layout, const Layout& kept, const Layout& reduced
 
 std::optional<Pass> plan_direct(const Input& input) {
   Pass pass = start_pass(input, /*has_inner_dim=*/false);
-  if (!fits_direct(input.layout, pass.kept, pass.reduced)) return std::nullopt;
+  // No other kernel takes a sum of no terms.
+  const bool is_forbidden = input.overrides.forbids(Kernel::kDirect) && input.layout.numel() > 0;
+  if (is_forbidden || !fits_direct(input.layout, pass.kept, pass.reduced)) return std::nullopt;
   const int64_t terms = pass.reduced.numel(), outputs = pass.kept.numel();
   if (stores_in_order(input, pass.kept, terms)) pass.kept.simplify(kOut);
   const bool is_close = gathers_closely(pass.kept, input.width);
@@ -137,12 +139,28 @@ Pass plan_rows(const Input& input) {
   return pass;
 }
 
+std::optional<Pass> plan_forced(const Input& input) {
+  const KernelOverrides overrides = input.overrides;
+  const bool sums_rows = input.layout[0].stride[kOut] == 0;
+  if (overrides.forces(Kernel::kDirect)) return plan_direct(input);
+  if (overrides.forces(Kernel::kRows) && sums_rows) return plan_rows(input);
+  if (overrides.forces(Kernel::kColumns) && !sums_rows) return plan_columns(input);
+  if (overrides.forces(Kernel::kScalarColumns) && input.layout.numel() <= kMaxCount &&
+      input.layout.numel() > 0)
+    return plan_columns(input, 1);
+  const std::optional<Pass> flat_run = plan_flat_run(input);
+  const auto is_forced = [&](const auto& plan) { return overrides.forces(plan.kKernel); };
+  return flat_run && std::visit(is_forced, flat_run->kernel) ? flat_run : std::nullopt;
+}
+
 }  // namespace
 
 bool prefers_direct(const Input& input) {
   const Layout& layout = input.layout;
   const bool is_large = layout.numel() >= input.small_elements && input.may_split;
-  if (!is_large || input.has_mask || is_expanded(layout)) return false;
+  if (!is_large || input.has_mask || is_expanded(layout) ||
+      input.overrides.forbids(Kernel::kDirect))
+    return false;
   const Layout kept = layout.select(~reduced_dims(layout));
   const Layout reduced = layout.select(reduced_dims(layout));
   const int64_t terms = reduced.numel();
@@ -177,6 +195,9 @@ bool prefers_direct(const Input& input) {
 }
 
 Pass plan_pass(const Input& input) {
+  if (input.overrides.forced && input.layout.numel() > 0) {
+    if (const auto pass = plan_forced(input)) return *pass;
+  }
   if (prefers_direct(input)) return *plan_direct(input);
   const Layout& layout = input.layout;
   const std::optional<Pass> flat_run = plan_flat_run(input);
@@ -211,7 +232,9 @@ Pass plan_pass(const Input& input) {
   const bool suits_small_call =
       layout[0].size >= lanes && rows.reduced.numel() <= kMaxSmallCallSegments * threads_across;
   const bool is_small = layout.numel() > 0 && layout.numel() <= input.small_elements;
-  return is_small && !suits_small_call ? plan_columns(input, 1) : rows;
+  return is_small && !suits_small_call && !input.overrides.forbids(Kernel::kScalarColumns)
+             ? plan_columns(input, 1)
+             : rows;
 }
 
 }  // namespace fastops::reduce

@@ -14,7 +14,7 @@ LibraryCall::LibraryCall(c10::Device where, Gpu gpu)
                .shared_bytes_per_sm = gpu.shared_bytes_per_sm,
                .max_blocks = block_limit,
                .flat_threads = flat_threads,
-               .planning = planning,
+               .overrides = kernel_overrides,
                .scratch = this,
                .report = listener.load() ? &report_.emplace() : nullptr} {}
 

@@ -24,7 +24,7 @@ inline std::atomic<void (*)(const Event&)> listener{nullptr};
 
 inline std::atomic<int> block_limit{INT_MAX};
 inline std::atomic<int> flat_threads{0};  // 0 leaves the choice to the plan.
-inline std::atomic<Planning> planning{Planning::kBySize};
+inline std::atomic<KernelOverrides> kernel_overrides;
 
 inline void report_fallback(Step step, Reason reason) {
   if (const auto notify = listener.load()) notify({step, nullptr, "", reason});

@@ -22,6 +22,7 @@ struct BoxSide {
 };
 
 struct BoxPlan {
+  static constexpr Kernel kKernel = Kernel::kBox;
   BoxSide sides[kMaxRank];
   int run_rank;     // So many of the fastest dimensions make a run. The last of them may be cut.
   int cut;          // The one other dimension that may be, or 0 if there is none.

@@ -23,6 +23,7 @@ enum class Staging {
 // Rows run along the read axis, on which the staged input is contiguous,
 // and columns along the write axis, on which the output is.
 struct TilePlan {
+  static constexpr Kernel kKernel = Kernel::kTile;
   unsigned read_dims;  // Bit sets of the layout's dimensions.
   unsigned write_dims;
   int read_tiles, write_tiles;  // Along each axis.
