@@ -19,7 +19,7 @@ FUNCTOR_UNITS = 9
 
 
 def _is_evaluator(unit: Path) -> bool:
-    return unit.parent.name == "fuse" and unit.suffix == ".cu"
+    return sources.KERNELS / "fuse" in unit.parents and unit.suffix == ".cu"
 
 
 def _units(folder: Path) -> list[Path]:

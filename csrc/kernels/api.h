@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/core/call.h"
-#include "kernels/fuse/program.h"
+#include "kernels/fuse/isa/program.h"
 
 #pragma GCC visibility push(default)
 

@@ -1,10 +1,10 @@
 // The host's part of the evaluator: split, plan, launch, report.
-#include "kernels/fuse/run.h"
+#include "kernels/fuse/kernels/launch.h"
 
 #include "kernels/api.h"
 #include "kernels/core/report.h"
-#include "kernels/fuse/totals.h"
-#include "kernels/fuse/transposing.h"
+#include "kernels/fuse/plan/reduction_outputs.h"
+#include "kernels/fuse/plan/transposing.h"
 
 namespace fastops::fuse {
 namespace {

@@ -42,7 +42,7 @@ enum class Compiles { kEveryKernel, kNoPeriodic, kNoTiles, kOnlyStrided };
 struct Traits {
   Takes takes = Takes::kElements;
   BitsUse saved_bits = BitsUse::kNone;
-  int tables = 0;             // In its member `tables`. See tables.cuh.
+  int tables = 0;             // In its member `tables`. See broadcast_params.cuh.
   bool writes_twins = false;  // Returns Twins. The second goes to the problem's twin.
   Compiles compiles = Compiles::kEveryKernel;
   bool has_far_tiles = false;  // Compiles the tile for Far<Functor> too.

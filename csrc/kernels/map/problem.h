@@ -21,8 +21,8 @@ struct SavedBits {
   bool is_scattered = false;  // This piece's bits are not a run of whole words.
 };
 
-// Side operands have no say in the plan: tables that the functor reads (see tables.cuh), or a twin
-// of the output. They take a problem's last slots.
+// Side operands have no say in the plan: tables that the functor reads (see broadcast_params.cuh),
+// or a twin of the output. They take a problem's last slots.
 constexpr int side_slot(int side) { return kMaxOperands - 1 - side; }
 
 // For a dimension of a problem's `side_layout`.

@@ -1,7 +1,7 @@
 // An affine map, a clamp and a cast in one pass.
 #include "ops/bounds.h"
+#include "ops/broadcast_param.h"
 #include "ops/scale_clamp_backward.h"
-#include "ops/table_operand.h"
 #include "python/method.h"
 #include "runtime/launch.h"
 

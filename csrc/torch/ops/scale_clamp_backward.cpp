@@ -1,7 +1,7 @@
 #include "ops/scale_clamp_backward.h"
 
+#include "ops/broadcast_param.h"
 #include "ops/reduce.h"
-#include "ops/table_operand.h"
 #include "runtime/eligibility.h"
 #include "runtime/launch.h"
 

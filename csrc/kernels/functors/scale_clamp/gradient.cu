@@ -2,8 +2,8 @@
 #include "kernels/api.h"
 #include "kernels/core/decode.cuh"
 #include "kernels/core/encode.cuh"
+#include "kernels/map/broadcast_params.cuh"
 #include "kernels/map/run.cuh"
-#include "kernels/map/tables.cuh"
 
 namespace fastops::kernels {
 

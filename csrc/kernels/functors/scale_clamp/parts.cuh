@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/api.h"
-#include "kernels/map/tables.cuh"
+#include "kernels/map/broadcast_params.cuh"
 
 namespace fastops::kernels {
 

@@ -1,0 +1,108 @@
+// The evaluator's ops that take more than one expression.
+#pragma once
+
+#include "kernels/core/math.cuh"
+#include "kernels/fuse/isa/program.h"
+
+namespace fastops::fuse {
+
+// These are too long to repeat for every element.
+template <typename M>
+FASTOPS_OUT_OF_LINE M sine(M x) {
+  return sin(x);
+}
+template <typename M>
+FASTOPS_OUT_OF_LINE M cosine(M x) {
+  return cos(x);
+}
+template <typename M>
+FASTOPS_OUT_OF_LINE M power(M x, M y) {
+  return pow(x, y);
+}
+
+template <typename M>
+FASTOPS_DEVICE M multiply_add(M a, M b, M c) {
+  if constexpr (std::is_integral_v<M>) {
+    return static_cast<uint64_t>(a) * b + c;  // Unsigned, so that it may wrap.
+  } else {
+    return fma(a, b, c);
+  }
+}
+
+template <typename M>
+FASTOPS_DEVICE M larger(M a, M b) {
+  if constexpr (std::is_integral_v<M>) {
+    return at_least(a, b);
+  } else {
+    return maximum(a, b);
+  }
+}
+
+template <typename M>
+FASTOPS_DEVICE M smaller(M a, M b) {
+  if constexpr (std::is_integral_v<M>) {
+    return at_most(a, b);
+  } else {
+    return minimum(a, b);
+  }
+}
+
+template <Fold kFold, typename M>
+FASTOPS_DEVICE M fold(M a, M b) {
+  if constexpr (kFold == Fold::kMaximum) return larger(a, b);
+  if constexpr (kFold == Fold::kMinimum) return smaller(a, b);
+  if constexpr (std::is_integral_v<M>) return static_cast<uint64_t>(a) + b;
+  return a + b;
+}
+
+// The compiler's division of floats has a branch for extreme operands, so a thread's divisions
+// cannot overlap. Here one check covers all of them, and the rest is the compiler's own sequence,
+// which rounds correctly.
+class DivisionCheck {
+ public:
+  FASTOPS_DEVICE void add_dividend(float x) {
+    squares_ = fmaf(x, x, squares_);
+    least_dividend_ = at_most(least_dividend_, rank_of(x));
+  }
+
+  FASTOPS_DEVICE void add_divisor(float x) {
+    squares_ = fmaf(x, x, squares_);
+    least_divisor_ = fminf(least_divisor_, fabsf(x));
+  }
+
+  FASTOPS_DEVICE bool passes() const {
+    return squares_ <= kLimit * kLimit && least_divisor_ >= 1 / kLimit &&
+           least_dividend_ >= rank_of(1 / kLimit);
+  }
+
+ private:
+  static constexpr float kLimit = 0x1p60f;
+
+  // In the order of magnitudes, but for zero, which wraps round to be the last.
+  static FASTOPS_DEVICE uint32_t rank_of(float x) { return bit_cast<uint32_t>(x) * 2 - 1; }
+
+  float squares_ = 0;  // A bound on the largest, which is twice as fast to compute as a maximum.
+  float least_divisor_ = 1;
+  uint32_t least_dividend_ = ~0u;
+};
+
+FASTOPS_DEVICE float moderate_inverse(float divisor) {
+  const float rough = approximate_reciprocal(divisor);
+  return fmaf(rough, fmaf(-divisor, rough, 1), rough);
+}
+
+// The correction of a zero is then -0, which keeps its sign.
+FASTOPS_DEVICE float quotient_by_positive(float dividend, float divisor, float inverse) {
+  const float guess = dividend * inverse;
+  return fmaf(-inverse, fmaf(divisor, guess, -dividend), guess);
+}
+
+FASTOPS_DEVICE float moderate_quotient(float dividend, float divisor, float inverse) {
+  return copysignf(quotient_by_positive(dividend, divisor, inverse), dividend * inverse);
+}
+
+inline FASTOPS_OUT_OF_LINE float any_quotient(float dividend, float divisor) {
+  return dividend / divisor;
+}
+
+}  // namespace fastops::fuse

@@ -1,0 +1,205 @@
+// The operands as a kernel reads them from its parameters, and where their elements are.
+//
+// Which operand a warp is moving is known only at run time, so each of these fields costs it a load
+// from the constant cache. They are therefore packed in pairs of words, and operands with the same
+// strides form a group that shares its index arithmetic.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "kernels/core/indexer.cuh"
+#include "kernels/fuse/plan/plan.h"
+
+namespace fastops::fuse {
+
+// Each has code of its own, which one jump reaches.
+struct Route {
+  Path path;
+  int width;  // 0 for packed bits.
+  int lanes;
+
+  static constexpr int kCount = 7 * 5 * 2;
+
+  constexpr int number() const {
+    return (static_cast<int>(path) * 5 + std::bit_width(unsigned(width))) * 2 + lanes / 8;
+  }
+  static constexpr Route with_number(int number) {
+    return {Path(number / 10), (1 << number / 2 % 5) / 2, number % 2 ? 8 : 4};
+  }
+};
+
+// Element n is at `n * stride + the sum of (n / span) * jump` over the dimensions but the fastest.
+// `span` counts the elements of all faster dimensions, and `jump` is how far a step along this one
+// goes past their end. No term waits for another, and each takes three instructions.
+class Addressing {
+ public:
+  Addressing() = default;
+  explicit Addressing(const Layout& layout) : terms_{} {
+    const int term_count = layout.rank() - 1;
+    head_ = {static_cast<uint32_t>(layout[0].stride[0]), static_cast<uint32_t>(term_count)
+                                                             << kCountBit};
+    uint64_t span = 1;
+    for (int d = 0; d < term_count; ++d) {
+      span *= layout[d].size;
+      // Division by multiplication, which is exact for numbers below 2^31.
+      const int shift = std::bit_width(span - 1) - 1;
+      head_.shifts |= shift << 5 * d;
+      terms_[d] = {
+          static_cast<uint32_t>(ceil_div(uint64_t{1} << (32 + shift), span)),
+          static_cast<uint32_t>(layout[d + 1].stride[0] - layout[d].size * layout[d].stride[0])};
+    }
+  }
+
+  FASTOPS_DEVICE bool is_flat() const { return head_.stride == 1 && head_.shifts == 0; }
+
+  // Turns elements' numbers into their offsets.
+  template <int kCount>
+  FASTOPS_DEVICE void find(int (&numbers)[kCount]) const {
+    const Head head = head_;
+    uint32_t offsets[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) offsets[i] = numbers[i] * head.stride;
+    const auto add = [&](int d) {
+      const Term term = terms_[d];
+      const int shift = head.shifts >> 5 * d & 31;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        offsets[i] += (multiply_high(numbers[i], term.multiplier) >> shift) * term.jump;
+      }
+    };
+    // A term that is absent adds 0, which costs less than a branch.
+    add(0);
+    add(1);
+#pragma unroll 1
+    for (unsigned d = 2; d < head.shifts >> kCountBit; ++d) add(d);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) numbers[i] = offsets[i];
+  }
+
+ private:
+  static constexpr int kCountBit = 5 * (kMaxPieceRank - 1);
+
+  struct alignas(8) Head {
+    uint32_t stride;
+    uint32_t shifts;  // Five bits for each term, and then the count of terms.
+  } head_;
+  struct alignas(8) Term {
+    uint32_t multiplier, jump;  // Unsigned, so that they may wrap.
+  } terms_[kMaxPieceRank - 1];
+};
+
+struct Member {
+  char* data;
+  int slot;       // A slot_offset().
+  int first_bit;  // For packed bits, whose `data` is a word's address.
+};
+
+struct Group {
+  struct alignas(8) Head {
+    uint32_t route_and_members;  // A byte each: the route, the first member, and the end.
+    uint32_t ahead;
+
+    constexpr int route() const { return route_and_members & 0xff; }
+    constexpr int first() const { return route_and_members >> 8 & 0xff; }
+    constexpr int end() const { return route_and_members >> 16; }
+  } head;
+  Addressing addressing;
+  int extent;
+  Divisor row;  // The size of the fastest dimension.
+};
+
+// The commonest group of inputs, or of outputs: flat, and of a usual width. It has a place of its
+// own, so that its fields are operands of instructions, and moving it takes no jump.
+struct PlainGroup {
+  static constexpr int kMaxMembers = 3;
+
+  int count = 0;
+  int width = 0;
+  Group group;
+  Member members[kMaxMembers];
+};
+
+struct Operands {
+  Operands(const Problem& problem, const Plan& plan) {
+    // The asynchronous copies start first, and are in flight while the other inputs are awaited.
+    enum Turn { kPlainInput, kStaged, kAwaited, kStaying, kPlainOutput, kOutput, kGathered };
+    const auto turn_of = [&](const Operand& operand, const OperandPlan& own) {
+      if (operand.is_output) return operand.is_gathered() ? kGathered : kOutput;
+      if (own.stays) return kStaying;
+      if (own.path == Path::kPerRow) return operand.width >= 4 ? kStaged : kAwaited;
+      return operand.width && own.path <= Path::kRows ? kStaged : kAwaited;
+    };
+    std::pair<Turn, int> kinds[kMaxTensors];
+    for (int k = 0; k < problem.operand_count; ++k) {
+      const Operand& operand = problem.operands[k];
+      kinds[k] = {turn_of(operand, plan.operands[k]),
+                  Route{plan.operands[k].path, operand.width, plan.lanes}.number()};
+    }
+
+    const auto choose_plain = [&](Turn from, Turn to, PlainGroup& plain) {
+      const int other_width = plan.lanes == 8 ? 1 : plan.is_wide ? 8 : -1;
+      for (const int width : {kVectorBytes / plan.lanes, other_width}) {
+        for (int k = 0; k < problem.operand_count && plain.count < plain.kMaxMembers; ++k) {
+          const bool is_flat = plan.operands[k].path == Path::kFlat;
+          if (kinds[k].first != from || !is_flat || problem.operands[k].width != width) continue;
+          kinds[k].first = to;
+          plain.width = width;
+          ++plain.count;
+        }
+        if (plain.count) return;
+      }
+    };
+    choose_plain(kStaged, kPlainInput, plain_inputs);
+    choose_plain(kOutput, kPlainOutput, plain_outputs);
+
+    bool is_placed[kMaxTensors] = {};
+    uint32_t member_count = 0;
+    const auto place = [&](int k) {
+      const Operand& x = problem.operands[k];
+      is_placed[k] = true;
+      members[member_count++] = {
+          static_cast<char*>(x.data) + (x.width ? x.offset * x.width : x.offset / 32 * 4),
+          plan.slots.offset_of(x.slot, x.is_per_row), static_cast<int>(x.offset % 32)};
+    };
+    for (const Turn turn :
+         {kPlainInput, kStaged, kAwaited, kStaying, kPlainOutput, kOutput, kGathered}) {
+      if (turn == kStaged) first_other_input = group_count;
+      if (turn == kStaying) changing_groups = group_count;
+      if (turn == kPlainOutput) input_groups = group_count;
+      if (turn == kOutput) first_other_output = group_count;
+      if (turn == kGathered) ungathered_groups = group_count;
+      for (int leader = 0; leader < problem.operand_count; ++leader) {
+        if (is_placed[leader] || kinds[leader].first != turn) continue;
+        const uint32_t first = member_count;
+        const Layout& layout = plan.operands[leader].layout;
+        for (int k = leader; k < problem.operand_count; ++k) {
+          const OperandPlan& own = plan.operands[k];
+          if (kinds[k] != kinds[leader] || !are_alike(layout, own.layout)) continue;
+          if (own.path != Path::kInterleaved) place(k);
+          if (own.odd) place(k), place(*own.odd);
+        }
+        groups[group_count++] = {{kinds[leader].second | first << 8 | member_count << 16,
+                                  static_cast<uint32_t>(plan.operands[leader].ahead)},
+                                 Addressing(layout),
+                                 static_cast<int>(layout.extent(0)),
+                                 Divisor(layout[0].size)};
+        if (turn == kPlainInput || turn == kPlainOutput) {
+          PlainGroup& plain = turn == kPlainInput ? plain_inputs : plain_outputs;
+          plain.group = groups[group_count - 1];
+          std::copy_n(members + first, plain.count, plain.members);
+        }
+      }
+    }
+  }
+
+  // Places in `groups`, in their order. The plain groups are there too.
+  int first_other_input, changing_groups, input_groups;
+  int first_other_output, ungathered_groups, group_count = 0;
+  PlainGroup plain_inputs, plain_outputs;
+  Member members[kMaxTensors];
+  Group groups[kMaxTensors];
+};
+
+}  // namespace fastops::fuse

@@ -1,0 +1,145 @@
+// Moves a tile of some operands between global memory and their slots.
+#pragma once
+
+#include "kernels/fuse/io/elements.cuh"
+#include "kernels/fuse/io/vectors.cuh"
+#include "kernels/fuse/thread/dispatch.cuh"
+
+namespace fastops::fuse {
+
+template <bool kIsOutput, int kWidth, typename Tile, typename ForMembers>
+FASTOPS_DEVICE void move_row_values(const Group& group, const Slots<1>& slots, const Tile& tile,
+                                    ForMembers for_members) {
+  using T = typename Element<kWidth>::T;
+  int offsets[] = {tile.segment()};
+  if (!group.addressing.is_flat()) group.addressing.find(offsets);
+  const unsigned offset = offsets[0], later = offset + group.head.ahead;
+  // Tested inside the loop, so that the compiler sees that all threads go round it together.
+  const bool moves = tile.template moves_row_values<kIsOutput>();
+  for_members([&](const Member& member) {
+    T* const slot = slots.own<T>(member.slot).address(0);
+    if (moves) Element<kWidth>::template move<kIsOutput>(member, offset, slot);
+    if constexpr (!kIsOutput && kWidth >= 4) {
+      if (later < group.extent) prefetch(reinterpret_cast<const T*>(member.data) + later);
+    }
+  });
+}
+
+template <bool kIsOutput, int E, typename Tile>
+FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const Slots<E>& slots,
+                               const Tile& tile) {
+  const Group::Head head = group.head;
+  const auto for_members = [&](auto f) {
+    int k = head.first();
+#pragma unroll 1
+    do {
+      f(members[k]);
+    } while (++k < head.end());
+  };
+  dispatch<Route::kCount>(head.route(), [&](auto number) {
+    constexpr Route kRoute = Route::with_number(number);
+    constexpr Path kPath = kRoute.path;
+    constexpr int kWidth = kRoute.width, N = kRoute.lanes;
+    using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile>;
+    constexpr Path kOfOtherKernel = Tile::kHasRows ? Path::kInterleaved : Path::kPerRow;
+    if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kPath == kOfOtherKernel) {
+      __builtin_unreachable();
+    } else if constexpr (kPath == Path::kPerRow) {
+      move_row_values<kIsOutput, kWidth>(group, Slots<1>(slots), tile, for_members);
+    } else if constexpr (kPath == Path::kElements) {
+      for_members([&](const Member& member) {
+        move_elements<kIsOutput, kWidth, N>(group.addressing, member, slots, tile);
+      });
+    } else if constexpr (kPath == Path::kInterleaved) {
+      Mover mover(group, kIsOutput ? 0 : head.ahead, tile);
+#pragma unroll 1
+      for (int k = head.first(); k < head.end(); k += 2) {
+        mover.aim(members[k], slots);
+        const auto odd = slots.template own<Bits<kWidth>>(members[k + 1].slot);
+        kIsOutput ? mover.write_pairs(odd) : mover.read_pairs(odd);
+      }
+    } else if constexpr (kPath == Path::kShifted) {
+      // Sharing its offsets would take more registers than a thread has.
+      for_members([&](const Member& member) {
+        Mover mover(group, head.ahead, tile);
+        mover.aim(member, slots);
+        mover.read();
+      });
+    } else {
+      Mover mover(group, kIsOutput ? 0 : head.ahead, tile);
+      for_members([&](const Member& member) {
+        mover.aim(member, slots);
+        if constexpr (kWidth == 0) {
+          kIsOutput ? mover.write_bits() : mover.read_bits();
+        } else {
+          kIsOutput ? mover.write() : mover.read();
+        }
+      });
+    }
+  });
+}
+
+template <bool kIsOutput, typename Word, int E, typename Tile>
+FASTOPS_DEVICE void move_plain(const PlainGroup& plain, const Slots<E>& slots, const Tile& tile) {
+  const auto move = [&]<typename T>(T) {
+    using Mover = VectorMover<T, Path::kFlat, E, std::clamp(kLanesOf<T>, 4, 8), Tile>;
+    Mover mover(plain.group, kIsOutput ? 0 : plain.group.head.ahead, tile);
+#pragma unroll
+    for (int k = 0; k < PlainGroup::kMaxMembers; ++k) {
+      if (k > 0 && k >= plain.count) break;
+      mover.aim(plain.members[k], slots);
+      kIsOutput ? mover.write() : mover.read();
+    }
+  };
+  if constexpr (sizeof(Word) == 8) {
+    if (plain.width == 8) return move(Bits<8>{});
+  }
+  if (plain.width == 2) return move(Bits<2>{});
+  if (plain.width == 4) return move(Bits<4>{});
+  if (plain.width == 1) return move(Bits<1>{});
+}
+
+// Moves the groups from `first` to `end`. Inputs are there only after finish_inputs().
+template <bool kAreOutputs, int E, typename Tile>
+FASTOPS_DEVICE void move_operands(const Operands& operands, int first, int end,
+                                  const Slots<E>& slots, const Tile& tile) {
+#pragma unroll 1
+  for (int g = first; g < end; ++g) {
+    move_group<kAreOutputs>(operands.groups[g], operands.members, slots, tile);
+  }
+}
+
+// The same for one element a thread, from `first_element` on. It goes first in the thread's slots.
+// The atomic for a packed bit leaves alone the bytes of its word that another warp stores.
+template <bool kAreOutputs, int E>
+FASTOPS_DEVICE void move_singles(const Operands& operands, int first, int end,
+                                 const Slots<E>& slots, int first_element, int numel) {
+  const int number = first_element + fresh_thread_index() % kWarpSize;
+#pragma unroll 1
+  for (const Group* group = operands.groups + first; group < operands.groups + end; ++group) {
+    const int width = Route::with_number(group->head.route()).width;
+    int offsets[] = {number};
+    group->addressing.find(offsets);
+#pragma unroll 1
+    for (int k = group->head.first(); k < group->head.end(); ++k) {
+      const Member& member = operands.members[k];
+      const auto move = [&]<int kWidth>(Element<kWidth> element) {
+        auto* const slot = slots.template own<typename Element<kWidth>::T>(member.slot).address(0);
+        if (number < numel) element.template move<kAreOutputs>(member, offsets[0], slot);
+      };
+      if (width == 0) {
+        move(Element<0>{});
+      } else {
+        with_width(width, [&](auto bits) { move(Element<sizeof(bits)>{}); });
+      }
+    }
+  }
+}
+
+// A thread may have started copies into its neighbours' slots.
+FASTOPS_DEVICE void finish_inputs() {
+  finish_own_staging();
+  sync_warp();
+}
+
+}  // namespace fastops::fuse

@@ -1,0 +1,242 @@
+// Moves whole vectors between global memory and an operand's slot, by the path that the plan chose.
+#pragma once
+
+#include "kernels/core/window.cuh"
+#include "kernels/fuse/io/operands.cuh"
+#include "kernels/fuse/thread/slots.cuh"
+#include "kernels/fuse/thread/tile.cuh"
+
+namespace fastops::fuse {
+
+// For a thread with E elements in vectors of N. T is the Bits<> of an element.
+template <typename T, Path kPath, int E, int N, typename Tile>
+class VectorMover {
+ public:
+  FASTOPS_DEVICE VectorMover(const Group& group, unsigned ahead, const Tile& tile)
+      : group_(group),
+        ahead_(ahead),
+        room_(ahead ? group.extent - ahead : 0),
+        tile_(tile),
+        share_(tile.template share<N>()),
+        offsets_(offsets_of(0)) {}
+
+  // Chooses which member of the group the functions below move.
+  FASTOPS_DEVICE void aim(const Member& member, const Slots<E>& slots) {
+    data_ = reinterpret_cast<T*>(member.data);
+    if constexpr (kPath == Path::kFlat)
+      own_data_ = copy_of(data_ + static_cast<unsigned>(share_.first));
+    slot_ = slots.template own<T>(member.slot);
+    first_bit_ = member.first_bit;
+  }
+
+  // The copies that this starts need finish_own_staging().
+  FASTOPS_DEVICE void read() const {
+    if constexpr (kPath == Path::kRepeated) return read_repeated();
+    if constexpr (kPath == Path::kShifted) read_shifted();
+    if constexpr (kPath <= Path::kRows) {
+      for_accesses([&](int vector, int lane) {
+        start_staging</*kThroughL1=*/(L < N || kPath == Path::kRows), L * sizeof(T)>(
+            slot_.address(vector * N + lane), address(vector) + lane);
+      });
+    }
+    if constexpr (kPath != Path::kRepeated) read_ahead();
+  }
+
+  FASTOPS_DEVICE void write() const {
+    for_accesses([&](int vector, int lane) {
+      slot_.template read<L>(vector * N + lane).store(address(vector) + lane);
+    });
+  }
+
+  // The member has the even elements of its memory, and the slot `odd` the others.
+
+  FASTOPS_DEVICE void read_pairs(const Slot<T, E>& odd) const {
+    Vec<T, P> pairs[2 * E / P];
+    for_pair_accesses([&](int i) { pairs[2 * i / P] = Vec<T, P>::load(address_of_pair(i)); });
+    read_ahead();
+#pragma unroll
+    for (int first = 0; first < E; first += N) {
+      const auto half = [&](int which) {
+        return Vec<T, N>::generate(
+            [&](int i) { return pairs[2 * (first + i) / P][2 * i % P + which]; });
+      };
+      slot_.write(first, half(0));
+      odd.write(first, half(1));
+    }
+  }
+
+  FASTOPS_DEVICE void write_pairs(const Slot<T, E>& odd) const {
+    for_pair_accesses([&](int first) {
+      const Vec<T, N> halves[] = {slot_.template read<N>(first / N * N),
+                                  odd.template read<N>(first / N * N)};
+      Vec<T, P>::generate([&](int i) {
+        return halves[i % 2][first % N + i / 2];
+      }).store(address_of_pair(first));
+    });
+  }
+
+  // Packed bits are bools in their slot. One multiplication spreads four bits over the bytes of a
+  // word, and another gathers them again.
+
+  FASTOPS_DEVICE void read_bits() const {
+    uint32_t bits[kVectors] = {};
+    for_accesses(
+        [&](int vector, int) { bits[vector] = data_[bit_of(vector) / 8] >> bit_of(vector) % 8; });
+    for_accesses([&](int vector, int) {
+      Vec<uint8_t, N> bools;
+#pragma unroll
+      for (int i = 0; i < N / 4; ++i) {
+        bools.words[i] = (bits[vector] >> 4 * i & 0xf) * 0x00204081 & 0x01010101;
+      }
+      slot_.write(vector * N, bools);
+    });
+  }
+
+  FASTOPS_DEVICE void write_bits() const {
+    const auto gather = [](uint32_t bools) { return bools * 0x10204080 >> 28; };
+#pragma unroll
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const Vec<uint8_t, N> bools = slot_.template read<N>(vector * N);
+      const uint32_t low = gather(bools.words[0]);
+      // With vectors of four, two threads share a byte.
+      const uint32_t high = N == 8 ? gather(bools.words[N / 8]) : shuffle_xor(low, 1);
+      if (exists(vector) && share_.first % 8 == 0) data_[bit_of(vector) / 8] = low | high << 4;
+    }
+  }
+
+ private:
+  static constexpr int kVectors = E / N;
+  static constexpr int L = std::min(N, kLanesOf<T>);      // The lanes of one access,
+  static constexpr int P = std::min(2 * N, kLanesOf<T>);  // and of one to pairs.
+
+  struct Offsets {
+    int of[kVectors];
+  };
+
+  FASTOPS_DEVICE int distance(int vector) const { return tile_.template distance<N>(vector); }
+  FASTOPS_DEVICE int index_of(int vector) const { return share_.first + distance(vector); }
+  FASTOPS_DEVICE bool exists(int vector) const { return distance(vector) < share_.left; }
+  FASTOPS_DEVICE unsigned bit_of(int vector) const { return first_bit_ + offsets_.of[vector]; }
+
+  FASTOPS_DEVICE T* address(int vector) const {
+    return kPath == Path::kFlat ? own_data_ + distance(vector)
+                                : data_ + static_cast<unsigned>(offsets_.of[vector]);
+  }
+
+  // Of one lane of each vector.
+  FASTOPS_DEVICE Offsets offsets_of(int lane) const {
+    Offsets offsets;
+#pragma unroll
+    for (int vector = 0; vector < kVectors; ++vector) {
+      offsets.of[vector] = lane ? tile_.within_piece(index_of(vector) + lane) : index_of(vector);
+    }
+    if constexpr (kPath != Path::kFlat) group_.addressing.find(offsets.of);
+    return offsets;
+  }
+
+  // Calls f(vector, first lane).
+  template <typename F>
+  FASTOPS_DEVICE void for_accesses(F f) const {
+#pragma unroll
+    for (int i = 0; i < E; i += L) {
+      if (exists(i / N)) f(i / N, i % N);
+    }
+  }
+
+  // Calls f(the thread's first element in an access).
+  template <typename F>
+  FASTOPS_DEVICE void for_pair_accesses(F f) const {
+#pragma unroll
+    for (int i = 0; i < E; i += P / 2) {
+      if (exists(i / N)) f(i);
+    }
+  }
+
+  FASTOPS_DEVICE T* address_of_pair(int element) const {
+    return address(element / N) + element % N * 2;
+  }
+
+  FASTOPS_DEVICE void read_ahead() const {
+    if constexpr (kPath == Path::kFlat) {
+      if (offsets_.of[kVectors - 1] >= room_) return;
+      const T* later = own_data_ + ahead_;
+#pragma unroll
+      for (int vector = 0; vector < kVectors; ++vector) prefetch(later + distance(vector));
+    } else {
+#pragma unroll
+      for (int vector = 0; vector < kVectors; ++vector) {
+        if (offsets_.of[vector] < room_) prefetch(data_ + (offsets_.of[vector] + ahead_));
+      }
+    }
+  }
+
+  // A vector holds one row's value, or two where it crosses into the next.
+  FASTOPS_DEVICE void read_repeated() const {
+    const Divisor row = group_.row;
+    T before[kVectors] = {}, after[kVectors] = {};
+    for_accesses([&](int vector, int) { before[vector] = *address(vector); });
+    if (row.value() % N == 0) {
+      return for_accesses([&](int vector, int lane) {
+        slot_.write(vector * N + lane, Vec<T, L>::repeat(before[vector]));
+      });
+    }
+    const Offsets lasts = offsets_of(N - 1);
+    for_accesses([&](int vector, int) { after[vector] = data_[lasts.of[vector]]; });
+    for_accesses([&](int vector, int lane) {
+      const int left = row.value() - row.divmod(index_of(vector)).remainder - lane;
+      slot_.write(vector * N + lane, Vec<T, L>::splice(before[vector], after[vector], left));
+    });
+  }
+
+  // Two aligned loads and a shift, but for what crosses a row's end or the tensor's.
+  FASTOPS_DEVICE void read_shifted() const {
+    constexpr int kBatch = std::min(E, 2 * L);  // Elements in flight.
+    const Span<T, int> span{data_, group_.extent};
+    const Offsets lasts = offsets_of(N - 1);
+    uint32_t left_out = 0;  // A bit for the first element of each access.
+#pragma unroll
+    for (int batch = 0; batch < E; batch += kBatch) {
+      Window windows[kBatch / L];
+#pragma unroll
+      for (int i = batch; i < batch + kBatch; i += L) {
+        if (!exists(i / N)) continue;
+        const int first = offsets_.of[i / N];
+        if (lasts.of[i / N] - first == N - 1 && span.template holds_window<L>(first + i % N)) {
+          windows[(i - batch) / L].template load<L>(data_ + first + i % N);
+        } else {
+          left_out |= 1u << i;
+        }
+      }
+#pragma unroll
+      for (int i = batch; i < batch + kBatch; i += L) {
+        if (!exists(i / N) || left_out >> i & 1) continue;
+        slot_.write(i, windows[(i - batch) / L].template extract<T, L>());
+      }
+    }
+#pragma unroll 1
+    for (int i = 0; left_out; i += L, left_out >>= L) {
+      if (!(left_out & 1)) continue;
+      int lanes[L];
+#pragma unroll
+      for (int lane = 0; lane < L; ++lane) {
+        lanes[lane] = tile_.within_piece(index_of(i / N) + i % N + lane);
+      }
+      group_.addressing.find(lanes);
+      slot_.write(i, Vec<T, L>::generate([&](int lane) { return data_[lanes[lane]]; }));
+    }
+  }
+
+  const Group& group_;
+  unsigned ahead_;
+  unsigned room_;  // The offsets below this have an element that far ahead.
+  const Tile& tile_;
+  Share share_;
+  Offsets offsets_;
+
+  T* data_ = nullptr;
+  T* own_data_ = nullptr;  // Of a flat operand, whose vectors all share this register.
+  Slot<T, E> slot_{nullptr};
+  int first_bit_ = 0;
+};
+
+}  // namespace fastops::fuse

@@ -1,0 +1,162 @@
+// A program as a kernel reads it from its parameters.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "kernels/core/launch.h"
+#include "kernels/fuse/isa/program.h"
+
+namespace fastops::fuse {
+
+// Choosing a step takes longer than most steps do. So the usual dtypes of a slot have cases of
+// their own in the evaluator's switch, and so have the commonest pairs of steps. At most one of a
+// pair has constants, and if both have a slot, those have one dtype.
+struct Case {
+  Opcode first;
+  DType slot_dtype = DType::kOpaque;  // Any.
+  std::optional<Opcode> second = std::nullopt;
+};
+
+struct Cases {
+  Case list[192];
+  int count = 0;
+  int wide_count = 0;  // The wide kernels have no pairs, and no more dtypes than they must.
+
+  constexpr void add(Case one) { list[count++] = one; }
+
+  template <typename Word>
+  constexpr int count_for() const {
+    return sizeof(Word) == 8 ? wide_count : count;
+  }
+};
+
+constexpr int kOpcodes = static_cast<int>(Opcode::kGatherMinimum) + 1;
+constexpr int kFirstRowOpcode = static_cast<int>(Opcode::kRowSum);
+
+constexpr Cases kCases = [] {
+  using enum Opcode;
+  using enum DType;
+  Cases cases{};
+  constexpr Opcode kOfSlot[] = {kScaleAddSlot, kAddScaledSlot, kMultiplySlot, kAffineMultiplySlot};
+  for (int opcode = 0; opcode < kFirstRowOpcode; ++opcode) cases.add({Opcode(opcode)});
+  for (int op = int(kScaleAddSlot); op <= int(kSubtractProduct); ++op) {
+    cases.add({Opcode(op), kBFloat16}), cases.add({Opcode(op), kFloat16});
+  }
+  cases.wide_count = cases.count;
+
+  for (const Opcode move : {kLoad, kFetch, kStore}) cases.add({move, kBool});
+  for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
+    for (const Opcode move : {kLoad, kFetch, kStore}) cases.add({move, dtype});
+    for (const Opcode op : kOfSlot) cases.add({kLoad, dtype, op}), cases.add({op, dtype, kStore});
+    for (const Opcode op : {kAffine, kMultiply, kAffineMultiply, kScaleAdd, kAddScaled}) {
+      cases.add({op, dtype, kStore});
+    }
+    cases.add({kLoad, dtype, kAffine}), cases.add({kLoad, dtype, kClamp});
+    cases.add({kClamp, dtype, kStore}), cases.add({kKeepWithinSlot, dtype, kStore});
+    cases.add({kKeep, dtype, kLoad});
+    cases.add({kFetch, dtype, kDivide});
+  }
+  for (const DType dtype : {kBFloat16, kFloat16}) {
+    for (const Opcode op : {kAddProduct, kSubtractProduct}) cases.add({kFetch, dtype, op});
+  }
+  cases.add({kStoreY, kFloat32}), cases.add({kStoreSaturated, kFloat8E4M3});
+  cases.add({kRsqrt, kFloat32, kStore});
+  cases.add({kLoad, kUInt8}), cases.add({kLoad, kUInt8, kAffine});  // Images.
+  return cases;
+}();
+
+// The rows kernel numbers these after kCases, and then kCases again, for the row's machine.
+constexpr Cases kRowCases = [] {
+  using enum Opcode;
+  using enum DType;
+  Cases cases{};
+  for (int opcode = kFirstRowOpcode; opcode < kOpcodes; ++opcode) cases.add({Opcode(opcode)});
+  for (const Opcode op : {kRowDotSlot, kAddTimesRowSlot}) {
+    cases.add({op, kBFloat16}), cases.add({op, kFloat16});
+  }
+  cases.wide_count = cases.count;
+
+  for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
+    for (const Opcode op : {kRowSum, kRowSumOfSquares, kRowMaximum, kRowMagnitude, kTimesRow,
+                            kTimesRowSlot, kPlusRowSlot}) {
+      cases.add({kLoad, dtype, op});
+    }
+    for (const Opcode op : {kTimesRow, kAddTimesRowSlot}) cases.add({op, dtype, kStore});
+    for (const Opcode op : {kLoad, kMultiplySlot}) cases.add({op, dtype, kGatherSum});
+  }
+  cases.add({kTimesRow, kOpaque, kRoundToBFloat16}), cases.add({kTimesRow, kOpaque, kRoundToHalf});
+  return cases;
+}();
+
+// Whether a Case's dtype is that of this step's slot.
+constexpr bool has_typed_slot(Opcode opcode) {
+  using enum Opcode;
+  return opcode <= kStoreY || (opcode >= kScaleAddSlot && opcode <= kSubtractProduct) ||
+         opcode == kRowDotSlot || opcode == kAddTimesRowSlot;
+}
+
+constexpr bool reads_row_slot(Opcode opcode) {
+  return opcode == Opcode::kTimesRowSlot || opcode == Opcode::kPlusRowSlot;
+}
+
+// Of the steps that can be the first of a pair.
+constexpr bool has_slot(Opcode opcode) { return has_typed_slot(opcode) || reads_row_slot(opcode); }
+
+// Turns a slot's place in a Program into bytes from the start of the warp's slots, where a thread
+// has `elements` elements. slots.cuh has the picture.
+constexpr int slot_offset(int place, int elements) {
+  const int own_bytes = place * elements;
+  return own_bytes / kVectorBytes * kVectorBytes * kWarpSize + own_bytes % kVectorBytes;
+}
+
+constexpr int bytes_per_warp(int slot_bytes, int elements) {
+  return ceil_div(slot_bytes * elements, kVectorBytes) * kVectorBytes * kWarpSize;
+}
+
+// Where a warp has its slots: those of the elements, and then those of the rows.
+struct SlotMap {
+  int elements;
+  int slot_bytes, row_slot_bytes;
+
+  constexpr int offset_of(int place, bool is_per_row) const {
+    return is_per_row ? bytes_per_warp(slot_bytes, elements) + slot_offset(place, 1)
+                      : slot_offset(place, elements);
+  }
+  constexpr int warp_bytes() const {
+    return bytes_per_warp(slot_bytes, elements) + bytes_per_warp(row_slot_bytes, 1);
+  }
+};
+
+template <typename Word>
+struct alignas(8) Instruction {
+  // The switch tests its number's range anyway, so one that it lacks ends a program at no cost.
+  static constexpr uint32_t kStop = ~0u;
+
+  uint32_t switch_case;
+  // The upper half is the slot_offset() of the first step that has a slot. The lower is that of a
+  // pair's second step, or else a single step's dtypes. A load for each would take longer.
+  uint32_t fields;
+  Word a, b;
+
+  constexpr int first_slot() const { return fields >> 16; }
+  constexpr int second_slot() const { return fields & 0xffff; }
+  constexpr DType slot_dtype() const { return DType(fields >> 8 & 0xff); }
+  constexpr DType type() const { return DType(fields & 0xff); }
+};
+
+// A place in it counts bytes, which saves the evaluator a multiplication at each step.
+template <typename Word>
+struct Code {
+  explicit Code(CastRules rules) : rules(rules) {}
+
+  // Each returns the place after what it added. In code.cpp, for float and double.
+  int append(std::span<const Step> steps, const SlotMap& slots);
+  int append_stop();
+
+  int count = 0;
+  CastRules rules;
+  Instruction<Word> instructions[kMaxSteps + 2];  // The rows kernel has two stops.
+};
+
+}  // namespace fastops::fuse

@@ -1,0 +1,94 @@
+// The kernel for a program with no sum in it. Each warp works alone: it reads a tile of every input
+// into its slots, evaluates, and writes the outputs. Other warps hide its waits.
+//
+// The last warps take what is in no vector, an element for each thread:
+//
+//   | tile | tile | ... | part of a tile | singles | singles |
+//                                        ^ vectors_end
+#pragma once
+
+#include "kernels/fuse/interpreter/evaluator.cuh"
+#include "kernels/fuse/io/transfer.cuh"
+#include "kernels/fuse/kernels/launch.h"
+
+namespace fastops::fuse {
+
+template <typename Word>
+struct PointwiseParams {
+  explicit PointwiseParams(const Piece& piece)
+      : PointwiseParams(piece, piece.plan, kWarpSize * piece.plan.slots.elements) {}
+
+  PointwiseParams(const Piece& piece, const Plan& plan, int tile)
+      : numel(piece.problem.numel()),
+        vectors_end(plan.vectors_end),
+        vector_warps(plan.vector_warps),
+        blocks(plan.grid.tiles),
+        warps_per_block(plan.grid.threads / kWarpSize),
+        spacing(plan.rounds.spacing),
+        round_elements(plan.rounds.spacing * tile),
+        all_rounds_elements(plan.rounds.count * round_elements),
+        bytes_per_warp(plan.slots.warp_bytes()),
+        operands(piece.problem, plan),
+        code(piece.rules) {
+    code.append({piece.program.steps, piece.program.steps + piece.program.step_count}, plan.slots);
+    code.append_stop();
+  }
+
+  int numel;
+  int vectors_end, vector_warps;
+  unsigned blocks;
+  int warps_per_block;
+  Divisor spacing;
+  int round_elements, all_rounds_elements;
+  int bytes_per_warp;
+  Operands operands;
+  Code<Word> code;
+};
+
+template <typename Word, int E>
+__global__ void __launch_bounds__(kMaxThreads,
+                                  max_resident_warps(sizeof(Word) == 8) * kWarpSize / kMaxThreads)
+    fuse_pointwise(const __grid_constant__ PointwiseParams<Word> params) {
+  const Slots<E> slots(params.bytes_per_warp);
+  const Operands& operands = params.operands;
+  // The shuffle shows the compiler that a warp's threads go round the loops together.
+  const int warp = shuffle(threadIdx.x / kWarpSize, 0);
+  for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
+    const int index = block * params.warps_per_block + warp;
+    const auto [stretch, place] = params.spacing.divmod(index);
+    int first = stretch * params.all_rounds_elements + place * (kWarpSize * E);
+    int end = at_most(first + params.all_rounds_elements, params.vectors_end);
+    if (index >= params.vector_warps) {
+      first = params.vectors_end + (index - params.vector_warps) * kWarpSize;
+      end = at_most(first + kWarpSize, params.numel);
+    }
+    for (int inputs = operands.input_groups; first < end;
+         first += params.round_elements, inputs = operands.changing_groups) {
+      const FlatTile tile{first, params.vectors_end};
+      if (first < params.vectors_end) {
+        move_plain<false, Word>(operands.plain_inputs, slots, tile);
+        move_operands<false>(operands, operands.first_other_input, inputs, slots, tile);
+      } else {
+        move_singles<false>(operands, 0, inputs, slots, first, params.numel);
+      }
+      finish_inputs();
+      Evaluator<Word, E>(slots, params.code).run();
+      if (first < params.vectors_end) {
+        move_plain<true, Word>(operands.plain_outputs, slots, tile);
+        move_operands<true>(operands, operands.first_other_output, operands.group_count, slots,
+                            tile);
+      } else {
+        move_singles<true>(operands, operands.input_groups, operands.group_count, slots, first,
+                           params.numel);
+      }
+    }
+  }
+}
+
+template <typename Word, int E>
+Status launch_pointwise(const Piece& piece) {
+  return launch(fuse_pointwise<Word, E>, piece.plan.grid, piece.context,
+                PointwiseParams<Word>(piece));
+}
+
+}  // namespace fastops::fuse

@@ -1,0 +1,39 @@
+// How much of an SM the evaluator's kernels take.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/fuse/isa/code.h"
+
+namespace fastops::fuse {
+
+constexpr int kMaxThreads = 128;  // Of a block, unless one row needs more.
+
+// On an SM: as many as leave a thread enough registers.
+constexpr int max_resident_warps(bool is_wide) { return is_wide ? 16 : 32; }
+
+constexpr int kReservedBytesPerBlock = 1024;  // Of shared memory, for the driver.
+
+constexpr int warps_per_block(int warp_bytes) {
+  return floor_power_of_two(std::min(kMaxThreads / kWarpSize, kMaxSharedBytes / warp_bytes));
+}
+
+// A block of the kernel for single elements leaves one warp without any. That has no load to wait
+// for, so it runs ahead and brings each step's code into the cache.
+constexpr int workers_among(int warps) { return warps > 1 ? warps - 1 : 1; }
+
+// On the whole GPU.
+constexpr int resident_blocks(int warps, const SlotMap& slots, bool is_wide,
+                              const Context& context) {
+  const int block_bytes = warps * slots.warp_bytes() + kReservedBytesPerBlock;
+  const int fitting = context.shared_bytes_per_sm / block_bytes;
+  return context.sm_count * std::clamp(fitting, 1, max_resident_warps(is_wide) / warps);
+}
+
+// Whether a program needs the kernels with 64-bit registers.
+inline bool is_wide(const Program& program) {
+  return std::any_of(program.steps, program.steps + program.step_count,
+                     [](const Step& step) { return step.type != DType::kFloat32; });
+}
+
+}  // namespace fastops::fuse

@@ -1,0 +1,308 @@
+#include "kernels/fuse/plan/plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fastops::fuse {
+namespace {
+
+// Vectors of the pointwise kernel end at a multiple of this, where packed bits fill whole bytes.
+constexpr int kWholeElements = 8;
+
+bool takes_single_elements(const Problem& problem, const Plan& plan) {
+  return std::ranges::any_of(std::span(plan.operands, problem.operand_count),
+                             [](const OperandPlan& own) { return own.path == Path::kElements; });
+}
+
+// More elements share the cost of a step, but leave fewer warps to hide latency, of which gathering
+// has the most. 32 gain nothing.
+int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
+                    const Context& context) {
+  constexpr int kEnoughWarps = 12, kEnoughGatheringWarps = 16;
+  const int warp_bytes = bytes_per_warp(slot_bytes, 16);
+  const int64_t warps = takes_single_elements(problem, plan) ? kEnoughGatheringWarps : kEnoughWarps;
+  const bool fills_gpu = problem.numel() >= warps * context.sm_count * kWarpSize * 16;
+  return fills_gpu && warp_bytes * kEnoughWarps <= context.shared_bytes_per_sm ? 16 : 8;
+}
+
+// A vector is 16 bytes of the widest operand, so that a warp's accesses leave no gaps. One that is
+// broadcast comes from the cache, and has no say.
+int choose_lanes(const Problem& problem) {
+  for (const Operand& operand : problem.all_operands()) {
+    const bool is_broadcast = std::count(operand.strides, operand.strides + problem.rank, 0) > 0;
+    if (operand.width == 8 || (operand.width == 4 && !is_broadcast)) return 4;
+  }
+  return 8;
+}
+
+// The order of a row's additions follows from this, so only the dtypes and its length have a say,
+// and not what is broadcast: with a single row, nothing is.
+int choose_row_lanes(const Problem& problem, int row_length) {
+  bool has_narrow_input = false;
+  for (const Operand& operand : problem.all_operands()) {
+    if (operand.is_per_row) continue;
+    if (operand.width == 8) return 4;
+    if (operand.width == 4 && operand.is_output && !operand.is_total()) return 4;
+    has_narrow_input |= !operand.is_output && operand.width == 2;
+  }
+  return has_narrow_input && row_length % 8 != 4 ? 8 : 4;
+}
+
+// Every vector starts at a multiple of `whole`, and is cut short only at another.
+Path choose_path(const Operand& operand, const Layout& layout, int lanes, int whole = 8) {
+  // In a row shorter than this, too many vectors would cross its end.
+  constexpr int kMinShiftedRow = 128;
+  const int64_t length = layout[0].size, stride = layout[0].stride[0];
+  const bool is_bits = operand.width == 0;
+  const auto may_take = [&](Path path) {
+    return is_possible(path, operand.width, lanes, operand.is_output);
+  };
+  if (stride == 0 && length >= lanes && may_take(Path::kRepeated)) return Path::kRepeated;
+  if (stride != 1) return Path::kElements;
+
+  const int unit = is_bits ? 8 : lanes;
+  const int64_t first = reinterpret_cast<uintptr_t>(operand.data) / std::max(operand.width, 1);
+  if (whole % unit == 0 && ((is_bits ? 0 : first) + operand.offset) % unit == 0) {
+    if (layout.rank() == 1) return Path::kFlat;
+    if (length % unit == 0 && layout.keeps_alignment(0, 1, unit)) return Path::kRows;
+  }
+  return may_take(Path::kShifted) && length >= kMinShiftedRow ? Path::kShifted : Path::kElements;
+}
+
+// Gives kInterleaved to the operands that can take it with vectors of four, and says if any can.
+bool pair_off(const Problem& problem, Plan& plan) {
+  constexpr int kLanes = 4;
+  bool is_any = false;
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const Operand& even = problem.operands[k];
+    const Layout& layout = plan.operands[k].layout;
+    if (layout[0].stride[0] != 2 || !is_possible(Path::kInterleaved, even.width, kLanes, false)) {
+      continue;
+    }
+    const auto address = [](const Operand& x) {
+      return reinterpret_cast<uintptr_t>(first_element(x));
+    };
+    const int unit = std::min(2 * kLanes, kVectorBytes / even.width);
+    const bool has_whole_rows =
+        layout.rank() == 1 || (layout[0].size % kLanes == 0 && layout.keeps_alignment(0, 1, unit));
+    if (!has_whole_rows || address(even) % (unit * even.width) != 0) continue;
+    for (int other = 0; other < problem.operand_count && !plan.operands[k].odd; ++other) {
+      const Operand& odd = problem.operands[other];
+      OperandPlan& own = plan.operands[other];
+      if (odd.width != even.width || address(odd) != address(even) + even.width ||
+          odd.is_output != even.is_output || odd.keeps_slot != even.keeps_slot ||
+          own.path == Path::kInterleaved || !are_alike(layout, own.layout)) {
+        continue;
+      }
+      plan.operands[k].odd = other;
+      plan.operands[k].path = own.path = Path::kInterleaved;
+      is_any = true;
+    }
+  }
+  return is_any;
+}
+
+// Whether an input has the same value in each of `count` rounds that are `distance` elements apart,
+// where the first starts less than that past a multiple of them all.
+bool comes_round_again(const Layout& layout, int64_t distance, int64_t count) {
+  int64_t period = 1;
+  for (const Dim& dim : layout) {
+    const int64_t run = period * dim.size;
+    const bool stays_in_run = &dim == layout.end() - 1 || run % (distance * count) == 0;
+    if (dim.stride[0] == 0 && distance % period == 0 && stays_in_run) return true;
+    period = run;
+  }
+  return false;
+}
+
+bool repeats(const Layout& layout) {
+  return std::ranges::any_of(layout, [](const Dim& dim) { return dim.stride[0] == 0; });
+}
+
+// The bytes for each element that go to and from memory, and not just the cache.
+int streamed_bytes(const Problem& problem, const Plan& plan) {
+  int bytes = 0;
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const Operand& operand = problem.operands[k];
+    bytes += operand.is_per_row || repeats(plan.operands[k].layout) ? 0 : operand.width;
+  }
+  return std::max(bytes, 1);
+}
+
+// A value that is broadcast passes through the L1 and shared memory for every element, unless it
+// stays. But each further round costs some 2%, since the last wave of warps then lasts longer.
+Rounds choose_rounds(const Problem& problem, const Plan& plan, int resident_warps) {
+  constexpr int kMinWaves = 2;
+  constexpr double kLeastSaving = 0.49;      // Of the streamed bytes. A half is enough.
+  constexpr int kCostOfSingleElements = 16;  // In bytes of vectors.
+  const int tile = kWarpSize * plan.slots.elements;
+  const int64_t tiles = ceil_div<int64_t>(problem.numel(), tile);
+  Rounds best;
+  double most = kLeastSaving * streamed_bytes(problem, plan);
+  const auto consider = [&](int64_t count, int64_t spacing) {
+    double saved = 0;
+    for (int k = 0; k < problem.operand_count; ++k) {
+      const Operand& operand = problem.operands[k];
+      const OperandPlan& own = plan.operands[k];
+      if (!operand.keeps_slot || !comes_round_again(own.layout, spacing * tile, count)) continue;
+      saved += (own.path == Path::kElements ? kCostOfSingleElements : operand.width) *
+               (count - 1.0) / count;
+    }
+    if (saved > most) most = saved, best = {static_cast<int>(count), static_cast<int>(spacing)};
+  };
+  for (const OperandPlan& own : std::span(plan.operands, problem.operand_count)) {
+    int64_t period = 1;
+    for (const Dim& dim : own.layout) {
+      const int64_t spacing = period / std::gcd<int64_t>(period, tile);
+      period *= dim.size;
+      if (dim.stride[0] != 0 || 2 * spacing > tiles) continue;
+      if (tiles >= 2 * kMinWaves * resident_warps) consider(2, spacing);
+      if (own.path == Path::kElements && spacing <= resident_warps) {
+        const int64_t one_wave = resident_warps / spacing * spacing;
+        consider(ceil_div(tiles, one_wave), one_wave);
+      }
+    }
+  }
+  return best;
+}
+
+// A short call takes as long as one warp does. Gathering a whole tile, or computing one in 64 bits,
+// takes longer than an element for each thread.
+bool prefers_singles(const Problem& problem, const Plan& plan, const Context& context) {
+  constexpr int kMaxWarpsPerSm = 16;
+  for (const Operand& operand : problem.all_operands()) {
+    // Single bits would each take an atomic.
+    if (operand.is_output && operand.width == 0) return false;
+  }
+  const bool is_small = problem.numel() <= kMaxWarpsPerSm * kWarpSize * context.sm_count;
+  return context.overrides.takes(
+      Kernel::kScalarPointwise, is_small && (takes_single_elements(problem, plan) || plan.is_wide));
+}
+
+// A warp loads nothing while it computes, and too few fit on an SM for the others to make up for
+// that. So each asks the L2 for what another will want, this many elements later. Much further, and
+// the L2 would drop it before then.
+int64_t elements_ahead(const Problem& problem, const Plan& plan, int sm_count) {
+  constexpr int64_t kBytesAheadPerSm = 32 * 1024;
+  return kBytesAheadPerSm * sm_count / streamed_bytes(problem, plan);
+}
+
+// The same as a distance in an input's memory. Values that repeat are in the cache anyway.
+int distance_ahead(const Layout& layout, int64_t elements) {
+  const Dim& slowest = layout[layout.rank() - 1];
+  const int64_t steps = elements / (layout.numel() / slowest.size);
+  return repeats(layout) || steps >= slowest.size ? 0 : steps * slowest.stride[0];
+}
+
+}  // namespace
+
+Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context) {
+  Plan plan;
+  const int64_t numel = problem.numel();
+  plan.is_wide = is_wide(program);
+  for (int k = 0; k < problem.operand_count; ++k) {
+    problem.lay_out(plan.operands[k].layout, problem.operands[k]);
+  }
+  plan.lanes = pair_off(problem, plan) ? 4 : choose_lanes(problem);
+  for (int k = 0; k < problem.operand_count; ++k) {
+    OperandPlan& own = plan.operands[k];
+    if (own.path == Path::kInterleaved) continue;
+    own.path = choose_path(problem.operands[k], own.layout, plan.lanes);
+  }
+  plan.slots = {plan.is_wide ? 8 : choose_elements(problem, plan, program.slot_bytes, context),
+                program.slot_bytes, 0};
+
+  const int warp_bytes = plan.slots.warp_bytes();
+  const int warps = warps_per_block(warp_bytes);
+  const int tile = kWarpSize * plan.slots.elements;
+  plan.rounds = choose_rounds(problem, plan,
+                              resident_blocks(warps, plan.slots, plan.is_wide, context) * warps);
+  const auto [count, spacing] = plan.rounds;
+  const int64_t stretch = int64_t{count} * spacing * tile;
+  plan.vectors_end = prefers_singles(problem, plan, context) ? 0 : numel & -kWholeElements;
+  plan.vector_warps = ceil_div<int64_t>(plan.vectors_end, stretch) * spacing;
+  const int64_t all_warps =
+      plan.vector_warps + ceil_div<int64_t>(numel - plan.vectors_end, kWarpSize);
+  const int workers = plan.goes_by_singles() ? workers_among(warps) : warps;
+  plan.grid = {ceil_div<int64_t>(all_warps, workers), warps * kWarpSize, warps * warp_bytes};
+
+  // A warp asks for another's tile of the same round, or if those are too far apart, its own next.
+  const int64_t wanted = elements_ahead(problem, plan, context.sm_count);
+  const int64_t ahead = stretch > 2 * wanted ? spacing * tile : round_up(wanted, stretch);
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const Operand& operand = problem.operands[k];
+    OperandPlan& own = plan.operands[k];
+    own.stays =
+        operand.keeps_slot && count > 1 && comes_round_again(own.layout, spacing * tile, count);
+    own.ahead = operand.is_output ? 0 : distance_ahead(own.layout, ahead);
+  }
+  return plan;
+}
+
+Plan plan_rows(const Problem& problem, const Program& program, const Teams& teams,
+               const Context& context) {
+  Plan plan;
+  plan.is_wide = is_wide(program);
+  plan.slots = teams.slots;
+  plan.lanes = choose_row_lanes(problem, teams.row_length);
+  plan.teams = teams;
+  const int threads = teams.threads * teams.per_block;
+  plan.grid = {teams.blocks(), threads,
+               threads / kWarpSize * plan.slots.warp_bytes() + kTeamCellBytes};
+
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const Operand& operand = problem.operands[k];
+    Layout& layout = plan.operands[k].layout;
+    if (operand.is_per_row) layout.append({teams.segments_per_row, {operand.is_total()}});
+    problem.lay_out(layout, operand, operand.is_per_row ? problem.row_rank : 0);
+  }
+  // What is asked for waits in the L2 while the blocks in between go through all of their rounds,
+  // unless all blocks run at once.
+  const int64_t waits = teams.gathers ? 1 : teams.rounds;
+  const int64_t ahead =
+      elements_ahead(problem, plan, context.sm_count) / waits & -(kWarpSize * plan.slots.elements);
+  // Packed bits need two threads to a byte, if each has only half of one.
+  const int whole =
+      std::gcd(std::gcd<int64_t>(teams.row_length, problem.numel()), teams.threads * plan.lanes);
+
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const Operand& operand = problem.operands[k];
+    OperandPlan& own = plan.operands[k];
+    own.path =
+        operand.is_per_row ? Path::kPerRow : choose_path(operand, own.layout, plan.lanes, whole);
+    const int64_t distance = operand.is_per_row ? teams.count : teams.round_elements();
+    own.stays = operand.keeps_slot && teams.rounds > 1 &&
+                comes_round_again(own.layout, distance, teams.rounds);
+    const int64_t unit = operand.is_per_row ? teams.row_length / teams.segments_per_row : 1;
+    own.ahead = operand.is_output ? 0 : distance_ahead(own.layout, ahead / unit);
+  }
+  return plan;
+}
+
+const char* kernel_name(const Problem& problem) {
+  return problem.has_rows ? "rows" : problem.gathers() ? "columns" : "pointwise";
+}
+
+std::string describe(const Problem& problem, const Program& program, const Plan& plan) {
+  constexpr const char* kPaths[] = {"flat",        "rows",     "repeated", "shifted",
+                                    "interleaved", "elements", "per_row"};
+  std::string lists[2];
+  for (int k = 0; k < problem.operand_count; ++k) {
+    std::string& list = lists[problem.operands[k].is_output];
+    list += list.empty() ? "" : ",";
+    list += kPaths[static_cast<int>(plan.operands[k].path)];
+    list += plan.operands[k].stays ? "(once)" : problem.operands[k].is_total() ? "(total)" : "";
+  }
+  std::string text = "steps=" + std::to_string(program.step_count) + (plan.is_wide ? " wide" : "") +
+                     " elements=" + std::to_string(plan.slots.elements) +
+                     " lanes=" + std::to_string(plan.lanes);
+  if (const auto& teams = plan.teams) {
+    text += " team=" + std::to_string(teams->threads);
+    if (problem.has_rows) text += " segments=" + std::to_string(teams->segments_per_row);
+  }
+  if (plan.goes_by_singles()) text += " singles";
+  text += " rounds=" + std::to_string(plan.teams ? plan.teams->rounds : plan.rounds.count);
+  return text + " in=" + lists[0] + " out=" + lists[1];
+}
+
+}  // namespace fastops::fuse

@@ -1,0 +1,84 @@
+// How a kernel runs one piece.
+//
+// The elements are numbered along the problem's axes. In the pointwise kernel, a warp takes a tile
+// of 32 * E of them at a time. The rows kernel has teams instead.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "kernels/fuse/plan/row_groups.h"
+
+namespace fastops::fuse {
+
+// How an operand moves between global memory and its slot. A row is its fastest dimension.
+enum class Path : uint8_t {
+  kFlat,         // It is one aligned row.
+  kRows,         // Its rows are whole, aligned vectors.
+  kRepeated,     // An input that is constant along rows of a vector or more.
+  kShifted,      // An input with long, contiguous rows that are not aligned.
+  kInterleaved,  // It takes turns with another, and their rows together are whole, aligned vectors.
+  kElements,     // Anything else that has a value for each element.
+  kPerRow,       // It belongs to the row's machine. Its layout counts segments, not elements.
+};
+
+// Whether a plan may choose this. A width of 0 is that of packed bits.
+constexpr bool is_possible(Path path, int width, int lanes, bool is_output) {
+  if (path == Path::kPerRow) return true;
+  if (width == 8 && lanes == 8) return false;
+  if (path == Path::kInterleaved) return lanes == 4 && width > 0 && width < 8;
+  if (path == Path::kRepeated) return !is_output && width > 0;
+  return path != Path::kShifted || (!is_output && width > 0 && width < 8);
+}
+
+struct OperandPlan {
+  Layout layout;
+  Path path = Path::kElements;
+  // An input that repeats so that each warp sees the same values in all its tiles, and loads them
+  // only for the first.
+  bool stays;
+  // For an input, how many elements further on in memory to ask the L2 for, or 0.
+  int ahead;
+  std::optional<int> odd;  // For the first of two that are interleaved, the second.
+};
+
+inline bool are_alike(const Layout& a, const Layout& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const Dim& x, const Dim& y) {
+    return x.size == y.size && x.stride[0] == y.stride[0];
+  });
+}
+
+// The tiles that a warp of the pointwise kernel takes. Here `count` is 2 and `spacing` is 3:
+//
+//   | warp 0 | warp 1 | warp 2 | warp 0 | warp 1 | warp 2 | warp 3 | warp 4 | warp 5 | warp 3 | ...
+//
+// So it sees the same values of an input that repeats every 3 tiles, and loads those only once.
+struct Rounds {
+  int count = 1;
+  int spacing = 1;
+};
+
+struct Plan {
+  bool is_wide;  // Has 64-bit registers.
+  SlotMap slots;
+  int lanes;
+  Rounds rounds;
+  // The pointwise kernel takes the elements before `vectors_end` in tiles, with this many warps.
+  int vectors_end, vector_warps;
+  std::optional<Teams> teams;
+  OperandPlan operands[kMaxTensors];
+  Grid grid;
+
+  bool goes_by_singles() const { return !teams && vectors_end == 0; }
+};
+
+Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context);
+
+// The problem's totals are what the kernel itself writes: partial ones, if there is a second pass.
+Plan plan_rows(const Problem& problem, const Program& program, const Teams& teams,
+               const Context& context);
+
+const char* kernel_name(const Problem& problem);
+std::string describe(const Problem& problem, const Program& program, const Plan& plan);
+
+}  // namespace fastops::fuse

@@ -1,7 +1,0 @@
-#include "kernels/fuse/pointwise.cuh"
-
-namespace fastops::fuse {
-
-template Status launch_pointwise<float, 16>(const Piece&);
-
-}  // namespace fastops::fuse

@@ -1,7 +1,0 @@
-#include "kernels/fuse/rows.cuh"
-
-namespace fastops::fuse {
-
-template Status launch_rows<float, 16>(const Piece&);
-
-}  // namespace fastops::fuse
