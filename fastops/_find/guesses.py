@@ -13,9 +13,9 @@ import torch
 
 from fastops._find.liveness import writes
 from fastops._find.source import closure_of
-from fastops._fuse import library
-from fastops._fuse.calls import Wrapper
-from fastops._fuse.tensor import Traced
+from fastops._fuse.trace.builtins import knows
+from fastops._fuse.trace.calls import Wrapper
+from fastops._fuse.trace.tensor import Traced
 from fastops._instance_methods import Override
 
 UNKNOWN = object()
@@ -133,7 +133,7 @@ class Guesses:
             return super(owner, self._instance) if isinstance(self._instance, owner) else UNKNOWN
         if any(callee is x for x in (NUMBER, len, int, float, range)):
             return NUMBER
-        return self._number_if_all(call.args) if library.knows(callee) else UNKNOWN
+        return self._number_if_all(call.args) if knows(callee) else UNKNOWN
 
     def is_tensor_method(self, callee: ast.expr) -> bool:
         value = self.value_of(callee)

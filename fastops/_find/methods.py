@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from fastops._find import source
-from fastops._find.chain import Chain
 from fastops._find.outline import Outliner, name_of_obstacle, why_it_cannot_be_rewritten
 from fastops._find.work import Reader
-from fastops._fuse.calls import is_traced_through
+from fastops._fuse.chain import Chain
+from fastops._fuse.trace.calls import is_traced_through
 
 
 @dataclass

@@ -10,7 +10,6 @@ from functools import partial
 from types import CellType, FunctionType
 
 from fastops._find import emit, source
-from fastops._find.chain import Chain, Start
 from fastops._find.emit import Block, Outlined, as_written
 from fastops._find.flatten import (
     Flattener,
@@ -22,6 +21,7 @@ from fastops._find.flatten import (
 )
 from fastops._find.liveness import Later, reads, surely_writes, writes
 from fastops._find.work import Reader, Work, total
+from fastops._fuse.chain import Chain, Start
 
 _NOT_PLAIN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
 _SEE_THE_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "currentframe", "_getframe"])

@@ -25,9 +25,9 @@ from fastops._find.guesses import (
     operands_of,
 )
 from fastops._find.source import Sources, undecorated
-from fastops._fuse import library
-from fastops._fuse.calls import Wrapper, is_traced_through
-from fastops._fuse.ops.registry import FUNCTIONS
+from fastops._fuse.trace import builtins
+from fastops._fuse.trace.calls import Wrapper, is_traced_through
+from fastops._fuse.trace.ops.registry import FUNCTIONS
 
 _VIEWS = {
     *("permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis", "squeeze"),
@@ -142,7 +142,7 @@ class Reader:
             return Work() if any(isinstance(x, (int, float)) and x == 0 for x in values) else None
         if id(callee) in FUNCTIONS:
             return self._work_of_op(callee.__name__, call.args)
-        if library.knows(callee) or callee is ContextVar.get:
+        if builtins.knows(callee) or callee is ContextVar.get:
             return Work()
         if isinstance(call.func, ast.Attribute) and self.guesses.is_tensor_method(call.func):
             name, owner = call.func.attr, call.func.value

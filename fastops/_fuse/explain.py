@@ -7,16 +7,16 @@ from typing import Any
 import torch
 
 from fastops import _extension
-from fastops._fuse.backward import Request
-from fastops._fuse.budget import TOO_MUCH_WORK
-from fastops._fuse.computation import Input, Output
-from fastops._fuse.indexing import axes_of
-from fastops._fuse.lowering import Step
-from fastops._fuse.partition import Kernel
-from fastops._fuse.program import Variant, backward_program
-from fastops._fuse.regions import Access, Buffer
-from fastops._fuse.symbols import Scope, value_of, values_of
-from fastops._fuse.trace import Refusal, trace
+from fastops._fuse.autodiff.backward import Request
+from fastops._fuse.codegen.regalloc import Step
+from fastops._fuse.ir.budget import TOO_MUCH_WORK
+from fastops._fuse.ir.computation import Input, Output
+from fastops._fuse.ir.symbols import Scope, value_of, values_of
+from fastops._fuse.runtime.variants import Variant, backward_program
+from fastops._fuse.schedule.indexing import axes_of
+from fastops._fuse.schedule.partition import Kernel
+from fastops._fuse.schedule.regions import Access, Buffer
+from fastops._fuse.trace.tracer import Refusal, trace
 
 _READS_SLOT = (
     *("load", "fetch", "store", "keep_if", "keep_unless", "share_", "gather_"),

@@ -10,9 +10,8 @@ from typing import Any, TypeVar, cast, overload
 from torch.compiler import is_dynamo_compiling
 
 from fastops import _extension
-from fastops._fuse.budget import TOO_MUCH_WORK
-from fastops._fuse.calls import Wrapper
-from fastops._fuse.entries import (
+from fastops._fuse.ir.budget import TOO_MUCH_WORK
+from fastops._fuse.runtime.cache import (
     TOO_MANY_TRACES,
     UNSTEADY,
     Args,
@@ -21,8 +20,9 @@ from fastops._fuse.entries import (
     TraceCache,
     entry_of,
 )
-from fastops._fuse.program import Program
-from fastops._fuse.trace import Refusal, trace
+from fastops._fuse.runtime.variants import Program
+from fastops._fuse.trace.calls import Wrapper
+from fastops._fuse.trace.tracer import Refusal, trace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -12,9 +12,9 @@ from torch.nn import Module
 
 from fastops import nn
 from fastops._checkpoints import Recompute, current_pass
-from fastops._find.chain import Chain
 from fastops._find.methods import Findings, find_chains
 from fastops._find.source import Sources, decorated_like, undecorated
+from fastops._fuse.chain import Chain
 from fastops._instance_methods import Function, class_method, override_methods, stored_methods
 
 Reference = Callable[[], Module]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fastops._find.chain import Chain
+from fastops._fuse.chain import Chain
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import fastops
 from benchmarks import chains
-from fastops._fuse import program
+from fastops._fuse.runtime import variants
 from tests.fuse.checks import assert_near, check_gradients
 from tests.helpers import (
     DEVICE,
@@ -96,9 +96,9 @@ def test_only_what_is_asked_for_is_computed():
 
 
 def test_a_new_size_needs_no_python_during_backward(monkeypatch):
-    asked, backward_program = [], program.backward_program
+    asked, backward_program = [], variants.backward_program
     monkeypatch.setattr(
-        program, "backward_program", lambda *args: asked.append(1) or backward_program(*args)
+        variants, "backward_program", lambda *args: asked.append(1) or backward_program(*args)
     )
     fused = fastops.fuse(chains.swiglu)
     for rows in (5, 9, 300):

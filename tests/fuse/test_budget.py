@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fastops
-from fastops._fuse import budget
+from fastops._fuse.ir import budget
 from tests.fuse.checks import check_gradients
 from tests.helpers import assert_same, falls_back, rand
 

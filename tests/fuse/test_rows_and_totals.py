@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import fastops
 from benchmarks import chains
-from fastops._fuse import program
+from fastops._fuse.runtime import variants
 from tests.fuse.checks import assert_near, check_forward, check_gradients, derivatives
 from tests.helpers import (
     DEVICE,
@@ -157,7 +157,7 @@ def test_one_trace_serves_rows_of_any_length():
 def test_a_new_batch_or_width_needs_no_new_schedule(function, monkeypatch):
     fused = fastops.fuse(function)
     derivatives(fused, (rand(4, 9, 64, grad=True), rand(64, grad=True)))
-    monkeypatch.setattr(program, "Partition", None)
+    monkeypatch.setattr(variants, "Partition", None)
     for shape in [(3, 50, 64), (2, 2, 96), (1, 7, 64), (7, 9, 200)]:
         args = rand(*shape, grad=True), rand(shape[-1], grad=True)
         ours, theirs = derivatives(fused, args), derivatives(function, args)

@@ -14,7 +14,7 @@
 namespace fastops::fused {
 namespace {
 
-// The fields of an Entry in fastops/_fuse/entries.py.
+// The fields of an Entry in fastops/_fuse/runtime/cache.py.
 enum EntryField { kReads, kConstants, kBindings, kBind, kResultForm };
 // Its ResultForm.
 enum class ResultForm { kTensor, kTuple, kOther };
@@ -135,7 +135,7 @@ size_t count_own_tensors(const py::tuple& args_and_probe) {
   });
 }
 
-// The usual case of Start in fastops/_find/chain.py. Takes (entries, function, args_and_probe).
+// The usual case of Start in fastops/_fuse/chain.py. Takes (entries, function, args_and_probe).
 // It returns a PreparedCall whose tensors are all the caller's own, or Ellipsis.
 PyObject* prepare_start(PyObject*, PyObject* const* values, Py_ssize_t count) {
   HANDLE_TH_ERRORS

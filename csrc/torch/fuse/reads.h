@@ -1,7 +1,7 @@
 // What a traced function read from outside itself, as a list that is run again at every call.
 //
 // That does two jobs at once. It checks that the trace still holds, and it gathers the call's
-// tensors and numbers, wherever they were found. fastops/_fuse/reads.py writes the list.
+// tensors and numbers, wherever they were found. fastops/_fuse/trace/reads.py writes the list.
 #pragma once
 
 #include "fuse/binding.h"

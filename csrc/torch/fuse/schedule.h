@@ -1,7 +1,7 @@
 // The launches of a fused function, or of its backward, for any sizes and numbers.
 //
-// fastops/_fuse/schedule.py makes these, and has a class of the same name for each. Whatever can
-// change from call to call is a Ref to a table of numbers, which a Binding supplies.
+// fastops/_fuse/runtime/launch_spec.py makes these, and has a class of the same name for each.
+// Whatever can change from call to call is a Ref to a table of numbers, which a Binding supplies.
 #pragma once
 
 #include <torch/csrc/utils/pybind.h>

@@ -1,0 +1,1 @@
+"""Makes backward's graph, and chooses what forward saves for it."""

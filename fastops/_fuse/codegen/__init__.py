@@ -1,0 +1,1 @@
+"""Turns one kernel's work into steps of the evaluator."""

@@ -1,0 +1,115 @@
+"""Merges neighbouring values into one step, since a step costs more than its arithmetic."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from fastops._fuse.codegen.kernel_ir import NOTHING, Freedom, Value, is_nothing
+from fastops._fuse.ir import dtypes
+from fastops._fuse.ir.symbols import Number, Symbol, is_literal
+from fastops._fuse.ir.toposort import in_order
+
+_ROUNDINGS = {torch.bfloat16: "round_to_bfloat16", torch.float16: "round_to_half"}
+
+
+def _scales_exactly(number: Number) -> bool:
+    return not isinstance(number, Symbol) and abs(math.frexp(number)[0]) in (0, 0.5)
+
+
+def _affine(v: Value, x: Value) -> Value:
+    """This changes the last bits, so both must be free to."""
+    is_product = x.op in ("multiply", "square") and is_nothing(x.b)
+    if is_product and is_literal(v.a, 1):
+        return replace(x, b=v.b)
+    if not is_nothing(v.b) or (x.op != "affine" and v.freedom < Freedom.GROUPING):
+        return v
+    if is_product and x.op == "multiply":
+        return replace(x, op="affine_multiply", a=v.a, b=NOTHING)
+    # Where `x * a + b` is zero, it must stay so.
+    keeps_zero = _scales_exactly(v.a) or (_scales_exactly(x.a) and _scales_exactly(x.b))
+    if x.op in ("affine", "affine_multiply") and keeps_zero:
+        return replace(x, a=x.a * v.a, b=x.b if is_nothing(x.b) else x.b * v.a)
+    return v
+
+
+def _affine_multiply(v: Value, x: Value, y: Value, shared: set[Value]) -> Value:
+    if y.op == "affine" and y not in shared:
+        x, y = (y, x) if is_nothing(x.b) else (x, y)
+        if v.freedom and is_nothing(y.b) and _scales_exactly(y.a) and 0 < abs(y.a) <= 1:
+            x, y = _affine(replace(y, args=(x,)), x), y.args[0]
+    return replace(v, op="affine_multiply", args=(x.args[0], y), a=x.a, b=x.b)
+
+
+def _cast(v: Value, shared: set[Value]) -> Value:
+    """For a load or a store."""
+    (x,) = v.args
+    if x in shared or not x.args or x.args[0].dtype is not torch.float32:
+        return v
+    if v.op == "load" and x.dtype in _ROUNDINGS and v.dtype is torch.float32:
+        return replace(v, op=_ROUNDINGS[x.dtype], args=x.args)
+    if v.op == "store" and v.dtype in dtypes.FLOAT8S and x.op.startswith("clamp"):
+        largest = torch.finfo(v.dtype).max
+        if x.a == -largest and x.b == largest:
+            return replace(v, op="store_saturated", args=x.args)
+    return v
+
+
+def _sign_of_exact_product(x: Value) -> int:
+    """1 or -1 for that times a product of two 16-bit slots, which float32 holds whole, or 0."""
+    if x.op not in ("multiply", "affine_multiply") or not x.freedom or not is_nothing(x.b):
+        return 0
+    if not all(arg.op == "load" and arg.args[0].dtype in dtypes.HALVES for arg in x.args):
+        return 0
+    return 1 if x.op == "multiply" else -is_literal(x.a, -1)
+
+
+def _add_product(v: Value, shared: set[Value]) -> Value | None:
+    scaled, other = v.args
+    sign = is_literal(v.a, 1) - is_literal(v.a, -1)
+    orders = [(other, scaled)] * (sign == 1) + [(scaled, other)]
+    for product, addend in orders:
+        if product not in shared and (whole_sign := sign * _sign_of_exact_product(product)):
+            first, second = product.args
+            op = "add_product" if whole_sign == 1 else "subtract_product"
+            return replace(v, op=op, args=(second.args[0], addend, first))
+    return None
+
+
+def _merged(v: Value, shared: set[Value]) -> Value:
+    """`shared` values have other users, so merging them would save nothing."""
+    if v.op == "multiply" and v.args[0] is v.args[1]:
+        return replace(v, op="square", args=v.args[:1])
+    if v.op == "scale_add" and v.dtype is torch.float32 and (merged := _add_product(v, shared)):
+        return merged
+    for place, x in enumerate(v.args):
+        if x in shared:
+            continue
+        if v.op == "affine" and v.freedom and x.freedom:
+            return _affine(v, x)
+        if x.op != "affine":
+            continue
+        if v.op == "multiply" and is_nothing(v.b) and v.dtype is not torch.int64:
+            return _affine_multiply(v, x, v.args[1 - place], shared)
+        negates = x.is_scaling and is_literal(x.a, -1)
+        if v.op == "scale_add" and negates and (place == 0 or is_literal(v.a, 1)):
+            return replace(v, args=(x.args[0], v.args[1 - place]), a=-v.a)
+    return v
+
+
+def paired(slots: Sequence[Value]) -> list[Value]:
+    """Other values that fill the slots alike, in fewer steps."""
+    values = in_order(slots, lambda value: value.args)
+    uses = Counter([*slots, *(arg for value in values for arg in value.args)])
+    shared: set[Value] = set()
+    new: dict[Value, Value] = {}
+    for old in values:
+        value = replace(old, args=tuple(new[arg] for arg in old.args))
+        # A load that has several users is best left with a slot to come from.
+        is_cast = old.op == "store" or (old.op == "load" and uses[old] == 1)
+        new[old] = _cast(value, shared) if is_cast else _merged(value, shared)
+        if uses[old] > 1:
+            shared.add(new[old])
+    return [new[slot] for slot in slots]

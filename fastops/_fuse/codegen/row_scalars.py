@@ -1,0 +1,113 @@
+"""Shares a kernel's values between the machine for elements and the one for their row.
+
+What is the same along a row is computed once for it. An op on elements then takes it as its last
+argument, if there is a step for that, or else as a "spread" of it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fastops._fuse.codegen.kernel_ir import Value, is_nothing
+from fastops._fuse.ir import dtypes
+from fastops._fuse.ir.symbols import is_literal
+from fastops._fuse.ir.toposort import in_order
+from fastops._fuse.schedule.regions import Access
+
+SUMS = ("row_sum", "row_sum_of_squares", "row_dot")
+FOLDS = (*SUMS, "row_maximum", "row_minimum", "row_magnitude")
+
+
+class _Levels:
+    def __init__(self) -> None:
+        self.shared: set[Value] = set()  # Merging one of these into its user would save nothing.
+        # What depends on a sum has no particular bits, so its arithmetic may be regrouped.
+        self.summed: set[Value] = set()
+        self._spreads: dict[Value, Value] = {}
+
+    def for_elements(self, value: Value) -> Value:
+        if not value.is_per_row:
+            return value
+        if value not in self._spreads:
+            if not value.is_slot:
+                spread = Value("spread", value.dtype, (value,))
+            else:
+                kind = dtypes.register_type(value.dtype)
+                held = (
+                    value.args[0] if value.args else Value("load", kind, (value,), is_per_row=True)
+                )
+                spread = Value("store", value.dtype, (self.for_elements(held),))
+            self._spreads[value] = spread
+        return self._spreads[value]
+
+    def _folded(self, v: Value) -> Value:
+        (x,) = v.args
+        if v.op == "row_sum" and x.is_scaling and is_literal(x.a, -1) and x not in self.shared:
+            v, x = replace(v, a=-v.a, b=0), x.args[0]
+        op = v.op
+        args: tuple[Value, ...] = (self.for_elements(x),)
+        if x not in self.shared and not x.is_per_row:
+            if op == "row_sum" and x.op == "multiply" and is_nothing(x.b):
+                is_square = x.args[0] is x.args[1]
+                op, args = ("row_sum_of_squares", x.args[:1]) if is_square else ("row_dot", x.args)
+            elif op == "row_maximum" and x.op == "abs":
+                op, args = "row_magnitude", x.args
+        return replace(v, op=op, args=args, is_per_row=True)
+
+    def _times_row(self, v: Value, x: Value, row: Value) -> Value:
+        scale = 1
+        if row.is_scaling and row not in self.shared and row.args[0].is_per_row:
+            row, scale = row.args[0], row.a
+        if x.is_scaling and x not in self.shared and row in self.summed:
+            x, scale = x.args[0], scale * x.a
+        return replace(v, op="times_row", args=(x, row), a=scale)
+
+    def _scale_add(self, v: Value) -> Value | None:
+        orders = [v.args, *([v.args[::-1]] if is_literal(v.a, 1) else [])]
+        for scaled, other in orders:
+            if scaled.is_per_row:
+                return replace(v, op="plus_row", args=(other, scaled))
+        for scaled, other in orders:
+            is_product = scaled.op == "times_row" and is_nothing(scaled.b)
+            if is_product and scaled not in self.shared and scaled.args[1] in self.summed:
+                args = (self.for_elements(other), *scaled.args)
+                return replace(v, op="add_times_row", args=args, a=v.a * scaled.a)
+        return None
+
+    def place(self, v: Value) -> Value:
+        """`v`'s arguments have been placed."""
+        if v.op in FOLDS:
+            return self._folded(v)
+        if not v.is_gathered and all(x.is_per_row or x.is_constant for x in v.args):
+            x = v.args[0]
+            if v.op == "affine" and x.op in SUMS and is_literal(x.b, 0) and x not in self.shared:
+                return replace(x, a=x.a * v.a, b=x.b if is_nothing(v.b) else v.b)
+            return replace(v, is_per_row=True)
+        if v.op == "multiply" and any(x.is_per_row for x in v.args):
+            return self._times_row(v, *sorted(v.args, key=lambda x: x.is_per_row))
+        if v.op == "divide" and v.args[1].is_per_row:
+            return replace(v, op="over_row")
+        if v.op == "scale_add" and (merged := self._scale_add(v)):
+            return merged
+        return replace(v, args=tuple(map(self.for_elements, v.args)))
+
+
+def leveled(stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]) -> list[Value]:
+    """Other values that fill the slots of `stores` alike, each marked with its machine."""
+    values = in_order((slot for _, slot in stores), lambda value: value.args)
+    uses = Counter(arg for value in values for arg in value.args)
+    levels = _Levels()
+    new: dict[Value, Value] = {}
+    for old in values:
+        if old.args:
+            new[old] = levels.place(replace(old, args=tuple(new[arg] for arg in old.args)))
+        else:
+            new[old] = replace(old, is_per_row=bool(old.access and old.access.is_per_row(row_axes)))
+        if uses[old] > 1:
+            levels.shared.add(new[old])
+        if new[old].op in SUMS or not levels.summed.isdisjoint(new[old].args):
+            levels.summed.add(new[old])
+    return [
+        new[slot] if access.is_per_row(row_axes) else levels.for_elements(new[slot])
+        for access, slot in stores
+    ]

@@ -1,0 +1,1 @@
+"""Caches traces and schedules, and hands them to the extension."""

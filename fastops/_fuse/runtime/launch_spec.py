@@ -1,0 +1,230 @@
+"""A partition in the form that the extension reads. csrc/torch/fuse/schedule.h has the fields."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from fastops import _extension
+from fastops._fuse.ir.computation import Computation, Input, Output
+from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
+from fastops._fuse.schedule import partition, regions
+from fastops._fuse.schedule.indexing import likeness
+from fastops._fuse.schedule.regions import Buffer
+
+_START, _MEMORY = -1, -1
+_FOLDS = {None: 0, "sum": 1, "amax": 2, "amin": 3}
+
+
+class TensorSpec(NamedTuple):
+    dtype: torch.dtype
+    sizes: list[int]
+    strides: list[int]
+    starts_at_zero: int
+
+
+class Term(NamedTuple):
+    axis: int
+    dim: int
+    step: int
+
+
+class Access(NamedTuple):
+    tensor: int
+    slot: int
+    is_output: bool
+    keeps_slot: bool
+    is_bits: bool
+    is_per_row: bool
+    terms: list[Term]
+    # These are for a total.
+    fold: int
+    slot_dtype: torch.dtype
+    dtype: torch.dtype
+    scale: int
+
+
+class Instruction(NamedTuple):
+    opcode: int
+    type: torch.dtype
+    slot_dtype: torch.dtype
+    slot: int
+    a: int
+    b: int
+    is_per_row: bool
+
+
+class Kernel(NamedTuple):
+    sizes: list[int]
+    accesses: list[Access]
+    instructions: list[Instruction]
+    slot_bytes: int
+    row_slot_bytes: int
+    row_axes: int
+    has_whole_rows: bool
+
+
+class Action(NamedTuple):
+    kernel: Kernel
+    makes: list[int]
+    frees: list[int]
+
+
+class NodeSpec(NamedTuple):
+    outputs: list[int]
+    edges: list[int]
+    saved: list[int]
+    is_gated: bool
+    may_defer: bool
+
+
+def _autograd(
+    computation: Computation, ids: dict[Input | Output, int]
+) -> tuple[list[NodeSpec], list[list[int]]]:
+    """The nodes, and the gates that csrc/torch/fuse/gradients.h describes."""
+    grad_fns = computation.grad_fns
+    edge_ids = {x: i for i, x in enumerate(computation.edges)}
+    users = {x: tuple(fn for fn in grad_fns if x in fn.edges) for x in edge_ids}
+    gated = {fn for x, own in users.items() if len(own) > isinstance(x, Input) for fn in own}
+    gated |= {fn for fn in grad_fns if users[fn.outputs[0]]}
+    # Autograd comes to the oldest node last, so it can be the gate of the inputs that it alone has.
+    oldest = next((fn for fn in grad_fns if fn in gated), None)
+    # Inputs share a gate only if the same nodes reach them, so that it adds no dependency.
+    gates: dict[object, list[int]] = {}
+    for x in computation.inputs:
+        if not gated.isdisjoint(users[x]) and users[x] != (oldest,):
+            gates.setdefault(users[x], []).append(ids[x])
+    nodes = [
+        NodeSpec(
+            [ids[y] for y in fn.outputs],
+            [edge_ids[x] for x in fn.edges],
+            [ids[x] for x in fn.saved],
+            fn in gated,
+            # An overwritten input's hooks may be on any node between it and ours.
+            fn is not oldest and not any(isinstance(x, Output) and x.into for x in fn.edges),
+        )
+        for fn in grad_fns
+    ]
+    return nodes, list(gates.values())
+
+
+def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[partition.Kernel]) -> Number:
+    """Not 0 if it may be. A kernel then reads the word around each bit, which should be defined.
+
+    No result depends on this, so it notes no guards.
+    """
+    writes = [(kernel, x) for kernel in launches for x in kernel.outputs if x.buffer is bits]
+    if len(writes) != 1:
+        return len(writes)
+    kernel, access = writes[0]
+    full = [x for x in kernel.outputs if not x.is_per_row(kernel.row_axes)]
+    is_in_order = access in full and all(
+        not x.total and likeness(x.index) == likeness(access.index) for x in full
+    )
+    if not is_in_order:
+        return 1
+    if kernel.row_axes:
+        return product([kernel.sizes[axis] for axis in kernel.row_axes]) % 32
+    return product(kernel.sizes) % 8
+
+
+class Schedule:
+    """Adds the numbers that it refers to to `formulas`."""
+
+    def __init__(
+        self,
+        computation: Computation,
+        buffers: dict[Input | Output, Buffer],
+        launches: Sequence[partition.Kernel],
+        formulas: Formulas,
+    ) -> None:
+        self._place_of = formulas.place_of
+        uses = [dict.fromkeys(x.buffer for x in launch.accesses()) for launch in launches]
+        every = dict.fromkeys([*buffers.values(), *(buffer for used in uses for buffer in used)])
+        self._ids = {buffer: i for i, buffer in enumerate(every)}
+
+        self.input_count = len(computation.inputs)
+        self.tensors = [self._spec(buffer, launches) for buffer in every]
+        self.actions = [Action(self._kernel(launch), [], []) for launch in launches]
+        lasting = set(buffers.values())
+        # Memory must not run out once an input has been overwritten.
+        overwritten = {buffers[y] for y in computation.outputs if y.into}
+        writers = (
+            i
+            for i, x in enumerate(launches)
+            if any(access.buffer in overwritten for access in x.outputs)
+        )
+        first_write = next(writers, len(launches))
+        for buffer, tensor in list(self._ids.items())[self.input_count :]:
+            users = [i for i, used in enumerate(uses) if buffer in used]
+            self.actions[min(users[0], first_write)].makes.append(tensor)
+            if buffer not in lasting:
+                self.actions[users[-1]].frees.append(tensor)
+
+        ids = {x: self._ids[buffer] for x, buffer in buffers.items()}
+        self.results = [None if x is None else ids[x] for x in computation.results]
+        self.writes = [(ids[y], y.version) for y in computation.outputs if y.into or y.version]
+        self.nodes, self.gates = _autograd(computation, ids)
+
+    def _places(self, numbers: Shape) -> list[int]:
+        return [self._place_of(number) for number in numbers]
+
+    def _spec(self, buffer: Buffer, launches: Sequence[partition.Kernel]) -> TensorSpec:
+        dtype, sizes, strides, is_cleared = buffer.dtype, buffer.shape, buffer.strides or (), 0
+        if buffer.is_bits:
+            dtype, sizes, strides = torch.uint8, ((product(buffer.shape) + 31) // 32 * 4,), (1,)
+            is_cleared = _is_written_bit_by_bit(buffer, launches)
+        return TensorSpec(
+            dtype, self._places(sizes), self._places(strides), self._place_of(is_cleared)
+        )
+
+    def _access(
+        self, access: regions.Access, slot: int, row_axes: Sequence[int], *, is_output: bool
+    ) -> Access:
+        buffer, total = access.buffer, access.total
+        terms = [
+            Term(axis, dim if buffer.strides is None else _MEMORY, self._place_of(step))
+            for dim, position in enumerate(access.index)
+            for axis, step in ((_START, position.start), *position.steps)
+            if type(step) is not int or step
+        ]
+        return Access(
+            self._ids[buffer],
+            slot,
+            is_output,
+            access.is_broadcast and not is_output,
+            buffer.is_bits,
+            access.is_per_row(row_axes),
+            terms,
+            _FOLDS[total.op if total else None],
+            (total or buffer).dtype,
+            buffer.dtype,
+            self._place_of(total.detail[0] if total and total.op == "sum" else 1),
+        )
+
+    def _kernel(self, launch: partition.Kernel) -> Kernel:
+        code, rows, opcodes = launch.code, launch.row_axes, _extension.native.OPCODES
+        outputs = zip(launch.outputs, code.output_slots, strict=True)
+        accesses = [self._access(x, slot, rows, is_output=True) for x, slot in outputs]
+        accesses += [self._access(x, slot, rows, is_output=False) for x, slot in code.inputs]
+        instructions = [
+            Instruction(
+                opcodes[name],
+                kind,
+                slot_dtype,
+                slot,
+                self._place_of(a),
+                self._place_of(b),
+                is_per_row,
+            )
+            for name, kind, slot_dtype, slot, a, b, is_per_row in code.steps
+        ]
+        return Kernel(
+            self._places(launch.sizes),
+            accesses,
+            instructions,
+            code.slot_bytes,
+            code.row_slot_bytes,
+            sum(1 << axis for axis in rows),
+            launch.has_whole_rows,
+        )

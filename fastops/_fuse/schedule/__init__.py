@@ -1,0 +1,1 @@
+"""Divides a graph among kernels, and turns its views into strides."""

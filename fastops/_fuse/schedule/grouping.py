@@ -1,0 +1,126 @@
+"""Which targets share a launch, so that it reads once what they have in common."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from fastops._fuse.ir.graph import REDUCTIONS, Node
+from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of, values_of
+from fastops._fuse.ir.toposort import in_order
+from fastops._fuse.schedule import indexing
+from fastops._fuse.schedule.indexing import Index, Refinement, axes_of
+from fastops._fuse.schedule.regions import Buffer, Region, Regions, Target, TooLarge
+
+T = TypeVar("T")
+
+# Gathering fewer rows than this would leave nearly as many partial totals as there are elements.
+_MIN_GATHERED = 8
+
+
+def _by_shape(items: Iterable[tuple[Shape, T]]) -> list[tuple[Shape, list[T]]]:
+    groups: dict[Shape, tuple[Shape, list[T]]] = {}
+    for shape, item in items:
+        first, group = groups.setdefault(values_of(shape), (shape, []))
+        guard_equal(first, shape)
+        group.append(item)
+    return list(groups.values())
+
+
+def _gathers_enough(region: Region) -> bool:
+    """A launch gathers only along the axes that all of its gathered totals reduce."""
+    outer = set(region.long_axes()) - set(region.row_axes)
+    reduced = [
+        outer - axes_of(access.index)
+        for access, _ in region.stores
+        if access.total and not access.is_per_row(region.row_axes)
+    ]
+    shared = outer.intersection(*reduced)
+    is_deep = value_of(region.count(list(shared))) >= _MIN_GATHERED
+    return not reduced or is_deep or (bool(shared) and all(own == shared for own in reduced))
+
+
+def _place_in(host: Region, node: Node, sources: set[Node]) -> Index | None:
+    """A way for `host` to meet each element of `node` once, or once in each whole row."""
+    everywhere = host.long_axes()
+    outer = [axis for axis in everywhere if axis not in host.row_axes]
+    count, shape = product(node.shape), values_of(node.shape)
+    for axes in [everywhere, *([outer] if host.on_chip else [])]:
+        ignored = () if axes is everywhere else host.row_axes
+        kept = [axis for axis in range(len(host.sizes)) if axis not in ignored]
+        if count != host.count(kept):
+            continue
+        # Where the host has something of this shape that the node is made from, they line up.
+        for (other, _), index in host.elements.items():
+            moving = axes_of(index)
+            is_alike = other in sources and values_of(other.shape) == shape
+            covers = moving.isdisjoint(ignored) and moving.issuperset(axes)
+            if is_alike and covers and host.count(sorted(moving)) == count:
+                guard_equal(other.shape, node.shape)
+                return index
+        if host.count(axes) == count:
+            return indexing.along(node, axes, node.shape, host.sizes)
+    return None
+
+
+class _Sharing:
+    def __init__(self, stored: Mapping[Node, Buffer]) -> None:
+        self._stored = stored
+        self.regions: list[Region] = []
+        self._hosts: list[int] = []  # The regions that are whole, and have rows or totals.
+
+    def sources(self, target: Target) -> set[Node]:
+        nodes = in_order([target.domain], lambda x: () if x in self._stored else x.value_args())
+        return {node for node in nodes if node.op != "constant"}
+
+    def join(self, target: Target) -> bool:
+        """Adds `target` to a region that has some of its work, if it fits one."""
+        sources = self.sources(target) if self._hosts else set()
+        for place in self._hosts:
+            host = self.regions[place]
+            if sources.isdisjoint(node for node, _ in host.elements):
+                continue
+            with suppress(Refinement, TooLarge):
+                if (index := _place_in(host, target.domain, sources)) is None:
+                    continue
+                new, *more = Regions(self._stored).of(host.sizes, [*host.placed, (target, index)])
+                is_as_large = product(new.sizes) == product(host.sizes)
+                if not more and is_as_large and (not target.is_total or _gathers_enough(new)):
+                    self.regions[place] = new
+                    return True
+        return False
+
+    def add(self, shape: Shape, targets: Sequence[Target]) -> None:
+        if rest := [(x, indexing.whole(shape)) for x in targets if not self.join(x)]:
+            new = Regions(self._stored).of(shape, rest)
+            if len(new) == 1 and (new[0].on_chip or rest[0][0].is_total):
+                self._hosts.append(len(self.regions))
+            self.regions += new
+
+
+def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> list[Region]:
+    """Reductions shape the launches, so they come first, and other work joins them if it can."""
+    sharing = _Sharing(stored)
+
+    def reduces(target: Target) -> bool:
+        return any(x.op in REDUCTIONS and x not in stored for x in sharing.sources(target))
+
+    totals: list[Target] = []
+    in_rows: list[Target] = []
+    others: list[Target] = []
+    for target in targets:
+        (totals if target.is_total else in_rows if reduces(target) else others).append(target)
+    groups = _by_shape((x.node.shape, x) for x in in_rows)
+    for shape, group in sorted(groups, key=lambda pair: -value_of(product(pair[0]))):
+        sharing.add(shape, group)
+    for total in sorted(totals, key=lambda x: -value_of(product(x.domain.shape))):
+        sharing.add(total.domain.shape, [total])
+
+    plain = [x for x in others if not sharing.join(x)]
+    maker = Regions(stored)
+    pieces = [
+        (region.sizes, store)
+        for shape, group in _by_shape((x.node.shape, x) for x in plain)
+        for region in maker.of(shape, [(x, indexing.whole(shape)) for x in group])
+        for store in region.stores
+    ]
+    return [*sharing.regions, *(Region(sizes, (), stores) for sizes, stores in _by_shape(pieces))]

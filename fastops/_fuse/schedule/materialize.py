@@ -1,0 +1,125 @@
+"""Which nodes are stored between kernels, so that others can load them."""
+
+from collections.abc import Collection, Iterable
+
+import torch
+
+from fastops._fuse.ir import dtypes, graph
+from fastops._fuse.ir.computation import Computation
+from fastops._fuse.ir.graph import REDUCTIONS, VIEWS, Node
+from fastops._fuse.ir.symbols import Number, product, value_of, values_of
+from fastops._fuse.ir.toposort import in_order
+from fastops._fuse.schedule.indexing import NotOnChip, Refinement
+from fastops._fuse.schedule.memory_order import Orders
+
+_FREE_OPS = {*VIEWS, "cast", "narrow", "detach", "custom", "graft", "constant"}
+
+
+class Storing:
+    def __init__(self, computation: Computation) -> None:
+        self._computation, self._leaves = computation, computation.leaves
+        self.nodes = self.sources(y.node for y in computation.outputs)
+        self._reductions = [x for x in self.nodes if x.op in REDUCTIONS and self.args(x)]
+        self.orders = Orders(computation, self.nodes if self._reductions else ())
+        # A reduction stays on chip unless it is a total. More turn out to be as kernels are made.
+        self.totals = {
+            x
+            for x in self._reductions
+            if graph.term_count(x) > 1 and all(x.shape) and not self.orders.has_rows(x)
+        }
+
+    def args(self, node: Node) -> tuple[Node, ...]:
+        return () if node in self._leaves else node.value_args()
+
+    def sources(self, nodes: Iterable[Node], stored: Collection[Node] = ()) -> list[Node]:
+        return in_order(nodes, lambda node: () if node in stored else self.args(node))
+
+    def _unwrapped(self, node: Node) -> Node:
+        """What to store for the sake of `node`, which may be a view of it, or a wider copy."""
+        while self.args(node) and not node.rounds:
+            widens = node.op == "cast" and node.args[0].dtype in dtypes.HALVES
+            if node.op not in (*VIEWS, "detach") and not (widens and node.dtype is torch.float32):
+                break
+            node = node.args[0]
+        return node
+
+    def largest_count(self) -> Number:
+        """Of the elements that one kernel might compute."""
+        nodes = [
+            *(y.node for y in self._computation.outputs),
+            *(x.args[0] for x in self._reductions),
+        ]
+        return max((product(node.shape) for node in nodes), key=value_of)
+
+    def worth_hoisting(self) -> set[Node]:
+        """Values that are broadcast, and cost more to compute for every element than to load."""
+        found, inner = set(), set()
+        # A kernel with rows computes these once for each anyway.
+        on_chip = [x for x in self._reductions if x not in self.totals]
+        row_shapes = {values_of(x.shape) for x in on_chip}
+        for node in reversed(self.nodes):
+            if node.op == "rearrange" and self.args(node) and node not in inner:
+                source = self._unwrapped(node)
+                new_sizes = [n for d, n in enumerate(values_of(node.shape)) if d not in node.detail]
+                sources = self.sources([source], self.totals)
+                if values_of(source.shape) in row_shapes or not set(on_chip).isdisjoint(sources):
+                    continue
+                work = [x for x in sources if x in self._leaves or x.op not in _FREE_OPS]
+                is_plain = all(x in self._leaves or x in self.totals or x.op == "fma" for x in work)
+                if max(new_sizes, default=0) > 1 and len(work) > (2 if is_plain else 1):
+                    found.add(source)
+                    inner.update(sources)
+        return found
+
+    def cuts(self, budget: int) -> set[Node]:
+        """Ends a stretch of nodes when it has used up `budget`, and stores what it leaves alive."""
+        last_use = {arg: i for i, node in enumerate(self.nodes) for arg in self.args(node)}
+        cuts: set[Node] = set()
+        stretch: set[Node] = set()
+        spent = 0
+        for i, node in enumerate(self.nodes):
+            if self.args(node):
+                loads = [x for x in self.args(node) if x not in stretch and x.op != "constant"]
+                spent += (node.op not in _FREE_OPS) * 2 + len(loads) * 4
+                stretch.add(node)
+            if spent >= budget:
+                cuts |= {self._unwrapped(x) for x in stretch if last_use.get(x, i) > i}
+                stretch, spent = set(), 0
+        return cuts
+
+    def sought_sources(self, stored: Collection[Node]) -> set[Node]:
+        """Loose arithmetic may give other bits in another kernel, and so miss a stored extreme."""
+        sought = (x for x in self._reductions if x in stored and graph.is_sought(x))
+        return {
+            self._unwrapped(x.args[0])
+            for x in sought
+            if any(y.op == "fma" and y.is_loose and self.args(y) for y in self.sources(x.args))
+        }
+
+    def _statistics_from(self, reduction: Node) -> set[Node]:
+        """What is made from `reduction`, no larger than it, and then broadcast."""
+        count = value_of(product(reduction.shape))
+        spread = (
+            self._unwrapped(node)
+            for node in self.nodes
+            if node.op == "rearrange" and value_of(product(node.shape)) > count
+        )
+        return {
+            node
+            for node in spread
+            if value_of(product(node.shape)) == count
+            and reduction in self.sources([node], self.totals)
+        }
+
+    def give_way(self, failure: Refinement, needed: set[Node]) -> None:
+        """Adds to what is stored, so that the same failure cannot come again."""
+        node = failure.node
+        if node.op not in REDUCTIONS:
+            assert node not in needed
+            needed.add(node)
+        elif isinstance(failure, NotOnChip) or node in needed:
+            assert node not in self.totals
+            self.totals.add(node)
+        else:
+            # The kernel that reduces can go on to the `rsqrt`, or whatever follows.
+            needed |= self._statistics_from(node) - needed or {node}

@@ -1,0 +1,224 @@
+"""Puts a computation's work in stages, and makes the kernels of each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import torch
+
+from fastops import _extension
+from fastops._fuse.codegen.kernel_ir import Value
+from fastops._fuse.codegen.regalloc import Code, lower
+from fastops._fuse.codegen.row_scalars import FOLDS
+from fastops._fuse.ir import dtypes, graph, strides
+from fastops._fuse.ir.budget import TooMuchWork
+from fastops._fuse.ir.computation import Computation, Input, Output
+from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.symbols import Shape, product, value_of
+from fastops._fuse.schedule.grouping import regions_for
+from fastops._fuse.schedule.indexing import NotOnChip, Refinement
+from fastops._fuse.schedule.materialize import Storing
+from fastops._fuse.schedule.regions import Access, Buffer, Region, Target, TooLarge
+
+_LONGEST_STRETCH = 192  # In the units of `Storing.cuts`.
+# A total with shorter runs in memory gathers instead, if it has enough of them.
+_MIN_RUN, _MIN_RUNS = 512, 16
+
+
+class Kernel(NamedTuple):
+    sizes: Shape
+    outputs: list[Access]
+    code: Code
+    row_axes: Sequence[int]
+    has_whole_rows: bool
+
+    def accesses(self) -> list[Access]:
+        return [*self.outputs, *(access for access, _ in self.code.inputs)]
+
+
+class _Stage(NamedTuple):
+    """Work that needs only what earlier stages stored."""
+
+    targets: list[Target]
+    stores: dict[Node, Buffer]  # For later stages to load.
+
+
+class Partition:
+    def __init__(self, computation: Computation) -> None:
+        self._computation = computation
+        self.buffers: dict[Input | Output, Buffer] = {
+            x: Buffer(x.node.dtype, x.node.shape, x.bit_strides, x.bit_strides is not None)
+            for x in computation.inputs
+        }
+        for y in computation.outputs:
+            own = Buffer(y.node.dtype, y.node.shape, y.strides, y.is_bits)
+            self.buffers[y] = self.buffers[y.into] if y.into else own
+        self._inputs = {x.node: self.buffers[x] for x in computation.inputs}
+        self.storing = Storing(computation)
+
+    def _buffer_for(self, node: Node) -> Buffer:
+        is_soft = node.dtype in dtypes.HALVES and not node.rounds
+        is_contiguous = node.op == "reshape"
+        layout = (
+            strides.dense(node.shape)
+            if is_contiguous
+            else self._computation.strides_for(node.shape)
+        )
+        return Buffer(torch.float32 if is_soft else node.dtype, node.shape, layout)
+
+    def _kernels(self, region: Region, stores: Sequence[tuple[Access, Value]]) -> list[Kernel]:
+        if not stores:
+            return []
+        try:
+            code = lower(stores, region.row_axes)
+        except TooLarge:
+            if len(stores) == 1:
+                raise
+            half = len(stores) // 2
+            return self._kernels(region, stores[:half]) + self._kernels(region, stores[half:])
+        if region.on_chip and region.count(region.row_axes) > self._longest_row(code):
+            raise NotOnChip(region.on_chip[0])
+        outputs = [access for access, _ in stores]
+        return [Kernel(region.sizes, outputs, code, region.row_axes, bool(region.on_chip))]
+
+    def _longest_row(self, code: Code) -> int:
+        types = (step.type for step in code.steps)
+        widest = max(types, key=lambda dtype: dtype.itemsize, default=torch.float32)
+        return _extension.native.longest_row(
+            self._computation.device, widest, code.slot_bytes, code.row_slot_bytes
+        )
+
+    def _total(self, node: Node, buffer: Buffer, layout: Shape | None) -> Target:
+        row_dims = self.storing.orders.fast_reduced_dims(node)
+        run = value_of(product([node.args[0].shape[dim] for dim in row_dims]))
+        gathers = run < _MIN_RUN and value_of(graph.term_count(node)) >= run * _MIN_RUNS
+        return Target(node, buffer, layout, True, () if gathers else row_dims)
+
+    def _direct_totals(self, needed: set[Node]) -> dict[Output, Target]:
+        """The outputs that are totals, and that nothing else needs."""
+        outputs, found = self._computation.outputs, {}
+        uses = Counter(
+            [
+                *(y.node for y in outputs),
+                *(x for y in self.storing.nodes for x in self.storing.args(y)),
+            ]
+        )
+        for y in outputs if self.storing.totals else ():
+            node, layout = y.node, y.strides
+            while uses[node] == 1 and node not in needed and self.storing.args(node) and not y.into:
+                if node in self.storing.totals:
+                    found[y] = self._total(node, self.buffers[y], layout)
+                    break
+                if node.op == "rearrange" and product(node.shape) == product(node.args[0].shape):
+                    layout = tuple(0 if dim is None else layout[dim] for dim in node.detail)
+                elif node.op not in ("narrow", "custom", "detach"):
+                    break
+                node = node.args[0]
+        return found
+
+    def _stage_numbers(self, stored: Collection[Node], hoisted: set[Node]) -> dict[Node, int]:
+        """How many stored nodes lie before each, on the longest way to it.
+
+        Hoisted values do not wait for each other: they are cheaper to compute twice. All else waits
+        for them, so that what needs them and what does not can share a kernel.
+        """
+        small = set(self.storing.sources(hoisted, self.storing.totals))
+        stages: dict[Node, int] = {}
+        for node in self.storing.nodes:
+            shares_stage = hoisted if node in small and node not in self.storing.totals else ()
+            after = (
+                stages[x] + (x in stored and x not in shares_stage) for x in self.storing.args(node)
+            )
+            stages[node] = max(
+                [*after, int(bool(hoisted and self.storing.args(node)) and node not in small)]
+            )
+        return stages
+
+    def _launches(
+        self, needed: set[Node], hoisted: set[Node], *, writes_apart: bool
+    ) -> list[Kernel]:
+        direct = self._direct_totals(needed - self.storing.totals)
+        needed = (needed | self.storing.totals) - {target.node for target in direct.values()}
+        needed |= self.storing.sought_sources(needed)
+        kept = (needed | hoisted) - self._inputs.keys()
+        buffers = {node: self._buffer_for(node) for node in self.storing.nodes if node in kept}
+        # What is an output anyway needs no other buffer.
+        for y in self._computation.outputs:
+            own = buffers.get(y.node)
+            if (
+                own
+                and own.dtype is y.node.dtype
+                and not (y.into or y.is_bits or y.node.op == "reshape")
+            ):
+                buffers[y.node] = self.buffers[y]
+        stage_of = self._stage_numbers(buffers, hoisted - needed)
+
+        stages: dict[int, _Stage] = defaultdict(lambda: _Stage([], {}))
+        for node, buffer in buffers.items():
+            stages[stage_of[node]].stores[node] = buffer
+        ready = {y: stage_of[y.node] + (y.node in buffers) for y in self._computation.outputs}
+        # Inputs are overwritten last, when nothing else will read them.
+        last = max([*stages, *ready.values()], default=0)
+        for y, stage in ready.items():
+            node, buffer = y.node, self.buffers[y]
+            if buffers.get(node) is buffer:
+                continue
+            if y in direct:
+                stages[stage].targets.append(direct[y])
+                continue
+            if y.into and writes_apart:
+                copy = Buffer(node.dtype, node.shape, strides.dense(node.shape, y.into.order))
+                stages[stage].targets.append(Target(node, copy, copy.strides))
+                node = graph.placeholder(node.dtype, node.shape)
+                stages[stage].stores[node] = copy
+            stage = last + writes_apart if y.into else stage
+            stages[stage].targets.append(Target(node, buffer, buffer.strides))
+
+        stored = dict(self._inputs)
+        launches: list[Kernel] = []
+        for _, (targets, stores) in sorted(stages.items()):
+            for node, buffer in stores.items():
+                if node in self.storing.totals:
+                    targets.append(self._total(node, buffer, buffer.strides))
+                elif node.op == "reshape":
+                    # Its source is written to the same contiguous memory.
+                    targets.append(Target(node.args[0], buffer, strides.dense(node.args[0].shape)))
+                elif node.op != "input":
+                    targets.append(Target(node, buffer, buffer.strides))
+            for region in regions_for(targets, stored):
+                launches += self._kernels(region, region.stores)
+            stored |= stores
+        return launches
+
+    def launches(self, hoisted: set[Node]) -> list[Kernel]:
+        needed, cuts, stretch, writes_apart = set[Node](), set[Node](), 2 * _LONGEST_STRETCH, False
+        while True:
+            try:
+                launches = self._launches(needed | cuts, hoisted, writes_apart=writes_apart)
+            except Refinement as failure:
+                self.storing.give_way(failure, needed)
+            except TooLarge:
+                if stretch == 1:
+                    raise TooMuchWork from None
+                stretch //= 2
+                cuts = self.storing.cuts(stretch)
+            else:
+                if writes_apart or not _reads_overwritten(launches, set(self._inputs.values())):
+                    return launches
+                writes_apart = True
+
+
+def _reads_overwritten(launches: Sequence[Kernel], inputs: set[Buffer]) -> bool:
+    """Whether a kernel might read an element of an input that another thread has written."""
+    earlier: list[Access] = []
+    for kernel in launches:
+        own = [access for access in kernel.outputs if access.buffer in inputs]
+        earlier += own
+        written = {access.buffer for access in earlier}
+        if any(x.buffer in written and x not in kernel.outputs for x, _ in kernel.code.inputs):
+            return True
+        # A whole team reads a row's value, and only a fold makes its warps wait for each other.
+        has_fold = any(step.name.startswith(FOLDS) for step in kernel.code.steps)
+        if not has_fold and any(access.is_per_row(kernel.row_axes) for access in own):
+            return True
+    return False

@@ -1,0 +1,211 @@
+"""The activations of `torch.nn.functional`, by the formulas of PyTorch's CUDA kernels.
+
+One that has no `with_gradient` gets its derivative from its formula.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+from fastops._fuse.ir import dtypes, graph
+from fastops._fuse.ir.graph import Node, fma, primitive, where, with_gradient
+from fastops._fuse.ir.symbols import Number
+from fastops._fuse.trace.ops.elementwise import (
+    Kind,
+    Saves,
+    autocast,
+    elementwise,
+    laid_out_like,
+    numbers,
+    rounded,
+    tensors,
+)
+from fastops._fuse.trace.ops.registry import define_function, op, require
+from fastops._fuse.trace.ops.selection import limited
+from fastops._fuse.trace.tensor import Traced
+
+_ONE_SIXTH = dtypes.to_float32(1 / 6)  # PyTorch's is a float in float64 too.
+_GELU_SCALE = math.sqrt(2) * (2 / math.sqrt(math.pi)) * 0.5
+_GELU_CUBIC = 0.044715
+
+
+def _sigmoid(x: Node) -> Node:
+    return primitive("sigmoid", x)
+
+
+def _softplus(x: Node) -> Node:
+    return primitive("log1p", primitive("exp", x))
+
+
+@op("relu")
+def relu(input: Traced) -> Traced:
+    def formula(x: Node) -> Node:
+        return with_gradient(limited(x, 0, None), lambda grad, _, x: [where(x <= 0, 0, grad)], x)
+
+    return elementwise(Kind.CHOICE, formula, input, saves=Saves.RESULT)
+
+
+@op("hardtanh")
+def hardtanh(input: Traced, min_val: Number = -1.0, max_val: Number = 1.0) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        return [where((x <= min_val) | (x >= max_val), 0, grad)]
+
+    def formula(x: Node) -> Node:
+        return with_gradient(limited(x, min_val, max_val), rule, x)
+
+    require(min_val <= max_val, "min_val is greater than max_val")
+    return laid_out_like(elementwise(Kind.CHOICE, formula, input, saves=Saves.OPERANDS), input)
+
+
+@op("relu6")
+def relu6(input: Traced) -> Traced:
+    return hardtanh(input, 0, 6)
+
+
+@op("hardsigmoid")
+def hardsigmoid(input: Traced) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        return [where(primitive("abs", x) < 3, grad * _ONE_SIXTH, 0)]
+
+    def formula(x: Node) -> Node:
+        return with_gradient(limited(x + 3, 0, 6) * _ONE_SIXTH, rule, rounded(x))
+
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+
+
+@op("hardswish")
+def hardswish(input: Traced) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        return [where(x <= -3, 0, where(x < 3, grad * fma(x, 1 / 3, 0.5), grad))]
+
+    def formula(x: Node) -> Node:
+        return with_gradient(x * limited(x + 3, 0, 6) * _ONE_SIXTH, rule, rounded(x))
+
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+
+
+@op("leaky_relu")
+def leaky_relu(input: Traced, negative_slope: Number = 0.01) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        return [where(x > 0, grad, grad * negative_slope)]
+
+    def formula(x: Node) -> Node:
+        return with_gradient(where(x > 0, x, x * negative_slope), rule, rounded(x))
+
+    numbers(negative_slope)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+
+
+@op("elu")
+def elu(input: Traced, alpha: Number = 1.0) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        # The inner choice makes the second derivative 0 from 0 on, and never 0 * inf.
+        return [where(x <= 0, grad * alpha * primitive("exp", where(x < 0, x, 0)), grad)]
+
+    def formula(x: Node) -> Node:
+        return with_gradient(where(x > 0, x, primitive("expm1", x) * alpha), rule, rounded(x))
+
+    numbers(alpha)
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+
+
+@op("softplus")
+def softplus(input: Traced, beta: Number = 1.0, threshold: Number = 20.0) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        return [where(x * beta > threshold, grad, grad * _sigmoid(x * beta))]
+
+    def formula(x: Node) -> Node:
+        smooth = _softplus(x) if beta == 1 else _softplus(x * beta) / beta
+        return with_gradient(where(x * beta > threshold, x, smooth), rule, x)
+
+    numbers(beta, threshold)
+    return elementwise(Kind.FLOAT, formula, autocast(input), saves=Saves.OPERANDS)
+
+
+@op("silu")
+def silu(input: Traced) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        return [grad * _sigmoid(x) * fma(1 - _sigmoid(x), x, 1)]
+
+    def formula(x: Node) -> Node:
+        value = x * _sigmoid(x) if graph.is_loose() else x / (primitive("exp", -x) + 1)
+        return with_gradient(value, rule, x)
+
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+
+
+@op("mish")
+def mish(input: Traced) -> Traced:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        gate = primitive("tanh", _softplus(x))
+        return [grad * (gate + x * _sigmoid(x) * (1 - gate * gate))]
+
+    def formula(x: Node) -> Node:
+        return with_gradient(x * primitive("tanh", _softplus(x)), rule, x)
+
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+
+
+def _erf_gelu(x: Node) -> Node:
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        density = primitive("exp", x * x * -0.5) * x
+        share = fma(primitive("erf", x * math.sqrt(0.5)), 0.5, 0.5)
+        return [grad * fma(density, 1 / math.sqrt(2 * math.pi), share)]
+
+    return with_gradient(x * 0.5 * (primitive("erf", x * math.sqrt(0.5)) + 1), rule, x)
+
+
+def _tanh_gelu(x: Node) -> Node:
+    def tanh_of(x: Node) -> Node:
+        return primitive("tanh", fma(x * x * x, _GELU_CUBIC, x) * _GELU_SCALE)
+
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        tanh, slope = tanh_of(x), fma(x * x, 3 * _GELU_CUBIC, 1) * _GELU_SCALE
+        return [grad * fma(x * -0.5 * fma(tanh, tanh, -1), slope, fma(tanh, 0.5, 0.5))]
+
+    return with_gradient(x * 0.5 * (tanh_of(x) + 1), rule, x)
+
+
+def _loose_tanh_gelu(x: Node) -> Node:
+    """(1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and bears an approximation."""
+
+    def gate_of(x: Node) -> Node:
+        return _sigmoid(fma(x * x, 2 * _GELU_SCALE * _GELU_CUBIC, 2 * _GELU_SCALE) * x)
+
+    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
+        slope = fma(x * x, 6 * _GELU_SCALE * _GELU_CUBIC, 2 * _GELU_SCALE) * x
+        return [fma(1 - gate_of(x), slope, 1) * gate_of(x) * grad]
+
+    return with_gradient(x * gate_of(x), rule, x)
+
+
+@op("gelu")
+def gelu(input: Traced, *, approximate: str = "none") -> Traced:
+    def formula(x: Node) -> Node:
+        if approximate == "none":
+            return _erf_gelu(x)
+        return _loose_tanh_gelu(x) if graph.is_loose() else _tanh_gelu(x)
+
+    require(approximate in ("none", "tanh"), "an unknown approximation")
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+
+
+@op("logsigmoid")
+def logsigmoid(input: Traced) -> Traced:
+    def formula(x: Node) -> Node:
+        value = where(x < 0, x, 0) - _softplus(-primitive("abs", x))
+        return with_gradient(value, lambda grad, _, x: [grad * _sigmoid(-x)], x)
+
+    return laid_out_like(elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS), input)
+
+
+def dropout(input: Traced, p: Number = 0.5, training: bool = True, inplace: bool = False) -> Traced:
+    tensors(input)
+    require(0 <= p <= 1, "p is out of range")
+    require(not training or p == 0, "it is random")
+    return input
+
+
+define_function(F.dropout, "F.dropout", dropout)
+define_function(torch.dropout, "torch.dropout", lambda input, p, train: dropout(input, p, train))

@@ -1,0 +1,134 @@
+"""Runs a function once on stand-ins, to learn what it computes and when that holds."""
+
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fastops._fuse.ir import graph, strides
+from fastops._fuse.ir.computation import Computation, Input, Output
+from fastops._fuse.ir.symbols import Formulas, Number, Scope
+from fastops._fuse.runtime.variants import Program
+from fastops._fuse.trace.calls import Caller, Globals
+from fastops._fuse.trace.reads import Reads
+from fastops._fuse.trace.results import ResultForm, Results
+from fastops._fuse.trace.state import Hints, Ineligible, Tracing, Unfusable, tracing
+from fastops._fuse.trace.tensor import Memory, Traced
+
+
+@dataclass
+class Refusal:
+    reason: str
+    deserves_warning: bool
+
+
+@dataclass
+class Trace:
+    reads: Reads
+    guards: Formulas
+    numbers: list[Number]  # Of the call that was traced.
+    outcome: Program | Refusal
+    form: ResultForm
+    eager_bytes: int
+    eager_kernels: int
+
+
+def _computation(device: torch.device, given: list[Traced], results: Results) -> Computation:
+    inputs, outputs = [], []
+    places: dict[Memory, Input | Output] = {}
+
+    def output(memory: Memory, is_tracked: bool, into: Input | None = None) -> Output:
+        own = Output(memory.node, memory.strides, is_tracked, into, memory.version)
+        own.saved_by, own.feeds_others = memory.saved_by, is_tracked and memory.feeds_others
+        outputs.append(own)
+        return own
+
+    for x in given:
+        memory, first = x.memory, x.memory.first_node
+        order = strides.likely_order(x.layout)
+        places[memory] = own = Input(first, order, first.requires_grad, saved_by=memory.saved_by)
+        inputs.append(own)
+        if memory.is_written:
+            output(memory, memory.has_new_history, own)
+    for memory in results.memories:
+        if memory not in places:
+            graph.mark_rounded(memory.node)
+            places[memory] = output(memory, memory in results.tracked)
+    return Computation(device, inputs, outputs, [places[memory] for memory in results.memories])
+
+
+def _feeding_ops(computation: Computation, memories: Iterable[Memory]) -> frozenset[int]:
+    """Equal expressions share a node, so this may find more than eager's graph has."""
+    tracked = [y.node for y in computation.tracked_outputs()]
+    if len(tracked) < 2:
+        return frozenset()
+    used = {arg for x in computation.history(*tracked) for arg in x.differentiable_args()}
+    feeding = {x for x in tracked if x in used or tracked.count(x) > 1}
+    return frozenset(x.op_number for x in memories if x.node in feeding and x.op_number)
+
+
+def _run(reads: Reads, state: Tracing) -> tuple[Computation, Results, Hints]:
+    caller, (function, args, kwargs) = Caller(reads), reads.roots
+    own_args, own_kwargs = caller.items(args), caller.entries(kwargs)
+    results = Results(caller.watch(function)(*own_args, **own_kwargs), caller.is_from_outside)
+    caller.check_nothing_changed()
+    caller.check_not_patched(state.tensor_attributes)
+    if state.refusal:
+        raise state.refusal
+    if not caller.inputs or state.device is None:
+        raise Ineligible("there is no tensor")
+    computation = _computation(state.device, caller.inputs, results)
+    memories = [*results.memories, *(x.memory for x in caller.inputs)]
+    feeding_ops = _feeding_ops(computation, memories)
+    return computation, results, Hints(feeding_ops, state.last_test, caller.misses_identity)
+
+
+def _refusal(error: BaseException, state: Tracing) -> Refusal:
+    if isinstance(error, Ineligible):
+        return Refusal(str(error), deserves_warning=False)
+    what = str(error) if isinstance(error, Unfusable) else f"{type(error).__name__} ({error})"
+    lines = [
+        f" at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if isinstance(frame.f_globals, Globals)
+        and frame.f_globals.module.partition(".")[0] not in ("torch", "fastops")
+    ]
+    return Refusal(f"{what}{''.join(lines[-1:])} cannot be fused", state.device is not None)
+
+
+def _trace_once(reads: Reads, state: Tracing) -> tuple[Trace, Hints]:
+    scope, hints = Scope({}, []), Hints()
+    outcome: Program | Refusal
+    token = tracing.set(state)
+    try:
+        with scope.entered():
+            try:
+                computation, results, hints = _run(reads, state)
+                outcome = Program(scope.pool, lambda: computation, results.builder)
+                form = results.form
+            except (Unfusable, Exception) as error:
+                outcome, form = _refusal(state.refusal or error, state), ResultForm.OTHER
+    finally:
+        tracing.reset(token)
+        reads.let_go()
+        state.refusal = None  # Its traceback leads back here, and to the arguments.
+    guards = Formulas(len(scope.numbers))
+    guards.require(scope.guards)
+    if isinstance(outcome, Program):
+        guards.require_no_error(scope.pool)
+    eager = state.eager_bytes, state.eager_kernels
+    return Trace(reads, guards, scope.numbers, outcome, form, *eager), hints
+
+
+def trace(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, exact: bool
+) -> Trace:
+    made, hints = _trace_once(Reads(function, args, kwargs), Tracing(exact, Hints()))
+    if hints.compares_identity:  # The other hints may be from the wrong branch.
+        first = Hints(compares_identity=True)
+        made, hints = _trace_once(Reads(function, args, kwargs), Tracing(exact, first))
+    if hints.feeding_ops or hints.last_exact_op:
+        made, _ = _trace_once(Reads(function, args, kwargs), Tracing(exact, hints))
+    return made
