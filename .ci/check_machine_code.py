@@ -19,12 +19,12 @@ def is_vectorized(name: str, code: str) -> bool:
 
 
 def is_evaluator(name: str) -> bool:
-    return bool(re.search("fuse_(pointwise|singles|rows)", name))
+    return bool(re.search("fuse_(pointwise|scalar|rows)", name))
 
 
 def is_wide(name: str) -> bool:
     """Whether an evaluator is the one for double, which is mangled as `d`."""
-    return bool(re.search("fuse_(pointwise|singles|rows)Id", name))
+    return bool(re.search("fuse_(pointwise|scalar|rows)Id", name))
 
 
 def jumps_by_table(kernel: Kernel) -> bool:

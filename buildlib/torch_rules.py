@@ -23,7 +23,7 @@ def probe() -> dict[str, bool]:
         # This one is a property of the CUDA kernel alone.
         "CLAMP_ORDERS_ZEROS": torch.__version__ < "2.14.0.dev0",
         "E4M3_SATURATES": torch.tensor(1e3).to(torch.float8_e4m3fn).item() == 448,
-        "DOUBLE_NARROWS_THROUGH_FLOAT": just_above_tie.half().item() == 1,
+        "DOUBLE_DOWNCASTS_THROUGH_FLOAT": just_above_tie.half().item() == 1,
         "MEAN_GRADIENT_IS_VIEW": _gradient(x.mean(0), x).stride() == (0,),
     }
 

@@ -36,7 +36,7 @@ __all__ = [
 ]
 
 
-class _Twin(torch.nn.Module):
+class _DropIn(torch.nn.Module):
     """The second base of a module that torch has too, so that torch's class keeps its signature."""
 
     def __init__(self) -> None:
@@ -62,27 +62,27 @@ class _Twin(torch.nn.Module):
         self._become_fx_leaf()
 
 
-class Hardtanh(torch.nn.Hardtanh, _Twin):
+class Hardtanh(torch.nn.Hardtanh, _DropIn):
     def forward(self, input: Tensor) -> Tensor:
         return hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
-class ReLU6(torch.nn.ReLU6, _Twin):
+class ReLU6(torch.nn.ReLU6, _DropIn):
     def forward(self, input: Tensor) -> Tensor:
         return hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
-class ReLU(torch.nn.ReLU, _Twin):
+class ReLU(torch.nn.ReLU, _DropIn):
     def forward(self, input: Tensor) -> Tensor:
         return relu(input, self.inplace)
 
 
-class Hardsigmoid(torch.nn.Hardsigmoid, _Twin):
+class Hardsigmoid(torch.nn.Hardsigmoid, _DropIn):
     def forward(self, input: Tensor) -> Tensor:
         return hardsigmoid(input, self.inplace)
 
 
-class Hardswish(torch.nn.Hardswish, _Twin):
+class Hardswish(torch.nn.Hardswish, _DropIn):
     def forward(self, input: Tensor) -> Tensor:
         return hardswish(input, self.inplace)
 
@@ -99,7 +99,7 @@ def _pool_natively(input: Tensor, output_size: object, spatial_dims: int) -> Ten
     return _extension.native.adaptive_avg_pool(input, spatial_dims, is_global)
 
 
-class AdaptiveAvgPool1d(torch.nn.AdaptiveAvgPool1d, _Twin):
+class AdaptiveAvgPool1d(torch.nn.AdaptiveAvgPool1d, _DropIn):
     """Runs our mean when the output size is 1, and PyTorch's pooling otherwise."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ class AdaptiveAvgPool1d(torch.nn.AdaptiveAvgPool1d, _Twin):
         return F.adaptive_avg_pool1d(input, self.output_size)
 
 
-class AdaptiveAvgPool2d(torch.nn.AdaptiveAvgPool2d, _Twin):
+class AdaptiveAvgPool2d(torch.nn.AdaptiveAvgPool2d, _DropIn):
     """Runs our mean when the output size is 1, and PyTorch's pooling otherwise."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ class AdaptiveAvgPool2d(torch.nn.AdaptiveAvgPool2d, _Twin):
         return F.adaptive_avg_pool2d(input, self.output_size)
 
 
-class AdaptiveAvgPool3d(torch.nn.AdaptiveAvgPool3d, _Twin):
+class AdaptiveAvgPool3d(torch.nn.AdaptiveAvgPool3d, _DropIn):
     """Runs our mean when the output size is 1, and PyTorch's pooling otherwise."""
 
     def forward(self, input: Tensor) -> Tensor:

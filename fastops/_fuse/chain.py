@@ -13,7 +13,7 @@ from fastops._fuse.ir.budget import TOO_MUCH_WORK
 from fastops._fuse.ir.computation import Computation
 from fastops._fuse.ir.symbols import Number, Scope, Shape, product
 from fastops._fuse.runtime.cache import Args, Entry, Kwargs, TraceCache, entry_of
-from fastops._fuse.runtime.variants import Program, Variant
+from fastops._fuse.runtime.variants import Variant, Variants
 from fastops._fuse.schedule.partition import Kernel
 from fastops._fuse.trace.tracer import trace
 
@@ -55,11 +55,11 @@ def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
     return _gains_in_backward(variant.computation, scope) if is_tie else cost < eager_kernels
 
 
-def _bind_if_it_gains(eager_kernels: int, program: Program, numbers: list[Number]) -> object:
-    if (found := program.variant_for(numbers)) is None:
+def _bind_if_it_gains(eager_kernels: int, variants: Variants, numbers: list[Number]) -> object:
+    if (found := variants.variant_for(numbers)) is None:
         return TOO_MUCH_WORK
     return (
-        program.binding(*found, numbers) if _gains(found[0], numbers, eager_kernels) else _NO_GAIN
+        variants.binding(*found, numbers) if _gains(found[0], numbers, eager_kernels) else _NO_GAIN
     )
 
 
@@ -146,7 +146,7 @@ class Start(TraceCache):
         return _extension.native.run_prepared(early)
 
     def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
-        return entry_of(trace(self.__wrapped__, args, kwargs, exact=self._exact), Program.bind)
+        return entry_of(trace(self.__wrapped__, args, kwargs, exact=self._exact), Variants.bind)
 
     def decline(self, reason: str) -> Any:
         return self._whole.decline(reason)

@@ -12,7 +12,7 @@ from fastops._fuse.codegen.regalloc import Step
 from fastops._fuse.ir.budget import TOO_MUCH_WORK
 from fastops._fuse.ir.computation import Input, Output
 from fastops._fuse.ir.symbols import Scope, value_of, values_of
-from fastops._fuse.runtime.variants import Variant, backward_program
+from fastops._fuse.runtime.variants import Variant, backward_variants
 from fastops._fuse.schedule.indexing import axes_of
 from fastops._fuse.schedule.partition import Kernel
 from fastops._fuse.schedule.regions import Access, Buffer
@@ -69,15 +69,15 @@ def _step(step: Step) -> str:
 def _slots(launch: Kernel, pairs: Iterable[tuple[Access, int]]) -> str:
     def describe(access: Access, slot: int) -> str:
         kind = "bits" if access.buffer.is_bits else _name(access.buffer.dtype)
-        fold = f"the {access.total.op} in " if access.total else ""
-        return f"{fold}{kind} ({'row ' * access.is_per_row(launch.row_axes)}slot {slot})"
+        reduce_op = f"the {access.reduction.op} in " if access.reduction else ""
+        return f"{reduce_op}{kind} ({'row ' * access.is_per_row(launch.row_axes)}slot {slot})"
 
     return ", ".join(describe(*pair) for pair in pairs) or "nothing"
 
 
 def _launch(launch: Kernel) -> Iterator[str]:
     code, sizes = launch.code, values_of(launch.sizes)
-    kind, rows = "columns" if any(x.total for x in launch.outputs) else "pointwise", ""
+    kind, rows = "columns" if any(x.reduction for x in launch.outputs) else "pointwise", ""
     if launch.row_axes:
         length = math.prod(sizes[axis] for axis in launch.row_axes)
         kind, rows = "rows", f" in rows of {length}{' on chip' * launch.has_whole_rows}"
@@ -135,12 +135,12 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
             is_needed = bytes(any(x in fn.edges for fn in grad_fns) for x in computation.edges)
             is_tracked = bytes(sum(len(fn.saved) + 1 for fn in grad_fns))
             request = Request(bytes([True] * len(grad_fns)), has_gradient, is_needed, is_tracked)
-            program = backward_program(forward, request)
+            variants = backward_variants(forward, request)
             lines.append(
                 "Backward keeps "
                 + ("; ".join(_kept(x, forward) for x in computation.saved) or "nothing")
             )
-            if backward := program.variant_for(made.numbers):
+            if backward := variants.variant_for(made.numbers):
                 lines += _direction("Backward", backward[0])
             else:
                 lines.append(f"Backward runs PyTorch's kernels: {TOO_MUCH_WORK}")

@@ -20,7 +20,7 @@ from fastops._fuse.runtime.cache import (
     TraceCache,
     entry_of,
 )
-from fastops._fuse.runtime.variants import Program
+from fastops._fuse.runtime.variants import Variants
 from fastops._fuse.trace.calls import Wrapper
 from fastops._fuse.trace.tracer import Refusal, trace
 
@@ -57,7 +57,7 @@ class Fused(TraceCache, Wrapper):
         made = trace(self.__wrapped__, args, kwargs, exact=self.exact)
         if isinstance(made.outcome, Refusal) and made.outcome.deserves_warning:
             self._warning = made.outcome.reason
-        return entry_of(made, Program.bind)
+        return entry_of(made, Variants.bind)
 
     def decline(self, reason: str) -> Any:
         if reason in (TOO_MANY_TRACES, UNSTEADY, TOO_MUCH_WORK):

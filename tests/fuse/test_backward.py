@@ -96,9 +96,9 @@ def test_only_what_is_asked_for_is_computed():
 
 
 def test_a_new_size_needs_no_python_during_backward(monkeypatch):
-    asked, backward_program = [], variants.backward_program
+    asked, backward_variants = [], variants.backward_variants
     monkeypatch.setattr(
-        variants, "backward_program", lambda *args: asked.append(1) or backward_program(*args)
+        variants, "backward_variants", lambda *args: asked.append(1) or backward_variants(*args)
     )
     fused = fastops.fuse(chains.swiglu)
     for rows in (5, 9, 300):

@@ -65,7 +65,7 @@ extern "C" const char* plan_sum(int width, int offset, int rank, const int64_t* 
     text << " steps="
          << pass.reduced.numel() * ceil_div<int64_t>(rows->vectors, rows->stretch_vectors);
   } else if (const auto* columns = std::get_if<reduce::ColumnsPlan>(&pass.kernel)) {
-    text << " steps=" << pass.reduced.numel() / columns->fold;
+    text << " steps=" << pass.reduced.numel() / columns->rows_per_load;
   }
   if (plan.second) text << " second_splits=" << plan.second->splits;
   return keep(text);

@@ -1,4 +1,4 @@
-// What crosses the library's door. These are plain structs, with no standard containers and no
+// What crosses the library's API. These are plain structs, with no standard containers and no
 // exceptions, so the caller need not be built with the library's compiler.
 #pragma once
 

@@ -35,8 +35,8 @@ FASTOPS_DEVICE float round_to_odd(double x) {
 }
 
 // The float that a cast to 16 or 8 bits starts from.
-FASTOPS_DEVICE float before_narrowing(const Encoding&, float x) { return x; }
-FASTOPS_DEVICE float before_narrowing(const Encoding& to, double x) {
+FASTOPS_DEVICE float before_downcast(const Encoding&, float x) { return x; }
+FASTOPS_DEVICE float before_downcast(const Encoding& to, double x) {
   return to.double_rounds_twice ? static_cast<float>(x) : round_to_odd(x);
 }
 
@@ -112,12 +112,12 @@ FASTOPS_DEVICE Vec<uint8_t, N> cast_bytes(const Encoding& to, const Vec<M, N>& x
   if (to.dtype == DType::kInt8) return each([](M v) { return to_int32(v); });
   if (to.dtype == DType::kBool) return each([](M v) { return v != 0; });
   if (to.dtype == DType::kFloat8E5M2) {
-    return each([&](M v) { return to_e5m2(before_narrowing(to, v)); });
+    return each([&](M v) { return to_e5m2(before_downcast(to, v)); });
   }
   if (to.e4m3_saturates) {
-    return each([&](M v) { return to_e4m3_saturating(before_narrowing(to, v)); });
+    return each([&](M v) { return to_e4m3_saturating(before_downcast(to, v)); });
   }
-  return each([&](M v) { return to_e4m3(before_narrowing(to, v)); });
+  return each([&](M v) { return to_e4m3(before_downcast(to, v)); });
 }
 
 }  // namespace encoding

@@ -50,7 +50,7 @@ FASTOPS_DEVICE Vec<T, N> transform_packs(F&& f, const Vec<T, N>& x, const Others
   }
 }
 
-// Bit i says whether the comparison `f` holds in lane i. Bits from N on mean nothing.
+// Bit i says whether the comparison `f` holds in element i. Bits from N on mean nothing.
 template <typename F, typename T, int N, typename... Others>
 FASTOPS_DEVICE uint32_t test_packs(F&& f, const Vec<T, N>& x, const Others&... others) {
   if constexpr (kIs16BitFloat<T>) {
@@ -61,7 +61,7 @@ FASTOPS_DEVICE uint32_t test_packs(F&& f, const Vec<T, N>& x, const Others&... o
     }
     return bits | bits >> 16;
   } else {
-    return test_lanes(f, x, others...);
+    return test_elements(f, x, others...);
   }
 }
 

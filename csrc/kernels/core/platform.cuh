@@ -173,7 +173,7 @@ FASTOPS_DEVICE float approximate_exp2_in_full_range(float x) {
 // A move that the compiler must make where it stands, of a number or of a global address. It would
 // otherwise hoist work out of the branches of a switch, and so do that of all for the sake of one.
 template <typename T>
-FASTOPS_DEVICE T copy_of(T x) {
+FASTOPS_DEVICE T optimization_barrier(T x) {
   if constexpr (std::is_same_v<T, float>) asm volatile("mov.b32 %0, %0;" : "+f"(x));
   if constexpr (std::is_same_v<T, int>) asm volatile("mov.b32 %0, %0;" : "+r"(x));
   if constexpr (std::is_pointer_v<T>) {

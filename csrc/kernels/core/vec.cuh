@@ -23,7 +23,8 @@ struct Vec {
     return vec;
   }
 
-  // `element(i)` is called for each lane in turn. Floats are rounded to a 16-bit T two at a time.
+  // `element(i)` is called for each element in turn. Floats are rounded to a 16-bit T two at a
+  // time.
   template <typename F>
   static FASTOPS_DEVICE Vec generate(F&& element) {
     Vec vec;
@@ -44,7 +45,7 @@ struct Vec {
     return generate([&](int) { return value; });
   }
 
-  // `before` in the lanes below `split`, and `after` in the rest.
+  // `before` in the elements below `split`, and `after` in the rest.
   static FASTOPS_DEVICE Vec splice(T before, T after, int split) {
     if constexpr (sizeof(T) >= 4)
       return generate([&](int i) { return i < split ? before : after; });
@@ -85,7 +86,7 @@ struct Vec {
     }
   }
 
-  // Drops lane 0, and moves the others down.
+  // Drops element 0, and moves the others down.
   FASTOPS_DEVICE void push_back(T value) {
     if constexpr (sizeof(T) < 4) {
       static_assert(kBytes >= 4);
@@ -100,11 +101,11 @@ struct Vec {
     }
   }
 
-  // Zeroes the lanes whose bit is not set.
-  FASTOPS_DEVICE void keep(uint32_t lanes) {
+  // Zeroes the elements whose bit is not set.
+  FASTOPS_DEVICE void keep(uint32_t chosen) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (!(lanes >> i & 1)) clear(i);
+      if (!(chosen >> i & 1)) clear(i);
     }
   }
 
@@ -129,15 +130,15 @@ struct Vec {
   }
 };
 
-// Applies `f` lane by lane.
+// Applies `f` element by element.
 template <typename Out, typename F, int N, typename... T>
 FASTOPS_DEVICE Vec<Out, N> transform(F&& f, const Vec<T, N>&... in) {
-  return Vec<Out, N>::generate([&](int lane) { return f(in[lane]...); });
+  return Vec<Out, N>::generate([&](int e) { return f(in[e]...); });
 }
 
-// Bit i says whether `f` holds in lane i.
+// Bit i says whether `f` holds in element i.
 template <typename F, int N, typename... T>
-FASTOPS_DEVICE uint32_t test_lanes(F&& f, const Vec<T, N>&... in) {
+FASTOPS_DEVICE uint32_t test_elements(F&& f, const Vec<T, N>&... in) {
   uint32_t bits = 0;
 #pragma unroll
   for (int i = 0; i < N; ++i) bits |= f(in[i]...) ? 1 << i : 0;
@@ -145,7 +146,7 @@ FASTOPS_DEVICE uint32_t test_lanes(F&& f, const Vec<T, N>&... in) {
 }
 
 template <typename T>
-constexpr int kLanesOf = kVectorBytes / sizeof(T);
+constexpr int kVecSizeOf = kVectorBytes / sizeof(T);
 
 // How many elements `p` lies past a multiple of N elements.
 template <int N, typename T>

@@ -27,12 +27,12 @@ struct Span {
   // is rare and is inlined often.
   FASTOPS_DEVICE void stage_clipped(T* to, Index offset) const {
 #pragma unroll 1
-    for (int i = 0; i < kLanesOf<T>; ++i) to[i] = holds(offset + i, 1) ? data[offset + i] : T{};
+    for (int i = 0; i < kVecSizeOf<T>; ++i) to[i] = holds(offset + i, 1) ? data[offset + i] : T{};
   }
 
   // Starts copying an aligned vector to shared memory.
   FASTOPS_DEVICE void stage(T* to, Index offset) const {
-    if (holds(offset, kLanesOf<T>)) {
+    if (holds(offset, kVecSizeOf<T>)) {
       start_staging</*kThroughL1=*/true>(to, data + offset);
     } else {
       stage_clipped(to, offset);

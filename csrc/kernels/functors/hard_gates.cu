@@ -20,7 +20,7 @@ struct Hardsigmoid {
   template <int N>
   FASTOPS_DEVICE Vec<T, N> operator()(map::Position& position, const Vec<T, N>& in) const {
     if (position.has_saved_bits)
-      position.saved_bits = test_lanes([](T x) { return fabs(widen(x)) < 3; }, in);
+      position.saved_bits = test_elements([](T x) { return fabs(widen(x)) < 3; }, in);
     return transform<T>([](T x) { return gate_times_six(widen(x)) * kOneSixth; }, in);
   }
 };

@@ -9,13 +9,14 @@ template <typename T>
 struct GatedGradient {
   using Out = T;
   using Inputs = std::tuple<T, T, T>;
-  static constexpr map::Traits kTraits{
-      .takes = map::Takes::kVectors, .writes_twins = true, .compiles = map::Compiles::kNoTiles};
+  static constexpr map::Traits kTraits{.takes = map::Takes::kVectors,
+                                       .has_second_output = true,
+                                       .compiles = map::Compiles::kNoTiles};
   Gated<T> gated;
 
   template <int N>
-  FASTOPS_DEVICE map::Twins<T, N> operator()(const Vec<T, N>& grad, const Vec<T, N>& gate,
-                                             const Vec<T, N>& up) const {
+  FASTOPS_DEVICE map::TwoOutputs<T, N> operator()(const Vec<T, N>& grad, const Vec<T, N>& gate,
+                                                  const Vec<T, N>& up) const {
     const auto part = [&](int which) {
       return Vec<T, N>::generate(
           [&](int i) { return gated.gradients(grad[i], gate[i], up[i])[which]; });
@@ -42,7 +43,7 @@ Status swiglu_gradient(const Context& context, const TensorView& of_gate, const 
                        const TensorView& grad, const TensorView& gate, const TensorView& up,
                        const Swiglu& options) {
   map::Problem problem(of_gate, {&grad, &gate, &up});
-  problem.add_twin(of_up);
+  problem.add_second_output(of_up);
   return dispatch_float(grad.dtype, [&](auto t) {
     using T = decltype(t);
     return map::run(GatedGradient<T>{Gated<T>(options)}, problem, context);

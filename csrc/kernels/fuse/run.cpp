@@ -11,9 +11,9 @@ namespace {
 
 Status launch_piece(const Piece& piece) {
   const Plan& plan = piece.plan;
-  if (plan.teams)
+  if (plan.row_groups)
     return plan.is_wide ? launch_rows<double, 8>(piece) : launch_rows<float, 16>(piece);
-  if (plan.goes_by_singles()) return launch_singles(piece);
+  if (plan.is_scalar()) return launch_scalar(piece);
   if (plan.is_wide) return launch_pointwise<double, 8>(piece);
   if (plan.slots.elements == 8) return launch_pointwise<float, 8>(piece);
   return launch_pointwise<float, 16>(piece);
@@ -44,18 +44,19 @@ class Runner {
 
   Status run(Problem& problem) {
     if (const auto cut = problem.needed_cut()) return run_parts(problem, *cut);
-    if (!problem.has_rows && !problem.gathers()) {
+    if (!problem.has_rows && !problem.accumulates()) {
       return launch(problem, plan_pointwise(problem, program_, context_));
     }
-    const Teams teams = plan_teams(problem, program_, context_);
+    const RowGroups row_groups = plan_row_groups(problem, program_, context_);
     std::vector<Partials> pending;
     for (Operand& operand : std::span(problem.operands, problem.operand_count)) {
-      if (!operand.is_total() || needs_no_second_pass(problem, teams, operand)) continue;
-      Partials& partials = pending.emplace_back(problem, teams, operand);
+      if (!operand.is_reduction() || needs_no_second_pass(problem, row_groups, operand)) continue;
+      Partials& partials = pending.emplace_back(problem, row_groups, operand);
       if (const Status status = partials.allocate(context_); !status.ok()) return status;
       operand = partials.operand();
     }
-    return fold_after(launch(problem, plan_rows(problem, program_, teams, context_)), pending);
+    return reduce_after(launch(problem, plan_rows(problem, program_, row_groups, context_)),
+                        pending);
   }
 
   Status run_parts(Problem& first, Problem::Cut cut) {
@@ -64,14 +65,14 @@ class Runner {
     std::vector<Partials> pending;
     for (int k = 0; k < first.operand_count; ++k) {
       const Operand& operand = first.operands[k];
-      if (!operand.is_total() || operand.strides[cut.axis] != 0) continue;
+      if (!operand.is_reduction() || operand.strides[cut.axis] != 0) continue;
       Partials& partials = pending.emplace_back(first, operand);
       if (const Status status = partials.allocate(context_); !status.ok()) return status;
       first.operands[k] = partials.operand(0);
       second.operands[k] = partials.operand(1);
     }
     const Status status = run(first);
-    return fold_after(status.ok() ? run(second) : status, pending);
+    return reduce_after(status.ok() ? run(second) : status, pending);
   }
 
   Status launch(const Problem& problem, const Plan& plan) {
@@ -84,9 +85,9 @@ class Runner {
     return status;
   }
 
-  Status fold_after(Status status, const std::vector<Partials>& pending) const {
+  Status reduce_after(Status status, const std::vector<Partials>& pending) const {
     for (const Partials& partials : pending) {
-      if (status.ok()) status = partials.fold(context_, rules_);
+      if (status.ok()) status = partials.reduce(context_, rules_);
     }
     return status;
   }

@@ -9,29 +9,29 @@
 
 namespace fastops::map {
 
-// A table has a float dtype: float64 for double arithmetic, and any other for float.
-struct Table {
+// A broadcast parameter has a float dtype: float64 for double arithmetic, and any other for float.
+struct BroadcastParam {
   DType dtype;
   double constant;  // Every value, if the problem has no data for it.
 };
 
-// Side operand I is table I. M is the type that the values are converted to.
+// Side operand I is broadcast parameter I. M is the type that the values are converted to.
 template <typename M, int kCount>
-class Tables {
+class BroadcastParams {
  public:
-  // Remembers the last run of the output over which every table had one value.
+  // Remembers the last run of the output over which every broadcast parameter had one value.
   struct Position : map::Position {
     int run_begin = 0, run_end = 0;
     M values[kCount] = {};
   };
 
-  // Remembers every lane's values, for vectors that all have the same.
+  // Remembers every element's values, for vectors that all have the same.
   template <int N>
   struct PeriodicPosition : Position {
-    Vec<M, N> lane_values[kCount];
+    Vec<M, N> element_values[kCount];
   };
 
-  Tables(const Piece& piece, const Table (&tables)[kCount]) {
+  BroadcastParams(const Piece& piece, const BroadcastParam (&broadcast_params)[kCount]) {
     const Layout& layout = piece.problem.side_layout;
     const bool has_rows = layout[0].stride[0] == 1;
     length_ = has_rows ? layout[0].size : 1;
@@ -39,10 +39,11 @@ class Tables {
     is_periodic_ = has_rows && length_ <= kMaxPeriod && layout.rank() == 2;
     for (int i = 0; i < kCount; ++i) {
       const int slot = side_slot(i);
-      tables_[i] = {piece.problem.data[slot], static_cast<M>(tables[i].constant),
-                    has_rows ? static_cast<int>(layout[0].stride[slot]) : 0, tables[i].dtype};
-      are_constant_ &= tables_[i].data == nullptr;
-      vary_in_rows_ |= tables_[i].step != 0;
+      sources_[i] = {piece.problem.data[slot], static_cast<M>(broadcast_params[i].constant),
+                     has_rows ? static_cast<int>(layout[0].stride[slot]) : 0,
+                     broadcast_params[i].dtype};
+      are_constant_ &= sources_[i].data == nullptr;
+      vary_in_rows_ |= sources_[i].step != 0;
       is_periodic_ = is_periodic_ && layout[1].stride[slot] == 0;
     }
     for (int d = layout.rank() - 1; d >= has_rows; --d, ++rank_) {
@@ -52,59 +53,60 @@ class Tables {
   }
 
   // Whether find() will always say yes.
-  bool are_uniform(const Piece& piece, int lanes) const {
+  bool are_uniform(const Piece& piece, int vec_size) const {
     const Problem& problem = piece.problem;
     return are_constant_ ||
-           (!vary_in_rows_ && length_ % lanes == 0 && problem.misalignment(0, lanes) == 0 &&
-            problem.side_layout.keeps_alignment(0, 1, lanes));
+           (!vary_in_rows_ && length_ % vec_size == 0 && problem.misalignment(0, vec_size) == 0 &&
+            problem.side_layout.keeps_alignment(0, 1, vec_size));
   }
 
-  // Whether each table has one value in all N lanes, which is then in `position.values`. Call this
-  // before using the inputs, so that its loads do not wait for theirs.
+  // Whether each broadcast parameter has one value in all N elements, which is then in
+  // `position.values`. Call this before using the inputs, so that its loads do not wait for theirs.
   template <int N>
   FASTOPS_DEVICE bool find(Position& position) const {
     if (position.offset >= position.run_begin && position.offset + N <= position.run_end)
       return true;
-    if (are_constant_ || !position.lanes) {
+    if (are_constant_ || !position.in_bounds) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) position.values[i] = tables_[i].constant;
+      for (int i = 0; i < kCount; ++i) position.values[i] = sources_[i].constant;
       position.run_begin = 0, position.run_end = are_constant_ ? INT32_MAX : 0;
       return true;
     }
-    if (N > 1 && (vary_in_rows_ || !(position.lanes & 1))) return false;
+    if (N > 1 && (vary_in_rows_ || !(position.in_bounds & 1))) return false;
     int offsets[kCount];
     position.run_begin = position.offset - locate(position.offset, offsets);
     position.run_end = vary_in_rows_ ? 0 : position.run_begin + length_;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) position.values[i] = tables_[i].at(offsets[i]);
+    for (int i = 0; i < kCount; ++i) position.values[i] = sources_[i].at(offsets[i]);
     return N == 1 || position.offset + N <= position.run_end;
   }
 
-  // Where find() says no: calls `f(I, values)` with table I's value in each lane, in order.
+  // Where find() says no: calls `f(I, values)` with broadcast parameter I's value in each element,
+  // in order.
   template <int N, typename F>
   FASTOPS_DEVICE void for_each(const Position& position, F&& f) const {
     if constexpr (N > 1) {
-      if (N >= kMaxPeriod && is_periodic_ && position.lanes == (1u << N) - 1) {
+      if (N >= kMaxPeriod && is_periodic_ && position.in_bounds == (1u << N) - 1) {
         const int column = dims_[0].out_stride.divmod(position.offset).remainder;
         return convert_each<N>(
-            f, [&](int i, const auto* data) { return cycle<N>(data, tables_[i].step, column); });
+            f, [&](int i, const auto* data) { return cycle<N>(data, sources_[i].step, column); });
       }
       Walk walk;
-      const int skipped = position.lanes & 1 ? 0 : lowest_bit(position.lanes);
+      const int skipped = position.in_bounds & 1 ? 0 : lowest_bit(position.in_bounds);
       walk.left_in_row = length_ - locate(position.offset + skipped, walk.offsets) + skipped;
       if (walk.left_in_row < N) locate(position.offset + walk.left_in_row, walk.next_row);
       convert_each<N>(f, [&](int i, const auto* data) {
-        walk.offsets[i] -= skipped * tables_[i].step;
-        return gather<N>(data, i, position.lanes, walk);
+        walk.offsets[i] -= skipped * sources_[i].step;
+        return gather<N>(data, i, position.in_bounds, walk);
       });
     }
   }
 
   template <int N>
-  FASTOPS_DEVICE PeriodicPosition<N> look_up(int offset, uint32_t lanes) const {
+  FASTOPS_DEVICE PeriodicPosition<N> look_up(int offset, uint32_t in_bounds) const {
     PeriodicPosition<N> found;
-    const auto keep = [&](int i, const Vec<M, N>& values) { found.lane_values[i] = values; };
-    if (lanes) for_each<N>(Position{{offset, lanes}}, keep);
+    const auto keep = [&](int i, const Vec<M, N>& values) { found.element_values[i] = values; };
+    if (in_bounds) for_each<N>(Position{{offset, in_bounds}}, keep);
     return found;
   }
 
@@ -118,7 +120,7 @@ class Tables {
   template <int N, typename F>
   FASTOPS_DEVICE void for_each(const PeriodicPosition<N>& position, F&& f) const {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) f(i, position.lane_values[i]);
+    for (int i = 0; i < kCount; ++i) f(i, position.element_values[i]);
   }
 
  private:
@@ -142,7 +144,7 @@ class Tables {
     }
   };
 
-  // Where a vector's lane 0 is in each table, and its next row.
+  // Where a vector's element 0 is in each broadcast parameter, and its next row.
   struct Walk {
     int left_in_row;
     int offsets[kCount];
@@ -169,28 +171,28 @@ class Tables {
       }
     }
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) offsets[i] += out_offset * tables_[i].step;
+    for (int i = 0; i < kCount; ++i) offsets[i] += out_offset * sources_[i].step;
     return out_offset;
   }
 
-  // `read(I, data)` gives a vector in the table's own dtype.
+  // `read(I, data)` gives a vector in the broadcast parameter's own dtype.
   template <int N, typename F, typename Read>
   FASTOPS_DEVICE void convert_each(F&& f, Read&& read) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const Source& table = tables_[i];
-      if (!table.data) {
-        f(i, Vec<M, N>::repeat(table.constant));
-      } else if (sizeof(M) == 8 || table.dtype == DType::kFloat32) {
-        f(i, read(i, static_cast<const M*>(table.data)));
+      const Source& param = sources_[i];
+      if (!param.data) {
+        f(i, Vec<M, N>::repeat(param.constant));
+      } else if (sizeof(M) == 8 || param.dtype == DType::kFloat32) {
+        f(i, read(i, static_cast<const M*>(param.data)));
       } else {
-        const auto bits = read(i, static_cast<const uint16_t*>(table.data));
-        f(i, transform<M>([&](uint16_t b) { return table.widen(b); }, bits));
+        const auto bits = read(i, static_cast<const uint16_t*>(param.data));
+        f(i, transform<M>([&](uint16_t b) { return param.widen(b); }, bits));
       }
     }
   }
 
-  // For a table that is one short row.
+  // For a broadcast parameter that is one short row.
   template <int N, typename T>
   FASTOPS_DEVICE Vec<T, N> cycle(const T* data, int step, int column) const {
     const auto first = Vec<T, kMaxPeriod>::generate([&](int) {
@@ -198,17 +200,17 @@ class Tables {
       if (++column == length_) column = 0;
       return value;
     });
-    if (length_ == 3) return Vec<T, N>::generate([&](int lane) { return first[lane % 3]; });
-    return Vec<T, N>::generate([&](int lane) { return first[lane % 4]; });
+    if (length_ == 3) return Vec<T, N>::generate([&](int e) { return first[e % 3]; });
+    return Vec<T, N>::generate([&](int e) { return first[e % 4]; });
   }
 
   template <int N, typename T>
-  FASTOPS_DEVICE Vec<T, N> gather(const T* data, int table, uint32_t lanes,
+  FASTOPS_DEVICE Vec<T, N> gather(const T* data, int param, uint32_t in_bounds,
                                   const Walk& walk) const {
-    constexpr int kPart = N < kLanesOf<T> ? N : kLanesOf<T>;
-    const int step = tables_[table].step;
-    int offset = walk.offsets[table], left_in_row = walk.left_in_row;
-    const bool is_whole = lanes == (1u << N) - 1;
+    constexpr int kPart = N < kVecSizeOf<T> ? N : kVecSizeOf<T>;
+    const int step = sources_[param].step;
+    int offset = walk.offsets[param], left_in_row = walk.left_in_row;
+    const bool is_whole = in_bounds == (1u << N) - 1;
     if (is_whole && step == 1 && left_in_row >= N && misalignment<kPart>(data + offset) == 0) {
       Vec<T, N> run;
 #pragma unroll
@@ -219,16 +221,16 @@ class Tables {
       return run;
     }
     if (is_whole && step == 0 && length_ >= N) {
-      return Vec<T, N>::splice(data[offset], data[left_in_row < N ? walk.next_row[table] : offset],
+      return Vec<T, N>::splice(data[offset], data[left_in_row < N ? walk.next_row[param] : offset],
                                left_in_row);
     }
 
     // The plan has seen to it that every row which the vector enters is this far from the last.
-    const int to_next_row = walk.next_row[table] - (offset + (left_in_row - 1) * step);
+    const int to_next_row = walk.next_row[param] - (offset + (left_in_row - 1) * step);
     Vec<T, N> values;
 #pragma unroll 1
-    for (int lane = 0; lane < N; ++lane) {
-      values.push_back(lanes >> lane & 1 ? data[offset] : T{});
+    for (int e = 0; e < N; ++e) {
+      values.push_back(in_bounds >> e & 1 ? data[offset] : T{});
       offset += --left_in_row ? step : to_next_row;
       if (!left_in_row) left_in_row = length_;
     }
@@ -236,8 +238,8 @@ class Tables {
   }
 
   bool are_constant_ = true, vary_in_rows_ = false, is_periodic_;
-  int length_;  // Of a row: a run of the output along which every table moves evenly.
-  Source tables_[kCount];
+  int length_;  // Of a row: a run of the output along which every broadcast parameter moves evenly.
+  Source sources_[kCount];
   int rank_ = 0;
   struct {
     Divisor out_stride;

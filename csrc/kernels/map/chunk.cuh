@@ -23,7 +23,7 @@ struct Operands {
   int first_bit;
   bool shares_bit_words;
   Functor functor;
-  typename Functor::Out* twin;
+  typename Functor::Out* second_out;
 
   Operands(const Functor& functor, const Piece& piece)
       : out(reinterpret_cast<typename Functor::Out*>(piece.problem.data[0])),
@@ -31,7 +31,7 @@ struct Operands {
         first_bit(piece.problem.bits.first_bit % 32),
         shares_bit_words(piece.plan.shares_bit_words),
         functor(functor),
-        twin(reinterpret_cast<typename Functor::Out*>(piece.problem.data[side_slot(0)])) {
+        second_out(reinterpret_cast<typename Functor::Out*>(piece.problem.data[side_slot(0)])) {
     for (int k = 1; k <= kInputs<Functor>; ++k) {
       inputs[k - 1] = {piece.problem.data[k], static_cast<Offset>(piece.problem.layout.extent(k))};
     }
@@ -44,23 +44,23 @@ struct Operands {
 };
 
 // N neighbouring elements of the output, some of which may lie outside it.
-template <typename Functor, int N = kLanes<Functor>>
+template <typename Functor, int N = kVecSize<Functor>>
 struct Chunk {
-  static constexpr uint32_t kAllLanes = (1u << N) - 1;
+  static constexpr uint32_t kAllInBounds = (1u << N) - 1;
 
-  OffsetOf<Functor> offset = 0;  // Of lane 0 in the output,
+  OffsetOf<Functor> offset = 0;  // Of element 0 in the output,
   int bit = 0;                   // and in the saved bits.
-  uint32_t lanes = kAllLanes;
+  uint32_t in_bounds = kAllInBounds;
   uint32_t saved_byte = 0;
   Window inputs[kInputs<Functor>];
 
-  // Keeps the lanes within [0, size), for a chunk whose lane 0 is at `start`.
+  // Keeps the elements within [0, size), for a chunk whose element 0 is at `start`.
   FASTOPS_DEVICE void clip(int start, int size) {
-    if (start < 0) lanes &= kAllLanes << at_most(-start, N);
-    if (start + N > size) lanes &= kAllLanes >> at_most(start + N - size, N);
+    if (start < 0) in_bounds &= kAllInBounds << at_most(-start, N);
+    if (start + N > size) in_bounds &= kAllInBounds >> at_most(start + N - size, N);
   }
 
-  // Call this once the chunk is known to have a lane.
+  // Call this once the chunk is known to have an element.
   FASTOPS_DEVICE void place(const Operands<Functor>& operands, OffsetOf<Functor> out_offset,
                             int bit_offset) {
     offset = out_offset;
@@ -69,7 +69,7 @@ struct Chunk {
     if constexpr (kReadsBits<Functor>) saved_byte = operands.saved_bits[bit >> 3];
   }
 
-  // Starts reading input I, whose lanes lie `step` apart from `start` on.
+  // Starts reading input I, whose elements lie `step` apart from `start` on.
   template <int I>
   FASTOPS_DEVICE void fetch(const Operands<Functor>& operands, int start, int step) {
     using T = Input<Functor, I>;
@@ -79,7 +79,7 @@ struct Chunk {
     } else if (step == 0) {
       inputs[I].put(Vec<T, N>::repeat(span.data[start]));
     } else {
-      gather<I>([&](int lane) { return lanes >> lane & 1 ? span.data[start + lane * step] : T{}; });
+      gather<I>([&](int e) { return in_bounds >> e & 1 ? span.data[start + e * step] : T{}; });
     }
   }
 
@@ -93,8 +93,8 @@ struct Chunk {
     }
   }
 
-  template <int I, typename ElementOfLane>
-  FASTOPS_DEVICE void gather(ElementOfLane&& element) {
+  template <int I, typename ElementAt>
+  FASTOPS_DEVICE void gather(ElementAt&& element) {
     inputs[I].put(Vec<Input<Functor, I>, N>::generate(element));
   }
 
@@ -115,27 +115,27 @@ struct Chunk {
   template <typename... T>
   FASTOPS_DEVICE void finish(const Operands<Functor>& operands, auto& position,
                              const Vec<T, N>&... in) const {
-    static_cast<Position&>(position) = {static_cast<int>(offset), lanes,
+    static_cast<Position&>(position) = {static_cast<int>(offset), in_bounds,
                                         operands.saved_bits != nullptr, saved_byte >> (bit & 7)};
     const auto result = apply(operands.functor, position, in...);
-    if constexpr (Functor::kTraits.writes_twins) {
+    if constexpr (Functor::kTraits.has_second_output) {
       store(operands.out, result.first, true);
-      store(operands.twin, result.second, misalignment<N>(operands.twin + offset) == 0);
+      store(operands.second_out, result.second, misalignment<N>(operands.second_out + offset) == 0);
     } else {
       store(operands.out, result, true);
     }
     if constexpr (kWritesBits<Functor>) {
-      if (position.has_saved_bits) store_saved_bits(operands, position.saved_bits & lanes);
+      if (position.has_saved_bits) store_saved_bits(operands, position.saved_bits & in_bounds);
     }
   }
 
   FASTOPS_DEVICE void store(Out* out, const Vec<Out, N>& result, bool is_aligned) const {
-    if (lanes == kAllLanes && is_aligned) {
+    if (in_bounds == kAllInBounds && is_aligned) {
       result.store(out + offset);
-    } else if (N > 1 && lanes) {
+    } else if (N > 1 && in_bounds) {
 #pragma unroll
-      for (int lane = 0; lane < N; ++lane) {
-        if (lanes >> lane & 1) (out + offset)[lane] = result[lane];
+      for (int e = 0; e < N; ++e) {
+        if (in_bounds >> e & 1) (out + offset)[e] = result[e];
       }
     }
   }
@@ -152,7 +152,7 @@ struct Chunk {
     // Neighbouring lanes hold neighbouring chunks; the first of each byte collects the others'.
 #pragma unroll
     for (int held = N; held < 8; held *= 2) bits |= shuffle_xor(bits, held / N) << held;
-    if (lanes && threadIdx.x % (8 / N) == 0) operands.saved_bits[bit >> 3] = bits;
+    if (in_bounds && threadIdx.x % (8 / N) == 0) operands.saved_bits[bit >> 3] = bits;
   }
 };
 

@@ -34,7 +34,7 @@ enum class FlatInputs {
 
 template <FlatInputs kKind, typename Functor>
 FASTOPS_DEVICE void map_flat_vectors(const FlatParams<Functor>& p, int tile) {
-  constexpr int N = kLanes<Functor>;
+  constexpr int N = kVecSize<Functor>;
   constexpr bool kPlain = kKind == FlatInputs::kPlain, kOneBound = kKind == FlatInputs::kOneBound;
   Chunk<Functor> chunks[kFlatUnroll];
 #pragma unroll
@@ -69,10 +69,10 @@ FASTOPS_DEVICE void map_flat_vectors(const FlatParams<Functor>& p, int tile) {
 template <typename Functor>
 FASTOPS_DEVICE void map_flat_edge(const FlatParams<Functor>& p, int tile) {
   int at = (tile - p.vector_tiles) * blockDim.x + threadIdx.x;
-  if (at >= p.first) at += p.vector_tiles * blockDim.x * (kFlatUnroll * kLanes<Functor>);
+  if (at >= p.first) at += p.vector_tiles * blockDim.x * (kFlatUnroll * kVecSize<Functor>);
   Chunk<Functor, 1> chunk;
   // Threads past the end stay, since a warp collects its saved bits together.
-  if (at >= p.numel) chunk.lanes = 0, at = p.numel - 1;
+  if (at >= p.numel) chunk.in_bounds = 0, at = p.numel - 1;
   for_each_input<Functor>([&](auto index) {
     constexpr int I = decltype(index)::value;
     chunk.template load<I>(p.operands.template input<I>().data + at * p.step[I]);
@@ -82,9 +82,10 @@ FASTOPS_DEVICE void map_flat_edge(const FlatParams<Functor>& p, int tile) {
   chunk.finish(p.operands, position);
 }
 
-// With tables, and no minimum of blocks, the compiler would spill to fit in a second large one.
+// With broadcast parameters, and no minimum of blocks, the compiler would spill to fit in a second
+// large one.
 template <typename Functor>
-__global__ void __launch_bounds__(kMaxFlatThreads, kHasTables<Functor>)
+__global__ void __launch_bounds__(kMaxFlatThreads, kHasBroadcastParams<Functor>)
     map_flat(const __grid_constant__ FlatParams<Functor> p) {
   int tile = blockIdx.x;
 #pragma unroll 1

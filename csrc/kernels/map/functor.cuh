@@ -15,17 +15,17 @@ namespace fastops::map {
 
 // Where a vector lies in the output.
 struct Position {
-  int offset;      // Of lane 0.
-  uint32_t lanes;  // A bit for each lane that is inside the output.
+  int offset;          // Of element 0.
+  uint32_t in_bounds;  // A bit for each element that is inside the output.
   bool has_saved_bits;
-  uint32_t saved_bits;  // Likewise a bit per lane; the others mean nothing.
+  uint32_t saved_bits;  // Likewise a bit per element; the others mean nothing.
 };
 
 enum class Takes {
   kElements,
   kVectors,  // To work on packed elements, or to make a run-time choice only once.
-  // The first argument is a `Position&`. With tables it is one of their own kinds, in which
-  // they remember things: a thread keeps it from one vector to the next.
+  // The first argument is a `Position&`. With broadcast parameters it is one of their own kinds, in
+  // which they remember things: a thread keeps it from one vector to the next.
   kPositionAndVectors,
 };
 
@@ -42,8 +42,8 @@ enum class Compiles { kEveryKernel, kNoPeriodic, kNoTiles, kOnlyStrided };
 struct Traits {
   Takes takes = Takes::kElements;
   BitsUse saved_bits = BitsUse::kNone;
-  int tables = 0;             // In its member `tables`. See broadcast_params.cuh.
-  bool writes_twins = false;  // Returns Twins. The second goes to the problem's twin.
+  int broadcast_params = 0;        // In its member `broadcast_params`. See broadcast_params.cuh.
+  bool has_second_output = false;  // Returns Twins. The second goes to the problem's twin.
   Compiles compiles = Compiles::kEveryKernel;
   bool has_far_tiles = false;  // Compiles the tile for Far<Functor> too.
 };
@@ -61,12 +61,12 @@ template <typename Functor>
 using OffsetOf = std::conditional_t<kIsFar<Functor>, int64_t, int>;
 
 template <typename T, int N>
-struct Twins {
+struct TwoOutputs {
   Vec<T, N> first, second;
 };
 
 template <typename Functor>
-constexpr bool kHasTables = Functor::kTraits.tables > 0;
+constexpr bool kHasBroadcastParams = Functor::kTraits.broadcast_params > 0;
 
 template <typename Functor>
 constexpr bool kWritesBits = Functor::kTraits.saved_bits == BitsUse::kWrites;
@@ -77,13 +77,13 @@ constexpr bool kReadsBits = Functor::kTraits.saved_bits == BitsUse::kReads;
 template <typename Functor>
 constexpr bool kUsesBits = kWritesBits<Functor> || kReadsBits<Functor>;
 
-struct WithoutTables {
+struct WithoutParams {
   using Position = map::Position;
 };
 
 template <typename Functor>
 using PositionOf =
-    typename std::conditional_t<kHasTables<Functor>, Functor, WithoutTables>::Position;
+    typename std::conditional_t<kHasBroadcastParams<Functor>, Functor, WithoutParams>::Position;
 
 template <typename Functor>
 constexpr int kInputs = std::tuple_size_v<typename Functor::Inputs>;
@@ -100,13 +100,13 @@ template <typename Functor>
 constexpr bool kInputsAreAlike = are_alike(static_cast<typename Functor::Inputs*>(nullptr));
 
 template <typename Out, typename... Inputs>
-constexpr int lanes_for(std::tuple<Inputs...>*) {
-  return std::min({kLanesOf<Out>, kLanesOf<Inputs>...});
+constexpr int vec_size_for(std::tuple<Inputs...>*) {
+  return std::min({kVecSizeOf<Out>, kVecSizeOf<Inputs>...});
 }
 
 template <typename Functor>
-constexpr int kLanes =
-    lanes_for<typename Functor::Out>(static_cast<typename Functor::Inputs*>(nullptr));
+constexpr int kVecSize =
+    vec_size_for<typename Functor::Out>(static_cast<typename Functor::Inputs*>(nullptr));
 
 // Offsets are computed for the output, then the inputs, then any saved bits.
 template <typename Functor>
@@ -116,16 +116,18 @@ constexpr int kOperands = 1 + kInputs<Functor> + kUsesBits<Functor>;
 template <typename Functor>
 constexpr CompiledKernels compiled_kernels() {
   constexpr Traits kTraits = Functor::kTraits;
-  static_assert(!kUsesBits<Functor> || kLanes<Functor> <= 8,
+  static_assert(!kUsesBits<Functor> || kVecSize<Functor> <= 8,
                 "a vector's saved bits must fit in a byte");
-  static_assert(
-      kTraits.takes == Takes::kPositionAndVectors || !(kUsesBits<Functor> || kHasTables<Functor>),
-      "saved bits and tables need the position");
-  static_assert(kTraits.takes != Takes::kElements || !kTraits.writes_twins, "twins are vectors");
-  static_assert(!kHasTables<Functor> || !kTraits.writes_twins,
+  static_assert(kTraits.takes == Takes::kPositionAndVectors ||
+                    !(kUsesBits<Functor> || kHasBroadcastParams<Functor>),
+                "saved bits and tables need the position");
+  static_assert(kTraits.takes != Takes::kElements || !kTraits.has_second_output,
+                "twins are vectors");
+  static_assert(!kHasBroadcastParams<Functor> || !kTraits.has_second_output,
                 "a twin and a table would share a slot");
-  static_assert(kOperands<Functor> + kTraits.tables + kTraits.writes_twins <= kMaxOperands,
-                "the operands and the side operands would share a slot");
+  static_assert(
+      kOperands<Functor> + kTraits.broadcast_params + kTraits.has_second_output <= kMaxOperands,
+      "the operands and the side operands would share a slot");
   static_assert(kInputsAreAlike<Functor> || kTraits.compiles >= Compiles::kNoTiles,
                 "a tile may stage any input, so they must have one type");
   static_assert(!kTraits.has_far_tiles ||
@@ -135,17 +137,17 @@ constexpr CompiledKernels compiled_kernels() {
   const bool vectors = kTraits.compiles != Compiles::kOnlyStrided;
   const bool tiles = kTraits.compiles < Compiles::kNoTiles;
   const bool maps_values_alone =
-      !kReadsBits<Functor> && !kHasTables<Functor> && !kTraits.writes_twins;
-  return {
-      .flat_and_rows = vectors,
-      .repeat = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes &&
-                maps_values_alone,
-      .tile_and_box = tiles,
-      .packed_tile = tiles && kInputs<Functor> == 1,
-      .far_tile = tiles && kTraits.has_far_tiles,
-      .periodic = kTraits.compiles == Compiles::kEveryKernel && kHasTables<Functor> &&
-                  kInputs<Functor> == 1 && kLanes<Functor> > kMaxScalarLanes,
-      .quads = vectors && kInputs<Functor> == 1 && kLanes<Functor> > kQuad && !kHasTables<Functor>};
+      !kReadsBits<Functor> && !kHasBroadcastParams<Functor> && !kTraits.has_second_output;
+  return {.flat_and_rows = vectors,
+          .repeat = vectors && kInputs<Functor> == 1 && kVecSize<Functor> > kMaxScalarVecSize &&
+                    maps_values_alone,
+          .tile_and_box = tiles,
+          .packed_tile = tiles && kInputs<Functor> == 1,
+          .far_tile = tiles && kTraits.has_far_tiles,
+          .periodic = kTraits.compiles == Compiles::kEveryKernel && kHasBroadcastParams<Functor> &&
+                      kInputs<Functor> == 1 && kVecSize<Functor> > kMaxScalarVecSize,
+          .quads = vectors && kInputs<Functor> == 1 && kVecSize<Functor> > kQuad &&
+                   !kHasBroadcastParams<Functor>};
 }
 
 // Calls `f` with the index of each input, as a compile-time constant.

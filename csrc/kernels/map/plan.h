@@ -19,11 +19,11 @@ constexpr int kRepeatUnroll = 4;
 constexpr int kPeriodicUnroll = 4;
 constexpr int kQuadsUnroll = 4;
 // Single elements likewise, of which narrow types need more to cover the latency.
-constexpr int strided_unroll(int lanes) { return lanes >= 4 ? 8 : 2 * lanes; }
+constexpr int strided_unroll(int vec_size) { return vec_size >= 4 ? 8 : 2 * vec_size; }
 constexpr int kShortUnroll = 2;
 
 // Single elements of eight bytes take fewer instructions than ragged pairs of them.
-constexpr int kMaxScalarLanes = 2;
+constexpr int kMaxScalarVecSize = 2;
 
 constexpr int kQuad = 4;  // The elements of a short vector, in the kernel of that name.
 
@@ -74,10 +74,10 @@ struct Plan {
                StridedPlan, TilePlan, BoxPlan>
       kernel;
   Grid grid;
-  int lanes;  // Elements per vector: 16 bytes of the widest operand.
+  int vec_size;  // Elements per vector: 16 bytes of the widest operand.
 
-  // Threads own whole bytes of the saved bits only if their vectors start at multiples of `lanes`.
-  // Otherwise they OR their bits into cleared words.
+  // Threads own whole bytes of the saved bits only if their vectors start at multiples of
+  // `vec_size`. Otherwise they OR their bits into cleared words.
   bool shares_bit_words = false;
 };
 

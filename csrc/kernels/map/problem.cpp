@@ -6,12 +6,12 @@
 
 namespace fastops::map {
 
-Problem::Problem(const TensorView& out, Tensors inputs, Tensors tables)
+Problem::Problem(const TensorView& out, Tensors inputs, Tensors broadcast_params)
     : operands(1 + inputs.size()) {
   const TensorView* slots[kMaxOperands] = {&out};
   std::copy(inputs.begin(), inputs.end(), slots + 1);
-  for (const TensorView* table : tables) {
-    slots[side_slot(sides++)] = table->is_present() ? table : nullptr;
+  for (const TensorView* param : broadcast_params) {
+    slots[side_slot(sides++)] = param->is_present() ? param : nullptr;
   }
   declined = lay_out(slots);
   if (has_work()) declined = check_addresses(*this);
@@ -53,11 +53,11 @@ void Problem::read_bits(const TensorView& saved) {
   bits.data = static_cast<uint8_t*>(saved.data);
 }
 
-void Problem::add_twin(const TensorView& twin) {
+void Problem::add_second_output(const TensorView& second_out) {
   constexpr int kSlot = side_slot(0);
   sides = 1;
-  data[kSlot] = static_cast<char*>(twin.data);
-  width[kSlot] = twin.width;
+  data[kSlot] = static_cast<char*>(second_out.data);
+  width[kSlot] = second_out.width;
   for (int d = 0; d < layout.rank(); ++d) layout[d].stride[kSlot] = layout[d].stride[0];
 }
 

@@ -21,12 +21,12 @@ struct SavedBits {
   bool is_scattered = false;  // This piece's bits are not a run of whole words.
 };
 
-// Side operands have no say in the plan: tables that the functor reads (see broadcast_params.cuh),
-// or a twin of the output. They take a problem's last slots.
+// Side operands have no say in the plan: broadcast parameters that the functor reads (see
+// broadcast_params.cuh), or a twin of the output. They take a problem's last slots.
 constexpr int side_slot(int side) { return kMaxOperands - 1 - side; }
 
 // For a dimension of a problem's `side_layout`.
-inline bool tables_move(const Dim& dim) {
+inline bool params_move(const Dim& dim) {
   return std::any_of(dim.stride + 1, std::end(dim.stride), std::identity());
 }
 
@@ -34,8 +34,8 @@ inline bool tables_move(const Dim& dim) {
 struct Problem {
   using Tensors = std::initializer_list<const TensorView*>;
 
-  // A table is absent if it is a constant.
-  Problem(const TensorView& out, Tensors inputs, Tensors tables = {});
+  // A broadcast parameter is absent if it is a constant.
+  Problem(const TensorView& out, Tensors inputs, Tensors broadcast_params = {});
 
   Reason declined = nullptr;
   Layout layout;  // Has no dimensions if the output is empty.
@@ -50,14 +50,14 @@ struct Problem {
   bool has_work() const { return !declined && layout.rank() > 0; }
 
   // The elements in 16 bytes of the widest operand.
-  int lanes() const { return kVectorBytes / *std::max_element(width, width + operands); }
+  int vec_size() const { return kVectorBytes / *std::max_element(width, width + operands); }
 
   // `saved` may be absent.
   void write_bits(const TensorView& saved);
   void read_bits(const TensorView& saved);
 
   // A second output, with the sizes and strides of the first, that overlaps nothing.
-  void add_twin(const TensorView& twin);
+  void add_second_output(const TensorView& second_out);
 
   // For a plain copy: merges the elements of each row into the widest that every row allows.
   void widen_elements();

@@ -44,11 +44,11 @@ FASTOPS_DEVICE void load_quads(const QuadsParams<Functor>& p, const int (&starts
     int at = origins[u].of[0] + row * p.pitch + column * p.step;
     const int left_in_plane = p.plane_size.value() - in_plane[u];
 #pragma unroll
-    for (int lane = 0; lane < kQuad; ++lane) {
+    for (int e = 0; e < kQuad; ++e) {
       if constexpr (kCrosses) {
-        if (lane > 0 && lane == left_in_plane) at = origins[kQuadsUnroll + u].of[0];
+        if (e > 0 && e == left_in_plane) at = origins[kQuadsUnroll + u].of[0];
       }
-      elements[u][lane] = data[at];
+      elements[u][e] = data[at];
       const bool ends_row = ++column == p.row_size.value();
       at += ends_row ? p.to_next_row : p.step;
       if (ends_row) column = 0;
@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(kRowsThreads)
     for (int u = 0; u < kQuadsUnroll; ++u) {
       // Threads past the end read the last quad, which is cheaper than a branch.
       starts[u] = ((tile * kQuadsUnroll + u) * kRowsThreads + threadIdx.x) * kQuad;
-      if (starts[u] >= p.numel) chunks[u].lanes = 0, starts[u] = p.numel - kQuad;
+      if (starts[u] >= p.numel) chunks[u].in_bounds = 0, starts[u] = p.numel - kQuad;
       chunks[u].place(p.operands, starts[u], starts[u]);
     }
     Input<Functor, 0> elements[kQuadsUnroll][kQuad];
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kRowsThreads)
     PositionOf<Functor> position;
 #pragma unroll
     for (int u = 0; u < kQuadsUnroll; ++u) {
-      chunks[u].template gather<0>([&](int lane) { return elements[u][lane]; });
+      chunks[u].template gather<0>([&](int e) { return elements[u][e]; });
       chunks[u].finish(p.operands, position);
     }
   }

@@ -22,7 +22,7 @@ struct RaggedRowsParams {
   Indexer<int, kOperands<Functor>> row_offsets;
 };
 
-// For a chunk whose lanes from `split` on lie in row `next_row`.
+// For a chunk whose elements from `split` on lie in row `next_row`.
 template <typename Functor>
 FASTOPS_DEVICE void fetch_across_rows(const RaggedRowsParams<Functor>& p, Chunk<Functor>& chunk,
                                       const OperandOffsets<Functor>& start, int next_row,
@@ -35,13 +35,13 @@ FASTOPS_DEVICE void fetch_across_rows(const RaggedRowsParams<Functor>& p, Chunk<
     const int from = start.of[I + 1], wrapped = next.of[I + 1] - split * step;
     if (kInputs<Functor> > 1 && step == 0) {
       chunk.inputs[I].put(
-          Vec<Input<Functor, I>, kLanes<Functor>>::splice(data[from], data[wrapped], split));
+          Vec<Input<Functor, I>, kVecSize<Functor>>::splice(data[from], data[wrapped], split));
     } else if (kInputs<Functor> > 1 && step == 1 && from == wrapped &&
-               misalignment<kLanes<Functor>>(data + from) == 0) {
-      chunk.inputs[I].put(Vec<Input<Functor, I>, kLanes<Functor>>::load(data + from));
+               misalignment<kVecSize<Functor>>(data + from) == 0) {
+      chunk.inputs[I].put(Vec<Input<Functor, I>, kVecSize<Functor>>::load(data + from));
     } else {
       chunk.template gather<I>(
-          [&](int lane) { return data[(lane < split ? from : wrapped) + lane * step]; });
+          [&](int e) { return data[(e < split ? from : wrapped) + e * step]; });
     }
   });
 }
@@ -49,10 +49,10 @@ FASTOPS_DEVICE void fetch_across_rows(const RaggedRowsParams<Functor>& p, Chunk<
 template <typename Functor>
 FASTOPS_DEVICE void fetch_in_row(const RaggedRowsParams<Functor>& p, Chunk<Functor>& chunk,
                                  int index) {
-  constexpr int N = kLanes<Functor>;
+  constexpr int N = kVecSize<Functor>;
   const auto [row, in_row] = p.row_size.divmod(p.runs_on ? index * N : index);
   if (row >= p.rows) {
-    chunk.lanes = 0;
+    chunk.in_bounds = 0;
     return;
   }
   OperandOffsets<Functor> start = p.row_offsets(row);
@@ -67,7 +67,7 @@ FASTOPS_DEVICE void fetch_in_row(const RaggedRowsParams<Functor>& p, Chunk<Funct
       return fetch_across_rows(p, chunk, start, row + 1, p.length - column);
     }
     chunk.clip(column, p.length);
-    if (!chunk.lanes) return;
+    if (!chunk.in_bounds) return;
   }
   for_each_input<Functor>([&](auto input) {
     constexpr int I = decltype(input)::value;

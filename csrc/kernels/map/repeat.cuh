@@ -2,7 +2,7 @@
 // dense: the gradient of 7x7 pooling, say.
 //
 // This only writes, so it has half the time per vector. A vector holds at most two values, and the
-// functor runs on those and not on every lane.
+// functor runs on those and not on every element.
 #pragma once
 
 #include "kernels/map/chunk.cuh"
@@ -21,7 +21,7 @@ struct RepeatParams {
 template <typename Functor>
 __global__ void __launch_bounds__(kRowsThreads)
     map_repeat(const __grid_constant__ RepeatParams<Functor> p) {
-  constexpr int N = kLanes<Functor>;
+  constexpr int N = kVecSize<Functor>;
   using T = Input<Functor, 0>;
   const T* data = p.operands.template input<0>().data;
 #pragma unroll 1

@@ -21,7 +21,7 @@ constexpr bool is_compiled() {
   if (std::is_same_v<KernelPlan, PeriodicPlan>) return kHas.periodic;
   if (std::is_same_v<KernelPlan, RepeatPlan>) return kHas.repeat;
   if (std::is_same_v<KernelPlan, QuadsPlan>) return kHas.quads;
-  if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kLanes<Functor> <= kMaxScalarLanes)
+  if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kVecSize<Functor> <= kMaxScalarVecSize)
     return false;
   return kHas.flat_and_rows;
 }

@@ -64,7 +64,7 @@ struct StagedInput {
 
   // Computes and stores the chunk at `start` of a run.
   FASTOPS_DEVICE void finish(const Operands<Functor>& all, Chunk<Functor>& chunk,
-                             const Vec<T, kLanes<Functor>>& staged, auto& position,
+                             const Vec<T, kVecSize<Functor>>& staged, auto& position,
                              const OperandOffsets<Functor>& run, int start) const {
     chunk.place(all, run.of[0] + start, run.of[kOperands<Functor> - 1] + start);
     for_each_input<Functor>([&](auto index) {

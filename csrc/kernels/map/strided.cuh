@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kRowsThreads)
     for (int u = 0; u < kUnroll; ++u) {
       indices[u] = (tile * kUnroll + u) * kRowsThreads + threadIdx.x;
       // Threads past the end read the last chunk, which is cheaper than a branch.
-      if (indices[u] >= p.chunks) chunks[u].lanes = 0, indices[u] = p.chunks - 1;
+      if (indices[u] >= p.chunks) chunks[u].in_bounds = 0, indices[u] = p.chunks - 1;
     }
     OperandOffsets<Functor> offsets[kUnroll];
     p.offsets.add_offsets(indices, offsets);
@@ -62,8 +62,8 @@ Status launch_strided(const Functor& functor, const Piece& piece) {
   StridedParams<Functor> p{{functor, piece}};
   for (int i = 0; i < kInputs<Functor>; ++i) p.repeats[i] = layout[0].stride[i + 1] == 0;
   p.has_bounds_alike = kInputs<Functor> > 2 && piece.problem.are_aliases(2, 3);
-  layout[0].size /= plan.lanes;
-  for (int64_t& stride : layout[0].stride) stride *= plan.lanes;
+  layout[0].size /= plan.vec_size;
+  for (int64_t& stride : layout[0].stride) stride *= plan.vec_size;
   p.tiles = plan.grid.tiles;
   p.chunks = layout.numel();
   p.offsets = decltype(p.offsets)(layout.select(~0u));
@@ -72,14 +72,14 @@ Status launch_strided(const Functor& functor, const Piece& piece) {
 
 template <typename Functor>
 Status launch_kernel(const AlignedRowsPlan&, const Functor& functor, const Piece& piece) {
-  return launch_strided<Functor, kLanes<Functor>, kRowsUnroll>(functor, piece);
+  return launch_strided<Functor, kVecSize<Functor>, kRowsUnroll>(functor, piece);
 }
 
 template <typename Functor>
 Status launch_kernel(const StridedPlan& plan, const Functor& functor, const Piece& piece) {
   return plan.is_short
              ? launch_strided<Functor, 1, kShortUnroll>(functor, piece)
-             : launch_strided<Functor, 1, strided_unroll(kLanes<Functor>)>(functor, piece);
+             : launch_strided<Functor, 1, strided_unroll(kVecSize<Functor>)>(functor, piece);
 }
 
 }  // namespace fastops::map

@@ -54,36 +54,38 @@ int64_t refetched_sectors(const Problem& problem) {
 
 // The L1 serves a line in a cycle, and fetches a sector in a cycle. The block's other warps share
 // what it has fetched, unless the input's neighbours are far apart in the output.
-int64_t load_cycles(const Problem& problem, int operand, int lanes) {
+int64_t load_cycles(const Problem& problem, int operand, int vec_size) {
   const Layout& layout = problem.layout;
   const int width = problem.width[operand];
-  // One load takes every `lanes`-th element, and so may skip whole rows.
+  // One load takes every `vec_size`-th element, and so may skip whole rows.
   Layout loaded = layout;
-  int unskipped = lanes;
+  int unskipped = vec_size;
   for (int d = 0; d < loaded.rank() && unskipped % loaded[d].size == 0; ++d) {
     unskipped /= std::exchange(loaded[d].size, 1);
   }
   const int64_t lines = units_touched(loaded, operand, width, kWarpSize * unskipped, kLineBytes);
-  const int64_t serving = lanes * std::min<int64_t>(lines, kWarpSize);
+  const int64_t serving = vec_size * std::min<int64_t>(lines, kWarpSize);
   const int64_t apart = layout.select((1u << layout.fastest_dim(operand)) - 1).numel();
   if (apart <= kBlockElements) return serving;
-  return std::max(serving, units_touched(layout, operand, width, kWarpSize * lanes, kSectorBytes));
+  return std::max(serving,
+                  units_touched(layout, operand, width, kWarpSize * vec_size, kSectorBytes));
 }
 
-int bank_turns(const Layout& layout, int operand, int width) {
-  int index[kMaxRank] = {}, words[kWarpSize], turns[kBanks] = {};
+int wavefronts(const Layout& layout, int operand, int width) {
+  int index[kMaxRank] = {}, words[kWarpSize], per_bank[kBanks] = {};
   const int lanes = std::min<int64_t>(layout.numel(), kWarpSize);
   for (int lane = 0, offset = 0; lane < lanes; ++lane) {
     words[lane] = offset * width / kBankBytes;
-    // Lanes that have the same word share a turn.
-    if (std::find(words, words + lane, words[lane]) == words + lane) ++turns[words[lane] % kBanks];
+    // Lanes that have the same word share a wavefront.
+    if (std::find(words, words + lane, words[lane]) == words + lane)
+      ++per_bank[words[lane] % kBanks];
     for (int d = 0; d < layout.rank(); ++d) {
       offset += layout[d].stride[operand];
       if (++index[d] < layout[d].size) break;
       offset -= std::exchange(index[d], 0) * layout[d].stride[operand];
     }
   }
-  return std::ranges::max(turns);
+  return std::ranges::max(per_bank);
 }
 
 }  // namespace fastops::map

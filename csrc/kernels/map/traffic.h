@@ -12,11 +12,11 @@ int64_t least_sectors(const Problem& problem);
 // sector before the rest of it is wanted.
 int64_t refetched_sectors(const Problem& problem);
 
-// The cycles that the L1 takes for a warp whose threads each load `lanes` neighbours in the output,
-// one at a time.
-int64_t load_cycles(const Problem& problem, int operand, int lanes);
+// The cycles that the L1 takes for a warp whose threads each load `vec_size` neighbours in the
+// output, one at a time.
+int64_t load_cycles(const Problem& problem, int operand, int vec_size);
 
-// The turns in which shared memory serves a warp that has a layout's first elements.
-int bank_turns(const Layout& layout, int operand, int width);
+// The wavefronts in which shared memory serves a warp that has a layout's first elements.
+int wavefronts(const Layout& layout, int operand, int width);
 
 }  // namespace fastops::map

@@ -11,7 +11,7 @@ namespace fastops::reduce {
 template <typename Functor>
 struct ColumnsParams {
   Operands<Functor> operands;
-  int64_t width, folded_width;  // In elements.
+  int64_t width, load_width;  // In elements.
   Place<Functor> step, row_step;
   int64_t out_step;
   int64_t split_stride;
@@ -27,11 +27,11 @@ struct ColumnsParams {
   Indexer<int64_t, kSources<Functor>> row_offsets;
 };
 
-// A thread's vector of outputs, of which the first `lanes` exist.
+// A thread's vector of outputs, of which the first `count` exist.
 template <typename Functor, int N>
 struct Column {
   Place<Functor> top;
-  int lanes;
+  int count;
   Sum<Functor> sums[N] = {};
 };
 
@@ -43,7 +43,7 @@ FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Functor>& p,
     const Place<Functor> at = p.row_offsets(row, column.top);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i < column.lanes) column.sums[i] += p.operands.term_at(at.template along<N>(i, p.step));
+      if (i < column.count) column.sums[i] += p.operands.term_at(at.template along<N>(i, p.step));
     }
   }
 }
@@ -88,7 +88,7 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Functor>& p, Column<Functor, N>
   }
   Flags<N> flags[kCount];
   p.operands.load_flags(
-      flags, p.step.mask(), kAligned ? N : column.lanes, [&](int u) { return rows[u]; }, exists);
+      flags, p.step.mask(), kAligned ? N : column.count, [&](int u) { return rows[u]; }, exists);
 
   // In pairs of rows: a tree over all of them would hold more registers than there are.
 #pragma unroll
@@ -182,7 +182,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
 
     Column<Functor, N> column{
         Place<Functor>(p.outer_offsets(outer)).template along<N>(left, p.step),
-        kAligned ? N : static_cast<int>(at_most<int64_t>(p.folded_width - left, N))};
+        kAligned ? N : static_cast<int>(at_most<int64_t>(p.load_width - left, N))};
     int row = begin + y;
     if constexpr (kLong) {
 #pragma unroll 1
@@ -214,7 +214,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
     if (works && y == 0) {
       const int64_t offset =
           p.outer_offsets(outer).of[kOut] + split * p.split_stride + left * p.out_step;
-      p.operands.out.store(column.sums, offset, p.out_step, column.lanes);
+      p.operands.out.store(column.sums, offset, p.out_step, column.count);
     }
   }
 }
@@ -223,8 +223,9 @@ template <typename Functor>
 Status launch_kernel(const ColumnsPlan& plan, const Operands<Functor>& operands, const Pass& pass,
                      const Context& context) {
   Layout rows = pass.reduced;
-  if (plan.fold > 1) rows[0] = {rows[0].size / plan.fold, {0, pass.inner.size * plan.fold}};
-  ColumnsParams<Functor> p{operands, pass.inner.size, pass.inner.size * plan.fold,
+  if (plan.rows_per_load > 1)
+    rows[0] = {rows[0].size / plan.rows_per_load, {0, pass.inner.size * plan.rows_per_load}};
+  ColumnsParams<Functor> p{operands, pass.inner.size, pass.inner.size * plan.rows_per_load,
                            Place<Functor>(pass.inner)};
   if (rows.rank()) p.row_step = Place<Functor>(rows[0]);
   p.out_step = pass.inner.stride[kOut];
@@ -236,20 +237,20 @@ Status launch_kernel(const ColumnsPlan& plan, const Operands<Functor>& operands,
   p.share = pass.share;
   p.across = plan.across;
   p.combines_as_block = plan.combines_as_block;
-  p.block_rows = plan.across * plan.fold;
-  p.block_columns = plan.along * pass.lanes / plan.fold;
+  p.block_rows = plan.across * plan.rows_per_load;
+  p.block_columns = plan.along * pass.vec_size / plan.rows_per_load;
   p.lanes_log2 = __builtin_ctz(plan.column_lanes);
   p.along = Divisor(plan.along);
   p.item_tiles = Divisor(pass.grid.tiles / pass.splits);
   p.row_vectors = Divisor(plan.vectors);
   p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
   p.row_offsets = decltype(p.row_offsets)(rows, kIn);
-  constexpr int N = kLanesOf<typename Functor::In>;
-  constexpr int kFew = kFewestLanes<typename Functor::In>;
-  if (pass.lanes < kFew) return kNotCompiled;
+  constexpr int N = kVecSizeOf<typename Functor::In>;
+  constexpr int kFew = kMinVecSize<typename Functor::In>;
+  if (pass.vec_size < kFew) return kNotCompiled;
   constexpr bool kLong = !kIsMasked<Functor>;
   auto kernel = reduce_columns<Functor, N, /*kAligned=*/N == 1, false>;
-  if (pass.lanes < N) {
+  if (pass.vec_size < N) {
     kernel = plan.has_long_batches ? reduce_columns<Functor, kFew, true, kLong>
                                    : reduce_columns<Functor, kFew, true, false>;
   } else if (plan.aligned) {

@@ -61,8 +61,8 @@ using Sum = std::conditional_t<kIsMasked<Functor>, Tally<Term<Functor>>, Term<Fu
 // Partial sums lie side by side, so a type that only they have needs no kernels for single
 // elements.
 template <typename T>
-constexpr int kFewestLanes = 1;
+constexpr int kMinVecSize = 1;
 template <typename S>
-constexpr int kFewestLanes<Tally<S>> = kLanesOf<Tally<S>>;
+constexpr int kMinVecSize<Tally<S>> = kVecSizeOf<Tally<S>>;
 
 }  // namespace fastops::reduce

@@ -50,10 +50,10 @@ struct Operands {
     return term(in.data[at.in()], flag_at(at));
   }
 
-  // For the vectors at `place(u)` that exist, each of which has `lanes` terms that lie `step` apart
+  // For the vectors at `place(u)` that exist, each of which has `count` terms that lie `step` apart
   // in the mask. One branch serves them all, so that their loads are in flight together.
   template <int N, int kCount, typename PlaceOf, typename Exists>
-  FASTOPS_DEVICE void load_flags(Flags<N> (&flags)[kCount], int64_t step, int lanes,
+  FASTOPS_DEVICE void load_flags(Flags<N> (&flags)[kCount], int64_t step, int count,
                                  PlaceOf&& place, Exists&& exists) const {
     if constexpr (kIsMasked<Functor>) {
       const auto load_each = [&](auto load) {
@@ -67,11 +67,11 @@ struct Operands {
       int misaligned = 0;
 #pragma unroll
       for (int u = 0; u < kCount; ++u) misaligned |= misalignment<N>(mask + place(u).mask());
-      if (step == 1 && lanes == N && !misaligned) {
+      if (step == 1 && count == N && !misaligned) {
         return load_each([](const uint8_t* from) { return Flags<N>::load(from); });
       }
       load_each([&](const uint8_t* from) {
-        return Flags<N>::generate([&](int i) { return i < lanes ? from[i * step] : 0; });
+        return Flags<N>::generate([&](int i) { return i < count ? from[i * step] : 0; });
       });
     }
   }
@@ -84,7 +84,7 @@ struct Operands {
 // Long walks read about 2% faster past the L1, and short ones slower.
 template <bool kStreams, int N, typename T>
 FASTOPS_DEVICE Vec<T, N> load_terms(const T* from) {
-  if constexpr (kStreams && N == kLanesOf<T>) {
+  if constexpr (kStreams && N == kVecSizeOf<T>) {
     return bit_cast<Vec<T, N>>(load_once(from));
   } else {
     return Vec<T, N>::load(from);

@@ -37,7 +37,7 @@ struct Place : Offsets<Offset, kSources<Functor>> {
     return place;
   }
 
-  // Along a dimension on which the input has stride 1, unless vectors have one lane.
+  // Along a dimension on which the input has stride 1, unless vectors have one element.
   template <int N>
   FASTOPS_DEVICE Place along(Offset count, Place step) const {
     if (N > 1) step.of[0] = 1;

@@ -65,18 +65,20 @@ unsigned deferred_dims(const Layout& layout, int width) {
 
 // Adjacent rows that are not whole vectors can be read several at a time, as the aligned rows of a
 // wider matrix. That is free where a second pass runs anyway, to add the parts of such a row.
-int rows_to_fold(const Input& input, const Pass& unfolded) {
+int rows_to_merge(const Input& input, const Pass& unfolded) {
   const Layout& layout = input.layout;
   const auto* columns = std::get_if<ColumnsPlan>(&unfolded.kernel);
-  if (!columns || unfolded.lanes == 1 || columns->fold > 1 || input.has_mask ||
+  if (!columns || unfolded.vec_size == 1 || columns->rows_per_load > 1 || input.has_mask ||
       reduced_dims(layout) != 2 || layout[1].stride[kIn] != layout[0].size) {
     return 1;
   }
   const int64_t width = layout[0].size, rows = layout[1].size;
   const auto fold_to = [&](int bytes) {
     const int elements = bytes / input.width;
-    const int fold = elements / std::gcd<int64_t>(width, elements);
-    return starts_aligned(input, elements, 2) && rows >= kMinFoldedRows * fold ? fold : 0;
+    const int rows_per_load = elements / std::gcd<int64_t>(width, elements);
+    return starts_aligned(input, elements, 2) && rows >= kMinFoldedRows * rows_per_load
+               ? rows_per_load
+               : 0;
   };
   const int to_lines = fold_to(kLineBytes);
   if (to_lines && to_lines * columns->vectors <= kMaxLineFoldedVectorsPerSm * input.sm_count) {
@@ -105,8 +107,10 @@ Input first_input(const Problem& problem, const Layout& walked, const Context& c
           problem.has_mask};
 }
 
-// The first pass leaves the `deferred` dimensions, a bit set, and reads `fold` rows as one.
-Plan plan_two_passes(const Problem& problem, const Context& context, unsigned deferred, int fold) {
+// The first pass leaves the `deferred` dimensions, a bit set, and reads `rows_per_load` rows as
+// one.
+Plan plan_two_passes(const Problem& problem, const Context& context, unsigned deferred,
+                     int rows_per_load) {
   const Layout& layout = problem.layout;
   // Partial sums are dense, in the input's order, with the splits as their slowest dimension.
   Layout to_partials, from_partials;
@@ -121,24 +125,25 @@ Plan plan_two_passes(const Problem& problem, const Context& context, unsigned de
     const Dim& dim = layout[d];
     if (dim.stride[kOut] != 0 || deferred >> d & 1) {
       keep(dim);
-    } else if (fold > 1) {
-      keep({fold, {0, dim.stride[kIn]}});
-      to_partials.append({dim.size / fold, {0, dim.stride[kIn] * fold}});
+    } else if (rows_per_load > 1) {
+      keep({rows_per_load, {0, dim.stride[kIn]}});
+      to_partials.append({dim.size / rows_per_load, {0, dim.stride[kIn] * rows_per_load}});
     } else {
       to_partials.append(dim);
     }
   }
   Input first = first_input(problem, to_partials, context);
-  if (fold > 1) first.small_elements = 0;  // Only vectors take what folding leaves over.
+  if (rows_per_load > 1) first.small_elements = 0;  // Only vectors take what folding leaves over.
   Plan plan{plan_pass(first)};
-  if (fold > 1) {
-    std::get<ColumnsPlan>(plan.first.kernel).leftover = layout[1].size % fold * layout[0].size;
+  if (rows_per_load > 1) {
+    std::get<ColumnsPlan>(plan.first.kernel).leftover =
+        layout[1].size % rows_per_load * layout[0].size;
   }
   plan.first.split_stride = sums;
   plan.partials = sums * plan.first.splits;
   from_partials.append({plan.first.splits, {0, sums}});
   from_partials.simplify(kIn);
-  // Sums with a count beside them have kernels for whole vectors only: see kFewestLanes.
+  // Sums with a count beside them have kernels for whole vectors only: see kMinVecSize.
   const int64_t small_partials =
       problem.has_mask ? 0 : first_input(problem, layout, context).small_elements;
   plan.second = plan_pass({from_partials,
@@ -185,7 +190,7 @@ Reading reading_of(const Reading& reading) { return reading; }
 bool can_plan(const Problem& problem) {
   const Layout& layout = problem.layout;
   const unsigned reduced = reduced_dims(layout);
-  const int64_t vectors = layout[0].size / lanes_of(layout, width_of(problem.in_dtype)) + 2;
+  const int64_t vectors = layout[0].size / vec_size_of(layout, width_of(problem.in_dtype)) + 2;
   const int64_t outer_terms = layout.select(reduced & ~1u).numel();
   const int64_t outer_outputs = layout.select(~reduced & ~1u).numel();
   return layout.rank() < kMaxRank && outer_terms * (reduced & 1 ? vectors : 1) <= kMaxCount &&
@@ -227,12 +232,12 @@ Plan make_plan(const Problem& problem, const Context& context) {
   const unsigned deferred =
       affords_second_pass ? deferred_dims(layout, width_of(problem.in_dtype)) : 0;
   if (deferred) {
-    const Plan plan = plan_two_passes(problem, context, deferred, /*fold=*/1);
+    const Plan plan = plan_two_passes(problem, context, deferred, /*rows_per_load=*/1);
     if (!leaves_too_much(plan, whole)) return plan;
   }
   const Pass only = plan_pass(whole);
   if (only.splits == 1) return {only};
-  return plan_two_passes(problem, context, /*deferred=*/0, rows_to_fold(whole, only));
+  return plan_two_passes(problem, context, /*deferred=*/0, rows_to_merge(whole, only));
 }
 
 const char* kernel_name(const Plan& plan) { return kernel_name(plan.first); }
@@ -241,10 +246,12 @@ std::string describe(const Plan& plan) {
   const Pass& pass = plan.first;
   const Reading reading = std::visit([](const auto& k) { return reading_of(k); }, pass.kernel);
   std::ostringstream text;
-  text << "inner=" << pass.inner.size << " lanes=" << pass.lanes << " aligned=" << reading.aligned
-       << " group=" << reading.along << "x" << reading.across << " splits=" << pass.splits;
-  if (const auto* columns = std::get_if<ColumnsPlan>(&pass.kernel); columns && columns->fold > 1) {
-    text << " fold=" << columns->fold;
+  text << "inner=" << pass.inner.size << " lanes=" << pass.vec_size
+       << " aligned=" << reading.aligned << " group=" << reading.along << "x" << reading.across
+       << " splits=" << pass.splits;
+  if (const auto* columns = std::get_if<ColumnsPlan>(&pass.kernel);
+      columns && columns->rows_per_load > 1) {
+    text << " fold=" << columns->rows_per_load;
   } else if (const auto* slabs = std::get_if<SlabsPlan>(&pass.kernel)) {
     text << " slabs_per_tile=" << slabs->slabs_per_tile;
   } else if (const auto* rows = std::get_if<ShortRowsPlan>(&pass.kernel)) {

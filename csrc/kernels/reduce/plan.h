@@ -67,7 +67,7 @@ struct RowsPlan : Reading {
 
 struct ColumnsPlan : Reading {
   static constexpr Kernel kKernel = Kernel::kColumns;
-  int fold = 1;            // Rows that a block reads as one, so that they are whole vectors.
+  int rows_per_load = 1;   // Rows that a block reads as one, so that they are whole vectors.
   int leftover = 0;        // Elements after the last whole folded row.
   bool combines_as_block;  // All threads add up the block's sums, not just one row.
   int column_lanes;        // Lanes that then add up one column.
@@ -78,7 +78,7 @@ struct ColumnsPlan : Reading {
 struct Pass {
   std::variant<DirectPlan, WarpRowsPlan, ShortRowsPlan, SlabsPlan, RowsPlan, ColumnsPlan> kernel;
   Grid grid;
-  int lanes;  // Elements per load.
+  int vec_size;  // Elements per load.
 
   Dim inner;
   Layout kept;

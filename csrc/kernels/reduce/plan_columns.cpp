@@ -28,18 +28,20 @@ constexpr int kLongWindow = 20;
 // Putting folded sums together takes a block longer than adding up a slab of this many elements.
 constexpr int kMaxUnfoldedSlab = 4096;
 
-// Narrow rows that follow each other are read `fold` at a time, which makes them whole vectors.
-int fold_for(const Pass& pass) {
+// Narrow rows that follow each other are read `rows_per_load` at a time, which makes them whole
+// vectors.
+int rows_per_load_for(const Pass& pass) {
   const int64_t width = pass.inner.size;
-  if (pass.lanes == 1 || pass.reduced.rank() != 1 || pass.reduced[0].stride[kIn] != width) return 1;
-  const int fold = pass.lanes / std::gcd<int64_t>(width, pass.lanes);
-  const bool fills_block = pass.reduced[0].size * width >= kThreads * pass.lanes;
-  return fold * width <= kThreads * pass.lanes / 2 && fills_block ? fold : 1;
+  if (pass.vec_size == 1 || pass.reduced.rank() != 1 || pass.reduced[0].stride[kIn] != width)
+    return 1;
+  const int rows_per_load = pass.vec_size / std::gcd<int64_t>(width, pass.vec_size);
+  const bool fills_block = pass.reduced[0].size * width >= kThreads * pass.vec_size;
+  return rows_per_load * width <= kThreads * pass.vec_size / 2 && fills_block ? rows_per_load : 1;
 }
 
 // Such a call lasts as long as one thread does, however little of each line a block reads.
 bool is_brief(const Input& input, const Pass& pass) {
-  return input.may_split && pass.lanes == 1 && input.layout.numel() <= input.small_elements / 4;
+  return input.may_split && pass.vec_size == 1 && input.layout.numel() <= input.small_elements / 4;
 }
 
 // How many of the `items` vectors of outputs a block takes, which leaves the rest of its threads to
@@ -52,7 +54,7 @@ int column_block_width(const Input& input, const Pass& pass, int64_t items, int6
   const bool rows_are_next = reduced_dims(input.layout) & 3;
   const bool is_narrow =
       plan.vectors < kThreads / kColumnDepth && plan.vectors * deepest >= kThreads && rows_are_next;
-  if (plan.fold > 1 || (is_narrow && input.may_split)) return plan.vectors;
+  if (plan.rows_per_load > 1 || (is_narrow && input.may_split)) return plan.vectors;
 
   const int64_t wave = wave_of(input);
   int width = kThreads / std::clamp<int64_t>(deepest / 2, 1,
@@ -85,27 +87,27 @@ int narrowed_for_one_pass(int width, int64_t rows) {
 // Whether a thread should take one column, and not a vector of them.
 bool prefers_single_columns(const Input& input, const Pass& pass, const ColumnsPlan& plan) {
   // Shifted loads are slow near the ends of a tensor, and an expanded one may be mostly ends.
-  if (!plan.aligned && plan.fold == 1 && is_expanded(input.layout)) return true;
+  if (!plan.aligned && plan.rows_per_load == 1 && is_expanded(input.layout)) return true;
   const int64_t width = pass.inner.size, rows = pass.reduced.numel();
   const int64_t outputs = pass.kept.numel() * width;
   if (!input.may_split || rows < kLongBatch || outputs > kMaxCount) return false;
-  if (plan.fold > 1) {
+  if (plan.rows_per_load > 1) {
     return width < kNarrowColumns && width * rows <= kMaxUnfoldedSlab &&
            outputs >= kManyOutputsPerSm * input.sm_count;
   }
   // A long walk down half-empty vectors costs more than setting up a thread for each column.
   // So does one down short rows that overlap.
-  if (2 * width <= pass.lanes || (width < pass.lanes && pass.reduced[0].stride[kIn] < width))
+  if (2 * width <= pass.vec_size || (width < pass.vec_size && pass.reduced[0].stride[kIn] < width))
     return true;
   if (plan.aligned) return false;
   // Eight lanes are worth shifting, unless they slide along a long window, or a third of them are
   // empty and outputs abound.
   if (input.width == 2) {
     if (pass.reduced[0].stride[kIn] == 1 && pass.reduced[0].size >= kLongWindow) return true;
-    return 3 * width < 2 * round_up<int64_t>(width, pass.lanes) && rows >= 2 * kLongBatch &&
+    return 3 * width < 2 * round_up<int64_t>(width, pass.vec_size) && rows >= 2 * kLongBatch &&
            outputs >= wave_of(input) * kThreads;
   }
-  // Shifted vectors of a few lanes gain only on long rows that come from DRAM, or by sharing the
+  // Shifted vectors of a few elements gain only on long rows that come from DRAM, or by sharing the
   // work of finding a row.
   return pass.reduced.rank() == 1 &&
          (input.layout[1].stride[kIn] < width || width < 2 * kNarrowColumns);
@@ -125,25 +127,25 @@ bool has_outputs_to_spare(const Input& input, const Pass& pass) {
 
 }  // namespace
 
-Pass plan_columns(const Input& input, int lanes) {
+Pass plan_columns(const Input& input, int vec_size) {
   Pass pass = start_pass(input, /*has_inner_dim=*/input.layout[0].stride[kOut] != 0);
   ColumnsPlan& plan = pass.kernel.emplace<ColumnsPlan>();
-  pass.lanes = lanes;
-  if (!input.has_mask && (input.may_split || pass.inner.size < pass.lanes)) {
-    plan.fold = fold_for(pass);
-    plan.leftover = pass.reduced.numel() % plan.fold * pass.inner.size;
+  pass.vec_size = vec_size;
+  if (!input.has_mask && (input.may_split || pass.inner.size < pass.vec_size)) {
+    plan.rows_per_load = rows_per_load_for(pass);
+    plan.leftover = pass.reduced.numel() % plan.rows_per_load * pass.inner.size;
   }
-  plan.aligned = plan.fold > 1
-                     ? starts_aligned(input, pass.lanes, 2)
-                     : starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
-  if (pass.lanes > 1 && !input.overrides.forbids(Kernel::kScalarColumns) &&
+  plan.aligned = plan.rows_per_load > 1 ? starts_aligned(input, pass.vec_size, 2)
+                                        : starts_aligned(input, pass.vec_size, 1) &&
+                                              pass.inner.size % pass.vec_size == 0;
+  if (pass.vec_size > 1 && !input.overrides.forbids(Kernel::kScalarColumns) &&
       prefers_single_columns(input, pass, plan))
     return plan_columns(input, 1);
 
-  plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.fold, pass.lanes);
-  const int64_t rows = pass.reduced.numel() / plan.fold;
+  plan.vectors = ceil_div<int64_t>(pass.inner.size * plan.rows_per_load, pass.vec_size);
+  const int64_t rows = pass.reduced.numel() / plan.rows_per_load;
   const int64_t items = pass.kept.numel() * plan.vectors;
-  const bool keeps_outputs = pass.lanes == 1 && has_outputs_to_spare(input, pass);
+  const bool keeps_outputs = pass.vec_size == 1 && has_outputs_to_spare(input, pass);
   plan.along = keeps_outputs ? kThreads : column_block_width(input, pass, items, rows);
   if (is_brief(input, pass)) plan.along = narrowed_for_one_pass(plan.along, rows);
   plan.across = std::min<int64_t>(kThreads / plan.along, rows);
@@ -157,22 +159,24 @@ Pass plan_columns(const Input& input, int lanes) {
                                 pass.reduced[0].stride[kIn] == pass.inner.size;
   const bool reads_lines =
       reads_whole_rows || (plan.vectors >= kVectorsPerLine && starts_own_lines(input, 1));
-  plan.has_long_batches = (pass.lanes == 1 || (reads_lines && plan.aligned)) && !input.has_mask &&
-                          pass.reduced.rank() == 1 && pass.share >= kLongBatch * plan.across;
-  plan.combines_as_block = plan.fold > 1 || plan.across > kMaxCollectedRows;
-  const int spare_threads = kThreads / (plan.along * pass.lanes / plan.fold);
+  plan.has_long_batches = (pass.vec_size == 1 || (reads_lines && plan.aligned)) &&
+                          !input.has_mask && pass.reduced.rank() == 1 &&
+                          pass.share >= kLongBatch * plan.across;
+  plan.combines_as_block = plan.rows_per_load > 1 || plan.across > kMaxCollectedRows;
+  const int spare_threads = kThreads / (plan.along * pass.vec_size / plan.rows_per_load);
   plan.column_lanes = floor_power_of_two(
-      std::clamp(std::min(spare_threads, plan.across * plan.fold), 1, kWarpSize));
+      std::clamp(std::min(spare_threads, plan.across * plan.rows_per_load), 1, kWarpSize));
   pass.grid.tiles = blocks * pass.splits;
-  if (plan.across * plan.fold > 1) {
-    pass.grid.shared_bytes = kThreads * pass.lanes * input.sum_width;
+  if (plan.across * plan.rows_per_load > 1) {
+    pass.grid.shared_bytes = kThreads * pass.vec_size * input.sum_width;
   }
   return pass;
 }
 
 Pass plan_columns(const Input& input) {
-  const Pass in_vectors = plan_columns(input, lanes_of(input.layout, input.width));
-  if (in_vectors.lanes == 1 || input.overrides.forbids(Kernel::kScalarColumns)) return in_vectors;
+  const Pass in_vectors = plan_columns(input, vec_size_of(input.layout, input.width));
+  if (in_vectors.vec_size == 1 || input.overrides.forbids(Kernel::kScalarColumns))
+    return in_vectors;
   const bool aligned = std::get<ColumnsPlan>(in_vectors.kernel).aligned;
   // Vectors that are shifted, or whose sums are scattered, need a larger call to pay. With many
   // outputs, a thread for each would take more than one wave.
@@ -186,7 +190,7 @@ Pass plan_columns(const Input& input) {
   if (aligned || input.width < 4) return in_vectors;
   // Shifting a vector of two takes longer than loading them singly.
   if (in_vectors.splits == 1) {
-    const bool is_folded = std::get<ColumnsPlan>(in_vectors.kernel).fold > 1;
+    const bool is_folded = std::get<ColumnsPlan>(in_vectors.kernel).rows_per_load > 1;
     return input.width == 8 && input.may_split && !is_folded && outputs <= kMaxCount
                ? plan_columns(input, 1)
                : in_vectors;

@@ -52,10 +52,10 @@ void size_staged_tiles(Pass& pass, const Input& input, int64_t pitch, int64_t sl
 
 std::optional<Pass> plan_warp_rows(const Input& input) {
   Pass pass = start_pass(input);
-  const int64_t vectors = pass.inner.size / pass.lanes, rows = pass.kept.numel();
+  const int64_t vectors = pass.inner.size / pass.vec_size, rows = pass.kept.numel();
   if (vectors < kBatch || vectors > kMaxWarpRowVectors || rows > kMaxCount ||
-      floor_power_of_two(vectors) * pass.lanes != pass.inner.size ||
-      !starts_aligned(input, pass.lanes, 1)) {
+      floor_power_of_two(vectors) * pass.vec_size != pass.inner.size ||
+      !starts_aligned(input, pass.vec_size, 1)) {
     return std::nullopt;
   }
   pass.kernel = WarpRowsPlan{static_cast<int>(vectors)};
@@ -64,10 +64,10 @@ std::optional<Pass> plan_warp_rows(const Input& input) {
 }
 
 std::optional<Pass> plan_short_rows(const Input& input, int pitch) {
-  const int lanes = kVectorBytes / input.width;
+  const int vec_size = kVectorBytes / input.width;
   const int64_t length = input.layout[0].size, rows = input.layout.numel() / length;
   const int64_t bytes = std::max<int64_t>(length, pitch) * input.width;
-  const bool whole_vectors = length % lanes == 0 && starts_aligned(input, lanes, 1);
+  const bool whole_vectors = length % vec_size == 0 && starts_aligned(input, vec_size, 1);
   if (bytes > (whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes) || rows > kMaxCount ||
       (bytes > kTinyRowBytes && rows < kMinStagedRowsPerSm * input.sm_count)) {
     return std::nullopt;
@@ -76,7 +76,7 @@ std::optional<Pass> plan_short_rows(const Input& input, int pitch) {
   if (!whole_vectors && pitch * input.width % (2 * kVectorBytes) == 0) return std::nullopt;
 
   Pass pass = start_pass(input);
-  pass.lanes = whole_vectors ? lanes : 1;
+  pass.vec_size = whole_vectors ? vec_size : 1;
   const int tile_bytes = bytes <= kTinyRowBytes / 2 ? kTinyRowTileBytes : kShortRowTileBytes;
   const int64_t most = std::min(tile_bytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
   // A tile's rows should keep the threads busy for a whole number of rounds.
@@ -93,20 +93,20 @@ std::optional<Pass> plan_short_rows(const Input& input, int pitch) {
 
 // For (outer, reduced, inner) with slabs (reduced, inner) too small for a thread to walk.
 std::optional<Pass> plan_slabs(const Input& input, int pitch) {
-  const int lanes = kVectorBytes / input.width;
+  const int vec_size = kVectorBytes / input.width;
   const int64_t width = input.layout[0].size, terms = input.layout[1].size;
   const int64_t slab_bytes = terms * std::max<int64_t>(width, pitch) * input.width;
   if (slab_bytes > kSlabTileBytes) return std::nullopt;
   // Columns of whole vectors need no staging if a warp's batch reads whole lines.
-  const bool whole_vectors = width % lanes == 0 && starts_aligned(input, lanes, 1);
-  if (whole_vectors && (width >= kVectorsPerLine / 2 * lanes || terms <= kBatch)) {
+  const bool whole_vectors = width % vec_size == 0 && starts_aligned(input, vec_size, 1);
+  if (whole_vectors && (width >= kVectorsPerLine / 2 * vec_size || terms <= kBatch)) {
     return std::nullopt;
   }
 
   Pass pass = start_pass(input);
   const int64_t slabs = pass.kept.numel();
   if (slabs > kMaxCount) return std::nullopt;
-  pass.lanes = 1;
+  pass.vec_size = 1;
 
   const int slabs_per_tile =
       std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));

@@ -10,7 +10,7 @@ constexpr int kSmoothWaves = 8;
 
 }  // namespace
 
-int lanes_of(const Layout& layout, int width) {
+int vec_size_of(const Layout& layout, int width) {
   return layout[0].stride[kIn] == 1 ? kVectorBytes / width : 1;
 }
 
@@ -31,7 +31,7 @@ Pass start_pass(const Input& input, bool has_inner_dim) {
   const unsigned reduced = reduced_dims(layout);
   const unsigned outer = has_inner_dim ? ~1u : ~0u;
   return {.grid = {0, kThreads},
-          .lanes = has_inner_dim ? lanes_of(layout, input.width) : 1,
+          .vec_size = has_inner_dim ? vec_size_of(layout, input.width) : 1,
           .inner = has_inner_dim ? layout[0] : Dim{1, {}},
           .kept = layout.select(~reduced & outer),
           .reduced = layout.select(reduced & outer),

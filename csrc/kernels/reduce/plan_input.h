@@ -31,7 +31,7 @@ struct Input {
   bool has_mask = false;
 };
 
-int lanes_of(const Layout& layout, int width);
+int vec_size_of(const Layout& layout, int width);
 
 // Whether every run of the `inner_rank` fastest dimensions starts at a multiple of `elements`.
 bool starts_aligned(const Input& input, int elements, int inner_rank);

@@ -90,8 +90,8 @@ int64_t threads_per_window(const Input& input, int64_t windows, int64_t vectors)
 Pass plan_rows(const Input& input) {
   Pass pass = start_pass(input);
   RowsPlan& plan = pass.kernel.emplace<RowsPlan>();
-  plan.aligned = starts_aligned(input, pass.lanes, 1) && pass.inner.size % pass.lanes == 0;
-  plan.vectors = std::max<int64_t>(pass.inner.size / pass.lanes, 1);
+  plan.aligned = starts_aligned(input, pass.vec_size, 1) && pass.inner.size % pass.vec_size == 0;
+  plan.vectors = std::max<int64_t>(pass.inner.size / pass.vec_size, 1);
   const int64_t outputs = pass.kept.numel();
   const int64_t segments = pass.reduced.numel();
   const int64_t vectors = segments * plan.vectors;
@@ -118,13 +118,13 @@ Pass plan_rows(const Input& input) {
       std::clamp<int64_t>(threads_for(vectors) / plan.along, 1, floor_power_of_two(segments));
   // In a tiny call, no thread should wait for one edge after another.
   if (!plan.aligned && segments > 1 && input.layout.numel() <= kTinyElements) {
-    plan.along = std::max(plan.along, pass.lanes);
+    plan.along = std::max(plan.along, pass.vec_size);
     plan.across = std::min<int64_t>(
         {threads_for(vectors), kThreads / plan.along, ceil_power_of_two(segments)});
   }
 
   plan.has_long_batches =
-      pass.lanes == 1 || (plan.along >= kVectorsPerLine && starts_own_lines(input, 1));
+      pass.vec_size == 1 || (plan.along >= kVectorsPerLine && starts_own_lines(input, 1));
 
   const int64_t batches = ceil_div<int64_t>(vectors, plan.along * plan.across * kBatch);
   const int64_t splits = choose_splits(input, outputs, batches);
@@ -171,9 +171,9 @@ bool prefers_direct(const Input& input) {
   const Dim& inner = layout[0];
   if (inner.stride[kIn] != 1) return true;
 
-  // Whole vectors of outputs are best, if they have many lanes or are also stored whole.
-  const int lanes = kVectorBytes / input.width;
-  const bool has_whole_vectors = inner.size % lanes == 0 && starts_aligned(input, lanes, 1);
+  // Whole vectors of outputs are best, if they have many elements or are also stored whole.
+  const int vec_size = kVectorBytes / input.width;
+  const bool has_whole_vectors = inner.size % vec_size == 0 && starts_aligned(input, vec_size, 1);
   if (has_whole_vectors && inner.stride[kOut] != 0) return !is_narrow && inner.stride[kOut] != 1;
 
   // The other kernels take outputs in the input's order.
@@ -187,10 +187,10 @@ bool prefers_direct(const Input& input) {
   if (inner.stride[kOut] == 0) return !is_flat_run;
   if (is_flat_run || !is_narrow) return true;
 
-  // Shifting many lanes pays if they are stored whole, or are loaded often and from the cache.
-  const bool stores_vectors = inner.size % lanes == 0 || kept.rank() == 1;
+  // Shifting many elements pays if they are stored whole, or are loaded often and from the cache.
+  const bool stores_vectors = inner.size % vec_size == 0 || kept.rank() == 1;
   const bool loads_often =
-      terms > kBatch && layout[1].stride[kIn] < inner.size && inner.size >= 2 * lanes;
+      terms > kBatch && layout[1].stride[kIn] < inner.size && inner.size >= 2 * vec_size;
   return !stores_vectors && !loads_often;
 }
 
@@ -217,20 +217,20 @@ Pass plan_pass(const Input& input) {
   if (layout[0].stride[kOut] != 0) {
     const Pass columns = plan_columns(input);
     // For single elements, direct has less to set up.
-    return columns.lanes == 1 ? plan_direct(input).value_or(columns) : columns;
+    return columns.vec_size == 1 ? plan_direct(input).value_or(columns) : columns;
   }
   const Pass rows = plan_rows(input);
   const RowsPlan& reading = std::get<RowsPlan>(rows.kernel);
-  const int lanes = kVectorBytes / input.width;
+  const int vec_size = kVectorBytes / input.width;
   // The rows kernel would find little but edges in such a row.
-  const int longest = std::max(2 * lanes - 1, reading.aligned ? 0 : kMaxEdgyRowElements);
-  if (layout[0].size <= longest && (layout[0].size != lanes || !reading.aligned) &&
+  const int longest = std::max(2 * vec_size - 1, reading.aligned ? 0 : kMaxEdgyRowElements);
+  if (layout[0].size <= longest && (layout[0].size != vec_size || !reading.aligned) &&
       !has_spread_terms) {
     if (const auto pass = plan_direct(input)) return *pass;
   }
   const int64_t threads_across = reading.across * rows.splits;
   const bool suits_small_call =
-      layout[0].size >= lanes && rows.reduced.numel() <= kMaxSmallCallSegments * threads_across;
+      layout[0].size >= vec_size && rows.reduced.numel() <= kMaxSmallCallSegments * threads_across;
   const bool is_small = layout.numel() > 0 && layout.numel() <= input.small_elements;
   return is_small && !suits_small_call && !input.overrides.forbids(Kernel::kScalarColumns)
              ? plan_columns(input, 1)

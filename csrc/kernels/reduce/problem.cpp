@@ -73,7 +73,7 @@ bool puts_slide_first(const Problem& problem, int width) {
   if (bytes >= kLineBytes || slide.size <= window.size) return false;
   if (sums_window) return true;
   // A kept window is fastest in the output too. It takes a long sum to make up for leaving that
-  // order, or many lanes. Wider elements gain less from vectors.
+  // order, or many elements. Wider elements gain less from vectors.
   return sums_slide ? slide.size >= kLongRun * width / 2 : width == 2 && bytes <= kVectorBytes;
 }
 

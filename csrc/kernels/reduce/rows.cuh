@@ -176,10 +176,10 @@ Status launch_kernel(const RowsPlan& plan, const Operands<Functor>& operands, co
   p.segment_stretches = Divisor(segment_stretches);
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
   p.segment_offsets = decltype(p.segment_offsets)(pass.reduced, kIn);
-  constexpr int N = kLanesOf<typename Functor::In>;
-  constexpr int kFew = kFewestLanes<typename Functor::In>;
-  if (pass.lanes < kFew) return kNotCompiled;
-  const auto kernel = pass.lanes < N ? reduce_rows<Functor, kFew> : reduce_rows<Functor, N>;
+  constexpr int N = kVecSizeOf<typename Functor::In>;
+  constexpr int kFew = kMinVecSize<typename Functor::In>;
+  if (pass.vec_size < kFew) return kNotCompiled;
+  const auto kernel = pass.vec_size < N ? reduce_rows<Functor, kFew> : reduce_rows<Functor, N>;
   return launch(kernel, pass.grid, context, p);
 }
 

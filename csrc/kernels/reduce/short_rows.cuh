@@ -97,8 +97,8 @@ Status launch_kernel(const ShortRowsPlan& plan, const Operands<Functor>& operand
   p.pitch = plan.pitch;
   p.has_many_rows = plan.has_many_rows;
   p.row_output = decltype(p.row_output)(pass.kept);
-  constexpr int N = kLanesOf<typename Functor::In>;
-  return launch(pass.lanes == 1 ? reduce_short_rows<Functor, 1> : reduce_short_rows<Functor, N>,
+  constexpr int N = kVecSizeOf<typename Functor::In>;
+  return launch(pass.vec_size == 1 ? reduce_short_rows<Functor, 1> : reduce_short_rows<Functor, N>,
                 pass.grid, context, p);
 }
 

@@ -42,7 +42,7 @@ struct Sink {
   template <DType kTo, int N>
   FASTOPS_DEVICE void store_as(const S (&sums)[N], int64_t offset, int64_t step, int count) const {
     using T = Bits<width_of(kTo)>;
-    constexpr int kPart = N < kLanesOf<T> ? N : kLanesOf<T>;
+    constexpr int kPart = N < kVecSizeOf<T> ? N : kVecSizeOf<T>;
     T* to = static_cast<T*>(data) + offset;
     if (N == 1 || (step == 1 && count == N && misalignment<kPart>(to) == 0)) {
 #pragma unroll

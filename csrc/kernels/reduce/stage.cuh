@@ -9,7 +9,7 @@ namespace fastops::reduce {
 // of those elements is.
 template <typename T>
 FASTOPS_DEVICE const T* stage_run(const Span<T, int64_t>& in, int64_t start, int length) {
-  constexpr int N = kLanesOf<T>;
+  constexpr int N = kVecSizeOf<T>;
   const int shift = misalignment<N>(in.data + start);
   const int end = shift + length, step = blockDim.x * N;
   T* staged = shared_memory<T>();

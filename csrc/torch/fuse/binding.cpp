@@ -115,10 +115,10 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
                .width = access.is_bits ? 0 : static_cast<int>(tensor.itemsize()),
                .slot = access.slot,
                .is_output = access.is_output,
-               .keeps_slot = access.keeps_slot,
+               .owns_slot = access.owns_slot,
                .is_per_row = access.is_per_row,
-               .total = access.total};
-    operand.total.scale = numbers_[access.scale].real;
+               .reduction = access.reduction};
+    operand.reduction.scale = numbers_[access.scale].real;
     for (const Term& term : access.terms) {
       (term.axis == Term::kStart ? operand.offset : operand.strides[term.axis]) +=
           distance_of(term, access, tensors);

@@ -32,8 +32,8 @@ py::object find_binding(handle entry, handle key, const Gathered& gathered) {
 }
 
 // Whether the entry's reads hold.
-bool gather(handle entry, handle function, handle args, handle kwargs, bool is_replay,
-            Gathered& gathered) {
+bool accumulate(handle entry, handle function, handle args, handle kwargs, bool is_replay,
+                Gathered& gathered) {
   for (const handle root : {function, args, kwargs}) {
     gathered.values.push_back(py::reinterpret_borrow<py::object>(root));
   }
@@ -67,7 +67,7 @@ struct PreparedCall {
   // Whether a call that began now would be this one again.
   bool is_unchanged(handle function, handle args) const {
     Gathered now;
-    if (!gather(entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
+    if (!accumulate(entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
     const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
     return key_of(now).equal(key) && std::ranges::equal(now.tensors, tensors, is_same);
   }
@@ -84,7 +84,7 @@ py::object prepare(handle entries, handle function, handle args, handle kwargs, 
 
   for (const handle entry : py::reinterpret_borrow<py::tuple>(entries)) {
     Gathered gathered;
-    if (!gather(entry, function, args, kwargs, is_replay, gathered)) continue;
+    if (!accumulate(entry, function, args, kwargs, is_replay, gathered)) continue;
     call.key = key_of(gathered);
     const py::object found = find_binding(entry, call.key, gathered);
     if (found.is_none()) continue;
@@ -214,7 +214,7 @@ void define_functions(py::module_& module) {
   module.attr("LIMITS") = py::dict("steps"_a = fuse::kMaxSteps, "tensors"_a = fuse::kMaxTensors,
                                    "slot_bytes"_a = fuse::kMaxSlotBytes, "axes"_a = fuse::kMaxAxes,
                                    "slot_bytes_in_rows"_a = fuse::kMaxSlotBytesInRows,
-                                   "steps_per_total"_a = fuse::kStepsPerTotal,
+                                   "steps_per_accumulator"_a = fuse::kStepsPerAccumulator,
                                    "whole_row_axes"_a = fuse::kMaxWholeRowAxes);
   module.attr("TORCH_RULES") =
       py::dict("clamp_passes_ties"_a = torch_rules::kClampPassesTies,

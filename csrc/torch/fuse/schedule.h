@@ -33,9 +33,9 @@ struct Term {
 struct Access {
   TensorId tensor;
   int slot;
-  bool is_output, keeps_slot, is_bits, is_per_row;
+  bool is_output, owns_slot, is_bits, is_per_row;
   std::vector<Term> terms;
-  fuse::Total total;  // Without its scale.
+  fuse::Reduction reduction;  // Without its scale.
   Ref scale;
 };
 

@@ -7,7 +7,7 @@ namespace fastops {
 
 // Converts a tensor that arithmetic in `math` cannot read. It may be undefined, and stays so.
 // Nothing if it is not real.
-inline std::optional<at::Tensor> as_table(const at::Tensor& tensor, at::ScalarType math) {
+inline std::optional<at::Tensor> as_broadcast_param(const at::Tensor& tensor, at::ScalarType math) {
   if (!tensor.defined()) return tensor;
   const DType dtype = dtype_of(tensor);
   if (dtype == DType::kOpaque) return std::nullopt;

@@ -66,7 +66,8 @@ Outcome scale_clamp(const at::Tensor& x, const Coefficient& scale, const Coeffic
   const at::Tensor out = given.defined() ? given : allocate_like(x, out_type, options.format);
   if (!out.defined()) return kWrongRank;
 
-  const auto scales = as_table(scale.tensor, math), biases = as_table(bias.tensor, math);
+  const auto scales = as_broadcast_param(scale.tensor, math),
+             biases = as_broadcast_param(bias.tensor, math);
   if (!scales || !biases) return kUnsupportedDType;
   const kernels::ScaleClamp arguments{
       .scale = scale.number ? scale.number->toDouble() : 1,

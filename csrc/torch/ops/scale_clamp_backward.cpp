@@ -18,7 +18,7 @@ Outcome input_gradient(Step step, const SavedScaling& saved, const SavedBits& bi
   if (const Reason reason = check_backward(grad)) return reason;
   if (const Reason reason = check_tensor(bits.tensor())) return reason;
   if (const Reason reason = scale.defined() ? check_backward(scale) : nullptr) return reason;
-  const auto scales = as_table(scale, saved.math);
+  const auto scales = as_broadcast_param(scale, saved.math);
   if (!scales) return kHookChangedInput;
   const at::ScalarType dtype = saved.math == at::kDouble ? at::kDouble : saved.x_type;
   return launch_into(step, kernels::scale_clamp_gradient, bits.allocate_result(grad, dtype),

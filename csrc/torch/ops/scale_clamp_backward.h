@@ -6,8 +6,8 @@
 
 namespace fastops {
 
-// `scale` and `bias` are the tables that the kernel read, or undefined for constants. At least one
-// of the three inputs needs a gradient.
+// `scale` and `bias` are the broadcast parameters that the kernel read, or undefined for constants.
+// At least one of the three inputs needs a gradient.
 void record_scale_clamp(const SavedBitsOp& op, const at::Tensor& out, const at::Tensor& bits,
                         const at::Tensor& x, const at::Tensor& scale, const at::Tensor& bias,
                         double constant_scale, at::ScalarType math);

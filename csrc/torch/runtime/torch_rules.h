@@ -16,7 +16,7 @@ constexpr bool kTensorClampNeedsOneBit = FASTOPS_TENSOR_CLAMP_NEEDS_ONE_BIT;
 // Whether clamping -0.0 to a lower bound of 0.0 gives 0.0.
 constexpr bool kClampOrdersZeros = FASTOPS_CLAMP_ORDERS_ZEROS;
 
-constexpr CastRules kCasts{FASTOPS_E4M3_SATURATES, FASTOPS_DOUBLE_NARROWS_THROUGH_FLOAT};
+constexpr CastRules kCasts{FASTOPS_E4M3_SATURATES, FASTOPS_DOUBLE_DOWNCASTS_THROUGH_FLOAT};
 
 constexpr bool kMeanGradientIsView = FASTOPS_MEAN_GRADIENT_IS_VIEW;
 

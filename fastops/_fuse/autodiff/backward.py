@@ -52,7 +52,7 @@ def backward_of(forward: Computation, request: Request) -> Computation:
         else:
             key = grad or x, dtype, tuple(x.order)
             if key not in made:
-                node = graph.narrow(grad, dtype) if grad else graph.constant(0, dtype, shape)
+                node = graph.downcast(grad, dtype) if grad else graph.constant(0, dtype, shape)
                 made[key] = Output(node, strides.dense(shape, x.order), False)
                 backward.outputs.append(made[key])
             backward.results.append(made[key])

@@ -62,15 +62,15 @@ _RULES: dict[str, Rule] = {
 def among_ties(op: str, x: Node, dims: Sequence[int], grad: Node, *, finds_nan: bool) -> Node:
     """An extreme's gradient, shared by the elements that equal it, or with `finds_nan` are NaN."""
     # Backward may compute other last bits for `x` than forward did, so it finds its own extreme.
-    is_tie = x.equals(graph.broadcast(graph.extreme(op, x, dims, sought=True), x.shape))
+    is_tie = x.equals(graph.broadcast(graph.extreme(op, x, dims, must_match=True), x.shape))
     ties = graph.cast(is_tie | primitive("not_equal", x, x) if finds_nan else is_tie, grad.dtype)
-    return graph.broadcast(grad / graph.total(ties, dims), x.shape) * ties
+    return graph.broadcast(grad / graph.sum_over(ties, dims), x.shape) * ties
 
 
 def _of_reduction(node: Node, grad: Node) -> Node:
     (x,) = node.args
     if node.op == "sum":
-        return graph.broadcast(graph.total(grad, (), node.detail[0]), x.shape)
+        return graph.broadcast(graph.sum_over(grad, (), node.detail[0]), x.shape)
     return among_ties(node.op, x, graph.reduced_dims(node), grad, finds_nan=False)
 
 
@@ -83,14 +83,18 @@ def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
     if node.op == "rearrange":
         dims = range(len(node.shape))
         spread = [d for d in dims if d not in node.detail and not is_literal(node.shape[d], 1)]
-        return [graph.rearrange_back(graph.total(grad, spread), args[0].shape, node.detail)]
+        return [graph.rearrange_back(graph.sum_over(grad, spread), args[0].shape, node.detail)]
     if node.op == "slice":
         dim, start, step = node.detail
-        return [graph.put(graph.constant(0, grad.dtype, args[0].shape), dim, start, grad, step)]
+        return [
+            graph.slice_scatter(
+                graph.constant(0, grad.dtype, args[0].shape), dim, start, grad, step
+            )
+        ]
     if node.op == "cat":
         (dim,), start, pieces = node.detail, 0, []
         for arg in args:
-            pieces.append(graph.take(grad, dim, start, arg.shape[dim]))
+            pieces.append(graph.slice_of(grad, dim, start, arg.shape[dim]))
             start = start + arg.shape[dim]
         return pieces
     return _RULES[node.op](grad, out, *args)
@@ -115,7 +119,7 @@ def differentiate(
     def add(node: Node, grad: Node | None) -> None:
         known = grads.get(node)
         if known and grad:
-            with graph.loosely(known.is_loose or grad.is_loose):
+            with graph.fast_math(known.is_fast_math or grad.is_fast_math):
                 grads[node] = primitive("accumulate", known, grad)
         elif node in active:
             grads[node] = known or grad
@@ -127,7 +131,7 @@ def differentiate(
             continue
         args, grad = node.differentiable_args(), grads[node]
         out = graph.cast(stored[node], torch.float32) if node in stored else node
-        with graph.loosely(node.is_loose):
+        with graph.fast_math(node.is_fast_math):
             parts = _of_args(node, grad, out) if grad else [None] * len(args)
         for arg, part in zip(args, parts, strict=True):
             add(arg, part)

@@ -84,7 +84,7 @@ def _cut(
             needed |= {arg: None for arg in node.args if arg not in later}
 
     in_turn = forward.computed()
-    computed = {x for x in in_turn if not graph.is_sought(x)}
+    computed = {x for x in in_turn if not graph.must_match(x)}
     progress = _steps_past_reductions(in_turn)
     differentiated = {node for x in gradients for node, grad in x.by_node.items() if grad}
 

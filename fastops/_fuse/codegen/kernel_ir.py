@@ -16,7 +16,7 @@ from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.graph import COMPARISONS, Node
 from fastops._fuse.ir.symbols import Number, apply, holds, is_literal, key_of
 
-NOTHING = -0.0  # The number that changes no other when added to it.
+NEGATIVE_ZERO = -0.0  # The number that changes no other when added to it.
 MIRRORED = dict(
     zip(
         COMPARISONS,
@@ -28,16 +28,16 @@ MIRRORED = dict(
 _FOLDS = {"sum": "sum", "amax": "maximum", "amin": "minimum"}
 
 
-class Freedom(IntEnum):
+class FastMath(IntEnum):
     """How far a value may depart from its formula."""
 
     NONE = 0
-    LAST_BITS = 1  # For an op of 16 bits.
-    GROUPING = 2  # For its gradient. This also moves the point of overflow a little.
+    APPROXIMATE = 1  # For an op of 16 bits.
+    REASSOCIATE = 2  # For its gradient. This also moves the point of overflow a little.
 
 
-def _freedom_of(node: Node) -> Freedom:
-    return Freedom(node.is_loose * (1 + node.is_gradient))
+def _fast_math_of(node: Node) -> FastMath:
+    return FastMath(node.is_fast_math * (1 + node.is_gradient))
 
 
 @dataclass(eq=False, slots=True)
@@ -47,22 +47,22 @@ class Value:
     args: tuple["Value", ...] = ()
     a: Number = 0
     b: Number = 0
-    freedom: Freedom = Freedom.NONE
+    fast_math: FastMath = FastMath.NONE
     access: Any = None  # Where an input comes from.
     is_per_row: bool = False
 
     @property
     def is_slot(self) -> bool:
-        return self.op in ("input", "store", "store_saturated") or self.is_gathered
+        return self.op in ("input", "store", "store_saturated") or self.is_accumulator
 
     @property
-    def is_gathered(self) -> bool:
+    def is_accumulator(self) -> bool:
         return self.op.startswith("gather_")
 
     @property
     def is_scaling(self) -> bool:
         """Whether it only multiplies its argument by `a`."""
-        return self.op == "affine" and is_nothing(self.b)
+        return self.op == "affine" and is_negative_zero(self.b)
 
     @property
     def is_constant(self) -> bool:
@@ -82,11 +82,11 @@ class Values:
         *args: Value,
         a: Number = 0,
         b: Number = 0,
-        freedom: Freedom = Freedom.NONE,
+        fast_math: FastMath = FastMath.NONE,
     ) -> Value:
-        key = (op, dtype, args, key_of(a), key_of(b), freedom)
+        key = (op, dtype, args, key_of(a), key_of(b), fast_math)
         if key not in self._known:
-            self._known[key] = Value(op, dtype, args, a, b, freedom)
+            self._known[key] = Value(op, dtype, args, a, b, fast_math)
         return self._known[key]
 
     def constant(self, number: Number, dtype: torch.dtype) -> Value:
@@ -101,21 +101,21 @@ class Values:
             return value.args[0]
         return self._make("store", dtype, value)
 
-    def gather(self, reduction: str, term: Value) -> Value:
+    def accumulator(self, reduction: str, term: Value) -> Value:
         """A slot for a total. Its end overwrites that, so no two share one."""
         return Value(f"gather_{_FOLDS[reduction]}", term.dtype, (term,))
 
-    def fold_row(self, reduction: str, term: Value, scale: Number = 1) -> Value:
-        return self._make(f"row_{_FOLDS[reduction]}", term.dtype, term, a=scale, b=NOTHING)
+    def reduce_row(self, reduction: str, term: Value, scale: Number = 1) -> Value:
+        return self._make(f"row_{_FOLDS[reduction]}", term.dtype, term, a=scale, b=NEGATIVE_ZERO)
 
     def _reduce(self, node: Node, args: list[Value]) -> Value:
         count, scale = graph.term_count(node), node.detail[0] if node.op == "sum" else 1
         if count == 0:
             return self.constant(0 * scale, node.dtype)  # The mean's scale is infinite.
         if count != 1:
-            return self.fold_row(node.op, args[0], scale)
+            return self.reduce_row(node.op, args[0], scale)
         # A sum starts from +0.
-        return self._affine(args[0], scale, 0, Freedom.NONE) if node.op == "sum" else args[0]
+        return self._affine(args[0], scale, 0, FastMath.NONE) if node.op == "sum" else args[0]
 
     def _cast(self, x: Value, old: torch.dtype, new: torch.dtype) -> Value:
         register = dtypes.register_type(new)
@@ -131,43 +131,43 @@ class Values:
                 return x
         return self.load(self.store(x, new))
 
-    def _affine(self, x: Value, a: Number, b: Number, freedom: Freedom) -> Value:
-        x, scale = _without_scale(x, freedom)
-        if is_literal(a * scale, 1) and is_nothing(b):
+    def _affine(self, x: Value, a: Number, b: Number, fast_math: FastMath) -> Value:
+        x, scale = _without_scale(x, fast_math)
+        if is_literal(a * scale, 1) and is_negative_zero(b):
             return x
-        return self._make("affine", x.dtype, x, a=a * scale, b=b, freedom=freedom)
+        return self._make("affine", x.dtype, x, a=a * scale, b=b, fast_math=fast_math)
 
-    def _scale_add(self, x: Value, a: Number, y: Value, freedom: Freedom) -> Value:
-        (bare_x, x_scale), (bare_y, y_scale) = (_without_scale(v, freedom) for v in (x, y))
+    def _scale_add(self, x: Value, a: Number, y: Value, fast_math: FastMath) -> Value:
+        (bare_x, x_scale), (bare_y, y_scale) = (_without_scale(v, fast_math) for v in (x, y))
         if bare_y is y:
             return self._make("scale_add", x.dtype, bare_x, y, a=a * x_scale)
         if bare_x is x and is_literal(a, 1):
             return self._make("scale_add", x.dtype, bare_y, x, a=y_scale)
         # If only one of two equal products were rounded, their difference would not be 0.
-        if freedom < Freedom.GROUPING:
+        if fast_math < FastMath.REASSOCIATE:
             return self._make("scale_add", x.dtype, x, y, a=a)
         total = self._make("scale_add", x.dtype, bare_x, bare_y, a=a * x_scale / y_scale)
-        return self._affine(total, y_scale, NOTHING, freedom)
+        return self._affine(total, y_scale, NEGATIVE_ZERO, fast_math)
 
-    def _multiply(self, x: Value, y: Value, b: Number, freedom: Freedom) -> Value:
-        if freedom < Freedom.GROUPING or not is_nothing(b):
-            return self._make("multiply", x.dtype, x, y, b=b, freedom=freedom)
-        (x, x_scale), (y, y_scale) = _without_scale(x, freedom), _without_scale(y, freedom)
-        product = self._make("multiply", x.dtype, x, y, b=b, freedom=freedom)
-        return self._affine(product, x_scale * y_scale, NOTHING, freedom)
+    def _multiply(self, x: Value, y: Value, b: Number, fast_math: FastMath) -> Value:
+        if fast_math < FastMath.REASSOCIATE or not is_negative_zero(b):
+            return self._make("multiply", x.dtype, x, y, b=b, fast_math=fast_math)
+        (x, x_scale), (y, y_scale) = _without_scale(x, fast_math), _without_scale(y, fast_math)
+        product = self._make("multiply", x.dtype, x, y, b=b, fast_math=fast_math)
+        return self._affine(product, x_scale * y_scale, NEGATIVE_ZERO, fast_math)
 
-    def _fma(self, x: Value, y: Value, z: Value, freedom: Freedom) -> Value:
+    def _fma(self, x: Value, y: Value, z: Value, fast_math: FastMath) -> Value:
         x, y = (y, x) if x.is_constant and not y.is_constant else (x, y)
         if x.is_constant and (is_literal(y.a, 1) or is_literal(y.a, -1)):
             # As a float, since a zero that is subtracted must become -0.0.
             term = x.a if x.dtype is torch.int64 else x.a * 1.0
-            return self._affine(z, 1, term * y.a, freedom)
+            return self._affine(z, 1, term * y.a, fast_math)
         if y.is_constant and z.is_constant:
-            return self._affine(x, y.a, z.a, freedom)
+            return self._affine(x, y.a, z.a, fast_math)
         if y.is_constant:
-            return self._scale_add(x, y.a, z, freedom)
+            return self._scale_add(x, y.a, z, fast_math)
         if z.is_constant:
-            return self._multiply(x, y, z.a, freedom)
+            return self._multiply(x, y, z.a, fast_math)
         return self._make("multiply_add", x.dtype, self.store(z, z.dtype), x, y)
 
     def _compare(self, op: str, x: Value, y: Value) -> Value:
@@ -208,14 +208,14 @@ class Values:
                     return self._make("within", x.dtype, low.value, a=low.low, b=high.high)
         return self._make("minimum", x.dtype, x, y)
 
-    def _function(self, op: str, x: Value, freedom: Freedom) -> Value:
-        if freedom and op in ("exp", "tanh", "sigmoid"):
-            x, scale = _without_scale(x, freedom)
+    def _function(self, op: str, x: Value, fast_math: FastMath) -> Value:
+        if fast_math and op in ("exp", "tanh", "sigmoid"):
+            x, scale = _without_scale(x, fast_math)
             return self._make(f"fast_{op}", x.dtype, x, a=scale)
         if op != "sigmoid":
             return self._make(op, x.dtype, x)
-        power = self._make("exp", x.dtype, self._affine(x, -1, NOTHING, Freedom.NONE))
-        return self._make("reciprocal", x.dtype, self._affine(power, 1, 1, Freedom.NONE))
+        power = self._make("exp", x.dtype, self._affine(x, -1, NEGATIVE_ZERO, FastMath.NONE))
+        return self._make("reciprocal", x.dtype, self._affine(power, 1, 1, FastMath.NONE))
 
     def _compute(self, node: Node, args: list[Value]) -> Value:
         op = node.op
@@ -232,13 +232,13 @@ class Values:
             case "cast":
                 return self._cast(x, node.args[0].dtype, node.dtype)
             case "fma":
-                return self._fma(x, args[1], args[2], _freedom_of(node))
+                return self._fma(x, args[1], args[2], _fast_math_of(node))
             case "accumulate":
                 # A slice's gradient is zero elsewhere.
                 terms = [term for term in args if not (term.is_constant and is_literal(term.a, 0))]
                 if len(terms) < 2:
                     return terms[0] if terms else x
-                return self._fma(x, self.constant(1, x.dtype), args[1], _freedom_of(node))
+                return self._fma(x, self.constant(1, x.dtype), args[1], _fast_math_of(node))
             case "where":
                 return self._where(*args)
             case "minimum":
@@ -248,7 +248,7 @@ class Values:
             case _ if op in COMPARISONS:
                 return self._compare(op, *args)
             case _ if len(args) == 1:
-                return self._function(op, x, _freedom_of(node))
+                return self._function(op, x, _fast_math_of(node))
         return self._make(op, x.dtype, *args)
 
     def of(self, node: Node, args: list[Value]) -> Value:
@@ -270,7 +270,7 @@ def _needs_no_rounding(value: Value, dtype: torch.dtype) -> bool:
 
 
 def _is_zero(value: Value) -> bool:
-    return value.is_constant and is_literal(value.a, 0) and not is_nothing(value.a)
+    return value.is_constant and is_literal(value.a, 0) and not is_negative_zero(value.a)
 
 
 class _Range(NamedTuple):
@@ -309,18 +309,18 @@ def _halves_at_tie(value: Value, comparison: Value) -> bool:
     return is_tie and is_half and {*slot.args[0].args} == {*comparison.args}
 
 
-def is_nothing(number: Number) -> bool:
-    return key_of(number) == key_of(NOTHING)
+def is_negative_zero(number: Number) -> bool:
+    return key_of(number) == key_of(NEGATIVE_ZERO)
 
 
 def _is_within(scale: float, limit: float) -> bool:
     return 1 / limit <= abs(scale) <= limit
 
 
-def _without_scale(value: Value, freedom: Freedom) -> tuple[Value, Number]:
+def _without_scale(value: Value, fast_math: FastMath) -> tuple[Value, Number]:
     """Splits off a factor that is a number, for a later step that can apply it for free."""
     # Two factors must have a finite product. One that is put off must not cause an overflow.
-    limit = 2**12 if freedom is Freedom.GROUPING else 2**60
-    if value.is_scaling and freedom and value.freedom and holds(_is_within, value.a, limit):
+    limit = 2**12 if fast_math is FastMath.REASSOCIATE else 2**60
+    if value.is_scaling and fast_math and value.fast_math and holds(_is_within, value.a, limit):
         return value.args[0], value.a
     return value, 1

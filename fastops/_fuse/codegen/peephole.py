@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from fastops._fuse.codegen.kernel_ir import NOTHING, Freedom, Value, is_nothing
+from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, FastMath, Value, is_negative_zero
 from fastops._fuse.ir import dtypes
 from fastops._fuse.ir.symbols import Number, Symbol, is_literal
 from fastops._fuse.ir.toposort import in_order
@@ -21,24 +21,24 @@ def _scales_exactly(number: Number) -> bool:
 
 def _affine(v: Value, x: Value) -> Value:
     """This changes the last bits, so both must be free to."""
-    is_product = x.op in ("multiply", "square") and is_nothing(x.b)
+    is_product = x.op in ("multiply", "square") and is_negative_zero(x.b)
     if is_product and is_literal(v.a, 1):
         return replace(x, b=v.b)
-    if not is_nothing(v.b) or (x.op != "affine" and v.freedom < Freedom.GROUPING):
+    if not is_negative_zero(v.b) or (x.op != "affine" and v.fast_math < FastMath.REASSOCIATE):
         return v
     if is_product and x.op == "multiply":
-        return replace(x, op="affine_multiply", a=v.a, b=NOTHING)
+        return replace(x, op="affine_multiply", a=v.a, b=NEGATIVE_ZERO)
     # Where `x * a + b` is zero, it must stay so.
     keeps_zero = _scales_exactly(v.a) or (_scales_exactly(x.a) and _scales_exactly(x.b))
     if x.op in ("affine", "affine_multiply") and keeps_zero:
-        return replace(x, a=x.a * v.a, b=x.b if is_nothing(x.b) else x.b * v.a)
+        return replace(x, a=x.a * v.a, b=x.b if is_negative_zero(x.b) else x.b * v.a)
     return v
 
 
 def _affine_multiply(v: Value, x: Value, y: Value, shared: set[Value]) -> Value:
     if y.op == "affine" and y not in shared:
-        x, y = (y, x) if is_nothing(x.b) else (x, y)
-        if v.freedom and is_nothing(y.b) and _scales_exactly(y.a) and 0 < abs(y.a) <= 1:
+        x, y = (y, x) if is_negative_zero(x.b) else (x, y)
+        if v.fast_math and is_negative_zero(y.b) and _scales_exactly(y.a) and 0 < abs(y.a) <= 1:
             x, y = _affine(replace(y, args=(x,)), x), y.args[0]
     return replace(v, op="affine_multiply", args=(x.args[0], y), a=x.a, b=x.b)
 
@@ -59,7 +59,7 @@ def _cast(v: Value, shared: set[Value]) -> Value:
 
 def _sign_of_exact_product(x: Value) -> int:
     """1 or -1 for that times a product of two 16-bit slots, which float32 holds whole, or 0."""
-    if x.op not in ("multiply", "affine_multiply") or not x.freedom or not is_nothing(x.b):
+    if x.op not in ("multiply", "affine_multiply") or not x.fast_math or not is_negative_zero(x.b):
         return 0
     if not all(arg.op == "load" and arg.args[0].dtype in dtypes.HALVES for arg in x.args):
         return 0
@@ -87,11 +87,11 @@ def _merged(v: Value, shared: set[Value]) -> Value:
     for place, x in enumerate(v.args):
         if x in shared:
             continue
-        if v.op == "affine" and v.freedom and x.freedom:
+        if v.op == "affine" and v.fast_math and x.fast_math:
             return _affine(v, x)
         if x.op != "affine":
             continue
-        if v.op == "multiply" and is_nothing(v.b) and v.dtype is not torch.int64:
+        if v.op == "multiply" and is_negative_zero(v.b) and v.dtype is not torch.int64:
             return _affine_multiply(v, x, v.args[1 - place], shared)
         negates = x.is_scaling and is_literal(x.a, -1)
         if v.op == "scale_add" and negates and (place == 0 or is_literal(v.a, 1)):
@@ -99,7 +99,7 @@ def _merged(v: Value, shared: set[Value]) -> Value:
     return v
 
 
-def paired(slots: Sequence[Value]) -> list[Value]:
+def peephole(slots: Sequence[Value]) -> list[Value]:
     """Other values that fill the slots alike, in fewer steps."""
     values = in_order(slots, lambda value: value.args)
     uses = Counter([*slots, *(arg for value in values for arg in value.args)])

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 
 from fastops import _extension
-from fastops._fuse.codegen.kernel_ir import MIRRORED, NOTHING, Value
-from fastops._fuse.codegen.peephole import paired
-from fastops._fuse.codegen.row_scalars import FOLDS, leveled
+from fastops._fuse.codegen.kernel_ir import MIRRORED, NEGATIVE_ZERO, Value
+from fastops._fuse.codegen.peephole import peephole
+from fastops._fuse.codegen.row_scalars import FOLDS, with_row_scalars
 from fastops._fuse.ir import dtypes
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.ir.toposort import in_order
@@ -108,7 +108,7 @@ class _State:
     slot_bytes: int = 0
 
 
-class _Writer:
+class _Allocator:
     """Follows the evaluator's state, while it writes the steps."""
 
     def __init__(self, slots: Sequence[Value]) -> None:
@@ -123,7 +123,7 @@ class _Writer:
         self.uses_left = Counter([*kept, *(arg for value in values for arg in value.args)])
         self.places: dict[Value, int] = {}
         self.homes: dict[Value, Value] = {}  # The slot that a value can be loaded from.
-        from_start = [*self.inputs, *(slot for slot in slots if slot.is_gathered)]
+        from_start = [*self.inputs, *(slot for slot in slots if slot.is_accumulator)]
         for value in sorted(from_start, key=lambda value: -value.dtype.itemsize):
             self.allocate(value)
         self.homes |= {value: value.args[0] for value in values if value.op == "load"}
@@ -233,7 +233,7 @@ class _Writer:
             return self.swap(value)
         self.save_x(may_use_y=may_use_y and self.now.y is not value)
         if self.now.y is value:
-            self.emit("affine_from_y", value, a=1, b=NOTHING)
+            self.emit("affine_from_y", value, a=1, b=NEGATIVE_ZERO)
         else:
             self.read(value, "load", "fill")
         self.now.x = value
@@ -318,7 +318,7 @@ class _Writer:
                 self.release(operand)
         if name.startswith("store"):
             return self.store(name, operands[0], value)
-        if value.is_gathered:
+        if value.is_accumulator:
             return self.emit(name, value, value)
         if name != "affine_y" and value.op not in FOLDS:
             reads_y = name == "affine_from_y" or (len(operands) == 2 and not name.endswith("_slot"))
@@ -332,21 +332,23 @@ class _Writer:
             self.states[value.is_per_row].x = value
 
 
-def lower(stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]) -> Code:
+def allocate_registers(stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]) -> Code:
     """Steps that fill the slots of `stores`, which are a kernel's outputs."""
     limits = _extension.native.LIMITS
-    slots = paired(leveled(stores, row_axes) if row_axes else [slot for _, slot in stores])
-    gathered = sum(slot.is_gathered for slot in slots)
-    most_steps = limits["steps"] - gathered * limits["steps_per_total"]
-    most_bytes = limits["slot_bytes_in_rows" if row_axes or gathered else "slot_bytes"]
+    slots = peephole(
+        with_row_scalars(stores, row_axes) if row_axes else [slot for _, slot in stores]
+    )
+    accumulators = sum(slot.is_accumulator for slot in slots)
+    most_steps = limits["steps"] - accumulators * limits["steps_per_accumulator"]
+    most_bytes = limits["slot_bytes_in_rows" if row_axes or accumulators else "slot_bytes"]
     # Totals come first: what they alone need is then out of the way.
-    writer = _Writer(sorted(slots, key=lambda slot: not slot.is_gathered))
-    if len(writer.work) > most_steps or len(writer.inputs) + len(slots) > limits["tensors"]:
+    allocator = _Allocator(sorted(slots, key=lambda slot: not slot.is_accumulator))
+    if len(allocator.work) > most_steps or len(allocator.inputs) + len(slots) > limits["tensors"]:
         raise TooLarge
-    while writer.work:
-        writer.run(writer.work[-1])
-    slot_bytes = [state.slot_bytes for state in writer.states]
-    if len(writer.steps) > most_steps or max(slot_bytes) > most_bytes:
+    while allocator.work:
+        allocator.run(allocator.work[-1])
+    slot_bytes = [state.slot_bytes for state in allocator.states]
+    if len(allocator.steps) > most_steps or max(slot_bytes) > most_bytes:
         raise TooLarge
-    inputs = [(value.access, writer.places[value]) for value in writer.inputs]
-    return Code(writer.steps, inputs, [writer.places[slot] for slot in slots], *slot_bytes)
+    inputs = [(value.access, allocator.places[value]) for value in allocator.inputs]
+    return Code(allocator.steps, inputs, [allocator.places[slot] for slot in slots], *slot_bytes)

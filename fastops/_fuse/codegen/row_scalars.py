@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fastops._fuse.codegen.kernel_ir import Value, is_nothing
+from fastops._fuse.codegen.kernel_ir import Value, is_negative_zero
 from fastops._fuse.ir import dtypes
 from fastops._fuse.ir.symbols import is_literal
 from fastops._fuse.ir.toposort import in_order
@@ -18,7 +18,7 @@ SUMS = ("row_sum", "row_sum_of_squares", "row_dot")
 FOLDS = (*SUMS, "row_maximum", "row_minimum", "row_magnitude")
 
 
-class _Levels:
+class _Placement:
     def __init__(self) -> None:
         self.shared: set[Value] = set()  # Merging one of these into its user would save nothing.
         # What depends on a sum has no particular bits, so its arithmetic may be regrouped.
@@ -40,14 +40,14 @@ class _Levels:
             self._spreads[value] = spread
         return self._spreads[value]
 
-    def _folded(self, v: Value) -> Value:
+    def _row_reduction(self, v: Value) -> Value:
         (x,) = v.args
         if v.op == "row_sum" and x.is_scaling and is_literal(x.a, -1) and x not in self.shared:
             v, x = replace(v, a=-v.a, b=0), x.args[0]
         op = v.op
         args: tuple[Value, ...] = (self.for_elements(x),)
         if x not in self.shared and not x.is_per_row:
-            if op == "row_sum" and x.op == "multiply" and is_nothing(x.b):
+            if op == "row_sum" and x.op == "multiply" and is_negative_zero(x.b):
                 is_square = x.args[0] is x.args[1]
                 op, args = ("row_sum_of_squares", x.args[:1]) if is_square else ("row_dot", x.args)
             elif op == "row_maximum" and x.op == "abs":
@@ -68,7 +68,7 @@ class _Levels:
             if scaled.is_per_row:
                 return replace(v, op="plus_row", args=(other, scaled))
         for scaled, other in orders:
-            is_product = scaled.op == "times_row" and is_nothing(scaled.b)
+            is_product = scaled.op == "times_row" and is_negative_zero(scaled.b)
             if is_product and scaled not in self.shared and scaled.args[1] in self.summed:
                 args = (self.for_elements(other), *scaled.args)
                 return replace(v, op="add_times_row", args=args, a=v.a * scaled.a)
@@ -77,11 +77,11 @@ class _Levels:
     def place(self, v: Value) -> Value:
         """`v`'s arguments have been placed."""
         if v.op in FOLDS:
-            return self._folded(v)
-        if not v.is_gathered and all(x.is_per_row or x.is_constant for x in v.args):
+            return self._row_reduction(v)
+        if not v.is_accumulator and all(x.is_per_row or x.is_constant for x in v.args):
             x = v.args[0]
             if v.op == "affine" and x.op in SUMS and is_literal(x.b, 0) and x not in self.shared:
-                return replace(x, a=x.a * v.a, b=x.b if is_nothing(v.b) else v.b)
+                return replace(x, a=x.a * v.a, b=x.b if is_negative_zero(v.b) else v.b)
             return replace(v, is_per_row=True)
         if v.op == "multiply" and any(x.is_per_row for x in v.args):
             return self._times_row(v, *sorted(v.args, key=lambda x: x.is_per_row))
@@ -92,22 +92,24 @@ class _Levels:
         return replace(v, args=tuple(map(self.for_elements, v.args)))
 
 
-def leveled(stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]) -> list[Value]:
+def with_row_scalars(
+    stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]
+) -> list[Value]:
     """Other values that fill the slots of `stores` alike, each marked with its machine."""
     values = in_order((slot for _, slot in stores), lambda value: value.args)
     uses = Counter(arg for value in values for arg in value.args)
-    levels = _Levels()
+    placement = _Placement()
     new: dict[Value, Value] = {}
     for old in values:
         if old.args:
-            new[old] = levels.place(replace(old, args=tuple(new[arg] for arg in old.args)))
+            new[old] = placement.place(replace(old, args=tuple(new[arg] for arg in old.args)))
         else:
             new[old] = replace(old, is_per_row=bool(old.access and old.access.is_per_row(row_axes)))
         if uses[old] > 1:
-            levels.shared.add(new[old])
-        if new[old].op in SUMS or not levels.summed.isdisjoint(new[old].args):
-            levels.summed.add(new[old])
+            placement.shared.add(new[old])
+        if new[old].op in SUMS or not placement.summed.isdisjoint(new[old].args):
+            placement.summed.add(new[old])
     return [
-        new[slot] if access.is_per_row(row_axes) else levels.for_elements(new[slot])
+        new[slot] if access.is_per_row(row_axes) else placement.for_elements(new[slot])
         for access, slot in stores
     ]

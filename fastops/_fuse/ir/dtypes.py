@@ -27,15 +27,15 @@ def math_dtype(dtype: torch.dtype) -> torch.dtype:
     return register_type(dtype) if dtype.is_floating_point else torch.int64
 
 
-def holds_all(wide: torch.dtype, narrow: torch.dtype) -> bool:
-    """Whether a cast from `narrow` to `wide` changes no value."""
-    if wide is narrow or narrow is torch.bool:
+def holds_all(target: torch.dtype, source: torch.dtype) -> bool:
+    """Whether a cast from `source` to `target` changes no value."""
+    if target is source or source is torch.bool:
         return True
-    if wide is torch.bool or wide.itemsize <= narrow.itemsize:
+    if target is torch.bool or target.itemsize <= source.itemsize:
         return False
-    if wide.is_floating_point:
+    if target.is_floating_point:
         return True
-    return not narrow.is_floating_point
+    return not source.is_floating_point
 
 
 def dtype_of_number(number: Number) -> torch.dtype:

@@ -22,18 +22,18 @@ Operand: TypeAlias = "Node | Number"
 # Takes the gradient, the result and the operands, and gives each operand's gradient. None is zero.
 Rule: TypeAlias = Callable[..., Sequence["Node | None"]]
 
-_is_loose: ContextVar[bool] = ContextVar("is_loose", default=False)
-is_loose = _is_loose.get
+_is_fast_math: ContextVar[bool] = ContextVar("is_loose", default=False)
+is_fast_math = _is_fast_math.get
 
 
 @contextmanager
-def loosely(enabled: bool) -> Iterator[None]:
+def fast_math(enabled: bool) -> Iterator[None]:
     """Loose nodes stand for an op of 16 bits, and may be approximated or merged."""
-    token = _is_loose.set(enabled)
+    token = _is_fast_math.set(enabled)
     try:
         yield
     finally:
-        _is_loose.reset(token)
+        _is_fast_math.reset(token)
 
 
 class Node:
@@ -45,11 +45,11 @@ class Node:
         self.dtype = dtype
         self.shape = shape
         self.detail = detail
-        self.is_loose = _is_loose.get()
+        self.is_fast_math = _is_fast_math.get()
         self.is_gradient: bool = any(arg.is_gradient for arg in args)
         self.requires_grad: bool = any(arg.requires_grad for arg in self.differentiable_args())
         # Whether 16-bit arithmetic led to it, whose bits are eager's only in an exact trace.
-        self.follows_narrow: bool = op == "narrow" or any(arg.follows_narrow for arg in args)
+        self.follows_downcast: bool = op == "narrow" or any(arg.follows_downcast for arg in args)
         # A value of 16 bits keeps float32's precision unless this is set. See `mark_rounded`.
         self.rounds = False
 
@@ -112,7 +112,7 @@ def make(
         op,
         args,
         dtype,
-        _is_loose.get(),
+        _is_fast_math.get(),
         *map(key_of, shape),
         *map(_detail_key, detail),
     )
@@ -169,7 +169,7 @@ def cast(x: Node, dtype: torch.dtype) -> Node:
     return x if x.dtype is dtype else make("cast", (x,), dtype, x.shape)
 
 
-def narrow(x: Node, dtype: torch.dtype) -> Node:
+def downcast(x: Node, dtype: torch.dtype) -> Node:
     """A cast that need not round, since it only ends an op that was computed in float32."""
     if x.dtype is torch.float32 and dtype in dtypes.HALVES:
         return make("narrow", (x,), dtype, x.shape)
@@ -181,7 +181,7 @@ def mark_rounded(x: Node) -> None:
     waiting = [x]
     while waiting:
         node = waiting.pop()
-        if node.follows_narrow and not node.rounds:
+        if node.follows_downcast and not node.rounds:
             node.rounds = True
             is_widening = node.op == "cast" and dtypes.holds_all(node.dtype, node.args[0].dtype)
             if is_widening or node.op in (*VIEWS, "cat", "detach", "custom", "graft"):
@@ -206,7 +206,7 @@ def distinct(x: Node) -> Node:
     return with_gradient(x, lambda grad, *_: [grad], x)
 
 
-def graft(value: Node, old: Node) -> Node:
+def straight_through(value: Node, old: Node) -> Node:
     """`value` in the place of `old`, whose history stays, as after a write under `no_grad()`."""
     return make("graft", (value, old), old.dtype, old.shape) if old.requires_grad else detach(value)
 
@@ -245,7 +245,7 @@ def resized(shape: Shape, dim: int, size: Number) -> Shape:
     return (*shape[:dim], size, *shape[dim + 1 :])
 
 
-def take(x: Node, dim: int, start: Number, length: Number, step: Number = 1) -> Node:
+def slice_of(x: Node, dim: int, start: Number, length: Number, step: Number = 1) -> Node:
     return make("slice", (x,), x.dtype, resized(x.shape, dim, length), (dim, start, step))
 
 
@@ -259,8 +259,8 @@ def cat(pieces: Sequence[Node], dim: int, size: Number | None = None) -> Node:
     return make("cat", tuple(pieces), first.dtype, resized(first.shape, dim, total), (dim,))
 
 
-def put(base: Node, dim: int, start: Number, value: Node, step: Number = 1) -> Node:
-    """`base` with `value` where `take` would have found it."""
+def slice_scatter(base: Node, dim: int, start: Number, value: Node, step: Number = 1) -> Node:
+    """`base` with `value` where `slice_of` would have found it."""
     size, length = base.shape[dim], value.shape[dim]
     if not is_literal(step, 1) and length > 1:
         # Seen as rows of `step`, this replaces a column. The last row may not be all there.
@@ -268,13 +268,19 @@ def put(base: Node, dim: int, start: Number, value: Node, step: Number = 1) -> N
         rows = length if start - column + length * step <= size else length - 1
         span = rows * step
         before, after = base.shape[:dim], base.shape[dim + 1 :]
-        table = reshape(take(base, dim, start - column, span), (*before, rows, step, *after))
-        firsts = reshape(take(value, dim, 0, rows), (*before, rows, 1, *after))
-        table = reshape(put(table, dim + 1, column, firsts), (*before, span, *after))
-        base = put(base, dim, start - column, table)
-        return base if rows is length else put(base, dim, start + span, take(value, dim, rows, 1))
+        table = reshape(slice_of(base, dim, start - column, span), (*before, rows, step, *after))
+        firsts = reshape(slice_of(value, dim, 0, rows), (*before, rows, 1, *after))
+        table = reshape(slice_scatter(table, dim + 1, column, firsts), (*before, span, *after))
+        base = slice_scatter(base, dim, start - column, table)
+        return (
+            base
+            if rows is length
+            else slice_scatter(base, dim, start + span, slice_of(value, dim, rows, 1))
+        )
     end = start + length
-    return cat([take(base, dim, 0, start), value, take(base, dim, end, size - end)], dim, size)
+    return cat(
+        [slice_of(base, dim, 0, start), value, slice_of(base, dim, end, size - end)], dim, size
+    )
 
 
 def _reduction(op: str, x: Node, dims: Sequence[int], option: Any) -> Node:
@@ -286,7 +292,7 @@ def reduced_dims(reduction: Node) -> tuple[int, ...]:
     return tuple(reduction.detail[1:])
 
 
-def is_sought(node: Node) -> bool:
+def must_match(node: Node) -> bool:
     return node.op in ("amax", "amin") and bool(node.detail[0])
 
 
@@ -294,13 +300,13 @@ def term_count(reduction: Node) -> Number:
     return product([reduction.args[0].shape[dim] for dim in reduced_dims(reduction)])
 
 
-def total(x: Node, dims: Sequence[int], scale: Number = 1) -> Node:
+def sum_over(x: Node, dims: Sequence[int], scale: Number = 1) -> Node:
     """`scale` times the sum over `dims`, which stay with a size of 1."""
     if dims:
         return _reduction("sum", x, dims, scale)
     return x if is_literal(scale, 1) else x * scale
 
 
-def extreme(op: str, x: Node, dims: Sequence[int], *, sought: bool = False) -> Node:
-    """An amax or amin. If it is `sought`, some element of `x` must compare equal to it."""
-    return _reduction(op, x, dims, sought) if dims else x
+def extreme(op: str, x: Node, dims: Sequence[int], *, must_match: bool = False) -> Node:
+    """An amax or amin. If it is `must_match`, some element of `x` must compare equal to it."""
+    return _reduction(op, x, dims, must_match) if dims else x

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastops import _checkpoints, _extension
 from fastops._fuse.ir.symbols import Number
-from fastops._fuse.runtime.variants import Program
+from fastops._fuse.runtime.variants import Variants
 from fastops._fuse.trace.results import ResultForm
 from fastops._fuse.trace.tracer import Refusal, Trace
 
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     form: ResultForm
 
 
-def entry_of(made: Trace, bind_program: Callable[[Program, list[Number]], object]) -> Entry:
+def entry_of(made: Trace, bind_variants: Callable[[Variants, list[Number]], object]) -> Entry:
     guards, outcome = made.guards, made.outcome
     bindings: dict[bytes, object] = {}
 
@@ -37,7 +37,7 @@ def entry_of(made: Trace, bind_program: Callable[[Program, list[Number]], object
         binding: object = None
         if guards.evaluate(numbers) is not None:
             binding = (
-                outcome.reason if isinstance(outcome, Refusal) else bind_program(outcome, numbers)
+                outcome.reason if isinstance(outcome, Refusal) else bind_variants(outcome, numbers)
             )
         if len(bindings) >= MAX_BINDINGS:
             bindings.clear()

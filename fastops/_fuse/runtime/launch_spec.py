@@ -9,7 +9,7 @@ from fastops import _extension
 from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
 from fastops._fuse.schedule import partition, regions
-from fastops._fuse.schedule.indexing import likeness
+from fastops._fuse.schedule.indexing import index_key
 from fastops._fuse.schedule.regions import Buffer
 
 _START, _MEMORY = -1, -1
@@ -33,12 +33,12 @@ class Access(NamedTuple):
     tensor: int
     slot: int
     is_output: bool
-    keeps_slot: bool
+    owns_slot: bool
     is_bits: bool
     is_per_row: bool
     terms: list[Term]
     # These are for a total.
-    fold: int
+    reduce_op: int
     slot_dtype: torch.dtype
     dtype: torch.dtype
     scale: int
@@ -119,7 +119,7 @@ def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[partition.Kernel]) -
     kernel, access = writes[0]
     full = [x for x in kernel.outputs if not x.is_per_row(kernel.row_axes)]
     is_in_order = access in full and all(
-        not x.total and likeness(x.index) == likeness(access.index) for x in full
+        not x.reduction and index_key(x.index) == index_key(access.index) for x in full
     )
     if not is_in_order:
         return 1
@@ -181,7 +181,7 @@ class Schedule:
     def _access(
         self, access: regions.Access, slot: int, row_axes: Sequence[int], *, is_output: bool
     ) -> Access:
-        buffer, total = access.buffer, access.total
+        buffer, reduction = access.buffer, access.reduction
         terms = [
             Term(axis, dim if buffer.strides is None else _MEMORY, self._place_of(step))
             for dim, position in enumerate(access.index)
@@ -196,10 +196,10 @@ class Schedule:
             buffer.is_bits,
             access.is_per_row(row_axes),
             terms,
-            _FOLDS[total.op if total else None],
-            (total or buffer).dtype,
+            _FOLDS[reduction.op if reduction else None],
+            (reduction or buffer).dtype,
             buffer.dtype,
-            self._place_of(total.detail[0] if total and total.op == "sum" else 1),
+            self._place_of(reduction.detail[0] if reduction and reduction.op == "sum" else 1),
         )
 
     def _kernel(self, launch: partition.Kernel) -> Kernel:

@@ -25,7 +25,7 @@ from fastops._fuse.ir.symbols import (
 )
 from fastops._fuse.runtime import torch_fallback
 from fastops._fuse.runtime.launch_spec import Schedule
-from fastops._fuse.schedule.materialize import Storing
+from fastops._fuse.schedule.materialize import Materializer
 from fastops._fuse.schedule.partition import Kernel, Partition
 from fastops._fuse.trace.results import Builder
 
@@ -46,21 +46,21 @@ class Variant:
     formulas: Formulas
     schedule: "_C.Schedule"
     pool: Pool
-    backwards: dict[Request, "Program"] = field(default_factory=dict)
+    backwards: dict[Request, "Variants"] = field(default_factory=dict)
     latest_requests: dict[bytes, Request] = field(default_factory=dict)  # By the nodes that run.
 
 
-def _ways(storing: Storing) -> list[tuple[set[Node], Guards]]:
+def _ways(materializer: Materializer) -> list[tuple[set[Node], Guards]]:
     """Both are scheduled at once, so that a size that crosses the line costs no more than any."""
-    if not (hoisted := storing.worth_hoisting()):
+    if not (hoisted := materializer.worth_hoisting()):
         return [(hoisted, {})]
-    is_large = apply(operator.ge, storing.largest_count(), _HOIST_FROM)
+    is_large = apply(operator.ge, materializer.largest_count(), _HOIST_FROM)
     if not isinstance(is_large, Symbol):
         return [(hoisted if is_large else set(), {})]
     return [(nodes, {id(is_large): (is_large, bool(nodes))}) for nodes in (hoisted, set())]
 
 
-class Program:
+class Variants:
     def __init__(
         self, pool: Pool, make: Callable[[], Computation], builder: Builder | None = None
     ) -> None:
@@ -75,7 +75,7 @@ class Program:
             partition = Partition(computation)
             # This comes first, since it finds out which reductions stay on chip.
             unhoisted, variants = partition.launches(set()), []
-            for hoisted, guards in _ways(partition.storing):
+            for hoisted, guards in _ways(partition.materializer):
                 launches = partition.launches(hoisted) if hoisted else unhoisted
                 formulas = Formulas(len(numbers))
                 schedule = Schedule(computation, partition.buffers, launches, formulas)
@@ -119,9 +119,9 @@ class Program:
         return self.binding(*found, numbers) if found else budget.TOO_MUCH_WORK
 
 
-def backward_program(variant: Variant, request: Request) -> Program:
+def backward_variants(variant: Variant, request: Request) -> Variants:
     if request not in variant.backwards:
-        variant.backwards[request] = Program(
+        variant.backwards[request] = Variants(
             variant.pool, partial(backward_of, variant.computation, request)
         )
     variant.latest_requests[request.runs] = request
@@ -141,7 +141,7 @@ class _Source:
         return Scope(self.variant.pool, self.numbers)
 
     def backward(self, flags: Sequence[bytes]) -> "_C.Binding | None":
-        binding = backward_program(self.variant, Request(*flags)).bind(self.numbers)
+        binding = backward_variants(self.variant, Request(*flags)).bind(self.numbers)
         return None if isinstance(binding, str) else binding
 
     def backward_in_torch(

@@ -14,7 +14,7 @@ from fastops._fuse.schedule.regions import Buffer, Region, Regions, Target, TooL
 T = TypeVar("T")
 
 # Gathering fewer rows than this would leave nearly as many partial totals as there are elements.
-_MIN_GATHERED = 8
+_MIN_ACCUMULATED = 8
 
 
 def _by_shape(items: Iterable[tuple[Shape, T]]) -> list[tuple[Shape, list[T]]]:
@@ -26,16 +26,16 @@ def _by_shape(items: Iterable[tuple[Shape, T]]) -> list[tuple[Shape, list[T]]]:
     return list(groups.values())
 
 
-def _gathers_enough(region: Region) -> bool:
+def _accumulates_enough(region: Region) -> bool:
     """A launch gathers only along the axes that all of its gathered totals reduce."""
     outer = set(region.long_axes()) - set(region.row_axes)
     reduced = [
         outer - axes_of(access.index)
         for access, _ in region.stores
-        if access.total and not access.is_per_row(region.row_axes)
+        if access.reduction and not access.is_per_row(region.row_axes)
     ]
     shared = outer.intersection(*reduced)
-    is_deep = value_of(region.count(list(shared))) >= _MIN_GATHERED
+    is_deep = value_of(region.count(list(shared))) >= _MIN_ACCUMULATED
     return not reduced or is_deep or (bool(shared) and all(own == shared for own in reduced))
 
 
@@ -62,7 +62,7 @@ def _place_in(host: Region, node: Node, sources: set[Node]) -> Index | None:
     return None
 
 
-class _Sharing:
+class _Grouping:
     def __init__(self, stored: Mapping[Node, Buffer]) -> None:
         self._stored = stored
         self.regions: list[Region] = []
@@ -84,7 +84,11 @@ class _Sharing:
                     continue
                 new, *more = Regions(self._stored).of(host.sizes, [*host.placed, (target, index)])
                 is_as_large = product(new.sizes) == product(host.sizes)
-                if not more and is_as_large and (not target.is_total or _gathers_enough(new)):
+                if (
+                    not more
+                    and is_as_large
+                    and (not target.is_reduction or _accumulates_enough(new))
+                ):
                     self.regions[place] = new
                     return True
         return False
@@ -92,30 +96,32 @@ class _Sharing:
     def add(self, shape: Shape, targets: Sequence[Target]) -> None:
         if rest := [(x, indexing.whole(shape)) for x in targets if not self.join(x)]:
             new = Regions(self._stored).of(shape, rest)
-            if len(new) == 1 and (new[0].on_chip or rest[0][0].is_total):
+            if len(new) == 1 and (new[0].on_chip or rest[0][0].is_reduction):
                 self._hosts.append(len(self.regions))
             self.regions += new
 
 
 def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> list[Region]:
     """Reductions shape the launches, so they come first, and other work joins them if it can."""
-    sharing = _Sharing(stored)
+    grouping = _Grouping(stored)
 
     def reduces(target: Target) -> bool:
-        return any(x.op in REDUCTIONS and x not in stored for x in sharing.sources(target))
+        return any(x.op in REDUCTIONS and x not in stored for x in grouping.sources(target))
 
-    totals: list[Target] = []
+    reduction_outputs: list[Target] = []
     in_rows: list[Target] = []
     others: list[Target] = []
     for target in targets:
-        (totals if target.is_total else in_rows if reduces(target) else others).append(target)
+        (
+            reduction_outputs if target.is_reduction else in_rows if reduces(target) else others
+        ).append(target)
     groups = _by_shape((x.node.shape, x) for x in in_rows)
     for shape, group in sorted(groups, key=lambda pair: -value_of(product(pair[0]))):
-        sharing.add(shape, group)
-    for total in sorted(totals, key=lambda x: -value_of(product(x.domain.shape))):
-        sharing.add(total.domain.shape, [total])
+        grouping.add(shape, group)
+    for reduction in sorted(reduction_outputs, key=lambda x: -value_of(product(x.domain.shape))):
+        grouping.add(reduction.domain.shape, [reduction])
 
-    plain = [x for x in others if not sharing.join(x)]
+    plain = [x for x in others if not grouping.join(x)]
     maker = Regions(stored)
     pieces = [
         (region.sizes, store)
@@ -123,4 +129,4 @@ def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> lis
         for region in maker.of(shape, [(x, indexing.whole(shape)) for x in group])
         for store in region.stores
     ]
-    return [*sharing.regions, *(Region(sizes, (), stores) for sizes, stores in _by_shape(pieces))]
+    return [*grouping.regions, *(Region(sizes, (), stores) for sizes, stores in _by_shape(pieces))]

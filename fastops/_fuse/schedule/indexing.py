@@ -38,7 +38,7 @@ def axes_of(index: Index) -> set[int]:
     return {axis for position in index for axis, _ in position.steps}
 
 
-def likeness(index: Index) -> tuple[object, ...]:
+def index_key(index: Index) -> tuple[object, ...]:
     """Equal for indices that are equal in this call."""
     return tuple((value_of(p.start), *((a, value_of(s)) for a, s in p.steps)) for p in index)
 

@@ -10,19 +10,19 @@ from fastops._fuse.ir.graph import REDUCTIONS, VIEWS, Node
 from fastops._fuse.ir.symbols import Number, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule.indexing import NotOnChip, Refinement
-from fastops._fuse.schedule.memory_order import Orders
+from fastops._fuse.schedule.memory_order import MemoryOrders
 
 _FREE_OPS = {*VIEWS, "cast", "narrow", "detach", "custom", "graft", "constant"}
 
 
-class Storing:
+class Materializer:
     def __init__(self, computation: Computation) -> None:
         self._computation, self._leaves = computation, computation.leaves
         self.nodes = self.sources(y.node for y in computation.outputs)
         self._reductions = [x for x in self.nodes if x.op in REDUCTIONS and self.args(x)]
-        self.orders = Orders(computation, self.nodes if self._reductions else ())
+        self.orders = MemoryOrders(computation, self.nodes if self._reductions else ())
         # A reduction stays on chip unless it is a total. More turn out to be as kernels are made.
-        self.totals = {
+        self.reduction_outputs = {
             x
             for x in self._reductions
             if graph.term_count(x) > 1 and all(x.shape) and not self.orders.has_rows(x)
@@ -55,17 +55,19 @@ class Storing:
         """Values that are broadcast, and cost more to compute for every element than to load."""
         found, inner = set(), set()
         # A kernel with rows computes these once for each anyway.
-        on_chip = [x for x in self._reductions if x not in self.totals]
+        on_chip = [x for x in self._reductions if x not in self.reduction_outputs]
         row_shapes = {values_of(x.shape) for x in on_chip}
         for node in reversed(self.nodes):
             if node.op == "rearrange" and self.args(node) and node not in inner:
                 source = self._unwrapped(node)
                 new_sizes = [n for d, n in enumerate(values_of(node.shape)) if d not in node.detail]
-                sources = self.sources([source], self.totals)
+                sources = self.sources([source], self.reduction_outputs)
                 if values_of(source.shape) in row_shapes or not set(on_chip).isdisjoint(sources):
                     continue
                 work = [x for x in sources if x in self._leaves or x.op not in _FREE_OPS]
-                is_plain = all(x in self._leaves or x in self.totals or x.op == "fma" for x in work)
+                is_plain = all(
+                    x in self._leaves or x in self.reduction_outputs or x.op == "fma" for x in work
+                )
                 if max(new_sizes, default=0) > 1 and len(work) > (2 if is_plain else 1):
                     found.add(source)
                     inner.update(sources)
@@ -87,13 +89,13 @@ class Storing:
                 stretch, spent = set(), 0
         return cuts
 
-    def sought_sources(self, stored: Collection[Node]) -> set[Node]:
+    def matched_sources(self, stored: Collection[Node]) -> set[Node]:
         """Loose arithmetic may give other bits in another kernel, and so miss a stored extreme."""
-        sought = (x for x in self._reductions if x in stored and graph.is_sought(x))
+        must_match = (x for x in self._reductions if x in stored and graph.must_match(x))
         return {
             self._unwrapped(x.args[0])
-            for x in sought
-            if any(y.op == "fma" and y.is_loose and self.args(y) for y in self.sources(x.args))
+            for x in must_match
+            if any(y.op == "fma" and y.is_fast_math and self.args(y) for y in self.sources(x.args))
         }
 
     def _statistics_from(self, reduction: Node) -> set[Node]:
@@ -108,18 +110,18 @@ class Storing:
             node
             for node in spread
             if value_of(product(node.shape)) == count
-            and reduction in self.sources([node], self.totals)
+            and reduction in self.sources([node], self.reduction_outputs)
         }
 
-    def give_way(self, failure: Refinement, needed: set[Node]) -> None:
+    def resolve(self, failure: Refinement, needed: set[Node]) -> None:
         """Adds to what is stored, so that the same failure cannot come again."""
         node = failure.node
         if node.op not in REDUCTIONS:
             assert node not in needed
             needed.add(node)
         elif isinstance(failure, NotOnChip) or node in needed:
-            assert node not in self.totals
-            self.totals.add(node)
+            assert node not in self.reduction_outputs
+            self.reduction_outputs.add(node)
         else:
             # The kernel that reduces can go on to the `rsqrt`, or whatever follows.
             needed |= self._statistics_from(node) - needed or {node}

@@ -14,7 +14,7 @@ def _long_dims(node: Node, order: Iterable[int]) -> list[int]:
     return [dim for dim in order if value_of(node.shape[dim]) != 1]
 
 
-class Orders:
+class MemoryOrders:
     """Only a guess is needed, so this notes no guards."""
 
     def __init__(self, computation: Computation, nodes: Iterable[Node]) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from fastops import _extension
 from fastops._fuse.codegen.kernel_ir import Value
-from fastops._fuse.codegen.regalloc import Code, lower
+from fastops._fuse.codegen.regalloc import Code, allocate_registers
 from fastops._fuse.codegen.row_scalars import FOLDS
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.budget import TooMuchWork
@@ -17,10 +17,10 @@ from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.symbols import Shape, product, value_of
 from fastops._fuse.schedule.grouping import regions_for
 from fastops._fuse.schedule.indexing import NotOnChip, Refinement
-from fastops._fuse.schedule.materialize import Storing
+from fastops._fuse.schedule.materialize import Materializer
 from fastops._fuse.schedule.regions import Access, Buffer, Region, Target, TooLarge
 
-_LONGEST_STRETCH = 192  # In the units of `Storing.cuts`.
+_LONGEST_STRETCH = 192  # In the units of `Materializer.cuts`.
 # A total with shorter runs in memory gathers instead, if it has enough of them.
 _MIN_RUN, _MIN_RUNS = 512, 16
 
@@ -54,7 +54,7 @@ class Partition:
             own = Buffer(y.node.dtype, y.node.shape, y.strides, y.is_bits)
             self.buffers[y] = self.buffers[y.into] if y.into else own
         self._inputs = {x.node: self.buffers[x] for x in computation.inputs}
-        self.storing = Storing(computation)
+        self.materializer = Materializer(computation)
 
     def _buffer_for(self, node: Node) -> Buffer:
         is_soft = node.dtype in dtypes.HALVES and not node.rounds
@@ -70,7 +70,7 @@ class Partition:
         if not stores:
             return []
         try:
-            code = lower(stores, region.row_axes)
+            code = allocate_registers(stores, region.row_axes)
         except TooLarge:
             if len(stores) == 1:
                 raise
@@ -88,26 +88,31 @@ class Partition:
             self._computation.device, widest, code.slot_bytes, code.row_slot_bytes
         )
 
-    def _total(self, node: Node, buffer: Buffer, layout: Shape | None) -> Target:
-        row_dims = self.storing.orders.fast_reduced_dims(node)
+    def _reduction_target(self, node: Node, buffer: Buffer, layout: Shape | None) -> Target:
+        row_dims = self.materializer.orders.fast_reduced_dims(node)
         run = value_of(product([node.args[0].shape[dim] for dim in row_dims]))
-        gathers = run < _MIN_RUN and value_of(graph.term_count(node)) >= run * _MIN_RUNS
-        return Target(node, buffer, layout, True, () if gathers else row_dims)
+        accumulates = run < _MIN_RUN and value_of(graph.term_count(node)) >= run * _MIN_RUNS
+        return Target(node, buffer, layout, True, () if accumulates else row_dims)
 
-    def _direct_totals(self, needed: set[Node]) -> dict[Output, Target]:
+    def _direct_reductions(self, needed: set[Node]) -> dict[Output, Target]:
         """The outputs that are totals, and that nothing else needs."""
         outputs, found = self._computation.outputs, {}
         uses = Counter(
             [
                 *(y.node for y in outputs),
-                *(x for y in self.storing.nodes for x in self.storing.args(y)),
+                *(x for y in self.materializer.nodes for x in self.materializer.args(y)),
             ]
         )
-        for y in outputs if self.storing.totals else ():
+        for y in outputs if self.materializer.reduction_outputs else ():
             node, layout = y.node, y.strides
-            while uses[node] == 1 and node not in needed and self.storing.args(node) and not y.into:
-                if node in self.storing.totals:
-                    found[y] = self._total(node, self.buffers[y], layout)
+            while (
+                uses[node] == 1
+                and node not in needed
+                and self.materializer.args(node)
+                and not y.into
+            ):
+                if node in self.materializer.reduction_outputs:
+                    found[y] = self._reduction_target(node, self.buffers[y], layout)
                     break
                 if node.op == "rearrange" and product(node.shape) == product(node.args[0].shape):
                     layout = tuple(0 if dim is None else layout[dim] for dim in node.detail)
@@ -122,26 +127,31 @@ class Partition:
         Hoisted values do not wait for each other: they are cheaper to compute twice. All else waits
         for them, so that what needs them and what does not can share a kernel.
         """
-        small = set(self.storing.sources(hoisted, self.storing.totals))
+        small = set(self.materializer.sources(hoisted, self.materializer.reduction_outputs))
         stages: dict[Node, int] = {}
-        for node in self.storing.nodes:
-            shares_stage = hoisted if node in small and node not in self.storing.totals else ()
+        for node in self.materializer.nodes:
+            shares_stage = (
+                hoisted if node in small and node not in self.materializer.reduction_outputs else ()
+            )
             after = (
-                stages[x] + (x in stored and x not in shares_stage) for x in self.storing.args(node)
+                stages[x] + (x in stored and x not in shares_stage)
+                for x in self.materializer.args(node)
             )
             stages[node] = max(
-                [*after, int(bool(hoisted and self.storing.args(node)) and node not in small)]
+                [*after, int(bool(hoisted and self.materializer.args(node)) and node not in small)]
             )
         return stages
 
     def _launches(
         self, needed: set[Node], hoisted: set[Node], *, writes_apart: bool
     ) -> list[Kernel]:
-        direct = self._direct_totals(needed - self.storing.totals)
-        needed = (needed | self.storing.totals) - {target.node for target in direct.values()}
-        needed |= self.storing.sought_sources(needed)
+        direct = self._direct_reductions(needed - self.materializer.reduction_outputs)
+        needed = (needed | self.materializer.reduction_outputs) - {
+            target.node for target in direct.values()
+        }
+        needed |= self.materializer.matched_sources(needed)
         kept = (needed | hoisted) - self._inputs.keys()
-        buffers = {node: self._buffer_for(node) for node in self.storing.nodes if node in kept}
+        buffers = {node: self._buffer_for(node) for node in self.materializer.nodes if node in kept}
         # What is an output anyway needs no other buffer.
         for y in self._computation.outputs:
             own = buffers.get(y.node)
@@ -178,8 +188,8 @@ class Partition:
         launches: list[Kernel] = []
         for _, (targets, stores) in sorted(stages.items()):
             for node, buffer in stores.items():
-                if node in self.storing.totals:
-                    targets.append(self._total(node, buffer, buffer.strides))
+                if node in self.materializer.reduction_outputs:
+                    targets.append(self._reduction_target(node, buffer, buffer.strides))
                 elif node.op == "reshape":
                     # Its source is written to the same contiguous memory.
                     targets.append(Target(node.args[0], buffer, strides.dense(node.args[0].shape)))
@@ -196,12 +206,12 @@ class Partition:
             try:
                 launches = self._launches(needed | cuts, hoisted, writes_apart=writes_apart)
             except Refinement as failure:
-                self.storing.give_way(failure, needed)
+                self.materializer.resolve(failure, needed)
             except TooLarge:
                 if stretch == 1:
                     raise TooMuchWork from None
                 stretch //= 2
-                cuts = self.storing.cuts(stretch)
+                cuts = self.materializer.cuts(stretch)
             else:
                 if writes_apart or not _reads_overwritten(launches, set(self._inputs.values())):
                     return launches
@@ -218,7 +228,7 @@ def _reads_overwritten(launches: Sequence[Kernel], inputs: set[Buffer]) -> bool:
         if any(x.buffer in written and x not in kernel.outputs for x, _ in kernel.code.inputs):
             return True
         # A whole team reads a row's value, and only a fold makes its warps wait for each other.
-        has_fold = any(step.name.startswith(FOLDS) for step in kernel.code.steps)
-        if not has_fold and any(access.is_per_row(kernel.row_axes) for access in own):
+        reduces_rows = any(step.name.startswith(FOLDS) for step in kernel.code.steps)
+        if not reduces_rows and any(access.is_per_row(kernel.row_axes) for access in own):
             return True
     return False

@@ -13,7 +13,15 @@ from fastops._fuse.ir.graph import REDUCTIONS, VIEWS, Node
 from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule import indexing
-from fastops._fuse.schedule.indexing import Cut, Grow, Index, NotOnChip, Refinement, Split, likeness
+from fastops._fuse.schedule.indexing import (
+    Cut,
+    Grow,
+    Index,
+    NotOnChip,
+    Refinement,
+    Split,
+    index_key,
+)
 
 # More launches than this cost more than a copy of the `cat` that calls for them.
 _MAX_REGIONS = 32
@@ -47,13 +55,13 @@ class Target(NamedTuple):
     node: Node
     buffer: Buffer
     strides: Shape | None
-    is_total: bool = False
+    is_reduction: bool = False
     row_dims: Sequence[int] = ()
 
     @property
     def domain(self) -> Node:
         """What the launch must compute each element of."""
-        return self.node.args[0] if self.is_total else self.node
+        return self.node.args[0] if self.is_reduction else self.node
 
 
 @dataclass(eq=False)
@@ -61,7 +69,7 @@ class Access:
     buffer: Buffer
     index: Index  # Where strides are known, this has one position: the place in memory.
     is_broadcast: bool
-    total: Node | None = None
+    reduction: Node | None = None
 
     def is_per_row(self, row_axes: Sequence[int]) -> bool:
         return bool(row_axes) and indexing.axes_of(self.index).isdisjoint(row_axes)
@@ -127,7 +135,7 @@ class Regions:
         if strides is not None:
             index = (indexing.flattened(index, strides),)
         is_broadcast = not indexing.axes_of(index).issuperset(region.long_axes())
-        key = buffer, likeness(index), is_broadcast
+        key = buffer, index_key(index), is_broadcast
         if key not in self._slots:
             self._slots[key] = Value(
                 "input", buffer.dtype, access=Access(buffer, index, is_broadcast)
@@ -141,7 +149,7 @@ class Regions:
         args: dict[tuple[Node, object], list[tuple[Node, object]]] = {}
 
         def element(node: Node, index: Index, like: object = None) -> tuple[Node, object]:
-            key = node, like or likeness(index)
+            key = node, like or index_key(index)
             guard_equal(known.setdefault(key, index), index)
             return key
 
@@ -169,7 +177,7 @@ class Regions:
                 values[key] = self._values.of(node, [values[arg] for arg in args[key]])
         return [values[key] for key in results]
 
-    def _store_total(self, region: Region, target: Target, index: Index, term: Value) -> None:
+    def _store_reduction(self, region: Region, target: Target, index: Index, term: Value) -> None:
         assert target.strides is not None
         dims = graph.reduced_dims(target.node)
         kept = tuple(indexing.Position(0) if d in dims else p for d, p in enumerate(index))
@@ -177,17 +185,17 @@ class Regions:
             target.buffer, (indexing.flattened(kept, target.strides),), False, target.node
         )
         if not access.is_per_row(region.row_axes):
-            slot = self._values.gather(target.node.op, term)
+            slot = self._values.accumulator(target.node.op, term)
         elif indexing.axes_of(index).isdisjoint(region.row_axes):
             slot = self._values.store(term, term.dtype)
         else:
-            slot = self._values.store(self._values.fold_row(target.node.op, term), term.dtype)
+            slot = self._values.store(self._values.reduce_row(target.node.op, term), term.dtype)
         region.stores.append((access, slot))
 
     def _store(self, region: Region, values: Sequence[Value]) -> Region:
         for (target, index), value in zip(region.placed, values, strict=True):
-            if target.is_total:
-                self._store_total(region, target, index, value)
+            if target.is_reduction:
+                self._store_reduction(region, target, index, value)
                 continue
             old = self._input(target.buffer, target.strides, index, region)
             slot = self._values.store(value, target.buffer.dtype, afresh=target.buffer.is_bits)
@@ -199,16 +207,16 @@ class Regions:
         try:
             values = self._compute(region)
         except Cut as cut:
-            if any(target.is_total for target, _ in region.placed):
+            if any(target.is_reduction for target, _ in region.placed):
                 raise Refinement(cut.node) from None
             if cut.axis not in region.row_axes:
                 raise
             # A row cannot be cut. What comes first, the `cat` or the reduction, is stored.
             is_first = cut.node in in_order(region.on_chip, Node.value_args)
             raise Refinement(cut.node if is_first else region.on_chip[0]) from None
-        first_total = next((pair for pair in region.placed if pair[0].is_total), None)
-        if first_total and not region.on_chip:
-            target, index = first_total
+        first_reduction = next((pair for pair in region.placed if pair[0].is_reduction), None)
+        if first_reduction and not region.on_chip:
+            target, index = first_reduction
             region.row_axes = sorted(indexing.axes_of(tuple(index[d] for d in target.row_dims)))
         return self._store(region, values)
 

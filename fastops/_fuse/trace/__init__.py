@@ -1,1 +1,1 @@
-"""Runs a function once on stand-ins, and returns what it computes as a graph."""
+"""Runs a function once on proxies, and returns what it computes as a graph."""

@@ -23,7 +23,7 @@ def _named(space: object, names: str) -> list[object]:
     return [getattr(space, name) for name in names.split()]
 
 
-# These see their arguments only through operators, so stand-ins serve as well as the real things.
+# These see their arguments only through operators, so proxies serve as well as the real things.
 _GENERIC = _by_id(
     *_named(builtins, "abs all any bool dict divmod enumerate filter format iter len"),
     *_named(builtins, "list map max min next pow range repr reversed round set slice sorted str"),
@@ -47,7 +47,7 @@ _REAL = _by_id(
     *(torch.jit.is_scripting, torch.jit.is_tracing),  # type: ignore[attr-defined]
     *(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling),
 )
-# These would see through a stand-in, so `Reflection` answers them.
+# These would see through a proxy, so `Reflection` answers them.
 REFLECTIVE = _by_id(isinstance, callable, id, type, super, getattr, hasattr, torch.is_tensor)
 
 _ALL = _GENERIC | _NUMERIC | _REAL | _PREDICATES | REFLECTIVE | _by_id(torch.Size)

@@ -1,4 +1,4 @@
-"""Checks a function's code before it runs on stand-ins, and hides their own attributes from it."""
+"""Checks a function's code before it runs on proxies, and hides their own attributes from it."""
 
 import dis
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from fastops._fuse.ir.symbols import Symbol
 from fastops._fuse.trace.state import HIDDEN, Unfusable
 from fastops._fuse.trace.tensor import Size, Traced
 
-# These test flags in an object's C type, which a stand-in cannot forward.
+# These test flags in an object's C type, which a proxy cannot forward.
 _PATTERNS = ("MATCH_CLASS", "MATCH_SEQUENCE", "MATCH_MAPPING")
 _AS_IN_PYTORCH = {"dtype", "shape", "ndim", "numel"}
 _OWN_NAMES = {*vars(Traced), *vars(Symbol), *vars(Size)} - _AS_IN_PYTORCH
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a stand-in might have an attribute of this name that the real thing has not."""
+    """Whether a proxy might have an attribute of this name that the real thing has not."""
     return name in _OWN_NAMES or (name.startswith("__") and name.endswith("__"))
 
 
@@ -31,9 +31,9 @@ class Preparer:
     compares_identity: bool = False  # Some code uses `is`, other than with a constant.
 
     def prepared(self, code: CodeType) -> CodeType:
-        """A hidden name misses on every object. A stand-in then answers it, or the trace ends."""
+        """A hidden name misses on every object. A proxy then answers it, or the trace ends."""
         for opname, following in pairwise(x.opname for x in dis.get_instructions(code)):
-            # A handler would see the errors of the stand-ins, and miss those of later calls.
+            # A handler would see the errors of the proxies, and miss those of later calls.
             if _starts_handler(opname, following):
                 raise Unfusable(f"`try` in {code.co_name}")
             if opname in _PATTERNS:

@@ -47,7 +47,7 @@ class Globals(dict[str, Any]):
 
     def _import(self, name: str, _: object, *others: Any) -> Any:
         module = __import__(name.removeprefix(HIDDEN), self._function.value.__globals__, *others)
-        return self._caller.watch(self._caller.reads.constant(module))
+        return self._caller.proxy_for(self._caller.reads.constant(module))
 
     def __missing__(self, name: str) -> Any:
         name = name.removeprefix(HIDDEN)
@@ -57,7 +57,7 @@ class Globals(dict[str, Any]):
         for space in ("__globals__", "__builtins__"):
             found = reads.item(reads.attribute(self._function, space), name)
             if found.value is not MISSING:
-                return self._caller.watch(found)
+                return self._caller.proxy_for(found)
         raise KeyError(name)
 
 
@@ -84,18 +84,18 @@ class Caller(Reflection):
         return self._preparer.compares_identity and self.has_copied_values
 
     def _rebuilt(self, found: Found) -> FunctionType:
-        """The same code, which finds stand-ins wherever it looks."""
+        """The same code, which finds proxies wherever it looks."""
         function, reads = found.value, self.reads
         space, cells, empty = Globals(self, found), [], CellType()
         for i in range(len(function.__closure__ or ())):
             cell = reads.item(reads.attribute(found, "__closure__"), i)
             held = reads.attribute(cell, "cell_contents")
-            cells.append(CellType() if held.value is MISSING else CellType(self.watch(held)))
+            cells.append(CellType() if held.value is MISSING else CellType(self.proxy_for(held)))
         code = self._preparer.prepared(function.__code__)
         rebuilt = FunctionType(code, space, function.__name__, None, tuple(cells))
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
-                setattr(rebuilt, name, self.watch(reads.attribute(found, name)))
+                setattr(rebuilt, name, self.proxy_for(reads.attribute(found, name)))
         self.keep_unchanged("a global variable", lambda: list(space))
         self.keep_unchanged(
             "a nonlocal variable", lambda: [x.cell_contents for x in cells if x != empty]
@@ -123,8 +123,8 @@ class Caller(Reflection):
                     raise Unfusable(f"a {type(module.value).__name__} with hooks")
             reads.check_once(Kind.HAS_NO_HOOKS, stored, names)
 
-    def call(self, watched: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        found = found_of(watched)
+    def call(self, proxy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        found = found_of(proxy)
         value, kind = found.value, type(found.value)
         if id(value) in FUNCTIONS:
             return FUNCTIONS[id(value)][1](*args, **kwargs)
@@ -135,25 +135,25 @@ class Caller(Reflection):
         if kind is FunctionType and (function := self._function(found)):
             return function(*args, **kwargs)
         if kind is MethodType:
-            return watched.__func__(watched.__self__, *args, **kwargs)
+            return proxy.__func__(proxy.__self__, *args, **kwargs)
         if kind is Override:
-            module = ask(watched.args[0], _DEREFERENCE)
-            return getattr(ask(module, type), watched.__name__)(module, *args, **kwargs)
+            module = ask(proxy.args[0], _DEREFERENCE)
+            return getattr(ask(module, type), proxy.__name__)(module, *args, **kwargs)
         if kind is partial:
-            return watched.func(*watched.args, *args, **{**watched.keywords, **kwargs})
+            return proxy.func(*proxy.args, *args, **{**proxy.keywords, **kwargs})
         if issubclass(kind, Wrapper):
             state = tracing.get()
-            was_exact, state.is_exact = state.is_exact, state.is_exact or watched.exact
-            result = watched.__wrapped__(*args, **kwargs)
+            was_exact, state.is_exact = state.is_exact, state.is_exact or proxy.exact
+            result = proxy.__wrapped__(*args, **kwargs)
             state.is_exact = was_exact
             return result
         if issubclass(kind, torch.nn.Module) and kind.__call__ is torch.nn.Module.__call__:
             self._check_no_hooks(found)
-            return watched.forward(*args, **kwargs)
+            return proxy.forward(*args, **kwargs)
         if issubclass(kind, type):
             if is_plain_named_tuple(value):
                 return value(*args, **kwargs)
         elif callable(value) and isinstance(kind.__call__, FunctionType):
-            return watched.__call__(*args, **kwargs)
+            return proxy.__call__(*args, **kwargs)
         # As a read, so that the refusal is not for every other function of this type.
-        raise Unfusable(ask(watched, _name_of))
+        raise Unfusable(ask(proxy, _name_of))

@@ -1,7 +1,7 @@
-"""Stand-ins for all that a traced function gets from outside: arguments, globals and attributes.
+"""Proxies for all that a traced function gets from outside: arguments, globals and attributes.
 
 Traced code never holds a real object that could change, or be changed. Tensors and numbers become
-the trace's inputs, containers are copied, and any other object is `Watched`. What was found is
+the trace's inputs, containers are copied, and any other object is `Proxy`. What was found is
 noted in the reads, and so is checked again at each call.
 """
 
@@ -17,7 +17,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch.fx import Proxy
+import torch.fx
 
 from fastops import _extension
 from fastops._fuse.ir import dtypes, graph, strides
@@ -25,7 +25,7 @@ from fastops._fuse.ir.symbols import Number, current_scope, holds
 from fastops._fuse.trace import builtins
 from fastops._fuse.trace.ops.registry import FUNCTIONS, is_pytorchs
 from fastops._fuse.trace.ops.shapes import MAX_RANK
-from fastops._fuse.trace.proxy import Watched, Watcher, ask, found_of, is_class_or_union, plain
+from fastops._fuse.trace.proxy import Proxy, ProxyHandler, ask, found_of, is_class_or_union, plain
 from fastops._fuse.trace.reads import MISSING, Found, Kind, Reads
 from fastops._fuse.trace.state import Ineligible, Unfusable, tracing
 from fastops._fuse.trace.tensor import Memory, Size, Traced
@@ -64,7 +64,7 @@ def _has_dense_strides(*numbers: int) -> bool:
     return strides.dense(numbers[:rank]) == numbers[rank:]
 
 
-class Outside(Watcher):
+class Captures(ProxyHandler):
     def __init__(self, reads: Reads) -> None:
         self.reads = reads
         self.inputs: list[Traced] = []
@@ -75,9 +75,9 @@ class Outside(Watcher):
         # Each gives what a copy holds now, and has what it held at first.
         self._copies: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
 
-    def watch(self, found: Found) -> Any:
+    def proxy_for(self, found: Found) -> Any:
         if found.place not in self._by_place:
-            self._by_place[found.place] = self._stand_in(found)
+            self._by_place[found.place] = self._new_proxy(found)
         return self._by_place[found.place]
 
     def keep_unchanged(self, what: str, contents: Callable[[], list[Any]]) -> None:
@@ -96,15 +96,15 @@ class Outside(Watcher):
                 if not is_pytorchs(value, name):
                     raise Unfusable(f"a patched Tensor.{name}")
 
-    def origin_of(self, stand_in: object) -> Found | None:
-        return next((found for found, x in self._by_id.values() if x is stand_in), None)
+    def origin_of(self, proxy: object) -> Found | None:
+        return next((found for found, x in self._by_id.values() if x is proxy), None)
 
-    def is_from_outside(self, stand_in: object) -> bool:
-        return self.origin_of(stand_in) is not None
+    def is_from_outside(self, proxy: object) -> bool:
+        return self.origin_of(proxy) is not None
 
     def items(self, found: Found) -> list[Any]:
         self.reads.check(Kind.HAS_LENGTH, found, len(found.value))
-        return [self.watch(self.reads.item(found, i)) for i in range(len(found.value))]
+        return [self.proxy_for(self.reads.item(found, i)) for i in range(len(found.value))]
 
     def entries(self, found: Found) -> dict[Any, Any]:
         keys = tuple(found.value)
@@ -112,21 +112,21 @@ class Outside(Watcher):
         self.reads.check(Kind.HAS_LENGTH, found, len(keys))
         if len(keys) > 1:
             self.reads.check(Kind.EQUALS, self.reads.call(tuple, found), keys)
-        return {key: self.watch(self.reads.item(found, key)) for key in keys}
+        return {key: self.proxy_for(self.reads.item(found, key)) for key in keys}
 
-    def _stand_in(self, found: Found) -> Any:
+    def _new_proxy(self, found: Found) -> Any:
         value, kind, reads = found.value, type(found.value), self.reads
         if kind in _SINGLETONS or _is_plain_enum(value):
             reads.check(Kind.IS, found, value)
             return value
         if id(value) in self._by_id:
-            first, stand_in = self._by_id[id(value)]
+            first, proxy = self._by_id[id(value)]
             reads.check_same(found, first)
-            return stand_in
+            return proxy
         is_function = id(value) in FUNCTIONS or builtins.knows(value)
         if is_function or is_class_or_union(value) or issubclass(kind, ModuleType):
             reads.check(Kind.IS, found, value)
-            return self._remembered(found, Watched(self, found))
+            return self._remembered(found, Proxy(self, found))
 
         # Any other object only has to be alike, so one trace serves all of a model's layers.
         reads.check(Kind.HAS_TYPE, found, kind)
@@ -135,7 +135,7 @@ class Outside(Watcher):
             return value
         if kind is slice:
             parts = [reads.attribute(found, name) for name in ("start", "stop", "step")]
-            return slice(*map(self.watch, parts))
+            return slice(*map(self.proxy_for, parts))
         is_value = kind in (int, float, tuple, torch.Size) or is_plain_named_tuple(kind)
         self.has_copied_values |= is_value
         if is_value and not tracing.get().hints.compares_identity:
@@ -149,9 +149,9 @@ class Outside(Watcher):
             return self._number(found)
         return (Size if kind is torch.Size else getattr(kind, "_make", tuple))(self.items(found))
 
-    def _remembered(self, found: Found, stand_in: Any) -> Any:
-        self._by_id[id(found.value)] = found, stand_in
-        return stand_in
+    def _remembered(self, found: Found, proxy: Any) -> Any:
+        self._by_id[id(found.value)] = found, proxy
+        return proxy
 
     def _number(self, found: Found) -> Number:
         value = found.value
@@ -163,7 +163,7 @@ class Outside(Watcher):
 
     def _mutable(self, found: Found) -> Any:
         value, kind = found.value, type(found.value)
-        if issubclass(kind, (torch.Tensor, Proxy)):
+        if issubclass(kind, (torch.Tensor, torch.fx.Proxy)):
             return self._tensor(found)
         if kind is list:
             items = self.items(found)
@@ -173,7 +173,7 @@ class Outside(Watcher):
             copy = kind(self.entries(found))
             self.keep_unchanged("a dict from outside the function", lambda: [*copy, *copy.values()])
             return copy
-        return Watched(self, found)
+        return Proxy(self, found)
 
     def _tensor(self, found: Found) -> Traced:
         tensor, state, native = found.value, tracing.get(), _extension.native
@@ -196,37 +196,37 @@ class Outside(Watcher):
         return self.inputs[-1]
 
     def _has_usual_getattr(self, module: Found) -> bool:
-        """While torch.fx traces, it has another, which gives a stand-in for a parameter."""
+        """While torch.fx traces, it has another, which gives a proxy for a parameter."""
         lookup = self.reads.attribute(self.reads.constant(type(module.value)), "__getattr__")
         self.reads.check_once(Kind.IS, lookup, lookup.value)
         return lookup.value is _MODULE_GETATTR
 
-    def _class_attribute(self, watched: Watched, name: str) -> Any:
-        return self.watch(self.reads.attribute(self.reads.call(type, found_of(watched)), name))
+    def _class_attribute(self, proxy: Proxy, name: str) -> Any:
+        return self.proxy_for(self.reads.attribute(self.reads.call(type, found_of(proxy)), name))
 
-    def python_method(self, watched: Watched, name: str) -> Callable[..., Any] | None:
-        is_python = type(getattr(type(found_of(watched).value), name, None)) is FunctionType
-        return partial(self._class_attribute(watched, name), watched) if is_python else None
+    def python_method(self, proxy: Proxy, name: str) -> Callable[..., Any] | None:
+        is_python = type(getattr(type(found_of(proxy).value), name, None)) is FunctionType
+        return partial(self._class_attribute(proxy, name), proxy) if is_python else None
 
-    def attribute(self, watched: Watched, name: str) -> Any:
-        found, reads = found_of(watched), self.reads
+    def attribute(self, proxy: Proxy, name: str) -> Any:
+        found, reads = found_of(proxy), self.reads
         kind = type(found.value)
         if kind is ContextVar and name == "get":
-            return lambda *default: ask(watched, methodcaller("get", *map(plain, default)))
+            return lambda *default: ask(proxy, methodcaller("get", *map(plain, default)))
         in_class = getattr(kind, name, None)
         if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
             try:
-                return self._class_attribute(watched, name).fget(watched)
+                return self._class_attribute(proxy, name).fget(proxy)
             except AttributeError as error:
-                # The cause may be a stand-in, so hasattr() must not take this for an answer.
+                # The cause may be a proxy, so hasattr() must not take this for an answer.
                 raise Unfusable(f"the property {name} ({error})") from None
         is_stored = in_class is None and issubclass(kind, torch.nn.Module)
         if is_stored and name not in vars(found.value) and self._has_usual_getattr(found):
             # Going through Module.__getattr__ would run Python at every call.
             for store in ("_parameters", "_buffers", "_modules"):
                 if name in vars(found.value)[store]:
-                    return self.watch(reads.item(reads.attribute(found, store), name))
+                    return self.proxy_for(reads.item(reads.attribute(found, store), name))
         attribute = reads.attribute(found, name)
         if attribute.value is MISSING:
             raise AttributeError(f"'{kind.__name__}' object has no attribute '{name}'")
-        return self.watch(attribute)
+        return self.proxy_for(attribute)

@@ -47,7 +47,7 @@ class Reads:
         self._checked: set[tuple[Kind, int]] = set()
 
     def let_go(self) -> None:
-        """Of the real values. Stand-ins form cycles, and would keep a model's activations alive."""
+        """Of the real values. Proxies form cycles, and would keep a model's activations alive."""
         for found in (*self.roots, *self._found.values()):
             found.value = None
 

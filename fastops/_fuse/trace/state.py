@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 MAX_OPS = 1024
-HIDDEN = "."  # Starts a name that traced code must not find on a stand-in. See bytecode.py.
+HIDDEN = "."  # Starts a name that traced code must not find on a proxy. See bytecode.py.
 
 
 class Unfusable(BaseException):
@@ -32,7 +32,7 @@ class Hints:
 
 
 @dataclass
-class Tracing:
+class TraceState:
     is_exact: bool
     hints: Hints
     device: torch.device | None = None
@@ -51,4 +51,4 @@ class Tracing:
         return self.is_exact or self.op_count <= self.hints.last_exact_op
 
 
-tracing: ContextVar[Tracing] = ContextVar("tracing")
+tracing: ContextVar[TraceState] = ContextVar("tracing")

@@ -130,7 +130,7 @@ class Traced:
         for view, base in zip(self.views[::-1], bases[-2::-1], strict=True):
             value = view.write(base, value)
         memory.is_written = True
-        memory.set(value if records else graph.graft(value, memory.node))
+        memory.set(value if records else graph.straight_through(value, memory.node))
         memory.has_new_history |= records
         memory.version += self.shares_version()
         return self

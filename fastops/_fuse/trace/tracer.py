@@ -1,4 +1,4 @@
-"""Runs a function once on stand-ins, to learn what it computes and when that holds."""
+"""Runs a function once on proxies, to learn what it computes and when that holds."""
 
 import traceback
 from collections.abc import Callable, Iterable
@@ -10,11 +10,11 @@ import torch
 from fastops._fuse.ir import graph, strides
 from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.symbols import Formulas, Number, Scope
-from fastops._fuse.runtime.variants import Program
+from fastops._fuse.runtime.variants import Variants
 from fastops._fuse.trace.calls import Caller, Globals
 from fastops._fuse.trace.reads import Reads
 from fastops._fuse.trace.results import ResultForm, Results
-from fastops._fuse.trace.state import Hints, Ineligible, Tracing, Unfusable, tracing
+from fastops._fuse.trace.state import Hints, Ineligible, TraceState, Unfusable, tracing
 from fastops._fuse.trace.tensor import Memory, Traced
 
 
@@ -29,7 +29,7 @@ class Trace:
     reads: Reads
     guards: Formulas
     numbers: list[Number]  # Of the call that was traced.
-    outcome: Program | Refusal
+    outcome: Variants | Refusal
     form: ResultForm
     eager_bytes: int
     eager_kernels: int
@@ -69,10 +69,10 @@ def _feeding_ops(computation: Computation, memories: Iterable[Memory]) -> frozen
     return frozenset(x.op_number for x in memories if x.node in feeding and x.op_number)
 
 
-def _run(reads: Reads, state: Tracing) -> tuple[Computation, Results, Hints]:
+def _run(reads: Reads, state: TraceState) -> tuple[Computation, Results, Hints]:
     caller, (function, args, kwargs) = Caller(reads), reads.roots
     own_args, own_kwargs = caller.items(args), caller.entries(kwargs)
-    results = Results(caller.watch(function)(*own_args, **own_kwargs), caller.is_from_outside)
+    results = Results(caller.proxy_for(function)(*own_args, **own_kwargs), caller.is_from_outside)
     caller.check_nothing_changed()
     caller.check_not_patched(state.tensor_attributes)
     if state.refusal:
@@ -85,7 +85,7 @@ def _run(reads: Reads, state: Tracing) -> tuple[Computation, Results, Hints]:
     return computation, results, Hints(feeding_ops, state.last_test, caller.misses_identity)
 
 
-def _refusal(error: BaseException, state: Tracing) -> Refusal:
+def _refusal(error: BaseException, state: TraceState) -> Refusal:
     if isinstance(error, Ineligible):
         return Refusal(str(error), deserves_warning=False)
     what = str(error) if isinstance(error, Unfusable) else f"{type(error).__name__} ({error})"
@@ -98,15 +98,15 @@ def _refusal(error: BaseException, state: Tracing) -> Refusal:
     return Refusal(f"{what}{''.join(lines[-1:])} cannot be fused", state.device is not None)
 
 
-def _trace_once(reads: Reads, state: Tracing) -> tuple[Trace, Hints]:
+def _trace_once(reads: Reads, state: TraceState) -> tuple[Trace, Hints]:
     scope, hints = Scope({}, []), Hints()
-    outcome: Program | Refusal
+    outcome: Variants | Refusal
     token = tracing.set(state)
     try:
         with scope.entered():
             try:
                 computation, results, hints = _run(reads, state)
-                outcome = Program(scope.pool, lambda: computation, results.builder)
+                outcome = Variants(scope.pool, lambda: computation, results.builder)
                 form = results.form
             except (Unfusable, Exception) as error:
                 outcome, form = _refusal(state.refusal or error, state), ResultForm.OTHER
@@ -116,7 +116,7 @@ def _trace_once(reads: Reads, state: Tracing) -> tuple[Trace, Hints]:
         state.refusal = None  # Its traceback leads back here, and to the arguments.
     guards = Formulas(len(scope.numbers))
     guards.require(scope.guards)
-    if isinstance(outcome, Program):
+    if isinstance(outcome, Variants):
         guards.require_no_error(scope.pool)
     eager = state.eager_bytes, state.eager_kernels
     return Trace(reads, guards, scope.numbers, outcome, form, *eager), hints
@@ -125,10 +125,10 @@ def _trace_once(reads: Reads, state: Tracing) -> tuple[Trace, Hints]:
 def trace(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, exact: bool
 ) -> Trace:
-    made, hints = _trace_once(Reads(function, args, kwargs), Tracing(exact, Hints()))
+    made, hints = _trace_once(Reads(function, args, kwargs), TraceState(exact, Hints()))
     if hints.compares_identity:  # The other hints may be from the wrong branch.
         first = Hints(compares_identity=True)
-        made, hints = _trace_once(Reads(function, args, kwargs), Tracing(exact, first))
+        made, hints = _trace_once(Reads(function, args, kwargs), TraceState(exact, first))
     if hints.feeding_ops or hints.last_exact_op:
-        made, _ = _trace_once(Reads(function, args, kwargs), Tracing(exact, hints))
+        made, _ = _trace_once(Reads(function, args, kwargs), TraceState(exact, hints))
     return made

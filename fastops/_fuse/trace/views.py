@@ -32,10 +32,10 @@ class Slice:
     step: Number = 1
 
     def read(self, base: Node) -> Node:
-        return graph.take(base, self.dim, self.start, self.length, self.step)
+        return graph.slice_of(base, self.dim, self.start, self.length, self.step)
 
     def write(self, base: Node, value: Node) -> Node:
-        return graph.put(base, self.dim, self.start, value, self.step)
+        return graph.slice_scatter(base, self.dim, self.start, value, self.step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Detach:
     def write(self, base: Node, value: Node) -> Node:
         if value.requires_grad:
             raise Unfusable("a write of a value that requires grad to a detached tensor")
-        return graph.graft(value, base)
+        return graph.straight_through(value, base)
 
 
 View = Rearrange | Slice | Reshape | Detach

@@ -21,7 +21,7 @@ struct Cast {
   template <int N>
   FASTOPS_DEVICE Vec<To, N> operator()(const Vec<From, N>& x) const {
     if constexpr (sizeof(From) == 8 && sizeof(To) == 2) {
-      const auto narrow = [&](From b) { return before_narrowing(to, bit_cast<double>(b)); };
+      const auto narrow = [&](From b) { return before_downcast(to, bit_cast<double>(b)); };
       if (from == DType::kFloat64)
         return encode<To, Encodes::kCasts>(to, transform<Via>(narrow, x));
     }

@@ -8,7 +8,7 @@ namespace fastops::kernels {
 
 struct ScaleClampCall {
   DType to, from;
-  map::Table scale, bias;
+  map::BroadcastParam scale, bias;
   const ScaleClamp& options;
 };
 

@@ -21,16 +21,16 @@ struct ScaleAndClamp {
   static constexpr map::Traits kTraits{
       .takes = map::Takes::kPositionAndVectors,
       .saved_bits = kSavesBits ? map::BitsUse::kWrites : map::BitsUse::kNone,
-      .tables = 2,
+      .broadcast_params = 2,
       .compiles = (sizeof(To) == 8) != (sizeof(From) == 8) ? map::Compiles::kOnlyStrided
                   : kIsPlain                               ? map::Compiles::kNoPeriodic
                                                            : map::Compiles::kEveryKernel};
   using M = Math<To, From>;
-  using Position = typename map::Tables<M, 2>::Position;
+  using Position = typename map::BroadcastParams<M, 2>::Position;
   DType to, from;
   bool clamps, rounds, to_integer, all_pass;
   FusedClamp<M> limits;
-  map::Tables<M, 2> tables;
+  map::BroadcastParams<M, 2> broadcast_params;
 
   ScaleAndClamp(const ScaleClampCall& call, const map::Piece& piece)
       : to(call.to),
@@ -40,25 +40,26 @@ struct ScaleAndClamp {
         to_integer(is_integer(call.to)),
         all_pass(call.options.passes_everywhere),
         limits(call.options.bounds),
-        tables(piece, {call.scale, call.bias}) {}
+        broadcast_params(piece, {call.scale, call.bias}) {}
 
   template <int N>
   FASTOPS_DEVICE Vec<To, N> operator()(auto& position, const Vec<From, N>& x) const {
-    const auto step = [](int table, M v, M value) {
-      return table == 0 ? multiply_rounded(v, value) : v + value;
+    const auto step = [](int param, M v, M value) {
+      return param == 0 ? multiply_rounded(v, value) : v + value;
     };
-    const bool is_uniform = tables.template find<kIsPlain ? 1 : N>(position) || kIsPlain;
+    const bool is_uniform = broadcast_params.template find<kIsPlain ? 1 : N>(position) || kIsPlain;
     Vec<M, N> y = decode<M>(from, x);
     if (is_uniform) {
       y = transform<M>(
           [&](M v) { return step(1, step(0, v, position.values[0]), position.values[1]); }, y);
     } else if constexpr (!kIsPlain) {
-      tables.template for_each<N>(position, [&](int table, const Vec<M, N>& values) {
-        y = transform<M>([&](M v, M value) { return step(table, v, value); }, y, values);
+      broadcast_params.template for_each<N>(position, [&](int param, const Vec<M, N>& values) {
+        y = transform<M>([&](M v, M value) { return step(param, v, value); }, y, values);
       });
     }
     if (kSavesBits && position.has_saved_bits) {
-      position.saved_bits = all_pass ? ~0u : test_lanes([&](M v) { return limits.passes(v); }, y);
+      position.saved_bits =
+          all_pass ? ~0u : test_elements([&](M v) { return limits.passes(v); }, y);
     }
     if (clamps) y = transform<M>([&](M v) { return limits.clamp(v); }, y);
     return encode<To, Encodes::kSaturating>(
@@ -66,13 +67,14 @@ struct ScaleAndClamp {
   }
 };
 
-// Tables depend on the piece, so each has a functor of its own.
+// Broadcast parameters depend on the piece, so each has a functor of its own.
 template <typename To, typename From>
 Status launch_scale_clamp(const ScaleClampCall& call, const map::Piece& piece) {
   if constexpr (sizeof(To) + sizeof(From) == 3) {
     using Plain = ScaleAndClamp<To, From, true>;
     const Plain functor(call, piece);
-    if (!piece.problem.bits.data && functor.tables.are_uniform(piece, map::kLanes<Plain>)) {
+    if (!piece.problem.bits.data &&
+        functor.broadcast_params.are_uniform(piece, map::kVecSize<Plain>)) {
       return map::launch_piece(functor, piece);
     }
   }

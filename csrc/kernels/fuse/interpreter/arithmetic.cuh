@@ -47,10 +47,10 @@ FASTOPS_DEVICE M smaller(M a, M b) {
   }
 }
 
-template <Fold kFold, typename M>
-FASTOPS_DEVICE M fold(M a, M b) {
-  if constexpr (kFold == Fold::kMaximum) return larger(a, b);
-  if constexpr (kFold == Fold::kMinimum) return smaller(a, b);
+template <ReduceOp kOp, typename M>
+FASTOPS_DEVICE M combine(M a, M b) {
+  if constexpr (kOp == ReduceOp::kMaximum) return larger(a, b);
+  if constexpr (kOp == ReduceOp::kMinimum) return smaller(a, b);
   if constexpr (std::is_integral_v<M>) return static_cast<uint64_t>(a) + b;
   return a + b;
 }

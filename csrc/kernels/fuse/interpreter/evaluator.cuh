@@ -49,21 +49,21 @@ template <typename Word, int E>
 class RowEvaluator;
 
 // Says which of a thread's elements count. The others hold anything.
-struct AllPresent {
+struct NoBounds {
   FASTOPS_DEVICE auto test() const {
     return [](int) { return true; };
   }
 };
 
-template <typename Word, int E, typename Presence = AllPresent>
+template <typename Word, int E, typename Bounds = NoBounds>
 class Evaluator {
   using enum Opcode;
   using enum DType;
   using Values = Register<Word, E>;
 
  public:
-  FASTOPS_DEVICE Evaluator(const Slots<E>& slots, const Code<Word>& code, Presence presence = {})
-      : slots_(slots), code_(code), presence_(presence) {}
+  FASTOPS_DEVICE Evaluator(const Slots<E>& slots, const Code<Word>& code, Bounds bounds = {})
+      : slots_(slots), code_(code), bounds_(bounds) {}
 
   FASTOPS_DEVICE void run() {
     run_from(code_, 0, [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
@@ -107,16 +107,16 @@ class Evaluator {
 
     // clang-format off
     if constexpr (kOpcode == kLoad) load<M>(x_, slot, dtype);
-    if constexpr (kOpcode == kFetch) load<M>(y_, slot, dtype);
+    if constexpr (kOpcode == kLoadY) load<M>(y_, slot, dtype);
     if constexpr (kOpcode == kStore) store<M>(x_, slot, dtype);
     if constexpr (kOpcode == kStoreY) store<M>(y_, slot, kOwnDType<M>);
-    if constexpr (kOpcode == kKeep) assign<M>(y_, [](M x, M) { return copy_of(x); });
+    if constexpr (kOpcode == kMoveToY) assign<M>(y_, [](M x, M) { return optimization_barrier(x); });
     if constexpr (kOpcode == kSwap) swap();
     if constexpr (kOpcode == kStoreSaturated && kIsFloat) x_.store_saturated(slots_.template own<uint8_t>(slot), dtype);
     if constexpr (kOpcode == kRoundToBFloat16 && kIsFloat) any([](M x, M) { return bit_cast<float>(to_pair<BFloat16>(0, x).bits); });
     if constexpr (kOpcode == kRoundToHalf && kIsFloat) any([](M x, M) { return to_float(Half{static_cast<uint16_t>(to_pair<Half>(x, 0).bits)}); });
-    if constexpr (kOpcode == kFill) any([&](M, M) { return copy_of(a); });
-    if constexpr (kOpcode == kFillY) assign<M>(y_, [&](M, M) { return copy_of(a); });
+    if constexpr (kOpcode == kFill) any([&](M, M) { return optimization_barrier(a); });
+    if constexpr (kOpcode == kFillY) assign<M>(y_, [&](M, M) { return optimization_barrier(a); });
 
     if constexpr (kOpcode == kAffine) any([&](M x, M) { return multiply_add(x, a, b); });
     if constexpr (kOpcode == kAffineY) assign<M>(y_, [&](M, M y) { return multiply_add(y, a, b); });
@@ -134,7 +134,7 @@ class Evaluator {
     if constexpr (kOpcode == kAddScaledSlot) of_slot([&](float x, float y) { return fmaf(y, a, x); });
     if constexpr (kOpcode == kMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, y, b); });
     if constexpr (kOpcode == kAffineMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, a, b) * y; });
-    if constexpr (kOpcode == kKeepWithinSlot) of_slot([&](float x, float y) { return is_within(y) ? x : 0; });
+    if constexpr (kOpcode == kSelectWithinSlot) of_slot([&](float x, float y) { return is_within(y) ? x : 0; });
     if constexpr (kOpcode == kAddProduct) add_product(1);
     if constexpr (kOpcode == kSubtractProduct) add_product(-1);
 
@@ -157,14 +157,14 @@ class Evaluator {
     if constexpr (kOpcode == kNotEqualConstant) any([&](M x, M) { return x != a; });
     if constexpr (kOpcode == kWithin) real([&](auto x) { return is_within(x); });
 
-    if constexpr (kOpcode == kKeepWithin) real_pair([&](auto x, M y) { return is_within(y) ? x : 0; });
-    if constexpr (kOpcode == kShareUnlessLess && kIsReal) share<M>(slot, [](M y, M rival) { return y < rival; });
-    if constexpr (kOpcode == kShareUnlessGreater && kIsReal) share<M>(slot, [](M y, M rival) { return y > rival; });
+    if constexpr (kOpcode == kSelectWithin) real_pair([&](auto x, M y) { return is_within(y) ? x : 0; });
+    if constexpr (kOpcode == kMaximumGradient && kIsReal) share<M>(slot, [](M y, M rival) { return y < rival; });
+    if constexpr (kOpcode == kMinimumGradient && kIsReal) share<M>(slot, [](M y, M rival) { return y > rival; });
 
-    if constexpr (kOpcode == kKeepIfElseY) choose(slot, [](bool c, Word x, Word y) { return c ? x : y; });
-    if constexpr (kOpcode == kKeepUnlessElseY) choose(slot, [](bool c, Word x, Word y) { return c ? y : x; });
-    if constexpr (kOpcode == kKeepIf) choose(slot, [&](bool c, Word x, Word) { return c ? x : step.a; });
-    if constexpr (kOpcode == kKeepUnless) choose(slot, [&](bool c, Word x, Word) { return c ? step.a : x; });
+    if constexpr (kOpcode == kSelect) choose(slot, [](bool c, Word x, Word y) { return c ? x : y; });
+    if constexpr (kOpcode == kSelectSwapped) choose(slot, [](bool c, Word x, Word y) { return c ? y : x; });
+    if constexpr (kOpcode == kSelectConstant) choose(slot, [&](bool c, Word x, Word) { return c ? x : step.a; });
+    if constexpr (kOpcode == kSelectConstantSwapped) choose(slot, [&](bool c, Word x, Word) { return c ? step.a : x; });
 
     if constexpr (kOpcode == kAnd) integer([](auto x, M y) { return x & y; });
     if constexpr (kOpcode == kOr) integer([](auto x, M y) { return x | y; });
@@ -211,9 +211,9 @@ class Evaluator {
   FASTOPS_DEVICE void swap() {
 #pragma unroll
     for (int i = 0; i < E; ++i) {
-      const Word x = copy_of(x_.words[i]);
-      x_.words[i] = copy_of(y_.words[i]);
-      y_.words[i] = copy_of(x);
+      const Word x = optimization_barrier(x_.words[i]);
+      x_.words[i] = optimization_barrier(y_.words[i]);
+      y_.words[i] = optimization_barrier(x);
     }
   }
 
@@ -249,7 +249,7 @@ class Evaluator {
   // Calls f(i, the slot's element i).
   template <typename T, typename F>
   FASTOPS_DEVICE void visit(int place, F f) const {
-    constexpr int N = Slot<T, E>::kRowLanes;
+    constexpr int N = Slot<T, E>::kRowVecSize;
     const Slot<T, E> slot = slots_.template own<T>(place);
 #pragma unroll
     for (int first = 0; first < E; first += N) {
@@ -280,17 +280,17 @@ class Evaluator {
   // `add` puts an element's operands to a check.
   template <typename F>
   FASTOPS_DEVICE bool is_moderate(F add) const {
-    const auto passes = [&](auto exists) {
+    const auto passes = [&](auto in_bounds) {
       DivisionCheck check;
 #pragma unroll
       for (int i = 0; i < E; ++i) {
-        if (exists(i)) add(check, i);
+        if (in_bounds(i)) add(check, i);
       }
       return check.passes();
     };
     // Leaving out what does not exist takes longer, and is seldom needed.
-    if (passes(AllPresent().test())) return true;
-    return !std::is_same_v<Presence, AllPresent> && passes(presence_.test());
+    if (passes(NoBounds().test())) return true;
+    return !std::is_same_v<Bounds, NoBounds> && passes(bounds_.test());
   }
 
   // x = f(x, y) / g(x, y)
@@ -336,7 +336,7 @@ class Evaluator {
 
   const Slots<E> slots_;
   const Code<Word>& code_;
-  const Presence presence_;
+  const Bounds bounds_;
   Values x_, y_;
 };
 

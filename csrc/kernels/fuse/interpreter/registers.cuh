@@ -48,8 +48,8 @@ FASTOPS_DEVICE Vec<To, N> cast(const Encoding& to, const Vec<M, N>& x) {
       return each([](M v) { return sizeof(To) == 8 ? to_int64(v) : to_int32(v); });
     }
     if constexpr (sizeof(To) == 2) {
-      const auto narrow = [&](M v) { return before_narrowing(to, v); };
-      return encode<To, Encodes::kCasts>(to, transform<float>(narrow, x));
+      const auto downcast = [&](M v) { return before_downcast(to, v); };
+      return encode<To, Encodes::kCasts>(to, transform<float>(downcast, x));
     } else {
       return encode<To, Encodes::kCasts>(to, x);
     }
@@ -63,7 +63,7 @@ struct Register {
 
   template <typename M, typename T>
   FASTOPS_DEVICE void load(const Slot<T, E>& slot, DType dtype) {
-    constexpr int N = Slot<T, E>::kRowLanes;
+    constexpr int N = Slot<T, E>::kRowVecSize;
 #pragma unroll
     for (int first = 0; first < E; first += N) {
       const Vec<M, N> row = decode<M>(dtype, slot.read(first));
@@ -74,7 +74,7 @@ struct Register {
 
   template <typename M, typename T>
   FASTOPS_DEVICE void store(const Slot<T, E>& slot, const Encoding& to) const {
-    constexpr int N = Slot<T, E>::kRowLanes;
+    constexpr int N = Slot<T, E>::kRowVecSize;
 #pragma unroll
     for (int first = 0; first < E; first += N) {
       const auto row = Vec<M, N>::generate([&](int i) { return from_word<M>(words[first + i]); });
@@ -83,7 +83,7 @@ struct Register {
   }
 
   FASTOPS_DEVICE void store_saturated(const Slot<uint8_t, E>& slot, DType float8) const {
-    constexpr int N = Slot<uint8_t, E>::kRowLanes;
+    constexpr int N = Slot<uint8_t, E>::kRowVecSize;
 #pragma unroll
     for (int first = 0; first < E; first += N) {
       const auto row = Vec<float, N>::generate([&](int i) -> float { return words[first + i]; });

@@ -1,5 +1,6 @@
 // The evaluator with rows: one machine for a thread's elements, another for their row, and the
-// steps that join the two. Every thread of a team runs the row's machine, and gets the same bits.
+// steps that join the two. Every thread of a row group runs the row's machine, and gets the same
+// bits.
 #pragma once
 
 #include "kernels/fuse/interpreter/evaluator.cuh"
@@ -12,9 +13,12 @@ class RowEvaluator {
   using enum Opcode;
 
  public:
-  FASTOPS_DEVICE RowEvaluator(const Slots<E>& slots, const Code<Word>& code, const Team& team,
-                              TeamCells& cells, RowPresence presence)
-      : own_(slots, code, presence), row_(Slots<1>(slots), code), team_(team), cells_(cells) {}
+  FASTOPS_DEVICE RowEvaluator(const Slots<E>& slots, const Code<Word>& code,
+                              const RowGroup& row_group, WarpPartials& partials, RowBounds bounds)
+      : own_(slots, code, bounds),
+        row_(Slots<1>(slots), code),
+        row_group_(row_group),
+        partials_(partials) {}
 
   FASTOPS_DEVICE void run(int place) {
     constexpr int kPlain = kCases.count_for<Word>(), kJoining = kRowCases.count_for<Word>();
@@ -40,30 +44,30 @@ class RowEvaluator {
                                         : from_word<M>(row_.x_.words[0]);
     const M scaled = multiply_add(r, a, M(-0.0));
     const auto assign = [&](auto f) { own_.template assign<M>(own_.x_, f); };
-    const auto sum = [&](auto f) { set_row(multiply_add(fold_row<Fold::kSum, M>(f), a, b)); };
+    const auto sum = [&](auto f) { set_row(multiply_add(reduce_row<ReduceOp::kSum, M>(f), a, b)); };
 
     // clang-format off
     if constexpr (kOpcode < kRowSum) own_.template execute<M, kOpcode>(step, slot, dtype);
 
-    if constexpr (kOpcode == kRowSum) sum([](M s, M x, M) { return fold<Fold::kSum>(s, x); });
+    if constexpr (kOpcode == kRowSum) sum([](M s, M x, M) { return combine<ReduceOp::kSum>(s, x); });
     if constexpr (kOpcode == kRowSumOfSquares) sum([](M s, M x, M) { return multiply_add(x, x, s); });
     if constexpr (kOpcode == kRowDot) sum([](M s, M x, M y) { return multiply_add(x, y, s); });
     if constexpr (kOpcode == kRowDotSlot && kIsFloat) set_row(fmaf(dot_with_slot(slot, dtype), a, b));
-    if constexpr (kOpcode == kRowMaximum) set_row(fold_row<Fold::kMaximum, M>([](M s, M x, M) { return larger(s, x); }));
-    if constexpr (kOpcode == kRowMinimum) set_row(fold_row<Fold::kMinimum, M>([](M s, M x, M) { return smaller(s, x); }));
-    if constexpr (kOpcode == kRowMagnitude && kIsReal) set_row(fold_row<Fold::kMaximum, M>([](M s, M x, M) { return larger<M>(s, fabs(x)); }));
+    if constexpr (kOpcode == kRowMaximum) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger(s, x); }));
+    if constexpr (kOpcode == kRowMinimum) set_row(reduce_row<ReduceOp::kMinimum, M>([](M s, M x, M) { return smaller(s, x); }));
+    if constexpr (kOpcode == kRowMagnitude && kIsReal) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger<M>(s, fabs(x)); }));
 
-    if constexpr (kOpcode == kFillFromRow) assign([&](M, M) { return copy_of(r); });
-    if constexpr (kOpcode == kFillYFromRow) own_.template assign<M>(own_.y_, [&](M, M) { return copy_of(r); });
+    if constexpr (kOpcode == kFillFromRow) assign([&](M, M) { return optimization_barrier(r); });
+    if constexpr (kOpcode == kFillYFromRow) own_.template assign<M>(own_.y_, [&](M, M) { return optimization_barrier(r); });
     if constexpr (kOpcode == kTimesRow || kOpcode == kTimesRowSlot) assign([&](M x, M) { return multiply_add(x, scaled, b); });
     if constexpr (kOpcode == kPlusRow || kOpcode == kPlusRowSlot) assign([&](M x, M) { return multiply_add(r, a, x); });
     if constexpr (kOpcode == kOverRow && kIsReal) divide_by(r);
     if constexpr (kOpcode == kAddTimesRow) assign([&](M x, M y) { return multiply_add(y, scaled, x); });
     if constexpr (kOpcode == kAddTimesRowSlot && kIsFloat) own_.combine_floats(slot, dtype, [&](float x, float y) { return fmaf(y, scaled, x); });
 
-    if constexpr (kOpcode == kGatherSum) gather<Fold::kSum, M>(slot);
-    if constexpr (kOpcode == kGatherMaximum) gather<Fold::kMaximum, M>(slot);
-    if constexpr (kOpcode == kGatherMinimum) gather<Fold::kMinimum, M>(slot);
+    if constexpr (kOpcode == kAccumulateSum) accumulate<ReduceOp::kSum, M>(slot);
+    if constexpr (kOpcode == kAccumulateMaximum) accumulate<ReduceOp::kMaximum, M>(slot);
+    if constexpr (kOpcode == kAccumulateMinimum) accumulate<ReduceOp::kMinimum, M>(slot);
     // clang-format on
   }
 
@@ -76,34 +80,34 @@ class RowEvaluator {
   }
 
   // `terms(add)` calls add(i, f) for each element in turn, where f folds that into its argument.
-  template <Fold kFold, typename M, typename F>
-  FASTOPS_DEVICE M fold_terms(F terms) {
-    constexpr M kStart = neutral<M>(kFold);
+  template <ReduceOp kOp, typename M, typename F>
+  FASTOPS_DEVICE M reduce_terms(F terms) {
+    constexpr M kStart = identity<M>(kOp);
     M quads[E / kQuad];
 #pragma unroll
     for (M& quad : quads) quad = kStart;
-    if (own_.presence_.geometry.is_ragged) {
-      const auto exists = own_.presence_.test();
+    if (own_.bounds_.geometry.is_ragged) {
+      const auto in_bounds = own_.bounds_.test();
       terms([&](int i, auto f) {
-        quads[i / kQuad] = exists(i) ? f(quads[i / kQuad]) : quads[i / kQuad];
+        quads[i / kQuad] = in_bounds(i) ? f(quads[i / kQuad]) : quads[i / kQuad];
       });
     } else {
       terms([&](int i, auto f) { quads[i / kQuad] = f(quads[i / kQuad]); });
 #pragma unroll
-      for (int q = 0; q < E / kQuad; ++q) quads[q] = own_.presence_.has_quad(q) ? quads[q] : kStart;
+      for (int q = 0; q < E / kQuad; ++q) quads[q] = own_.bounds_.has_quad(q) ? quads[q] : kStart;
     }
 #pragma unroll
     for (int count = E / kQuad / 2; count > 0; count /= 2) {
 #pragma unroll
-      for (int q = 0; q < count; ++q) quads[q] = fold<kFold>(quads[q], quads[q + count]);
+      for (int q = 0; q < count; ++q) quads[q] = combine<kOp>(quads[q], quads[q + count]);
     }
-    return team_.template fold_all<kFold>(quads[0], cells_.take_turn(row_.slots_));
+    return row_group_.template all_reduce<kOp>(quads[0], partials_.next_buffer(row_.slots_));
   }
 
   // `f` takes what has been folded so far, and an element's x and y.
-  template <Fold kFold, typename M, typename F>
-  FASTOPS_DEVICE M fold_row(F f) {
-    return fold_terms<kFold, M>([&](auto add) {
+  template <ReduceOp kOp, typename M, typename F>
+  FASTOPS_DEVICE M reduce_row(F f) {
+    return reduce_terms<kOp, M>([&](auto add) {
 #pragma unroll
       for (int i = 0; i < E; ++i) {
         const M x = from_word<M>(own_.x_.words[i]), y = from_word<M>(own_.y_.words[i]);
@@ -113,7 +117,7 @@ class RowEvaluator {
   }
 
   FASTOPS_DEVICE float dot_with_slot(int slot, DType dtype) {
-    return fold_terms<Fold::kSum, float>([&](auto add) {
+    return reduce_terms<ReduceOp::kSum, float>([&](auto add) {
       own_.visit_floats(slot, dtype, [&](int i, float other) {
         add(i, [&](float so_far) { return fmaf(own_.x_.words[i], other, so_far); });
       });
@@ -140,26 +144,26 @@ class RowEvaluator {
     }
   }
 
-  template <Fold kFold, typename M>
-  FASTOPS_DEVICE void gather(int place) {
-    constexpr int N = Slot<M, E>::kRowLanes;
+  template <ReduceOp kOp, typename M>
+  FASTOPS_DEVICE void accumulate(int place) {
+    constexpr int N = Slot<M, E>::kRowVecSize;
     const Slot<M, E> slot = own_.slots_.template own<M>(place);
     // A branch around the test would make nvcc hold x twice, in a pair of steps, and spill.
-    const auto exists = own_.presence_.test();
+    const auto in_bounds = own_.bounds_.test();
 #pragma unroll
     for (int first = 0; first < E; first += N) {
       const Vec<M, N> old = slot.read(first);
       slot.write(first, Vec<M, N>::generate([&](int i) {
                    const M x = from_word<M>(own_.x_.words[first + i]);
-                   return exists(first + i) ? fold<kFold>(old[i], x) : old[i];
+                   return in_bounds(first + i) ? combine<kOp>(old[i], x) : old[i];
                  }));
     }
   }
 
-  Evaluator<Word, E, RowPresence> own_;
+  Evaluator<Word, E, RowBounds> own_;
   Evaluator<Word, 1> row_;
-  const Team& team_;
-  TeamCells& cells_;
+  const RowGroup& row_group_;
+  WarpPartials& partials_;
 };
 
 }  // namespace fastops::fuse

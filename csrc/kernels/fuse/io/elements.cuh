@@ -43,7 +43,7 @@ struct Element {
 };
 
 // Neighbouring threads take neighbouring elements, whoever's they are, so that their accesses
-// coalesce: in each turn, N threads take the lanes of one owner's vectors. Inputs are there only
+// coalesce: in each turn, N threads take the elements of one owner's vectors. Inputs are there only
 // after finish_inputs().
 template <bool kIsOutput, int kWidth, int N, int E, typename Tile>
 FASTOPS_DEVICE void move_elements(const Addressing& addressing, const Member& operand,
@@ -51,48 +51,48 @@ FASTOPS_DEVICE void move_elements(const Addressing& addressing, const Member& op
   const Share own = tile.template share<N>();
   using T = typename Element<kWidth>::T;
   constexpr int kVectors = E / N, kBatch = std::max(kWidth % 8 ? 8 : 4, kVectors),
-                kOwnersPerTurn = kWarpSize / N;
-  const unsigned thread = fresh_thread_index() % kWarpSize, lane = thread % N;
+                kOwnersPerPass = kWarpSize / N;
+  const unsigned thread = fresh_thread_index() % kWarpSize, e = thread % N;
   const bool is_flat = addressing.is_flat();
   sync_warp();
 #pragma unroll 1
-  for (int turn = 0; turn < N; turn += kBatch / kVectors) {
-    const int first_owner = turn * kOwnersPerTurn + thread / N;
+  for (int pass = 0; pass < N; pass += kBatch / kVectors) {
+    const int first_owner = pass * kOwnersPerPass + thread / N;
     T* const first_place =
-        slots.template of_neighbour<T>(first_owner - thread, operand.slot).address(lane);
+        slots.template of_neighbour<T>(first_owner - thread, operand.slot).address(e);
     const auto in_slot = [&](int i) {
       char* const of_owner =
-          reinterpret_cast<char*>(first_place) + i / kVectors * kOwnersPerTurn * kVectorBytes;
+          reinterpret_cast<char*>(first_place) + i / kVectors * kOwnersPerPass * kVectorBytes;
       return Slot<T, E>(of_owner).address(i % kVectors * N);
     };
     int offsets[kBatch];
-    bool exists[kBatch];
+    bool in_bounds[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; i += kVectors) {
-      const int owner = first_owner + i / kVectors * kOwnersPerTurn;
-      const int first = shuffle(own.first, owner) + lane, left = shuffle(own.left, owner) - lane;
+      const int owner = first_owner + i / kVectors * kOwnersPerPass;
+      const int first = shuffle(own.first, owner) + e, left = shuffle(own.left, owner) - e;
 #pragma unroll
       for (int vector = 0; vector < kVectors; ++vector) {
         offsets[i + vector] = first + tile.template distance<N>(vector);
-        exists[i + vector] = tile.template distance<N>(vector) < left;
+        in_bounds[i + vector] = tile.template distance<N>(vector) < left;
       }
     }
     if (!is_flat) addressing.find(offsets);
     if constexpr (!kIsOutput && kWidth >= 4) {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (exists[i]) Element<kWidth>::template move<false>(operand, offsets[i], in_slot(i));
+        if (in_bounds[i]) Element<kWidth>::template move<false>(operand, offsets[i], in_slot(i));
       }
     } else {
       T values[kBatch] = {};
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (exists[i])
+        if (in_bounds[i])
           values[i] = kIsOutput ? *in_slot(i) : Element<kWidth>::read(operand, offsets[i]);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (!exists[i]) continue;
+        if (!in_bounds[i]) continue;
         kIsOutput ? Element<kWidth>::write(operand, offsets[i], values[i])
                   : void(*in_slot(i) = values[i]);
       }

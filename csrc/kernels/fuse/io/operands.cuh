@@ -18,12 +18,12 @@ namespace fastops::fuse {
 struct Route {
   Path path;
   int width;  // 0 for packed bits.
-  int lanes;
+  int vec_size;
 
   static constexpr int kCount = 7 * 5 * 2;
 
   constexpr int number() const {
-    return (static_cast<int>(path) * 5 + std::bit_width(unsigned(width))) * 2 + lanes / 8;
+    return (static_cast<int>(path) * 5 + std::bit_width(unsigned(width))) * 2 + vec_size / 8;
   }
   static constexpr Route with_number(int number) {
     return {Path(number / 10), (1 << number / 2 % 5) / 2, number % 2 ? 8 : 4};
@@ -96,10 +96,10 @@ struct Member {
   int first_bit;  // For packed bits, whose `data` is a word's address.
 };
 
-struct Group {
+struct OperandGroup {
   struct alignas(8) Head {
     uint32_t route_and_members;  // A byte each: the route, the first member, and the end.
-    uint32_t ahead;
+    uint32_t prefetch_distance;
 
     constexpr int route() const { return route_and_members & 0xff; }
     constexpr int first() const { return route_and_members >> 8 & 0xff; }
@@ -112,47 +112,47 @@ struct Group {
 
 // The commonest group of inputs, or of outputs: flat, and of a usual width. It has a place of its
 // own, so that its fields are operands of instructions, and moving it takes no jump.
-struct PlainGroup {
+struct FlatGroup {
   static constexpr int kMaxMembers = 3;
 
   int count = 0;
   int width = 0;
-  Group group;
+  OperandGroup group;
   Member members[kMaxMembers];
 };
 
 struct Operands {
   Operands(const Problem& problem, const Plan& plan) {
     // The asynchronous copies start first, and are in flight while the other inputs are awaited.
-    enum Turn { kPlainInput, kStaged, kAwaited, kStaying, kPlainOutput, kOutput, kGathered };
-    const auto turn_of = [&](const Operand& operand, const OperandPlan& own) {
-      if (operand.is_output) return operand.is_gathered() ? kGathered : kOutput;
-      if (own.stays) return kStaying;
+    enum Phase { kFlatInput, kStaged, kAwaited, kInvariant, kFlatOutput, kOutput, kAccumulated };
+    const auto phase_of = [&](const Operand& operand, const OperandPlan& own) {
+      if (operand.is_output) return operand.is_accumulated() ? kAccumulated : kOutput;
+      if (own.is_invariant) return kInvariant;
       if (own.path == Path::kPerRow) return operand.width >= 4 ? kStaged : kAwaited;
       return operand.width && own.path <= Path::kRows ? kStaged : kAwaited;
     };
-    std::pair<Turn, int> kinds[kMaxTensors];
+    std::pair<Phase, int> kinds[kMaxTensors];
     for (int k = 0; k < problem.operand_count; ++k) {
       const Operand& operand = problem.operands[k];
-      kinds[k] = {turn_of(operand, plan.operands[k]),
-                  Route{plan.operands[k].path, operand.width, plan.lanes}.number()};
+      kinds[k] = {phase_of(operand, plan.operands[k]),
+                  Route{plan.operands[k].path, operand.width, plan.vec_size}.number()};
     }
 
-    const auto choose_plain = [&](Turn from, Turn to, PlainGroup& plain) {
-      const int other_width = plan.lanes == 8 ? 1 : plan.is_wide ? 8 : -1;
-      for (const int width : {kVectorBytes / plan.lanes, other_width}) {
-        for (int k = 0; k < problem.operand_count && plain.count < plain.kMaxMembers; ++k) {
+    const auto choose_flat = [&](Phase from, Phase to, FlatGroup& flat) {
+      const int other_width = plan.vec_size == 8 ? 1 : plan.is_wide ? 8 : -1;
+      for (const int width : {kVectorBytes / plan.vec_size, other_width}) {
+        for (int k = 0; k < problem.operand_count && flat.count < flat.kMaxMembers; ++k) {
           const bool is_flat = plan.operands[k].path == Path::kFlat;
           if (kinds[k].first != from || !is_flat || problem.operands[k].width != width) continue;
           kinds[k].first = to;
-          plain.width = width;
-          ++plain.count;
+          flat.width = width;
+          ++flat.count;
         }
-        if (plain.count) return;
+        if (flat.count) return;
       }
     };
-    choose_plain(kStaged, kPlainInput, plain_inputs);
-    choose_plain(kOutput, kPlainOutput, plain_outputs);
+    choose_flat(kStaged, kFlatInput, flat_inputs);
+    choose_flat(kOutput, kFlatOutput, flat_outputs);
 
     bool is_placed[kMaxTensors] = {};
     uint32_t member_count = 0;
@@ -163,15 +163,15 @@ struct Operands {
           static_cast<char*>(x.data) + (x.width ? x.offset * x.width : x.offset / 32 * 4),
           plan.slots.offset_of(x.slot, x.is_per_row), static_cast<int>(x.offset % 32)};
     };
-    for (const Turn turn :
-         {kPlainInput, kStaged, kAwaited, kStaying, kPlainOutput, kOutput, kGathered}) {
-      if (turn == kStaged) first_other_input = group_count;
-      if (turn == kStaying) changing_groups = group_count;
-      if (turn == kPlainOutput) input_groups = group_count;
-      if (turn == kOutput) first_other_output = group_count;
-      if (turn == kGathered) ungathered_groups = group_count;
+    for (const Phase phase :
+         {kFlatInput, kStaged, kAwaited, kInvariant, kFlatOutput, kOutput, kAccumulated}) {
+      if (phase == kStaged) first_other_input = group_count;
+      if (phase == kInvariant) varying_groups = group_count;
+      if (phase == kFlatOutput) input_groups = group_count;
+      if (phase == kOutput) first_other_output = group_count;
+      if (phase == kAccumulated) first_accumulator = group_count;
       for (int leader = 0; leader < problem.operand_count; ++leader) {
-        if (is_placed[leader] || kinds[leader].first != turn) continue;
+        if (is_placed[leader] || kinds[leader].first != phase) continue;
         const uint32_t first = member_count;
         const Layout& layout = plan.operands[leader].layout;
         for (int k = leader; k < problem.operand_count; ++k) {
@@ -181,25 +181,25 @@ struct Operands {
           if (own.odd) place(k), place(*own.odd);
         }
         groups[group_count++] = {{kinds[leader].second | first << 8 | member_count << 16,
-                                  static_cast<uint32_t>(plan.operands[leader].ahead)},
+                                  static_cast<uint32_t>(plan.operands[leader].prefetch_distance)},
                                  Addressing(layout),
                                  static_cast<int>(layout.extent(0)),
                                  Divisor(layout[0].size)};
-        if (turn == kPlainInput || turn == kPlainOutput) {
-          PlainGroup& plain = turn == kPlainInput ? plain_inputs : plain_outputs;
-          plain.group = groups[group_count - 1];
-          std::copy_n(members + first, plain.count, plain.members);
+        if (phase == kFlatInput || phase == kFlatOutput) {
+          FlatGroup& flat = phase == kFlatInput ? flat_inputs : flat_outputs;
+          flat.group = groups[group_count - 1];
+          std::copy_n(members + first, flat.count, flat.members);
         }
       }
     }
   }
 
   // Places in `groups`, in their order. The plain groups are there too.
-  int first_other_input, changing_groups, input_groups;
-  int first_other_output, ungathered_groups, group_count = 0;
-  PlainGroup plain_inputs, plain_outputs;
+  int first_other_input, varying_groups, input_groups;
+  int first_other_output, first_accumulator, group_count = 0;
+  FlatGroup flat_inputs, flat_outputs;
   Member members[kMaxTensors];
-  Group groups[kMaxTensors];
+  OperandGroup groups[kMaxTensors];
 };
 
 }  // namespace fastops::fuse

@@ -8,12 +8,12 @@
 namespace fastops::fuse {
 
 template <bool kIsOutput, int kWidth, typename Tile, typename ForMembers>
-FASTOPS_DEVICE void move_row_values(const Group& group, const Slots<1>& slots, const Tile& tile,
-                                    ForMembers for_members) {
+FASTOPS_DEVICE void move_row_values(const OperandGroup& group, const Slots<1>& slots,
+                                    const Tile& tile, ForMembers for_members) {
   using T = typename Element<kWidth>::T;
   int offsets[] = {tile.segment()};
   if (!group.addressing.is_flat()) group.addressing.find(offsets);
-  const unsigned offset = offsets[0], later = offset + group.head.ahead;
+  const unsigned offset = offsets[0], later = offset + group.head.prefetch_distance;
   // Tested inside the loop, so that the compiler sees that all threads go round it together.
   const bool moves = tile.template moves_row_values<kIsOutput>();
   for_members([&](const Member& member) {
@@ -26,9 +26,9 @@ FASTOPS_DEVICE void move_row_values(const Group& group, const Slots<1>& slots, c
 }
 
 template <bool kIsOutput, int E, typename Tile>
-FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const Slots<E>& slots,
-                               const Tile& tile) {
-  const Group::Head head = group.head;
+FASTOPS_DEVICE void move_group(const OperandGroup& group, const Member* members,
+                               const Slots<E>& slots, const Tile& tile) {
+  const OperandGroup::Head head = group.head;
   const auto for_members = [&](auto f) {
     int k = head.first();
 #pragma unroll 1
@@ -39,7 +39,7 @@ FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const 
   dispatch<Route::kCount>(head.route(), [&](auto number) {
     constexpr Route kRoute = Route::with_number(number);
     constexpr Path kPath = kRoute.path;
-    constexpr int kWidth = kRoute.width, N = kRoute.lanes;
+    constexpr int kWidth = kRoute.width, N = kRoute.vec_size;
     using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile>;
     constexpr Path kOfOtherKernel = Tile::kHasRows ? Path::kInterleaved : Path::kPerRow;
     if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kPath == kOfOtherKernel) {
@@ -51,7 +51,7 @@ FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const 
         move_elements<kIsOutput, kWidth, N>(group.addressing, member, slots, tile);
       });
     } else if constexpr (kPath == Path::kInterleaved) {
-      Mover mover(group, kIsOutput ? 0 : head.ahead, tile);
+      Mover mover(group, kIsOutput ? 0 : head.prefetch_distance, tile);
 #pragma unroll 1
       for (int k = head.first(); k < head.end(); k += 2) {
         mover.aim(members[k], slots);
@@ -61,12 +61,12 @@ FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const 
     } else if constexpr (kPath == Path::kShifted) {
       // Sharing its offsets would take more registers than a thread has.
       for_members([&](const Member& member) {
-        Mover mover(group, head.ahead, tile);
+        Mover mover(group, head.prefetch_distance, tile);
         mover.aim(member, slots);
         mover.read();
       });
     } else {
-      Mover mover(group, kIsOutput ? 0 : head.ahead, tile);
+      Mover mover(group, kIsOutput ? 0 : head.prefetch_distance, tile);
       for_members([&](const Member& member) {
         mover.aim(member, slots);
         if constexpr (kWidth == 0) {
@@ -80,23 +80,23 @@ FASTOPS_DEVICE void move_group(const Group& group, const Member* members, const 
 }
 
 template <bool kIsOutput, typename Word, int E, typename Tile>
-FASTOPS_DEVICE void move_plain(const PlainGroup& plain, const Slots<E>& slots, const Tile& tile) {
+FASTOPS_DEVICE void move_flat(const FlatGroup& flat, const Slots<E>& slots, const Tile& tile) {
   const auto move = [&]<typename T>(T) {
-    using Mover = VectorMover<T, Path::kFlat, E, std::clamp(kLanesOf<T>, 4, 8), Tile>;
-    Mover mover(plain.group, kIsOutput ? 0 : plain.group.head.ahead, tile);
+    using Mover = VectorMover<T, Path::kFlat, E, std::clamp(kVecSizeOf<T>, 4, 8), Tile>;
+    Mover mover(flat.group, kIsOutput ? 0 : flat.group.head.prefetch_distance, tile);
 #pragma unroll
-    for (int k = 0; k < PlainGroup::kMaxMembers; ++k) {
-      if (k > 0 && k >= plain.count) break;
-      mover.aim(plain.members[k], slots);
+    for (int k = 0; k < FlatGroup::kMaxMembers; ++k) {
+      if (k > 0 && k >= flat.count) break;
+      mover.aim(flat.members[k], slots);
       kIsOutput ? mover.write() : mover.read();
     }
   };
   if constexpr (sizeof(Word) == 8) {
-    if (plain.width == 8) return move(Bits<8>{});
+    if (flat.width == 8) return move(Bits<8>{});
   }
-  if (plain.width == 2) return move(Bits<2>{});
-  if (plain.width == 4) return move(Bits<4>{});
-  if (plain.width == 1) return move(Bits<1>{});
+  if (flat.width == 2) return move(Bits<2>{});
+  if (flat.width == 4) return move(Bits<4>{});
+  if (flat.width == 1) return move(Bits<1>{});
 }
 
 // Moves the groups from `first` to `end`. Inputs are there only after finish_inputs().
@@ -112,11 +112,12 @@ FASTOPS_DEVICE void move_operands(const Operands& operands, int first, int end,
 // The same for one element a thread, from `first_element` on. It goes first in the thread's slots.
 // The atomic for a packed bit leaves alone the bytes of its word that another warp stores.
 template <bool kAreOutputs, int E>
-FASTOPS_DEVICE void move_singles(const Operands& operands, int first, int end,
+FASTOPS_DEVICE void move_scalars(const Operands& operands, int first, int end,
                                  const Slots<E>& slots, int first_element, int numel) {
   const int number = first_element + fresh_thread_index() % kWarpSize;
 #pragma unroll 1
-  for (const Group* group = operands.groups + first; group < operands.groups + end; ++group) {
+  for (const OperandGroup* group = operands.groups + first; group < operands.groups + end;
+       ++group) {
     const int width = Route::with_number(group->head.route()).width;
     int offsets[] = {number};
     group->addressing.find(offsets);

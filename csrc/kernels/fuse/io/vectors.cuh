@@ -12,10 +12,11 @@ namespace fastops::fuse {
 template <typename T, Path kPath, int E, int N, typename Tile>
 class VectorMover {
  public:
-  FASTOPS_DEVICE VectorMover(const Group& group, unsigned ahead, const Tile& tile)
+  FASTOPS_DEVICE VectorMover(const OperandGroup& group, unsigned prefetch_distance,
+                             const Tile& tile)
       : group_(group),
-        ahead_(ahead),
-        room_(ahead ? group.extent - ahead : 0),
+        prefetch_distance_(prefetch_distance),
+        prefetch_end_(prefetch_distance ? group.extent - prefetch_distance : 0),
         tile_(tile),
         share_(tile.template share<N>()),
         offsets_(offsets_of(0)) {}
@@ -24,7 +25,7 @@ class VectorMover {
   FASTOPS_DEVICE void aim(const Member& member, const Slots<E>& slots) {
     data_ = reinterpret_cast<T*>(member.data);
     if constexpr (kPath == Path::kFlat)
-      own_data_ = copy_of(data_ + static_cast<unsigned>(share_.first));
+      own_data_ = optimization_barrier(data_ + static_cast<unsigned>(share_.first));
     slot_ = slots.template own<T>(member.slot);
     first_bit_ = member.first_bit;
   }
@@ -34,17 +35,17 @@ class VectorMover {
     if constexpr (kPath == Path::kRepeated) return read_repeated();
     if constexpr (kPath == Path::kShifted) read_shifted();
     if constexpr (kPath <= Path::kRows) {
-      for_accesses([&](int vector, int lane) {
+      for_accesses([&](int vector, int e) {
         start_staging</*kThroughL1=*/(L < N || kPath == Path::kRows), L * sizeof(T)>(
-            slot_.address(vector * N + lane), address(vector) + lane);
+            slot_.address(vector * N + e), address(vector) + e);
       });
     }
-    if constexpr (kPath != Path::kRepeated) read_ahead();
+    if constexpr (kPath != Path::kRepeated) prefetch_later_tile();
   }
 
   FASTOPS_DEVICE void write() const {
-    for_accesses([&](int vector, int lane) {
-      slot_.template read<L>(vector * N + lane).store(address(vector) + lane);
+    for_accesses([&](int vector, int e) {
+      slot_.template read<L>(vector * N + e).store(address(vector) + e);
     });
   }
 
@@ -53,7 +54,7 @@ class VectorMover {
   FASTOPS_DEVICE void read_pairs(const Slot<T, E>& odd) const {
     Vec<T, P> pairs[2 * E / P];
     for_pair_accesses([&](int i) { pairs[2 * i / P] = Vec<T, P>::load(address_of_pair(i)); });
-    read_ahead();
+    prefetch_later_tile();
 #pragma unroll
     for (int first = 0; first < E; first += N) {
       const auto half = [&](int which) {
@@ -93,21 +94,21 @@ class VectorMover {
   }
 
   FASTOPS_DEVICE void write_bits() const {
-    const auto gather = [](uint32_t bools) { return bools * 0x10204080 >> 28; };
+    const auto pack = [](uint32_t bools) { return bools * 0x10204080 >> 28; };
 #pragma unroll
     for (int vector = 0; vector < kVectors; ++vector) {
       const Vec<uint8_t, N> bools = slot_.template read<N>(vector * N);
-      const uint32_t low = gather(bools.words[0]);
+      const uint32_t low = pack(bools.words[0]);
       // With vectors of four, two threads share a byte.
-      const uint32_t high = N == 8 ? gather(bools.words[N / 8]) : shuffle_xor(low, 1);
-      if (exists(vector) && share_.first % 8 == 0) data_[bit_of(vector) / 8] = low | high << 4;
+      const uint32_t high = N == 8 ? pack(bools.words[N / 8]) : shuffle_xor(low, 1);
+      if (in_bounds(vector) && share_.first % 8 == 0) data_[bit_of(vector) / 8] = low | high << 4;
     }
   }
 
  private:
   static constexpr int kVectors = E / N;
-  static constexpr int L = std::min(N, kLanesOf<T>);      // The lanes of one access,
-  static constexpr int P = std::min(2 * N, kLanesOf<T>);  // and of one to pairs.
+  static constexpr int L = std::min(N, kVecSizeOf<T>);      // The elements of one access,
+  static constexpr int P = std::min(2 * N, kVecSizeOf<T>);  // and of one to pairs.
 
   struct Offsets {
     int of[kVectors];
@@ -115,7 +116,7 @@ class VectorMover {
 
   FASTOPS_DEVICE int distance(int vector) const { return tile_.template distance<N>(vector); }
   FASTOPS_DEVICE int index_of(int vector) const { return share_.first + distance(vector); }
-  FASTOPS_DEVICE bool exists(int vector) const { return distance(vector) < share_.left; }
+  FASTOPS_DEVICE bool in_bounds(int vector) const { return distance(vector) < share_.left; }
   FASTOPS_DEVICE unsigned bit_of(int vector) const { return first_bit_ + offsets_.of[vector]; }
 
   FASTOPS_DEVICE T* address(int vector) const {
@@ -123,23 +124,23 @@ class VectorMover {
                                 : data_ + static_cast<unsigned>(offsets_.of[vector]);
   }
 
-  // Of one lane of each vector.
-  FASTOPS_DEVICE Offsets offsets_of(int lane) const {
+  // Of one element of each vector.
+  FASTOPS_DEVICE Offsets offsets_of(int e) const {
     Offsets offsets;
 #pragma unroll
     for (int vector = 0; vector < kVectors; ++vector) {
-      offsets.of[vector] = lane ? tile_.within_piece(index_of(vector) + lane) : index_of(vector);
+      offsets.of[vector] = e ? tile_.within_piece(index_of(vector) + e) : index_of(vector);
     }
     if constexpr (kPath != Path::kFlat) group_.addressing.find(offsets.of);
     return offsets;
   }
 
-  // Calls f(vector, first lane).
+  // Calls f(vector, first element).
   template <typename F>
   FASTOPS_DEVICE void for_accesses(F f) const {
 #pragma unroll
     for (int i = 0; i < E; i += L) {
-      if (exists(i / N)) f(i / N, i % N);
+      if (in_bounds(i / N)) f(i / N, i % N);
     }
   }
 
@@ -148,7 +149,7 @@ class VectorMover {
   FASTOPS_DEVICE void for_pair_accesses(F f) const {
 #pragma unroll
     for (int i = 0; i < E; i += P / 2) {
-      if (exists(i / N)) f(i);
+      if (in_bounds(i / N)) f(i);
     }
   }
 
@@ -156,16 +157,17 @@ class VectorMover {
     return address(element / N) + element % N * 2;
   }
 
-  FASTOPS_DEVICE void read_ahead() const {
+  FASTOPS_DEVICE void prefetch_later_tile() const {
     if constexpr (kPath == Path::kFlat) {
-      if (offsets_.of[kVectors - 1] >= room_) return;
-      const T* later = own_data_ + ahead_;
+      if (offsets_.of[kVectors - 1] >= prefetch_end_) return;
+      const T* later = own_data_ + prefetch_distance_;
 #pragma unroll
       for (int vector = 0; vector < kVectors; ++vector) prefetch(later + distance(vector));
     } else {
 #pragma unroll
       for (int vector = 0; vector < kVectors; ++vector) {
-        if (offsets_.of[vector] < room_) prefetch(data_ + (offsets_.of[vector] + ahead_));
+        if (offsets_.of[vector] < prefetch_end_)
+          prefetch(data_ + (offsets_.of[vector] + prefetch_distance_));
       }
     }
   }
@@ -176,15 +178,15 @@ class VectorMover {
     T before[kVectors] = {}, after[kVectors] = {};
     for_accesses([&](int vector, int) { before[vector] = *address(vector); });
     if (row.value() % N == 0) {
-      return for_accesses([&](int vector, int lane) {
-        slot_.write(vector * N + lane, Vec<T, L>::repeat(before[vector]));
+      return for_accesses([&](int vector, int e) {
+        slot_.write(vector * N + e, Vec<T, L>::repeat(before[vector]));
       });
     }
     const Offsets lasts = offsets_of(N - 1);
     for_accesses([&](int vector, int) { after[vector] = data_[lasts.of[vector]]; });
-    for_accesses([&](int vector, int lane) {
-      const int left = row.value() - row.divmod(index_of(vector)).remainder - lane;
-      slot_.write(vector * N + lane, Vec<T, L>::splice(before[vector], after[vector], left));
+    for_accesses([&](int vector, int e) {
+      const int left = row.value() - row.divmod(index_of(vector)).remainder - e;
+      slot_.write(vector * N + e, Vec<T, L>::splice(before[vector], after[vector], left));
     });
   }
 
@@ -199,7 +201,7 @@ class VectorMover {
       Window windows[kBatch / L];
 #pragma unroll
       for (int i = batch; i < batch + kBatch; i += L) {
-        if (!exists(i / N)) continue;
+        if (!in_bounds(i / N)) continue;
         const int first = offsets_.of[i / N];
         if (lasts.of[i / N] - first == N - 1 && span.template holds_window<L>(first + i % N)) {
           windows[(i - batch) / L].template load<L>(data_ + first + i % N);
@@ -209,26 +211,26 @@ class VectorMover {
       }
 #pragma unroll
       for (int i = batch; i < batch + kBatch; i += L) {
-        if (!exists(i / N) || left_out >> i & 1) continue;
+        if (!in_bounds(i / N) || left_out >> i & 1) continue;
         slot_.write(i, windows[(i - batch) / L].template extract<T, L>());
       }
     }
 #pragma unroll 1
     for (int i = 0; left_out; i += L, left_out >>= L) {
       if (!(left_out & 1)) continue;
-      int lanes[L];
+      int offsets[L];
 #pragma unroll
-      for (int lane = 0; lane < L; ++lane) {
-        lanes[lane] = tile_.within_piece(index_of(i / N) + i % N + lane);
+      for (int e = 0; e < L; ++e) {
+        offsets[e] = tile_.within_piece(index_of(i / N) + i % N + e);
       }
-      group_.addressing.find(lanes);
-      slot_.write(i, Vec<T, L>::generate([&](int lane) { return data_[lanes[lane]]; }));
+      group_.addressing.find(offsets);
+      slot_.write(i, Vec<T, L>::generate([&](int e) { return data_[offsets[e]]; }));
     }
   }
 
-  const Group& group_;
-  unsigned ahead_;
-  unsigned room_;  // The offsets below this have an element that far ahead.
+  const OperandGroup& group_;
+  unsigned prefetch_distance_;
+  unsigned prefetch_end_;  // The offsets below this have an element that far ahead.
   const Tile& tile_;
   Share share_;
   Offsets offsets_;

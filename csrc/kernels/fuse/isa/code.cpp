@@ -23,7 +23,7 @@ struct Candidates {
 
 constexpr Candidates kCandidates(kCases), kRowCandidates(kRowCases);
 
-bool is_move(Opcode opcode) { return opcode <= Opcode::kKeep; }
+bool is_move(Opcode opcode) { return opcode <= Opcode::kMoveToY; }
 
 bool fits(const Case& one, std::span<const Step> steps) {
   const auto has_dtype = [&](const Step& own) {

@@ -31,7 +31,7 @@ struct Cases {
   }
 };
 
-constexpr int kOpcodes = static_cast<int>(Opcode::kGatherMinimum) + 1;
+constexpr int kOpcodes = static_cast<int>(Opcode::kAccumulateMinimum) + 1;
 constexpr int kFirstRowOpcode = static_cast<int>(Opcode::kRowSum);
 
 constexpr Cases kCases = [] {
@@ -45,20 +45,20 @@ constexpr Cases kCases = [] {
   }
   cases.wide_count = cases.count;
 
-  for (const Opcode move : {kLoad, kFetch, kStore}) cases.add({move, kBool});
+  for (const Opcode move : {kLoad, kLoadY, kStore}) cases.add({move, kBool});
   for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
-    for (const Opcode move : {kLoad, kFetch, kStore}) cases.add({move, dtype});
+    for (const Opcode move : {kLoad, kLoadY, kStore}) cases.add({move, dtype});
     for (const Opcode op : kOfSlot) cases.add({kLoad, dtype, op}), cases.add({op, dtype, kStore});
     for (const Opcode op : {kAffine, kMultiply, kAffineMultiply, kScaleAdd, kAddScaled}) {
       cases.add({op, dtype, kStore});
     }
     cases.add({kLoad, dtype, kAffine}), cases.add({kLoad, dtype, kClamp});
-    cases.add({kClamp, dtype, kStore}), cases.add({kKeepWithinSlot, dtype, kStore});
-    cases.add({kKeep, dtype, kLoad});
-    cases.add({kFetch, dtype, kDivide});
+    cases.add({kClamp, dtype, kStore}), cases.add({kSelectWithinSlot, dtype, kStore});
+    cases.add({kMoveToY, dtype, kLoad});
+    cases.add({kLoadY, dtype, kDivide});
   }
   for (const DType dtype : {kBFloat16, kFloat16}) {
-    for (const Opcode op : {kAddProduct, kSubtractProduct}) cases.add({kFetch, dtype, op});
+    for (const Opcode op : {kAddProduct, kSubtractProduct}) cases.add({kLoadY, dtype, op});
   }
   cases.add({kStoreY, kFloat32}), cases.add({kStoreSaturated, kFloat8E4M3});
   cases.add({kRsqrt, kFloat32, kStore});
@@ -83,7 +83,7 @@ constexpr Cases kRowCases = [] {
       cases.add({kLoad, dtype, op});
     }
     for (const Opcode op : {kTimesRow, kAddTimesRowSlot}) cases.add({op, dtype, kStore});
-    for (const Opcode op : {kLoad, kMultiplySlot}) cases.add({op, dtype, kGatherSum});
+    for (const Opcode op : {kLoad, kMultiplySlot}) cases.add({op, dtype, kAccumulateSum});
   }
   cases.add({kTimesRow, kOpaque, kRoundToBFloat16}), cases.add({kTimesRow, kOpaque, kRoundToHalf});
   return cases;

@@ -1,11 +1,11 @@
-// The evaluator's instruction set. Like call.h, this crosses the library's door.
+// The evaluator's instruction set. Like call.h, this crosses the library's API.
 //
 // A program says what happens to one element. It has two registers, x and y, and some slots:
 //
 //   global memory      slots, in their own dtypes      registers
 //
 //      inputs   ---->  [ bf16 ][ bf16 ][ float ]  -- kLoad -->  x  <-- every op's result
-//      outputs  <----                             -- kFetch ->  y      (x and y are its operands)
+//      outputs  <----                             -- kLoadY ->  y      (x and y are its operands)
 //                                                 <- kStore --  x
 //
 // Every input is in its slot before the first step, and every output leaves its slot after the
@@ -32,18 +32,18 @@ constexpr int kMaxAxes = 16;
 
 // The same, for a launch with rows or totals.
 constexpr int kMaxSlotBytesInRows = 88;  // The row's own slots may have as many.
-constexpr int kStepsPerTotal = 5;        // The library adds these, to start and end one.
+constexpr int kStepsPerAccumulator = 5;  // The library adds these, to start and end one.
 constexpr int kMaxWholeRowAxes = 5;
 constexpr int64_t kMaxWholeRowExtent = INT32_MAX;
 
 // `a` and `b` are the step's constants. A comparison gives 0 or 1.
 enum class Opcode : uint8_t {
   kLoad,            // x = slot
-  kFetch,           // y = slot
+  kLoadY,           // y = slot
   kStore,           // slot = x
   kStoreSaturated,  // The same as a clamp to a float8's range, and then a store.
   kStoreY,          // slot = y
-  kKeep,            // y = x
+  kMoveToY,         // y = x
   kSwap,
   kRoundToBFloat16,  // The same as a store and a load.
   kRoundToHalf,
@@ -68,9 +68,9 @@ enum class Opcode : uint8_t {
   kAddScaledSlot,
   kMultiplySlot,
   kAffineMultiplySlot,
-  kKeepWithinSlot,   // Likewise kKeepWithin.
-  kAddProduct,       // x = y * slot + x
-  kSubtractProduct,  // x = -y * slot + x
+  kSelectWithinSlot,  // Likewise kSelectWithin.
+  kAddProduct,        // x = y * slot + x
+  kSubtractProduct,   // x = -y * slot + x
 
   // NaN if either operand is, and -0 counts as less than +0.
   kMaximum,
@@ -93,15 +93,15 @@ enum class Opcode : uint8_t {
   kWithin,  // x = a <= x <= b
 
   // The gradients of a clamp, a maximum and a minimum. The slot has the step's own type.
-  kKeepWithin,       // x = a <= y <= b ? x : 0
-  kShareUnlessLess,  // x = y < slot ? 0 : y == slot ? x / 2 : x
-  kShareUnlessGreater,
+  kSelectWithin,     // x = a <= y <= b ? x : 0
+  kMaximumGradient,  // x = y < slot ? 0 : y == slot ? x / 2 : x
+  kMinimumGradient,
 
   // The slot holds bools.
-  kKeepIfElseY,      // x = slot ? x : y
-  kKeepUnlessElseY,  // x = slot ? y : x
-  kKeepIf,           // x = slot ? x : a
-  kKeepUnless,       // x = slot ? a : x
+  kSelect,                 // x = slot ? x : y
+  kSelectSwapped,          // x = slot ? y : x
+  kSelectConstant,         // x = slot ? x : a
+  kSelectConstantSwapped,  // x = slot ? a : x
 
   kAnd,  // Bitwise.
   kOr,
@@ -153,9 +153,9 @@ enum class Opcode : uint8_t {
   kPlusRowSlot,
 
   // The slot is a total's, and has the step's own type.
-  kGatherSum,  // slot += x
-  kGatherMaximum,
-  kGatherMinimum,
+  kAccumulateSum,  // slot += x
+  kAccumulateMaximum,
+  kAccumulateMinimum,
 };
 
 union Constant {
@@ -181,21 +181,21 @@ struct Program {
   int row_slot_bytes = 0;
 };
 
-enum class Fold : uint8_t { kNone, kSum, kMaximum, kMinimum };
+enum class ReduceOp : uint8_t { kNone, kSum, kMaximum, kMinimum };
 
 // What a fold starts from.
 template <typename M>
-constexpr M neutral(Fold fold) {
+constexpr M identity(ReduceOp op) {
   using Limits = std::numeric_limits<M>;
-  if (fold == Fold::kSum) return 0;
-  if (fold == Fold::kMinimum) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  if (op == ReduceOp::kSum) return 0;
+  if (op == ReduceOp::kMinimum) return Limits::has_infinity ? Limits::infinity() : Limits::max();
   return Limits::has_infinity ? -Limits::infinity() : Limits::min();
 }
 
 // An output that has a stride of 0 along some axes, and gets the fold of all values along those.
 // The program gathers elements in its slot, or stores a row's value there.
-struct Total {
-  Fold fold = Fold::kNone;
+struct Reduction {
+  ReduceOp op = ReduceOp::kNone;
   DType type;    // Of the slot.
   DType dtype;   // Of the output. A sum of floats has `type`, or from float32 one of 16 bits.
   double scale;  // For a sum of floats.
@@ -208,13 +208,13 @@ struct Operand {
   int width;       // Bytes per element, or 0 for bools that are packed as bits.
   int slot;
   bool is_output;
-  bool keeps_slot;  // An input whose slot the program never overwrites.
+  bool owns_slot;   // An input whose slot the program never overwrites.
   bool is_per_row;  // Its slot is the row machine's.
-  Total total;
+  Reduction reduction;
   int64_t strides[kMaxAxes];
 
-  bool is_total() const { return total.fold != Fold::kNone; }
-  bool is_gathered() const { return is_total() && !is_per_row; }
+  bool is_reduction() const { return reduction.op != ReduceOp::kNone; }
+  bool is_accumulated() const { return is_reduction() && !is_per_row; }
 };
 
 // The outputs overlap neither each other nor, but for totals, themselves. An input that overlaps

@@ -24,9 +24,9 @@ struct PointwiseParams {
         vector_warps(plan.vector_warps),
         blocks(plan.grid.tiles),
         warps_per_block(plan.grid.threads / kWarpSize),
-        spacing(plan.rounds.spacing),
-        round_elements(plan.rounds.spacing * tile),
-        all_rounds_elements(plan.rounds.count * round_elements),
+        spacing(plan.iterations.spacing),
+        iteration_stride(plan.iterations.spacing * tile),
+        loop_span(plan.iterations.count * iteration_stride),
         bytes_per_warp(plan.slots.warp_bytes()),
         operands(piece.problem, plan),
         code(piece.rules) {
@@ -39,7 +39,7 @@ struct PointwiseParams {
   unsigned blocks;
   int warps_per_block;
   Divisor spacing;
-  int round_elements, all_rounds_elements;
+  int iteration_stride, loop_span;
   int bytes_per_warp;
   Operands operands;
   Code<Word> code;
@@ -56,29 +56,29 @@ __global__ void __launch_bounds__(kMaxThreads,
   for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
     const int index = block * params.warps_per_block + warp;
     const auto [stretch, place] = params.spacing.divmod(index);
-    int first = stretch * params.all_rounds_elements + place * (kWarpSize * E);
-    int end = at_most(first + params.all_rounds_elements, params.vectors_end);
+    int first = stretch * params.loop_span + place * (kWarpSize * E);
+    int end = at_most(first + params.loop_span, params.vectors_end);
     if (index >= params.vector_warps) {
       first = params.vectors_end + (index - params.vector_warps) * kWarpSize;
       end = at_most(first + kWarpSize, params.numel);
     }
     for (int inputs = operands.input_groups; first < end;
-         first += params.round_elements, inputs = operands.changing_groups) {
+         first += params.iteration_stride, inputs = operands.varying_groups) {
       const FlatTile tile{first, params.vectors_end};
       if (first < params.vectors_end) {
-        move_plain<false, Word>(operands.plain_inputs, slots, tile);
+        move_flat<false, Word>(operands.flat_inputs, slots, tile);
         move_operands<false>(operands, operands.first_other_input, inputs, slots, tile);
       } else {
-        move_singles<false>(operands, 0, inputs, slots, first, params.numel);
+        move_scalars<false>(operands, 0, inputs, slots, first, params.numel);
       }
       finish_inputs();
       Evaluator<Word, E>(slots, params.code).run();
       if (first < params.vectors_end) {
-        move_plain<true, Word>(operands.plain_outputs, slots, tile);
+        move_flat<true, Word>(operands.flat_outputs, slots, tile);
         move_operands<true>(operands, operands.first_other_output, operands.group_count, slots,
                             tile);
       } else {
-        move_singles<true>(operands, operands.input_groups, operands.group_count, slots, first,
+        move_scalars<true>(operands, operands.input_groups, operands.group_count, slots, first,
                            params.numel);
       }
     }

@@ -7,7 +7,7 @@ namespace fastops::fuse {
 
 template <typename Word>
 __global__ void __launch_bounds__(kMaxThreads)
-    fuse_singles(const __grid_constant__ PointwiseParams<Word> params) {
+    fuse_scalar(const __grid_constant__ PointwiseParams<Word> params) {
   const Slots<1> slots(params.bytes_per_warp);
   const Operands& operands = params.operands;
   // The shuffle shows the compiler that a warp's threads go round the loops together.
@@ -15,17 +15,17 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int workers = workers_among(params.warps_per_block);
   for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
     const int first = warp < workers ? (block * workers + warp) * kWarpSize : params.numel;
-    move_singles<false>(operands, 0, operands.input_groups, slots, first, params.numel);
+    move_scalars<false>(operands, 0, operands.input_groups, slots, first, params.numel);
     finish_own_staging();
     Evaluator<Word, 1>(slots, params.code).run();
-    move_singles<true>(operands, operands.input_groups, operands.group_count, slots, first,
+    move_scalars<true>(operands, operands.input_groups, operands.group_count, slots, first,
                        params.numel);
   }
 }
 
-Status launch_singles(const Piece& piece) {
+Status launch_scalar(const Piece& piece) {
   const auto with_words = [&]<typename Word>(Word) {
-    return launch(fuse_singles<Word>, piece.plan.grid, piece.context, PointwiseParams<Word>(piece));
+    return launch(fuse_scalar<Word>, piece.plan.grid, piece.context, PointwiseParams<Word>(piece));
   };
   return piece.plan.is_wide ? with_words(double{}) : with_words(float{});
 }

@@ -27,7 +27,7 @@ int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
 
 // A vector is 16 bytes of the widest operand, so that a warp's accesses leave no gaps. One that is
 // broadcast comes from the cache, and has no say.
-int choose_lanes(const Problem& problem) {
+int choose_vec_size(const Problem& problem) {
   for (const Operand& operand : problem.all_operands()) {
     const bool is_broadcast = std::count(operand.strides, operand.strides + problem.rank, 0) > 0;
     if (operand.width == 8 || (operand.width == 4 && !is_broadcast)) return 4;
@@ -37,30 +37,30 @@ int choose_lanes(const Problem& problem) {
 
 // The order of a row's additions follows from this, so only the dtypes and its length have a say,
 // and not what is broadcast: with a single row, nothing is.
-int choose_row_lanes(const Problem& problem, int row_length) {
-  bool has_narrow_input = false;
+int choose_row_vec_size(const Problem& problem, int row_length) {
+  bool has_16_bit_input = false;
   for (const Operand& operand : problem.all_operands()) {
     if (operand.is_per_row) continue;
     if (operand.width == 8) return 4;
-    if (operand.width == 4 && operand.is_output && !operand.is_total()) return 4;
-    has_narrow_input |= !operand.is_output && operand.width == 2;
+    if (operand.width == 4 && operand.is_output && !operand.is_reduction()) return 4;
+    has_16_bit_input |= !operand.is_output && operand.width == 2;
   }
-  return has_narrow_input && row_length % 8 != 4 ? 8 : 4;
+  return has_16_bit_input && row_length % 8 != 4 ? 8 : 4;
 }
 
 // Every vector starts at a multiple of `whole`, and is cut short only at another.
-Path choose_path(const Operand& operand, const Layout& layout, int lanes, int whole = 8) {
+Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int whole = 8) {
   // In a row shorter than this, too many vectors would cross its end.
   constexpr int kMinShiftedRow = 128;
   const int64_t length = layout[0].size, stride = layout[0].stride[0];
   const bool is_bits = operand.width == 0;
   const auto may_take = [&](Path path) {
-    return is_possible(path, operand.width, lanes, operand.is_output);
+    return is_possible(path, operand.width, vec_size, operand.is_output);
   };
-  if (stride == 0 && length >= lanes && may_take(Path::kRepeated)) return Path::kRepeated;
+  if (stride == 0 && length >= vec_size && may_take(Path::kRepeated)) return Path::kRepeated;
   if (stride != 1) return Path::kElements;
 
-  const int unit = is_bits ? 8 : lanes;
+  const int unit = is_bits ? 8 : vec_size;
   const int64_t first = reinterpret_cast<uintptr_t>(operand.data) / std::max(operand.width, 1);
   if (whole % unit == 0 && ((is_bits ? 0 : first) + operand.offset) % unit == 0) {
     if (layout.rank() == 1) return Path::kFlat;
@@ -71,26 +71,26 @@ Path choose_path(const Operand& operand, const Layout& layout, int lanes, int wh
 
 // Gives kInterleaved to the operands that can take it with vectors of four, and says if any can.
 bool pair_off(const Problem& problem, Plan& plan) {
-  constexpr int kLanes = 4;
+  constexpr int kVecSize = 4;
   bool is_any = false;
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& even = problem.operands[k];
     const Layout& layout = plan.operands[k].layout;
-    if (layout[0].stride[0] != 2 || !is_possible(Path::kInterleaved, even.width, kLanes, false)) {
+    if (layout[0].stride[0] != 2 || !is_possible(Path::kInterleaved, even.width, kVecSize, false)) {
       continue;
     }
     const auto address = [](const Operand& x) {
       return reinterpret_cast<uintptr_t>(first_element(x));
     };
-    const int unit = std::min(2 * kLanes, kVectorBytes / even.width);
-    const bool has_whole_rows =
-        layout.rank() == 1 || (layout[0].size % kLanes == 0 && layout.keeps_alignment(0, 1, unit));
+    const int unit = std::min(2 * kVecSize, kVectorBytes / even.width);
+    const bool has_whole_rows = layout.rank() == 1 || (layout[0].size % kVecSize == 0 &&
+                                                       layout.keeps_alignment(0, 1, unit));
     if (!has_whole_rows || address(even) % (unit * even.width) != 0) continue;
     for (int other = 0; other < problem.operand_count && !plan.operands[k].odd; ++other) {
       const Operand& odd = problem.operands[other];
       OperandPlan& own = plan.operands[other];
       if (odd.width != even.width || address(odd) != address(even) + even.width ||
-          odd.is_output != even.is_output || odd.keeps_slot != even.keeps_slot ||
+          odd.is_output != even.is_output || odd.owns_slot != even.owns_slot ||
           own.path == Path::kInterleaved || !are_alike(layout, own.layout)) {
         continue;
       }
@@ -102,14 +102,14 @@ bool pair_off(const Problem& problem, Plan& plan) {
   return is_any;
 }
 
-// Whether an input has the same value in each of `count` rounds that are `distance` elements apart,
-// where the first starts less than that past a multiple of them all.
-bool comes_round_again(const Layout& layout, int64_t distance, int64_t count) {
+// Whether an input has the same value in each of `count` iterations that are `distance` elements
+// apart, where the first starts less than that past a multiple of them all.
+bool is_invariant(const Layout& layout, int64_t distance, int64_t count) {
   int64_t period = 1;
   for (const Dim& dim : layout) {
     const int64_t run = period * dim.size;
-    const bool stays_in_run = &dim == layout.end() - 1 || run % (distance * count) == 0;
-    if (dim.stride[0] == 0 && distance % period == 0 && stays_in_run) return true;
+    const bool is_within_run = &dim == layout.end() - 1 || run % (distance * count) == 0;
+    if (dim.stride[0] == 0 && distance % period == 0 && is_within_run) return true;
     period = run;
   }
   return false;
@@ -131,20 +131,20 @@ int streamed_bytes(const Problem& problem, const Plan& plan) {
 
 // A value that is broadcast passes through the L1 and shared memory for every element, unless it
 // stays. But each further round costs some 2%, since the last wave of warps then lasts longer.
-Rounds choose_rounds(const Problem& problem, const Plan& plan, int resident_warps) {
+Iterations choose_iterations(const Problem& problem, const Plan& plan, int resident_warps) {
   constexpr int kMinWaves = 2;
   constexpr double kLeastSaving = 0.49;      // Of the streamed bytes. A half is enough.
   constexpr int kCostOfSingleElements = 16;  // In bytes of vectors.
   const int tile = kWarpSize * plan.slots.elements;
   const int64_t tiles = ceil_div<int64_t>(problem.numel(), tile);
-  Rounds best;
+  Iterations best;
   double most = kLeastSaving * streamed_bytes(problem, plan);
   const auto consider = [&](int64_t count, int64_t spacing) {
     double saved = 0;
     for (int k = 0; k < problem.operand_count; ++k) {
       const Operand& operand = problem.operands[k];
       const OperandPlan& own = plan.operands[k];
-      if (!operand.keeps_slot || !comes_round_again(own.layout, spacing * tile, count)) continue;
+      if (!operand.owns_slot || !is_invariant(own.layout, spacing * tile, count)) continue;
       saved += (own.path == Path::kElements ? kCostOfSingleElements : operand.width) *
                (count - 1.0) / count;
     }
@@ -168,7 +168,7 @@ Rounds choose_rounds(const Problem& problem, const Plan& plan, int resident_warp
 
 // A short call takes as long as one warp does. Gathering a whole tile, or computing one in 64 bits,
 // takes longer than an element for each thread.
-bool prefers_singles(const Problem& problem, const Plan& plan, const Context& context) {
+bool prefers_scalar(const Problem& problem, const Plan& plan, const Context& context) {
   constexpr int kMaxWarpsPerSm = 16;
   for (const Operand& operand : problem.all_operands()) {
     // Single bits would each take an atomic.
@@ -203,11 +203,11 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   for (int k = 0; k < problem.operand_count; ++k) {
     problem.lay_out(plan.operands[k].layout, problem.operands[k]);
   }
-  plan.lanes = pair_off(problem, plan) ? 4 : choose_lanes(problem);
+  plan.vec_size = pair_off(problem, plan) ? 4 : choose_vec_size(problem);
   for (int k = 0; k < problem.operand_count; ++k) {
     OperandPlan& own = plan.operands[k];
     if (own.path == Path::kInterleaved) continue;
-    own.path = choose_path(problem.operands[k], own.layout, plan.lanes);
+    own.path = choose_path(problem.operands[k], own.layout, plan.vec_size);
   }
   plan.slots = {plan.is_wide ? 8 : choose_elements(problem, plan, program.slot_bytes, context),
                 program.slot_bytes, 0};
@@ -215,72 +215,75 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   const int warp_bytes = plan.slots.warp_bytes();
   const int warps = warps_per_block(warp_bytes);
   const int tile = kWarpSize * plan.slots.elements;
-  plan.rounds = choose_rounds(problem, plan,
-                              resident_blocks(warps, plan.slots, plan.is_wide, context) * warps);
-  const auto [count, spacing] = plan.rounds;
+  plan.iterations = choose_iterations(
+      problem, plan, resident_blocks(warps, plan.slots, plan.is_wide, context) * warps);
+  const auto [count, spacing] = plan.iterations;
   const int64_t stretch = int64_t{count} * spacing * tile;
-  plan.vectors_end = prefers_singles(problem, plan, context) ? 0 : numel & -kWholeElements;
+  plan.vectors_end = prefers_scalar(problem, plan, context) ? 0 : numel & -kWholeElements;
   plan.vector_warps = ceil_div<int64_t>(plan.vectors_end, stretch) * spacing;
   const int64_t all_warps =
       plan.vector_warps + ceil_div<int64_t>(numel - plan.vectors_end, kWarpSize);
-  const int workers = plan.goes_by_singles() ? workers_among(warps) : warps;
+  const int workers = plan.is_scalar() ? workers_among(warps) : warps;
   plan.grid = {ceil_div<int64_t>(all_warps, workers), warps * kWarpSize, warps * warp_bytes};
 
   // A warp asks for another's tile of the same round, or if those are too far apart, its own next.
   const int64_t wanted = elements_ahead(problem, plan, context.sm_count);
-  const int64_t ahead = stretch > 2 * wanted ? spacing * tile : round_up(wanted, stretch);
+  const int64_t prefetch_distance =
+      stretch > 2 * wanted ? spacing * tile : round_up(wanted, stretch);
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     OperandPlan& own = plan.operands[k];
-    own.stays =
-        operand.keeps_slot && count > 1 && comes_round_again(own.layout, spacing * tile, count);
-    own.ahead = operand.is_output ? 0 : distance_ahead(own.layout, ahead);
+    own.is_invariant =
+        operand.owns_slot && count > 1 && is_invariant(own.layout, spacing * tile, count);
+    own.prefetch_distance = operand.is_output ? 0 : distance_ahead(own.layout, prefetch_distance);
   }
   return plan;
 }
 
-Plan plan_rows(const Problem& problem, const Program& program, const Teams& teams,
+Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& row_groups,
                const Context& context) {
   Plan plan;
   plan.is_wide = is_wide(program);
-  plan.slots = teams.slots;
-  plan.lanes = choose_row_lanes(problem, teams.row_length);
-  plan.teams = teams;
-  const int threads = teams.threads * teams.per_block;
-  plan.grid = {teams.blocks(), threads,
-               threads / kWarpSize * plan.slots.warp_bytes() + kTeamCellBytes};
+  plan.slots = row_groups.slots;
+  plan.vec_size = choose_row_vec_size(problem, row_groups.row_length);
+  plan.row_groups = row_groups;
+  const int threads = row_groups.threads * row_groups.per_block;
+  plan.grid = {row_groups.blocks(), threads,
+               threads / kWarpSize * plan.slots.warp_bytes() + kWarpPartialsBytes};
 
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     Layout& layout = plan.operands[k].layout;
-    if (operand.is_per_row) layout.append({teams.segments_per_row, {operand.is_total()}});
+    if (operand.is_per_row) layout.append({row_groups.segments_per_row, {operand.is_reduction()}});
     problem.lay_out(layout, operand, operand.is_per_row ? problem.row_rank : 0);
   }
-  // What is asked for waits in the L2 while the blocks in between go through all of their rounds,
-  // unless all blocks run at once.
-  const int64_t waits = teams.gathers ? 1 : teams.rounds;
-  const int64_t ahead =
+  // What is asked for waits in the L2 while the blocks in between go through all of their
+  // iterations, unless all blocks run at once.
+  const int64_t waits = row_groups.accumulates ? 1 : row_groups.iterations;
+  const int64_t prefetch_distance =
       elements_ahead(problem, plan, context.sm_count) / waits & -(kWarpSize * plan.slots.elements);
   // Packed bits need two threads to a byte, if each has only half of one.
-  const int whole =
-      std::gcd(std::gcd<int64_t>(teams.row_length, problem.numel()), teams.threads * plan.lanes);
+  const int whole = std::gcd(std::gcd<int64_t>(row_groups.row_length, problem.numel()),
+                             row_groups.threads * plan.vec_size);
 
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     OperandPlan& own = plan.operands[k];
     own.path =
-        operand.is_per_row ? Path::kPerRow : choose_path(operand, own.layout, plan.lanes, whole);
-    const int64_t distance = operand.is_per_row ? teams.count : teams.round_elements();
-    own.stays = operand.keeps_slot && teams.rounds > 1 &&
-                comes_round_again(own.layout, distance, teams.rounds);
-    const int64_t unit = operand.is_per_row ? teams.row_length / teams.segments_per_row : 1;
-    own.ahead = operand.is_output ? 0 : distance_ahead(own.layout, ahead / unit);
+        operand.is_per_row ? Path::kPerRow : choose_path(operand, own.layout, plan.vec_size, whole);
+    const int64_t distance = operand.is_per_row ? row_groups.count : row_groups.iteration_stride();
+    own.is_invariant = operand.owns_slot && row_groups.iterations > 1 &&
+                       is_invariant(own.layout, distance, row_groups.iterations);
+    const int64_t unit =
+        operand.is_per_row ? row_groups.row_length / row_groups.segments_per_row : 1;
+    own.prefetch_distance =
+        operand.is_output ? 0 : distance_ahead(own.layout, prefetch_distance / unit);
   }
   return plan;
 }
 
 const char* kernel_name(const Problem& problem) {
-  return problem.has_rows ? "rows" : problem.gathers() ? "columns" : "pointwise";
+  return problem.has_rows ? "rows" : problem.accumulates() ? "columns" : "pointwise";
 }
 
 std::string describe(const Problem& problem, const Program& program, const Plan& plan) {
@@ -291,17 +294,20 @@ std::string describe(const Problem& problem, const Program& program, const Plan&
     std::string& list = lists[problem.operands[k].is_output];
     list += list.empty() ? "" : ",";
     list += kPaths[static_cast<int>(plan.operands[k].path)];
-    list += plan.operands[k].stays ? "(once)" : problem.operands[k].is_total() ? "(total)" : "";
+    list += plan.operands[k].is_invariant        ? "(once)"
+            : problem.operands[k].is_reduction() ? "(total)"
+                                                 : "";
   }
   std::string text = "steps=" + std::to_string(program.step_count) + (plan.is_wide ? " wide" : "") +
                      " elements=" + std::to_string(plan.slots.elements) +
-                     " lanes=" + std::to_string(plan.lanes);
-  if (const auto& teams = plan.teams) {
-    text += " team=" + std::to_string(teams->threads);
-    if (problem.has_rows) text += " segments=" + std::to_string(teams->segments_per_row);
+                     " lanes=" + std::to_string(plan.vec_size);
+  if (const auto& row_groups = plan.row_groups) {
+    text += " team=" + std::to_string(row_groups->threads);
+    if (problem.has_rows) text += " segments=" + std::to_string(row_groups->segments_per_row);
   }
-  if (plan.goes_by_singles()) text += " singles";
-  text += " rounds=" + std::to_string(plan.teams ? plan.teams->rounds : plan.rounds.count);
+  if (plan.is_scalar()) text += " singles";
+  text += " rounds=" +
+          std::to_string(plan.row_groups ? plan.row_groups->iterations : plan.iterations.count);
   return text + " in=" + lists[0] + " out=" + lists[1];
 }
 

@@ -1,7 +1,7 @@
 // How a kernel runs one piece.
 //
 // The elements are numbered along the problem's axes. In the pointwise kernel, a warp takes a tile
-// of 32 * E of them at a time. The rows kernel has teams instead.
+// of 32 * E of them at a time. The rows kernel has row groups instead.
 #pragma once
 
 #include <algorithm>
@@ -23,10 +23,10 @@ enum class Path : uint8_t {
 };
 
 // Whether a plan may choose this. A width of 0 is that of packed bits.
-constexpr bool is_possible(Path path, int width, int lanes, bool is_output) {
+constexpr bool is_possible(Path path, int width, int vec_size, bool is_output) {
   if (path == Path::kPerRow) return true;
-  if (width == 8 && lanes == 8) return false;
-  if (path == Path::kInterleaved) return lanes == 4 && width > 0 && width < 8;
+  if (width == 8 && vec_size == 8) return false;
+  if (path == Path::kInterleaved) return vec_size == 4 && width > 0 && width < 8;
   if (path == Path::kRepeated) return !is_output && width > 0;
   return path != Path::kShifted || (!is_output && width > 0 && width < 8);
 }
@@ -36,9 +36,9 @@ struct OperandPlan {
   Path path = Path::kElements;
   // An input that repeats so that each warp sees the same values in all its tiles, and loads them
   // only for the first.
-  bool stays;
+  bool is_invariant;
   // For an input, how many elements further on in memory to ask the L2 for, or 0.
-  int ahead;
+  int prefetch_distance;
   std::optional<int> odd;  // For the first of two that are interleaved, the second.
 };
 
@@ -53,7 +53,7 @@ inline bool are_alike(const Layout& a, const Layout& b) {
 //   | warp 0 | warp 1 | warp 2 | warp 0 | warp 1 | warp 2 | warp 3 | warp 4 | warp 5 | warp 3 | ...
 //
 // So it sees the same values of an input that repeats every 3 tiles, and loads those only once.
-struct Rounds {
+struct Iterations {
   int count = 1;
   int spacing = 1;
 };
@@ -61,21 +61,21 @@ struct Rounds {
 struct Plan {
   bool is_wide;  // Has 64-bit registers.
   SlotMap slots;
-  int lanes;
-  Rounds rounds;
+  int vec_size;
+  Iterations iterations;
   // The pointwise kernel takes the elements before `vectors_end` in tiles, with this many warps.
   int vectors_end, vector_warps;
-  std::optional<Teams> teams;
+  std::optional<RowGroups> row_groups;
   OperandPlan operands[kMaxTensors];
   Grid grid;
 
-  bool goes_by_singles() const { return !teams && vectors_end == 0; }
+  bool is_scalar() const { return !row_groups && vectors_end == 0; }
 };
 
 Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context);
 
 // The problem's totals are what the kernel itself writes: partial ones, if there is a second pass.
-Plan plan_rows(const Problem& problem, const Program& program, const Teams& teams,
+Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& row_groups,
                const Context& context);
 
 const char* kernel_name(const Problem& problem);

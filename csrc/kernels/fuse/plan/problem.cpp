@@ -8,7 +8,7 @@
 namespace fastops::fuse {
 namespace {
 
-enum class Part { kRow, kKept, kGathered };
+enum class Part { kRow, kKept, kAccumulated };
 
 const Operand& leading_operand(const Launch& launch) {
   const auto repeats = [&](const Operand& operand) {
@@ -29,21 +29,21 @@ Problem::Problem(const Launch& launch)
       operand_count(launch.operand_count) {
   std::copy_n(launch.operands, operand_count, operands);
   const int64_t* leading = leading_operand(launch).strides;
-  const bool has_gathered_axes = gathers();
+  const bool has_accumulated_axes = accumulates();
   const auto is_kept = [&](int axis) {
-    const auto keeps = [&](const Operand& x) { return x.is_gathered() && x.strides[axis] != 0; };
-    return !has_gathered_axes || std::ranges::any_of(all_operands(), keeps);
+    const auto keeps = [&](const Operand& x) { return x.is_accumulated() && x.strides[axis] != 0; };
+    return !has_accumulated_axes || std::ranges::any_of(all_operands(), keeps);
   };
   // What is faster in memory than every kept axis must lie across the threads too.
   int64_t least_kept = 0;
-  for (int axis = 0; axis < launch.axes && has_gathered_axes && !has_rows; ++axis) {
+  for (int axis = 0; axis < launch.axes && has_accumulated_axes && !has_rows; ++axis) {
     if (launch.sizes[axis] == 1 || !is_kept(axis)) continue;
     least_kept = least_kept ? std::min(least_kept, leading[axis]) : leading[axis];
   }
   const auto part_of = [&](int axis) {
     if (launch.row_axes >> axis & 1) return Part::kRow;
     const bool is_fast = leading[axis] > 0 && leading[axis] < least_kept;
-    return is_kept(axis) || is_fast ? Part::kKept : Part::kGathered;
+    return is_kept(axis) || is_fast ? Part::kKept : Part::kAccumulated;
   };
 
   struct Axis {
@@ -76,11 +76,13 @@ Problem::Problem(const Launch& launch)
     }
     sizes[rank++] = launch.sizes[axis];
     row_rank += part == Part::kRow;
-    kept_rank += part != Part::kGathered;
+    kept_rank += part != Part::kAccumulated;
   }
 }
 
-bool Problem::gathers() const { return std::ranges::any_of(all_operands(), &Operand::is_gathered); }
+bool Problem::accumulates() const {
+  return std::ranges::any_of(all_operands(), &Operand::is_accumulated);
+}
 
 int64_t Problem::numel(int first_axis, int end_axis) const {
   int64_t product = 1;

@@ -31,7 +31,7 @@ struct Problem {
   Operand operands[kMaxTensors];
 
   std::span<const Operand> all_operands() const { return {operands, operands + operand_count}; }
-  bool gathers() const;  // Whether some total takes single elements, and not rows' values.
+  bool accumulates() const;  // Whether some total takes single elements, and not rows' values.
 
   int64_t numel() const { return numel(0, rank); }
   int64_t numel(int first_axis, int end_axis) const;

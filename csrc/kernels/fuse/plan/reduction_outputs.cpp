@@ -7,82 +7,85 @@
 namespace fastops::fuse {
 namespace {
 
-Step move(Opcode opcode, const Total& total, DType slot_dtype, int slot) {
-  return {opcode, total.type, slot_dtype, slot};
+Step move(Opcode opcode, const Reduction& reduction, DType slot_dtype, int slot) {
+  return {opcode, reduction.type, slot_dtype, slot};
 }
 
 // As the constants of a step that computes `x * a + b`.
-Step scaling(Opcode opcode, const Total& total) {
-  if (total.type == DType::kInt64) return {opcode, total.type, total.type, 0, {.integer = 1}};
-  return {opcode, total.type, total.type, 0, {.real = total.scale}, {.real = -0.0}};
+Step scaling(Opcode opcode, const Reduction& reduction) {
+  if (reduction.type == DType::kInt64)
+    return {opcode, reduction.type, reduction.type, 0, {.integer = 1}};
+  return {opcode, reduction.type, reduction.type, 0, {.real = reduction.scale}, {.real = -0.0}};
 }
 
 }  // namespace
 
-std::vector<Step> opening_steps(const Problem& problem) {
+std::vector<Step> prologue(const Problem& problem) {
   std::vector<Step> steps;
   for (const Operand& operand : problem.all_operands()) {
-    if (!operand.is_gathered()) continue;
-    const Total& total = operand.total;
-    const Constant start = total.type == DType::kInt64
-                               ? Constant{.integer = neutral<int64_t>(total.fold)}
-                               : Constant{.real = neutral<double>(total.fold)};
-    steps.push_back({Opcode::kFill, total.type, total.type, 0, start});
-    steps.push_back(move(Opcode::kStore, total, total.type, operand.slot));
+    if (!operand.is_accumulated()) continue;
+    const Reduction& reduction = operand.reduction;
+    const Constant start = reduction.type == DType::kInt64
+                               ? Constant{.integer = identity<int64_t>(reduction.op)}
+                               : Constant{.real = identity<double>(reduction.op)};
+    steps.push_back({Opcode::kFill, reduction.type, reduction.type, 0, start});
+    steps.push_back(move(Opcode::kStore, reduction, reduction.type, operand.slot));
   }
   return steps;
 }
 
-std::vector<Step> closing_steps(const Problem& problem) {
+std::vector<Step> epilogue(const Problem& problem) {
   std::vector<Step> steps;
   for (const Operand& operand : problem.all_operands()) {
-    const Total& total = operand.total;
-    if (!operand.is_gathered() || (total.dtype == total.type && total.scale == 1)) continue;
-    steps.push_back(move(Opcode::kLoad, total, total.type, operand.slot));
-    steps.push_back(scaling(Opcode::kAffine, total));
-    steps.push_back(move(Opcode::kStore, total, total.dtype, operand.slot));
+    const Reduction& reduction = operand.reduction;
+    if (!operand.is_accumulated() || (reduction.dtype == reduction.type && reduction.scale == 1))
+      continue;
+    steps.push_back(move(Opcode::kLoad, reduction, reduction.type, operand.slot));
+    steps.push_back(scaling(Opcode::kAffine, reduction));
+    steps.push_back(move(Opcode::kStore, reduction, reduction.dtype, operand.slot));
   }
   return steps;
 }
 
-bool needs_no_second_pass(const Problem& problem, const Teams& teams, const Operand& total) {
-  if (!total.is_gathered() || teams.layers > 1) return false;
+bool needs_no_second_pass(const Problem& problem, const RowGroups& row_groups,
+                          const Operand& reduction) {
+  if (!reduction.is_accumulated() || row_groups.splits > 1) return false;
   for (int axis = 0; axis < problem.kept_rank; ++axis) {
-    if (total.strides[axis] == 0 && problem.sizes[axis] > 1) return false;
+    if (reduction.strides[axis] == 0 && problem.sizes[axis] > 1) return false;
   }
   return true;
 }
 
-Partials::Partials(const Operand& total) : total_(total), written_(total) {
+Partials::Partials(const Operand& reduction) : output_(reduction), written_(reduction) {
   written_.offset = 0;
-  written_.width = width_of(total.total.type);
-  written_.total.dtype = total.total.type;
-  written_.total.scale = 1;
+  written_.width = width_of(reduction.reduction.type);
+  written_.reduction.dtype = reduction.reduction.type;
+  written_.reduction.scale = 1;
 }
 
-Partials::Partials(const Problem& problem, const Teams& teams, const Operand& total)
-    : Partials(total) {
-  if (total.is_per_row) add_axis(teams.segments_per_row, 0);
-  const int end = total.is_per_row ? problem.rank : problem.kept_rank;
-  for (int axis = total.is_per_row ? problem.row_rank : 0; axis < end; ++axis) {
-    written_.strides[axis] = add_axis(problem.sizes[axis], total.strides[axis]);
+Partials::Partials(const Problem& problem, const RowGroups& row_groups, const Operand& reduction)
+    : Partials(reduction) {
+  if (reduction.is_per_row) add_axis(row_groups.segments_per_row, 0);
+  const int end = reduction.is_per_row ? problem.rank : problem.kept_rank;
+  for (int axis = reduction.is_per_row ? problem.row_rank : 0; axis < end; ++axis) {
+    written_.strides[axis] = add_axis(problem.sizes[axis], reduction.strides[axis]);
   }
-  // A team writes where its first segment would be in a dense tensor.
+  // A row group writes where its first segment would be in a dense tensor.
   for (int axis = end; axis < problem.rank; ++axis) written_.strides[axis] = problem.numel(0, axis);
-  if (!total.is_per_row) add_axis(teams.layers, 0);
+  if (!reduction.is_per_row) add_axis(row_groups.splits, 0);
 }
 
-Partials::Partials(const Problem& problem, const Operand& total) : Partials(total) {
+Partials::Partials(const Problem& problem, const Operand& reduction) : Partials(reduction) {
   for (int axis = 0; axis < problem.rank; ++axis) {
-    const int64_t stride = total.strides[axis];
+    const int64_t stride = reduction.strides[axis];
     written_.strides[axis] = stride ? add_axis(problem.sizes[axis], stride) : 0;
   }
   add_axis(2, 0);
 }
 
-int64_t Partials::add_axis(int64_t size, int64_t total_stride) {
+int64_t Partials::add_axis(int64_t size, int64_t output_stride) {
   sizes_[rank_] = size;
-  total_strides_[rank_] = total_stride;
+  output_strides_[rank_] = output_stride;
   strides_[rank_] = count_;
   count_ *= size;
   return strides_[rank_++];
@@ -99,28 +102,29 @@ Operand Partials::operand(int part) const {
   return operand;
 }
 
-Status Partials::fold(const Context& context, const CastRules& rules) const {
-  const Total& total = total_.total;
-  if (total.fold != Fold::kSum || total.type == DType::kInt64)
-    return fold_by_program(context, rules);
+Status Partials::reduce(const Context& context, const CastRules& rules) const {
+  const Reduction& reduction = output_.reduction;
+  if (reduction.op != ReduceOp::kSum || reduction.type == DType::kInt64)
+    return reduce_by_program(context, rules);
 
-  int64_t total_sizes[kMaxAxes + 1];
+  int64_t output_sizes[kMaxAxes + 1];
   uint64_t dims = 0;
   for (int axis = 0; axis < rank_; ++axis) {
-    total_sizes[axis] = total_strides_[axis] ? sizes_[axis] : 1;
-    dims |= uint64_t{total_strides_[axis] == 0} << axis;
+    output_sizes[axis] = output_strides_[axis] ? sizes_[axis] : 1;
+    dims |= uint64_t{output_strides_[axis] == 0} << axis;
   }
-  void* first = first_element(total_);
+  void* first = first_element(output_);
   const Status status = kernels::scaled_sum(
-      context, {first, total.dtype, total_.width, rank_, total_sizes, total_strides_},
-      {written_.data, total.type, written_.width, rank_, sizes_, strides_}, dims, total.scale);
-  return status.declined ? fold_by_program(context, rules) : status;
+      context, {first, reduction.dtype, output_.width, rank_, output_sizes, output_strides_},
+      {written_.data, reduction.type, written_.width, rank_, sizes_, strides_}, dims,
+      reduction.scale);
+  return status.declined ? reduce_by_program(context, rules) : status;
 }
 
 // For what the reduction engine does not do. Each result's terms are taken as a row.
-Status Partials::fold_by_program(const Context& context, const CastRules& rules) const {
-  const Total& total = total_.total;
-  Operand operands[] = {total_, {.data = written_.data, .width = written_.width}};
+Status Partials::reduce_by_program(const Context& context, const CastRules& rules) const {
+  const Reduction& reduction = output_.reduction;
+  Operand operands[] = {output_, {.data = written_.data, .width = written_.width}};
   Operand& out = operands[0];
   out.slot = 0;
   out.is_per_row = true;
@@ -129,9 +133,9 @@ Status Partials::fold_by_program(const Context& context, const CastRules& rules)
   for (int axis = 0; axis < rank_; ++axis) {
     if (sizes_[axis] == 1 && axis < rank_ - 1) continue;
     sizes[launch.axes] = sizes_[axis];
-    out.strides[launch.axes] = total_strides_[axis];
+    out.strides[launch.axes] = output_strides_[axis];
     operands[1].strides[launch.axes] = strides_[axis];
-    if (total_strides_[axis] == 0) launch.row_axes |= 1u << launch.axes, terms *= sizes_[axis];
+    if (output_strides_[axis] == 0) launch.row_axes |= 1u << launch.axes, terms *= sizes_[axis];
     ++launch.axes;
   }
   if (launch.row_axes == 0) {
@@ -139,21 +143,21 @@ Status Partials::fold_by_program(const Context& context, const CastRules& rules)
     launch.row_axes = 1u << launch.axes++;
   }
 
-  const Opcode opcode = total.fold == Fold::kSum       ? Opcode::kRowSum
-                        : total.fold == Fold::kMaximum ? Opcode::kRowMaximum
-                                                       : Opcode::kRowMinimum;
-  Step steps[] = {move(Opcode::kLoad, total, total.type, 0), scaling(opcode, total),
-                  move(Opcode::kStore, total, total.dtype, 0)};
+  const Opcode opcode = reduction.op == ReduceOp::kSum       ? Opcode::kRowSum
+                        : reduction.op == ReduceOp::kMaximum ? Opcode::kRowMaximum
+                                                             : Opcode::kRowMinimum;
+  Step steps[] = {move(Opcode::kLoad, reduction, reduction.type, 0), scaling(opcode, reduction),
+                  move(Opcode::kStore, reduction, reduction.dtype, 0)};
   steps[2].is_per_row = true;
   const Program program{steps, 3, written_.width, 8};
   launch.has_whole_rows = terms <= longest_row(program, kMaxSharedBytes) &&
                           std::popcount(launch.row_axes) <= kMaxWholeRowAxes &&
                           count_ <= kMaxWholeRowExtent;
   if (launch.has_whole_rows) {
-    out.total = {};
+    out.reduction = {};
   } else {
-    steps[1] = scaling(opcode, written_.total);
-    steps[2].slot_dtype = total.type;
+    steps[1] = scaling(opcode, written_.reduction);
+    steps[2].slot_dtype = reduction.type;
   }
   return kernels::evaluate(context, launch, program, rules);
 }

@@ -58,7 +58,7 @@ Transposer::Transposer(const Problem& problem, const Context& context)
       capacity_(std::min(problem.numel(), int64_t{kPieceElementsPerSm} * context.sm_count)) {
   context_.report = nullptr;
   // A reduction takes no temporary for its input, and pieces would change the order of its terms.
-  if (problem.has_rows || problem.gathers() ||
+  if (problem.has_rows || problem.accumulates() ||
       problem.numel() < int64_t{kMinElementsPerSm} * context.sm_count) {
     return;
   }

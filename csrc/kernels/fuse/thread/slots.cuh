@@ -28,16 +28,16 @@ FASTOPS_DEVICE void with_width(int width, F&& f) {
 template <typename T, int E>
 class Slot {
  public:
-  static constexpr int kRowLanes = std::min(E, kLanesOf<T>);
+  static constexpr int kRowVecSize = std::min(E, kVecSizeOf<T>);
 
   FASTOPS_DEVICE explicit Slot(char* first) : first_(reinterpret_cast<T*>(first)) {}
 
   FASTOPS_DEVICE T* address(unsigned element) const {
-    return first_ + element / kRowLanes * kRowLanes * kWarpSize + element % kRowLanes;
+    return first_ + element / kRowVecSize * kRowVecSize * kWarpSize + element % kRowVecSize;
   }
 
   // N elements that lie in one row.
-  template <int N = kRowLanes>
+  template <int N = kRowVecSize>
   FASTOPS_DEVICE Vec<T, N> read(int first) const {
     return Vec<T, N>::load(address(first));
   }

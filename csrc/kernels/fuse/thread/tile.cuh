@@ -1,10 +1,10 @@
 // Which elements a thread has at a time. They come in vectors of N, which go round its warp, or
-// round its team if that is smaller:
+// round its row group if that is smaller:
 //
 //   | thread 0 | thread 1 | ... | thread 31 | thread 0 | thread 1 | ...
 //    \______ everyone's vector 0 ________/   \__ vector 1
 //
-// Its element e is lane e % N of its vector e / N.
+// Its element e is element e % N of its vector e / N.
 #pragma once
 
 #include "kernels/core/math.cuh"
@@ -26,7 +26,7 @@ struct FlatTile {
 
   template <int N>
   FASTOPS_DEVICE Share share() const {
-    const int own = copy_of(first) + threadIdx.x % kWarpSize * N;
+    const int own = optimization_barrier(first) + threadIdx.x % kWarpSize * N;
     return {own, end - own};
   }
 

@@ -59,7 +59,7 @@ struct BoxParams {
 template <typename Functor>
 class StagedBox {
   using T = Input<Functor, 0>;
-  static constexpr int N = kLanes<Functor>;
+  static constexpr int N = kVecSize<Functor>;
   static constexpr int kCells = BoxParams<Functor>::kCells;
 
  public:
@@ -68,7 +68,7 @@ class StagedBox {
     const DivMod second = p.cut_parts[1].divmod(first.quotient);
     origin_ = p.batch_offsets(second.quotient);
     int source_overlap = 0, slot_overlap = 0, out_overlap = 0;
-    const auto enter = [&](const BoxCut& cut, int part) {
+    const auto consider = [&](const BoxCut& cut, int part) {
       const int start = part * cut.size, overlap = at_least(start - cut.last_start, 0);
 #pragma unroll
       for (int k = 0; k < kOperands<Functor>; ++k) origin_.of[k] += start * cut.stride[k];
@@ -77,7 +77,8 @@ class StagedBox {
       out_overlap += overlap * cut.stride[0];
       return (cut.size - overlap) * cut.inner;
     };
-    const int counts[] = {enter(p.cuts[0], first.remainder), enter(p.cuts[1], second.remainder)};
+    const int counts[] = {consider(p.cuts[0], first.remainder),
+                          consider(p.cuts[1], second.remainder)};
     run_length_ = p.first_cuts_runs ? counts[0] : counts[1];
     runs_ = p.first_cuts_runs ? counts[1] : counts[0];
     first_source_ = p.staged.pick(origin_.of) - source_overlap;
@@ -150,10 +151,11 @@ class StagedBox {
   int run_length_, runs_;           // Likewise.
 };
 
-// Leaves the registers for a thread's elements in flight, and for tables beside a vector of bytes.
+// Leaves the registers for a thread's elements in flight, and for broadcast parameters beside a
+// vector of bytes.
 template <typename Functor>
 constexpr int kMinBoxesPerSm =
-    kCountersTakeRegisters && kHasTables<Functor> && kLanes<Functor> == 16 ? 3 : 4;
+    kCountersTakeRegisters && kHasBroadcastParams<Functor> && kVecSize<Functor> == 16 ? 3 : 4;
 
 template <typename Functor>
 __global__ void __launch_bounds__(kMaxBoxThreads, kMinBoxesPerSm<Functor>)

@@ -69,18 +69,18 @@ bool grow(const Layout& layout, BoxPlan& box, int d, int capacity) {
 }
 
 // Whether the input is constant along `d`, and its staged copy aligned for every step.
-bool shares_slots(const Dim& dim, int staged, int lanes) {
-  return dim.stride[staged] == 0 && dim.stride[0] % lanes == 0;
+bool shares_slots(const Dim& dim, int staged, int vec_size) {
+  return dim.stride[staged] == 0 && dim.stride[0] % vec_size == 0;
 }
 
 // What room is left goes to the run of the output, and then to more runs.
-void fill(const Problem& problem, BoxPlan& box, int lanes, int capacity) {
+void fill(const Problem& problem, BoxPlan& box, int vec_size, int capacity) {
   const Layout& layout = problem.layout;
   const unsigned unstaged = ~problem.inputs_same_as(box.staged);
   bool is_whole = true;
   int& d = box.run_rank;
   for (int64_t run = 1; is_whole && problem.continues(unstaged, d, run); run *= layout[d++].size) {
-    if (run >= kMinRunVectors * lanes && shares_slots(layout[d], box.staged, lanes)) break;
+    if (run >= kMinRunVectors * vec_size && shares_slots(layout[d], box.staged, vec_size)) break;
     is_whole = grow(layout, box, d, capacity);
   }
   const auto is_cut = [&](int other) {
@@ -97,17 +97,17 @@ void fill(const Problem& problem, BoxPlan& box, int lanes, int capacity) {
 }
 
 // Returns how many slots there are.
-int lay_out_slots(const Layout& layout, BoxPlan& box, int lanes) {
+int lay_out_slots(const Layout& layout, BoxPlan& box, int vec_size) {
   int slots = 1;
   const auto place = [&](int d) {
     BoxSide& side = box.sides[d];
     if (d < box.run_rank) {
       side.slot_stride = slots;
-    } else if (!shares_slots(layout[d], box.staged, lanes)) {
-      const int drift = layout[d].stride[0] % lanes;
-      side.slot_stride = round_up(slots + lanes - drift, lanes) - lanes + drift;
+    } else if (!shares_slots(layout[d], box.staged, vec_size)) {
+      const int drift = layout[d].stride[0] % vec_size;
+      side.slot_stride = round_up(slots + vec_size - drift, vec_size) - vec_size + drift;
       // A warp stores to many runs at once, which an odd number of vectors spreads over the banks.
-      if (side.slot_stride % (2 * lanes) == 0) side.slot_stride += lanes;
+      if (side.slot_stride % (2 * vec_size) == 0) side.slot_stride += vec_size;
     }
     side.in_cell = side.slot_stride ? side.size : 1;
     slots += (side.size - 1) * side.slot_stride;
@@ -165,7 +165,7 @@ int BoxPlan::run_length() const {
   return product;
 }
 
-std::optional<std::pair<BoxPlan, Grid>> plan_box(const Problem& problem, int staged, int lanes,
+std::optional<std::pair<BoxPlan, Grid>> plan_box(const Problem& problem, int staged, int vec_size,
                                                  BoxTarget target) {
   const Layout& layout = problem.layout;
   // In place, a box that overlaps its neighbour would read what that one writes.
@@ -175,21 +175,22 @@ std::optional<std::pair<BoxPlan, Grid>> plan_box(const Problem& problem, int sta
   BoxPlan box{.staged = staged};
   cover_read_run(problem, box, target.read_bytes);
   // A box that is widened much takes longer to write than to stage.
-  fill(problem, box, lanes, target.bytes / std::max(width, problem.width[0] / 2));
+  fill(problem, box, vec_size, target.bytes / std::max(width, problem.width[0] / 2));
   const int run = box.run_length();
   const auto rank = std::ranges::count_if(box.sides, [](BoxSide side) { return side.size > 1; });
-  if (run < kMinRunVectors * lanes || rank > kMaxBoxRank) return std::nullopt;
+  if (run < kMinRunVectors * vec_size || rank > kMaxBoxRank) return std::nullopt;
   // Windows that overlap can make any number of elements of a short run.
   if (box.volume() > kMaxSharedBytes) return std::nullopt;
 
   // The first slot may be misaligned by nearly a vector.
-  const int shared_bytes = (round_up(lay_out_slots(layout, box, lanes), lanes) + lanes) * width;
+  const int shared_bytes =
+      (round_up(lay_out_slots(layout, box, vec_size), vec_size) + vec_size) * width;
   if (shared_bytes > kMaxSharedBytes) return std::nullopt;
 
   const int cell = choose_cell(problem, box);
   const int threads = std::max(even_part(cell, kMaxBoxThreads, kWarpSize), kMinBoxThreads);
   const int lines_at_once = std::max(threads / kLineThreads / (box.volume() / run), 1);
-  box.run_threads = std::min(lines_at_once * kLineThreads, ceil_div(run, lanes));
+  box.run_threads = std::min(lines_at_once * kLineThreads, ceil_div(run, vec_size));
 
   int64_t boxes = 1;
   for (int d = 0; d < layout.rank(); ++d) {

@@ -50,7 +50,7 @@ struct BoxTarget {
 };
 
 // Nothing unless the output has runs of several vectors.
-std::optional<std::pair<BoxPlan, Grid>> plan_box(const Problem& problem, int staged, int lanes,
+std::optional<std::pair<BoxPlan, Grid>> plan_box(const Problem& problem, int staged, int vec_size,
                                                  BoxTarget target);
 
 }  // namespace fastops::map

@@ -142,52 +142,53 @@ Axes choose_axes(const Problem& problem, const TilePlan& tile, int read_dim) {
   }
 }
 
-// Whether a thread that writes packed runs of `rows` each can look its tables up once.
-bool tables_repeat(const Problem& problem, int64_t rows, int64_t columns, int lanes) {
+// Whether a thread that writes packed runs of `rows` each can look its broadcast parameters up
+// once.
+bool params_repeat(const Problem& problem, int64_t rows, int64_t columns, int vec_size) {
   const auto moves_along_columns = [&](const Dim& dim) {
-    return tables_move(dim) && dim.stride[0] < rows * columns && dim.stride[0] * dim.size > rows;
+    return params_move(dim) && dim.stride[0] < rows * columns && dim.stride[0] * dim.size > rows;
   };
-  return !problem.sides || (rows * columns >= rows + lanes &&
+  return !problem.sides || (rows * columns >= rows + vec_size &&
                             std::ranges::none_of(problem.side_layout, moves_along_columns));
 }
 
 Staging choose_staging(const Problem& problem, const TilePlan& tile) {
   const Layout& layout = problem.layout;
   const int staged = tile.staged;
-  const int lanes = kVectorBytes / problem.width[staged];
+  const int vec_size = kVectorBytes / problem.width[staged];
   const int64_t row_stride = layout[0].stride[staged];
-  if (problem.runs_aligned(staged, tile.read_dims | tile.packed_read, lanes) &&
-      tile.halo * row_stride % lanes == 0) {
+  if (problem.runs_aligned(staged, tile.read_dims | tile.packed_read, vec_size) &&
+      tile.halo * row_stride % vec_size == 0) {
     return Staging::kAligned;
   }
   // A packed run's padding counts vectors from its first element.
   if (tile.packed_read && row_stride % 2 == 0) return Staging::kShifted;
   int64_t rows = 1;
   for (int d = 0; tile.write_dims >> d & 1; rows *= layout[d++].size) {
-    if ((layout[d].stride[staged] - rows * row_stride) % lanes != 0) return Staging::kShifted;
+    if ((layout[d].stride[staged] - rows * row_stride) % vec_size != 0) return Staging::kShifted;
   }
   return Staging::kDrifting;
 }
 
 // For a write axis of `size`, whose columns are written one by one.
-int choose_rows(int64_t size, int64_t target, int lanes, int sector_rows) {
-  const int segment_rows = kSegmentChunks * lanes;
+int choose_rows(int64_t size, int64_t target, int vec_size, int sector_rows) {
+  const int segment_rows = kSegmentChunks * vec_size;
   // Cutting a short axis would leave partial sectors, or a tile that is mostly empty.
   const int64_t longest_whole =
       std::max<int64_t>(size % segment_rows ? 3 * segment_rows : 0, target * 3 / 2);
-  if (size < longest_whole) return round_up<int64_t>(size, lanes);
+  if (size < longest_whole) return round_up<int64_t>(size, vec_size);
   return even_part(size, target, size < kFewTiles * target ? sector_rows : segment_rows);
 }
 
-// The fewest threads, up to `most`, that cover `count` items in the fewest rounds.
+// The fewest threads, up to `most`, that cover `count` items in the fewest iterations.
 int threads_to_cover(int count, int most) { return ceil_div(count, ceil_div(count, most)); }
 
 // Sets how the block's threads share the tile, and returns their number. A staged row has
 // `row_vectors` vectors.
-int share_out(TilePlan& tile, int lanes, int row_vectors) {
+int share_out(TilePlan& tile, int vec_size, int row_vectors) {
   const int period = tile.packed_write_period;
   // A packed run needs as many threads as it takes vectors to make whole columns.
-  const int cycle = period ? tile.rows / std::gcd(tile.rows, lanes) : 0;
+  const int cycle = period ? tile.rows / std::gcd(tile.rows, vec_size) : 0;
   const bool takes_few =
       (period || tile.packed_read) && kMinRunsAtOnce * cycle <= kNarrowTileThreads;
   const int threads = takes_few ? kNarrowTileThreads : kMaxTileThreads;
@@ -199,7 +200,7 @@ int share_out(TilePlan& tile, int lanes, int row_vectors) {
 
 }  // namespace
 
-std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int staged, int lanes,
+std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int staged, int vec_size,
                                                    bool may_pack) {
   const Layout& layout = problem.layout;
   const int read_dim = layout.fastest_dim(staged);
@@ -208,12 +209,12 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int s
 
   TilePlan tile{.staged = staged};
   const auto [read, write, best_period] = choose_axes(problem, tile, read_dim);
-  const bool packs =
-      may_pack && best_period && tables_repeat(problem, write.size, read.size / best_period, lanes);
+  const bool packs = may_pack && best_period &&
+                     params_repeat(problem, write.size, read.size / best_period, vec_size);
   const int period = packs ? best_period : 0;
   if (period != best_period && write.size * problem.width[0] < kMinColumnBytes) return std::nullopt;
   const int width = problem.width[staged];
-  const int staged_lanes = kVectorBytes / width;
+  const int staged_vec_size = kVectorBytes / width;
   const int64_t row_length = read.size * step;
   const int64_t row_stride = layout[0].stride[staged];
 
@@ -222,13 +223,13 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int s
   tile.packed_write_period = period;
   tile.packed_read = !period && write.rank == 1 && row_stride * width < kMaxPackedRowBytes &&
                      row_stride > row_length - step && row_stride <= 2 * row_length;
-  const int boundary = write.size * problem.width[0] > kMinSectorRunBytes && lanes < kVectorBytes
-                           ? std::max(lanes, kSectorBytes / problem.width[0])
-                           : lanes;
+  const int boundary = write.size * problem.width[0] > kMinSectorRunBytes && vec_size < kVectorBytes
+                           ? std::max(vec_size, kSectorBytes / problem.width[0])
+                           : vec_size;
   if (!period && !problem.runs_aligned(0, write.dims, boundary)) tile.halo = boundary;
 
   tile.staging = choose_staging(problem, tile);
-  tile.overhang = tile.staging == Staging::kDrifting ? staged_lanes - 1 : 0;
+  tile.overhang = tile.staging == Staging::kDrifting ? staged_vec_size - 1 : 0;
 
   const int64_t written = write.size + std::max(tile.halo - 1, 0);
   const bool is_plain =
@@ -245,11 +246,11 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int s
     const int run =
         (is_plain ? kAlignedColumnBytes : kRunBytes) / std::max(width, problem.width[0]);
     const int64_t staged_row =
-        tile.packed_read ? row_stride : round_up<int64_t>(row_length, staged_lanes);
-    const int sector_rows = std::max({staged_lanes, boundary, kSectorBytes / problem.width[0]});
+        tile.packed_read ? row_stride : round_up<int64_t>(row_length, staged_vec_size);
+    const int sector_rows = std::max({staged_vec_size, boundary, kSectorBytes / problem.width[0]});
     tile.rows =
-        choose_rows(written, std::max<int64_t>(run, capacity / staged_row), lanes, sector_rows);
-    tile.segment = threads_to_cover(tile.rows / lanes, kSegmentChunks);
+        choose_rows(written, std::max<int64_t>(run, capacity / staged_row), vec_size, sector_rows);
+    tile.segment = threads_to_cover(tile.rows / vec_size, kSegmentChunks);
   }
 
   if (tile.packed_read) {
@@ -258,35 +259,36 @@ std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int s
   } else {
     // Whole sectors of the input, and whole periods.
     const int multiple =
-        period ? std::lcm(staged_lanes, period) : std::max(kSectorBytes / width, 1);
+        period ? std::lcm(staged_vec_size, period) : std::max(kSectorBytes / width, 1);
     tile.columns =
         std::min<int64_t>(even_part(read.size, capacity / (tile.rows * step), multiple), read.size);
-    const int drift = tile.staging == Staging::kDrifting ? row_stride % staged_lanes : 0;
+    const int drift = tile.staging == Staging::kDrifting ? row_stride % staged_vec_size : 0;
 
-    tile.pitch = round_up<int>((tile.columns - 1) * step + 1 + tile.overhang + staged_lanes - drift,
-                               staged_lanes) -
-                 staged_lanes + drift;
+    tile.pitch =
+        round_up<int>((tile.columns - 1) * step + 1 + tile.overhang + staged_vec_size - drift,
+                      staged_vec_size) -
+        staged_vec_size + drift;
     // Lanes that write one packed run read from several rows at once: spread those over the banks.
-    if (period && tile.pitch / staged_lanes % 2 == 0) tile.pitch += staged_lanes;
+    if (period && tile.pitch / staged_vec_size % 2 == 0) tile.pitch += staged_vec_size;
   }
   // Lanes read rows one group apart, which an odd number of vectors puts in different banks.
-  tile.padded = tile.pitch % 2 == 0 && tile.rows > staged_lanes;
+  tile.padded = tile.pitch % 2 == 0 && tile.rows > staged_vec_size;
 
-  // The slack is for lanes past the end of a packed run, which are read and dropped.
+  // The slack is for elements past the end of a packed run, which are read and dropped.
   const int64_t staged_rows = tile.rows + tile.halo;
-  const int64_t shared_bytes = (staged_rows * tile.pitch + lanes * step * period) * width +
-                               (staged_rows / staged_lanes + 3) * kVectorBytes;
+  const int64_t shared_bytes = (staged_rows * tile.pitch + vec_size * step * period) * width +
+                               (staged_rows / staged_vec_size + 3) * kVectorBytes;
   tile.read_tiles = ceil_div<int64_t>(read.size, tile.columns);
   tile.write_tiles = ceil_div<int64_t>(written, tile.rows);
   tile.reads_first = tile.write_tiles > std::max(kMaxTilesApart, tile.read_tiles);
   const int64_t tiles =
       int64_t{tile.read_tiles} * tile.write_tiles * (layout.numel() / (read.size * write.size));
   const int64_t run_length = write.size * (period ? tile.columns / period : 1);
-  if (run_length < lanes || shared_bytes > kMaxSharedBytes) return std::nullopt;
+  if (run_length < vec_size || shared_bytes > kMaxSharedBytes) return std::nullopt;
 
   const int row_vectors =
-      ceil_div<int>((tile.columns - 1) * step + 1 + tile.overhang, staged_lanes);
-  const int threads = share_out(tile, lanes, row_vectors);
+      ceil_div<int>((tile.columns - 1) * step + 1 + tile.overhang, staged_vec_size);
+  const int threads = share_out(tile, vec_size, row_vectors);
   return {{tile, {tiles, threads, static_cast<int>(shared_bytes)}}};
 }
 

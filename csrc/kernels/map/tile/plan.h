@@ -52,7 +52,7 @@ struct TilePlan {
 
 // Nothing if the operand `staged` is not transposed, or no tile can hold it. `may_pack` says
 // whether there is a kernel for packed writes.
-std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int staged, int lanes,
+std::optional<std::pair<TilePlan, Grid>> plan_tile(const Problem& problem, int staged, int vec_size,
                                                    bool may_pack);
 
 }  // namespace fastops::map

@@ -90,8 +90,8 @@ template <typename Functor>
 class StagedTile {
   using T = Input<Functor, 0>;
   using Offset = OffsetOf<Functor>;
-  static constexpr int kStagedLanes = kLanesOf<T>;
-  static constexpr int N = kLanes<Functor>;
+  static constexpr int kStagedVecSize = kVecSizeOf<T>;
+  static constexpr int N = kVecSize<Functor>;
   using Staged = Vec<T, N>;
 
  public:
@@ -104,7 +104,7 @@ class StagedTile {
     first_row_ = (p.tile.reads_first ? second : first).remainder * p.tile.rows - p.tile.halo;
     origin_ = p.staged.pick(batch_.of) + Offset{first_column_} * p.read_step;
     const T* corner = p.staged.source.data + (origin_ + first_row_ * p.row_step);
-    shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedLanes>(corner) : 0;
+    shift_ = p.tile.staging == Staging::kDrifting ? misalignment<kStagedVecSize>(corner) : 0;
   }
 
   template <bool kPackedWrite>
@@ -113,19 +113,19 @@ class StagedTile {
     if (!kPackedWrite && p.tile.packed_read) {
       // A group has as many rows as a vector has elements, and so as many vectors as a row has.
       const Offset start = origin_ + Offset{first_row_} * p.tile.pitch;
-      const int vectors = (shift_ + rows * p.tile.pitch + kStagedLanes - 1) / kStagedLanes;
+      const int vectors = (shift_ + rows * p.tile.pitch + kStagedVecSize - 1) / kStagedVecSize;
       stage_vectors(
-          threadIdx.x, vectors, blockDim.x, kStagedLanes,
-          [&](int v) { return start + v * kStagedLanes; },
-          [&](int v) { return (v + p.group_vectors.divmod(v).quotient) * kStagedLanes; });
+          threadIdx.x, vectors, blockDim.x, kStagedVecSize,
+          [&](int v) { return start + v * kStagedVecSize; },
+          [&](int v) { return (v + p.group_vectors.divmod(v).quotient) * kStagedVecSize; });
     } else {
       const DivMod thread = p.row_threads.divmod(threadIdx.x);
       const int first = at_least(-first_row_, 0) + thread.quotient;
       const int end = thread.quotient < p.rows_at_once ? rows : 0;
       const int length = (columns_ - 1) * p.read_step + 1;
 #pragma unroll 1
-      for (int at = thread.remainder * kStagedLanes; at < length + p.tile.overhang;
-           at += p.row_threads.value() * kStagedLanes) {
+      for (int at = thread.remainder * kStagedVecSize; at < length + p.tile.overhang;
+           at += p.row_threads.value() * kStagedVecSize) {
         const auto slot = [&](int row) { return row_start(row) + at; };
         if (p.row_offset.is_linear()) {
           const Offset stride = p.row_offset.linear_stride();
@@ -168,19 +168,19 @@ class StagedTile {
         Chunk<Functor> chunk;
         if (first_row_ + row < 0 || first_row_ + row + N > p.write_size) {
           chunk.clip(first_row_ + row, p.write_size);
-          if (!chunk.lanes) continue;
+          if (!chunk.in_bounds) continue;
         }
         const T* from = top + row_start(row);
         Staged staged;
         if (p.tile.halo && p.tile.padded) {
-          // A vector of padding lies before the lane that starts the next group.
-          const int next_group = kStagedLanes - (row & (kStagedLanes - 1));
-          staged = Staged::generate([&](int lane) {
-            if (lane > 0 && lane == next_group) from += kStagedLanes;
-            return from[lane * p.tile.pitch];
+          // A vector of padding lies before the element that starts the next group.
+          const int next_group = kStagedVecSize - (row & (kStagedVecSize - 1));
+          staged = Staged::generate([&](int e) {
+            if (e > 0 && e == next_group) from += kStagedVecSize;
+            return from[e * p.tile.pitch];
           });
         } else {
-          staged = Staged::generate([&](int lane) { return from[lane * p.tile.pitch]; });
+          staged = Staged::generate([&](int e) { return from[e * p.tile.pitch]; });
         }
         p.staged.finish(p.operands, chunk, staged, position, origin, first_row_ + row);
       }
@@ -188,7 +188,7 @@ class StagedTile {
   }
 
   // Columns one period apart follow each other in the output, as one run. A thread's vectors are
-  // whole columns apart, so it works out only once where in the tile its lanes lie.
+  // whole columns apart, so it works out only once where in the tile its elements lie.
   FASTOPS_DEVICE void write_packed() const {
     const int rows = p.write_size, period = p.tile.packed_write_period;
     const int length = p.period.divmod(columns_).quotient * rows,
@@ -217,14 +217,14 @@ class StagedTile {
         Chunk<Functor> chunk;
         Staged staged;
         const auto gather = [&](auto adjust) {
-          staged = Staged::generate([&](int lane) {
-            return *reinterpret_cast<const T*>(shared_memory<char>() + adjust(slots[lane] + moved));
+          staged = Staged::generate([&](int e) {
+            return *reinterpret_cast<const T*>(shared_memory<char>() + adjust(slots[e] + moved));
           });
         };
         if (start >= 0 && start + N <= length) {
           gather([](int slot) { return slot; });
         } else {
-          // Lanes before the run's start read anything that is inside the tile.
+          // Elements before the run's start read anything that is inside the tile.
           chunk.clip(start, length);
           gather([](int slot) { return at_least(slot, 0); });
         }
@@ -234,12 +234,13 @@ class StagedTile {
   }
 
  private:
-  // For a thread whose vectors all start at `row`. Tables are constant along a packed run's
-  // columns, so the first of the whole axis stand for all.
+  // For a thread whose vectors all start at `row`. Broadcast parameters are constant along a packed
+  // run's columns, so the first of the whole axis stand for all.
   FASTOPS_DEVICE auto packed_position(int phase, int row) const {
     if constexpr (compiled_kernels<Functor>().periodic) {
       const int offset = p.column_offsets(phase, batch_).of[0] + row;
-      return p.operands.functor.tables.template look_up<N>(offset, Chunk<Functor>::kAllLanes);
+      return p.operands.functor.broadcast_params.template look_up<N>(offset,
+                                                                     Chunk<Functor>::kAllInBounds);
     } else {
       return PositionOf<Functor>{};
     }
@@ -278,7 +279,7 @@ class StagedTile {
 #pragma unroll 1
       for (; i < end; i += step) {
         const Offset offset = source(i);
-        const int early = misalignment<kStagedLanes>(span.data + offset);
+        const int early = misalignment<kStagedVecSize>(span.data + offset);
         if (wanted + early > 0) span.stage(staged + (shift_ + slot(i) - early), offset - early);
       }
       return;
@@ -288,22 +289,22 @@ class StagedTile {
     for (; i < end; i += 2 * step) {
       const int last = i + step < end ? i + step : i;
       const Offset offsets[] = {source(i), source(last)};
-      if (!span.holds(offsets[0] - kStagedLanes, 3 * kStagedLanes) ||
-          !span.holds(offsets[1] - kStagedLanes, 3 * kStagedLanes)) {
+      if (!span.holds(offsets[0] - kStagedVecSize, 3 * kStagedVecSize) ||
+          !span.holds(offsets[1] - kStagedVecSize, 3 * kStagedVecSize)) {
         span.stage_clipped(staged + slot(i), offsets[0]);
         span.stage_clipped(staged + slot(last), offsets[1]);
         continue;
       }
       Window first, second;
-      first.load<kStagedLanes>(span.data + offsets[0]);
-      if (last != i) second.load<kStagedLanes>(span.data + offsets[1]);
-      first.extract<T, kStagedLanes>().store_shared(staged + slot(i));
-      if (last != i) second.extract<T, kStagedLanes>().store_shared(staged + slot(last));
+      first.load<kStagedVecSize>(span.data + offsets[0]);
+      if (last != i) second.load<kStagedVecSize>(span.data + offsets[1]);
+      first.extract<T, kStagedVecSize>().store_shared(staged + slot(i));
+      if (last != i) second.extract<T, kStagedVecSize>().store_shared(staged + slot(last));
     }
   }
 
   FASTOPS_DEVICE int row_start(int row) const {
-    return row * p.tile.pitch + (row & (p.tile.padded ? -kStagedLanes : 0));
+    return row * p.tile.pitch + (row & (p.tile.padded ? -kStagedVecSize : 0));
   }
 
   const TileParams<Functor>& p;
@@ -315,20 +316,20 @@ class StagedTile {
 };
 
 // 0 leaves the registers to the compiler, which would spill those of the larger kernels, and of
-// those with tables.
+// those with broadcast parameters.
 template <typename Functor>
 constexpr int min_tile_blocks(bool packed_write) {
-  const bool has_large_inputs = kInputs<Functor> > (kLanes<Functor> > kMaxScalarLanes ? 2 : 1);
+  const bool has_large_inputs = kInputs<Functor> > (kVecSize<Functor> > kMaxScalarVecSize ? 2 : 1);
   const bool is_large =
-      packed_write || (kHasTables<Functor> && kUsesBits<Functor>) || has_large_inputs;
-  const bool is_nearly_large = kInputs<Functor> > 1 || kLanes<Functor> == 2 ||
-                               (kWritesBits<Functor> && kLanes<Functor> == 8) ||
-                               (kHasTables<Functor> && kLanes<Functor> == 16);
+      packed_write || (kHasBroadcastParams<Functor> && kUsesBits<Functor>) || has_large_inputs;
+  const bool is_nearly_large = kInputs<Functor> > 1 || kVecSize<Functor> == 2 ||
+                               (kWritesBits<Functor> && kVecSize<Functor> == 8) ||
+                               (kHasBroadcastParams<Functor> && kVecSize<Functor> == 16);
   if (!is_large && !(kCountersTakeRegisters && is_nearly_large)) {
-    return kHasTables<Functor> && kLanes<Functor> == 8 ? 6 : 0;
+    return kHasBroadcastParams<Functor> && kVecSize<Functor> == 8 ? 6 : 0;
   }
-  if (kLanes<Functor> < 16) return 4;
-  return kCountersTakeRegisters && kHasTables<Functor> && packed_write ? 2 : 3;
+  if (kVecSize<Functor> < 16) return 4;
+  return kCountersTakeRegisters && kHasBroadcastParams<Functor> && packed_write ? 2 : 3;
 }
 
 // Packed runs take registers, and so blocks per SM, that columns would rather keep.
@@ -350,7 +351,7 @@ __global__ void __launch_bounds__(kMaxTileThreads, min_tile_blocks<Functor>(kPac
 
 template <typename Functor>
 Status launch_tile(const TilePlan& tile, const Functor& functor, const Piece& piece) {
-  constexpr int N = kLanes<Functor>;
+  constexpr int N = kVecSize<Functor>;
   const int threads = piece.plan.grid.threads;
   const Layout& layout = piece.problem.layout;
   const Layout write = layout.select(tile.write_dims);
@@ -369,7 +370,7 @@ Status launch_tile(const TilePlan& tile, const Functor& functor, const Piece& pi
   p.row_threads = Divisor(tile.row_threads);
   p.rows_at_once = threads / tile.row_threads;
   p.stays_inside = tile.staging == Staging::kAligned && !(tile.packed_read && tile.halo) &&
-                   p.staged.source.extent % kLanesOf<Input<Functor, 0>> == 0;
+                   p.staged.source.extent % kVecSizeOf<Input<Functor, 0>> == 0;
   p.group_vectors = Divisor(tile.padded ? tile.pitch : kMaxExtent);
   if (const int period = tile.packed_write_period) {
     const int run_threads = tile.write_threads;

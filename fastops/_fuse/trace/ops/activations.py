@@ -129,7 +129,7 @@ def silu(input: Traced) -> Traced:
         return [grad * _sigmoid(x) * fma(1 - _sigmoid(x), x, 1)]
 
     def formula(x: Node) -> Node:
-        value = x * _sigmoid(x) if graph.is_loose() else x / (primitive("exp", -x) + 1)
+        value = x * _sigmoid(x) if graph.is_fast_math() else x / (primitive("exp", -x) + 1)
         return with_gradient(value, rule, x)
 
     return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
@@ -167,7 +167,7 @@ def _tanh_gelu(x: Node) -> Node:
     return with_gradient(x * 0.5 * (tanh_of(x) + 1), rule, x)
 
 
-def _loose_tanh_gelu(x: Node) -> Node:
+def _fast_tanh_gelu(x: Node) -> Node:
     """(1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and bears an approximation."""
 
     def gate_of(x: Node) -> Node:
@@ -185,7 +185,7 @@ def gelu(input: Traced, *, approximate: str = "none") -> Traced:
     def formula(x: Node) -> Node:
         if approximate == "none":
             return _erf_gelu(x)
-        return _loose_tanh_gelu(x) if graph.is_loose() else _tanh_gelu(x)
+        return _fast_tanh_gelu(x) if graph.is_fast_math() else _tanh_gelu(x)
 
     require(approximate in ("none", "tanh"), "an unknown approximation")
     return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)

@@ -71,9 +71,9 @@ def is_autocasting() -> bool:
     return device is not None and device.type == "cuda" and torch.is_autocast_enabled("cuda")
 
 
-def loosely_for(dtype: torch.dtype) -> AbstractContextManager[None]:
+def fast_math_for(dtype: torch.dtype) -> AbstractContextManager[None]:
     """For the formula of an op on `dtype`."""
-    return graph.loosely(dtype in dtypes.HALVES and not tracing.get().op_is_exact)
+    return graph.fast_math(dtype in dtypes.HALVES and not tracing.get().op_is_exact)
 
 
 def autocast(x: Any) -> Any:
@@ -98,7 +98,7 @@ def _check_math_library(result: Node, operands: Sequence[Node]) -> None:
 
 def finish(result: Node, dtype: torch.dtype) -> Node:
     """Ends an op, as PyTorch would by storing `result` as `dtype`."""
-    node = graph.narrow(result, dtype)
+    node = graph.downcast(result, dtype)
     node.rounds |= tracing.get().op_is_exact
     return node
 
@@ -112,7 +112,7 @@ def rounded(x: Node) -> Node:
 def tested(x: Node) -> Node:
     """For an op whose result jumps, where one last bit may decide. `x` then has eager's bits."""
     state = tracing.get()
-    if x.follows_narrow and not state.is_exact:
+    if x.follows_downcast and not state.is_exact:
         state.last_test = state.op_count
     return x
 
@@ -147,7 +147,7 @@ def elementwise(
         require(kind is not Kind.FLOAT, "the dtype is not a float")
         dtype = torch.get_default_dtype() if kind is Kind.REAL else dtype
     nodes = [spread(x, dtype, shape, kind) for x in operands]
-    with loosely_for(dtype):
+    with fast_math_for(dtype):
         node = formula(*nodes)
     if tracing.get().op_is_exact:
         _check_math_library(node, nodes)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, broadcast, primitive, with_gradient
 from fastops._fuse.ir.symbols import Number
-from fastops._fuse.trace.ops.elementwise import autocast, finish, loosely_for, numbers, tensors
+from fastops._fuse.trace.ops.elementwise import autocast, fast_math_for, finish, numbers, tensors
 from fastops._fuse.trace.ops.reductions import (
     Dims,
     autocast_dtype,
@@ -32,21 +32,21 @@ def _contiguous(node: Node, dtype: torch.dtype, *operands: Traced | None) -> Tra
 
 def _softmax(x: Node, dims: Dims) -> Node:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
-        return [(grad - broadcast(graph.total(grad * out, dims), x.shape)) * out]
+        return [(grad - broadcast(graph.sum_over(grad * out, dims), x.shape)) * out]
 
     powers = primitive("exp", below(x, graph.extreme("amax", x, dims)))
-    total = graph.total(powers, dims)
-    if graph.is_loose():
+    total = graph.sum_over(powers, dims)
+    if graph.is_fast_math():
         return with_gradient(powers * broadcast(primitive("reciprocal", total), x.shape), rule, x)
     return with_gradient(powers / broadcast(total, x.shape), rule, x)
 
 
 def _log_softmax(x: Node, dims: Dims) -> Node:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
-        return [grad - primitive("exp", out) * broadcast(graph.total(grad, dims), x.shape)]
+        return [grad - primitive("exp", out) * broadcast(graph.sum_over(grad, dims), x.shape)]
 
     lowered = below(x, graph.extreme("amax", x, dims))
-    log_total = primitive("log", graph.total(primitive("exp", lowered), dims))
+    log_total = primitive("log", graph.sum_over(primitive("exp", lowered), dims))
     return with_gradient(lowered - broadcast(log_total, x.shape), rule, x)
 
 
@@ -55,7 +55,7 @@ def _define_softmax(name: str, formula: Callable[[Node, Dims], Node]) -> None:
     def function(input: Traced, dim: Number, dtype: torch.dtype | None = None) -> Traced:
         dims, dtype = read_dims(input, [dim]), autocast_dtype(input, dtype)
         x = float_terms(input, dtype)
-        with loosely_for(dtype):
+        with fast_math_for(dtype):
             node = formula(x, dims)
         result = _contiguous(node, dtype, input)
         return result.saving(result)

@@ -17,9 +17,9 @@ from fastops._fuse.trace.ops.arithmetic import inverse
 from fastops._fuse.trace.ops.elementwise import (
     autocast,
     converted,
+    fast_math_for,
     finish,
     is_autocasting,
-    loosely_for,
     numbers,
     rounded,
     tensors,
@@ -77,7 +77,7 @@ def autocast_dtype(x: Traced, dtype: torch.dtype | None) -> torch.dtype:
 
 
 def average(x: Node, dims: Dims) -> Node:
-    return graph.total(x, dims, apply(inverse, count_of(x, dims)))
+    return graph.sum_over(x, dims, apply(inverse, count_of(x, dims)))
 
 
 def _result(node: Node, dtype: torch.dtype, x: Traced, dims: Dims, keepdim: bool) -> Traced:
@@ -107,11 +107,11 @@ def add_up(
     dims, keepdim = _dims_unless_omitted(input, dim, keepdim)
     if (dtype or input.dtype).is_floating_point:
         dtype = autocast_dtype(input, dtype)
-        return _result(graph.total(float_terms(input, dtype), dims), dtype, input, dims, keepdim)
+        return _result(graph.sum_over(float_terms(input, dtype), dims), dtype, input, dims, keepdim)
     require(dtype in (None, *dtypes.SUPPORTED), f"{dtype} is not supported")
     terms = converted(input.operand(), dtype or input.dtype)
     is_count = terms.dtype is torch.bool and count_of(input, dims) <= _EXACT_COUNT
-    result = graph.total(graph.cast(terms, torch.float32 if is_count else torch.int64), dims)
+    result = graph.sum_over(graph.cast(terms, torch.float32 if is_count else torch.int64), dims)
     return _result(result, dtype or torch.int64, input, dims, keepdim)
 
 
@@ -202,7 +202,7 @@ def _moments(x: Node, dims: Dims, freedom: Number) -> tuple[Node, Node]:
     deviations, center = centered(x, dims)
     error, squares = (
         average(deviations, dims),
-        graph.total(deviations * deviations, dims, 1 / freedom),
+        graph.sum_over(deviations * deviations, dims, 1 / freedom),
     )
     corrected = graph.fma(error * error, -count_of(x, dims) / freedom, squares)
     # What is left may be no more than the rounding of those two sums.
@@ -248,15 +248,15 @@ _define_spread("std", root)
 
 def _norm(x: Node, order: Number, dims: Dims) -> Node:
     if order == 2:
-        return root(graph.total(x * x, dims))
+        return root(graph.sum_over(x * x, dims))
     magnitudes = primitive("abs", x)
     if order == 1:
-        return graph.total(magnitudes, dims)
+        return graph.sum_over(magnitudes, dims)
     if abs(order) == math.inf:
         graph.mark_rounded(x)
         return _extreme("amax" if order > 0 else "amin", magnitudes, dims, finds_nan=True)
     require(order > 1, "the order is less than 1")
-    return root(graph.total(primitive("power", magnitudes, order), dims), order)
+    return root(graph.sum_over(primitive("power", magnitudes, order), dims), order)
 
 
 def vector_norm(
@@ -307,7 +307,7 @@ define_function(torch.linalg.norm, "torch.linalg.norm", _linalg_norm)
 
 def below(x: Node, peak: Node) -> Node:
     """`x - peak`. Merged with what made `x`, that would not be 0 at the peak itself."""
-    with graph.loosely(False):
+    with graph.fast_math(False):
         return x - graph.broadcast(peak, x.shape)
 
 
@@ -323,8 +323,8 @@ def logsumexp(input: Traced, dim: Any, keepdim: bool = False) -> Traced:
     x = float_terms(input, dtype)
     peak = graph.extreme("amax", x, dims)
     peak = where(primitive("abs", peak).equals(math.inf), 0, peak)
-    with loosely_for(dtype):
-        value = primitive("log", graph.total(primitive("exp", below(x, peak)), dims)) + peak
+    with fast_math_for(dtype):
+        value = primitive("log", graph.sum_over(primitive("exp", below(x, peak)), dims)) + peak
         result = with_gradient(value, rule, x)
     return _saving_both(_result(result, dtype, input, dims, keepdim), input)
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from fastops._fuse.ir import graph
-from fastops._fuse.trace.proxy import Watched, as_operand
+from fastops._fuse.trace.proxy import Proxy, as_operand
 from fastops._fuse.trace.state import MAX_OPS, Unfusable, tracing
 from fastops._fuse.trace.tensor import Traced
 
@@ -41,7 +41,7 @@ def _entry(name: str, definition: Op) -> Op:
             raise Unfusable(f"a chain of more than {MAX_OPS} ops")
         state.op_depth += 1
         try:
-            if Watched in map(type, (*args, *kwargs.values())):
+            if Proxy in map(type, (*args, *kwargs.values())):
                 args = tuple(map(as_operand, args))
                 kwargs = {key: as_operand(value) for key, value in kwargs.items()}
             return definition(*args, **kwargs)

@@ -105,7 +105,7 @@ inline float approximate_reciprocal(float x) { return without_subnormals(1 / x);
 
 inline float approximate_exp2_in_full_range(float x) { return exp2f(x); }
 template <typename T>
-T copy_of(T x) {
+T optimization_barrier(T x) {
   return x;
 }
 
