@@ -64,7 +64,7 @@ def set_overrides(forced: int, forbidden: int, /) -> None: ...
 
 # What fastops/_fuse/ uses. csrc/torch/fuse/ describes each.
 
-OPCODES: dict[str, int]
+OPCODES: dict[str, tuple[int, bool, bool, bool, bool]]
 LIMITS: dict[str, int]
 TORCH_RULES: dict[str, bool]
 

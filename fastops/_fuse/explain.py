@@ -8,26 +8,20 @@ import torch
 
 from fastops import _extension
 from fastops._fuse.autodiff.backward import Request
+from fastops._fuse.codegen.kernel_ir import is_negative_zero
 from fastops._fuse.codegen.regalloc import Step
+from fastops._fuse.ir.access import (
+    Access,
+    Buffer,
+    axes_of,
+)
 from fastops._fuse.ir.budget import TOO_MUCH_WORK
 from fastops._fuse.ir.computation import Input, Output
 from fastops._fuse.ir.symbols import Scope, value_of, values_of
+from fastops._fuse.runtime.cache import variants_of
 from fastops._fuse.runtime.variants import Variant, backward_variants
-from fastops._fuse.schedule.indexing import axes_of
 from fastops._fuse.schedule.partition import Kernel
-from fastops._fuse.schedule.regions import Access, Buffer
 from fastops._fuse.trace.tracer import Refusal, trace
-
-_READS_SLOT = (
-    *("load", "fetch", "store", "keep_if", "keep_unless", "share_", "gather_"),
-    *("multiply_add", "add_product", "subtract_product"),
-)
-_READS_RANGE = ("clamp", "within", "keep_within")
-_READS_A = (
-    *("fill", "affine", "scale_add", "add_scaled", "fast_", *_READS_RANGE),
-    *("row_sum", "row_dot", "times_row", "plus_row", "add_times_row"),
-)
-_READS_B = ("affine", "square", "row_sum", "row_dot", "times_row")
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -54,22 +48,20 @@ def _bytes_of(launch: Kernel) -> float:
 
 
 def _step(step: Step) -> str:
-    name, parts = step.name, []
-    if name.startswith(_READS_SLOT) or name.endswith("_slot"):
+    info, parts = step.opcode.info, [*["per row:"] * step.is_per_row, step.opcode.name.lower()]
+    if info.has_slot:
         parts.append(f"slot {step.slot} ({_name(step.slot_dtype)})")
-    reads_a = name.startswith(_READS_A) and not name.endswith("_from_row")
-    if reads_a or name.endswith(("_constant", "keep_if", "keep_unless")):
+    if info.reads_a:
         parts.append(f"a={value_of(step.a):g}")
-    adds_b = name.startswith(_READS_B) or name in ("multiply", "multiply_slot")
-    if name.startswith(_READS_RANGE) or (adds_b and value_of(step.b)):
+    if info.reads_b and not is_negative_zero(step.b):
         parts.append(f"b={value_of(step.b):g}")
-    return " ".join([*["per row:"] * step.is_per_row, name, *parts])
+    return " ".join(parts)
 
 
 def _slots(launch: Kernel, pairs: Iterable[tuple[Access, int]]) -> str:
     def describe(access: Access, slot: int) -> str:
         kind = "bits" if access.buffer.is_bits else _name(access.buffer.dtype)
-        reduce_op = f"the {access.reduction.op} in " if access.reduction else ""
+        reduce_op = f"the {access.reduction.reduce.op.name.lower()} in " if access.reduction else ""
         return f"{reduce_op}{kind} ({'row ' * access.is_per_row(launch.row_axes)}slot {slot})"
 
     return ", ".join(describe(*pair) for pair in pairs) or "nothing"
@@ -120,9 +112,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     if isinstance(_extension.native, _extension.Unavailable):
         return "Runs as written: the extension is not loaded"
     made = trace(fn, args, kwargs, exact=False)
-    if isinstance(made.outcome, Refusal):
-        return f"Runs as written: {made.outcome.reason}"
-    if (found := made.outcome.variant_for(made.numbers)) is None:
+    if isinstance(variants := variants_of(made), Refusal):
+        return f"Runs as written: {variants.reason}"
+    if (found := variants.variant_for(made.numbers)) is None:
         return f"Runs as written: {TOO_MUCH_WORK}"
     forward, _ = found
     computation = forward.computation

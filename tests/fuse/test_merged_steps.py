@@ -34,7 +34,7 @@ def test_keeping_a_value_on_one_side_of_a_bound(compare):
         check_forward(
             function, x, torch.full_like(x, kept), bound, fused=fused, compare=assert_same
         )
-    assert steps_of(function, x, -x, 0.1) & {"keep_within", "keep_within_slot"}
+    assert steps_of(function, x, -x, 0.1) & {"select_within", "select_within_slot"}
 
 
 @pytest.mark.parametrize("above", ABOVE)
@@ -60,7 +60,7 @@ def test_sharing_a_gradient_at_a_tie(choose):
         derivatives(fastops.fuse(function), args), derivatives(function, args), strict=True
     ):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
-    assert steps_of(function, *args) & {"share_unless_less", "share_unless_greater"}
+    assert steps_of(function, *args) & {"maximum_gradient", "minimum_gradient"}
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

@@ -210,7 +210,7 @@ void define_functions(py::module_& module) {
   });
 
   using namespace py::literals;
-  module.attr("OPCODES") = opcode_names();
+  module.attr("OPCODES") = opcode_table();
   module.attr("LIMITS") = py::dict("steps"_a = fuse::kMaxSteps, "tensors"_a = fuse::kMaxTensors,
                                    "slot_bytes"_a = fuse::kMaxSlotBytes, "axes"_a = fuse::kMaxAxes,
                                    "slot_bytes_in_rows"_a = fuse::kMaxSlotBytesInRows,

@@ -98,112 +98,21 @@ Schedule::Schedule(py::handle schedule)
   read(gates, "gates");
   for (const Action& action : actions) {
     for (const Instruction& instruction : action.kernel.instructions) {
+      TORCH_INTERNAL_ASSERT(computes_in(instruction.step.opcode, instruction.step.type));
       is_wide |= instruction.step.type != DType::kFloat32;
     }
   }
 }
 
-py::dict opcode_names() {
-  using enum fuse::Opcode;
-  constexpr std::pair<const char*, fuse::Opcode> kNames[] = {
-      {"load", kLoad},
-      {"fetch", kLoadY},
-      {"store", kStore},
-      {"store_y", kStoreY},
-      {"keep", kMoveToY},
-      {"swap", kSwap},
-      {"store_saturated", kStoreSaturated},
-      {"round_to_bfloat16", kRoundToBFloat16},
-      {"round_to_half", kRoundToHalf},
-      {"fill", kFill},
-      {"fill_y", kFillY},
-      {"affine", kAffine},
-      {"affine_y", kAffineY},
-      {"affine_from_y", kAffineFromY},
-      {"scale_add", kScaleAdd},
-      {"add_scaled", kAddScaled},
-      {"multiply", kMultiply},
-      {"affine_multiply", kAffineMultiply},
-      {"multiply_add", kMultiplyAdd},
-      {"square", kSquare},
-      {"divide", kDivide},
-      {"power", kPower},
-      {"scale_add_slot", kScaleAddSlot},
-      {"add_scaled_slot", kAddScaledSlot},
-      {"multiply_slot", kMultiplySlot},
-      {"affine_multiply_slot", kAffineMultiplySlot},
-      {"keep_within_slot", kSelectWithinSlot},
-      {"add_product", kAddProduct},
-      {"subtract_product", kSubtractProduct},
-      {"maximum", kMaximum},
-      {"minimum", kMinimum},
-      {"clamp", kClamp},
-      {"clamp_keeping_zeros", kClampKeepingZeros},
-      {"less", kLess},
-      {"less_equal", kLessEqual},
-      {"greater", kGreater},
-      {"greater_equal", kGreaterEqual},
-      {"equal", kEqual},
-      {"not_equal", kNotEqual},
-      {"less_constant", kLessConstant},
-      {"less_equal_constant", kLessEqualConstant},
-      {"greater_constant", kGreaterConstant},
-      {"greater_equal_constant", kGreaterEqualConstant},
-      {"equal_constant", kEqualConstant},
-      {"not_equal_constant", kNotEqualConstant},
-      {"within", kWithin},
-      {"keep_within", kSelectWithin},
-      {"share_unless_less", kMaximumGradient},
-      {"share_unless_greater", kMinimumGradient},
-      {"keep_if_else_y", kSelect},
-      {"keep_unless_else_y", kSelectSwapped},
-      {"keep_if", kSelectConstant},
-      {"keep_unless", kSelectConstantSwapped},
-      {"and", kAnd},
-      {"or", kOr},
-      {"xor", kXor},
-      {"abs", kAbs},
-      {"round", kRound},
-      {"floor", kFloor},
-      {"ceil", kCeil},
-      {"trunc", kTrunc},
-      {"reciprocal", kReciprocal},
-      {"sqrt", kSqrt},
-      {"rsqrt", kRsqrt},
-      {"exp", kExp},
-      {"expm1", kExpm1},
-      {"log", kLog},
-      {"log1p", kLog1p},
-      {"sin", kSin},
-      {"cos", kCos},
-      {"tanh", kTanh},
-      {"erf", kErf},
-      {"fast_exp", kFastExp},
-      {"fast_tanh", kFastTanh},
-      {"fast_sigmoid", kFastSigmoid},
-      {"row_sum", kRowSum},
-      {"row_sum_of_squares", kRowSumOfSquares},
-      {"row_dot", kRowDot},
-      {"row_dot_slot", kRowDotSlot},
-      {"row_maximum", kRowMaximum},
-      {"row_minimum", kRowMinimum},
-      {"row_magnitude", kRowMagnitude},
-      {"fill_from_row", kFillFromRow},
-      {"fill_y_from_row", kFillYFromRow},
-      {"times_row", kTimesRow},
-      {"plus_row", kPlusRow},
-      {"over_row", kOverRow},
-      {"add_times_row", kAddTimesRow},
-      {"add_times_row_slot", kAddTimesRowSlot},
-      {"times_row_slot", kTimesRowSlot},
-      {"plus_row_slot", kPlusRowSlot},
-      {"gather_sum", kAccumulateSum},
-      {"gather_maximum", kAccumulateMaximum},
-      {"gather_minimum", kAccumulateMinimum},
-  };
-  py::dict names;
-  for (const auto& [name, opcode] : kNames) names[name] = static_cast<int>(opcode);
-  return names;
+py::dict opcode_table() {
+  py::dict table;
+  for (int number = 0; number < fuse::kOpcodeCount; ++number) {
+    using namespace fuse::flag;
+    const auto opcode = static_cast<fuse::Opcode>(number);
+    table[py::str(name_of(opcode)).attr("lower")()] = py::make_tuple(
+        number, has(opcode, kA), has(opcode, kB), has(opcode, kSlot), has(opcode, kReducesRow));
+  }
+  return table;
 }
 
 }  // namespace fastops::fused

@@ -89,7 +89,7 @@ struct Schedule {
   bool is_wide = false;                      // Whether any step needs 64-bit registers.
 };
 
-// The names that Python gives the opcodes.
-py::dict opcode_names();
+// By each opcode's name in lower case, the fields of Python's OpcodeInfo.
+py::dict opcode_table();
 
 }  // namespace fastops::fused

@@ -3,101 +3,134 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate
 
 import torch
 
 from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.computation import Computation
-from fastops._fuse.ir.graph import Node, Rule, primitive, where
+from fastops._fuse.ir.graph import Node, primitive, where
+from fastops._fuse.ir.prims import (
+    Cat,
+    Clamp,
+    Compare,
+    Constant,
+    Custom,
+    Math,
+    Op,
+    Rearrange,
+    Reduce,
+    ReduceOp,
+    Reshape,
+    Slice,
+)
 from fastops._fuse.ir.symbols import is_literal
 
 
 def _power(grad: Node, out: Node, x: Node, e: Node) -> list[Node]:
-    by_base = where(e.equals(0), 0, grad * (e * primitive("power", x, e - 1)))
-    return [by_base, grad * where(x.equals(0) & (e >= 0), 0, out * primitive("log", x))]
+    by_base = where(e.equals(0), 0, grad * (e * primitive(Math.POWER, x, e - 1)))
+    return [by_base, grad * where(x.equals(0) & (e >= 0), 0, out * primitive(Math.LOG, x))]
 
 
-def _maximum(grad: Node, _: Node, a: Node, b: Node) -> list[Node]:
+def _maximum(grad: Node, a: Node, b: Node) -> list[Node]:
     share = where(a.equals(b), grad * 0.5, grad)
     return [where(a < b, 0, share), where(a > b, 0, share)]
 
 
 def _times(grad: Node, factor: Node) -> Node:
-    return grad if factor.op == "constant" and is_literal(factor.detail[0], 1) else grad * factor
+    is_one = isinstance(factor.op, Constant) and is_literal(factor.op.number, 1)
+    return grad if is_one else grad * factor
 
 
-def _fma(grad: Node, _: Node, a: Node, b: Node, c: Node) -> list[Node | None]:
-    return [grad * (a * 2), None, grad] if a is b else [_times(grad, b), _times(grad, a), grad]
+def _of_math(op: Math, grad: Node, out: Node, args: Sequence[Node]) -> Sequence[Node | None]:
+    x, y = args[0], args[-1]
+    match op:
+        case Math.DIVIDE:
+            return [grad / y, -grad * (x / y / y)]
+        case Math.POWER:
+            return _power(grad, out, x, y)
+        case Math.MAXIMUM:
+            return _maximum(grad, x, y)
+        case Math.MINIMUM:
+            return _maximum(grad, y, x)
+        case Math.ABS:
+            return [grad * graph.sign(graph.widen(x))]
+        case Math.RECIPROCAL:
+            return [-grad * (out * out)]
+        case Math.SQRT:
+            return [grad / (out * 2)]
+        case Math.RSQRT:
+            return [grad * -0.5 * out * out * out]
+        case Math.EXP:
+            return [grad * out]
+        case Math.EXPM1:
+            return [grad * (out + 1)]
+        case Math.LOG:
+            return [grad / x]
+        case Math.LOG1P:
+            return [grad / (x + 1)]
+        case Math.SIN:
+            return [grad * primitive(Math.COS, x)]
+        case Math.COS:
+            return [grad * -primitive(Math.SIN, x)]
+        case Math.TANH:
+            return [grad * -graph.fma(out, out, -1)]
+        case Math.SIGMOID:
+            return [grad * (1 - out) * out]
+        case Math.ERF:
+            return [primitive(Math.EXP, -(x * x)) * (2 / math.sqrt(math.pi)) * grad]
+        case Math.ROUND | Math.FLOOR | Math.CEIL | Math.TRUNC | Math.AND | Math.OR | Math.XOR:
+            return [None] * len(args)
 
 
-_RULES: dict[str, Rule] = {
-    "fma": _fma,
-    "accumulate": lambda grad, out, a, b: [grad, grad],
-    "divide": lambda grad, out, a, b: [grad / b, -grad * (a / b / b)],
-    "power": _power,
-    "maximum": _maximum,
-    "minimum": lambda grad, out, a, b: _maximum(grad, out, b, a),
-    "where": lambda grad, out, c, a, b: [None, where(c, grad, 0), where(c, 0, grad)],
-    "abs": lambda grad, out, x: [grad * graph.sign(graph.widen(x))],
-    "reciprocal": lambda grad, out, x: [-grad * (out * out)],
-    "sqrt": lambda grad, out, x: [grad / (out * 2)],
-    "rsqrt": lambda grad, out, x: [grad * -0.5 * out * out * out],
-    "exp": lambda grad, out, x: [grad * out],
-    "expm1": lambda grad, out, x: [grad * (out + 1)],
-    "log": lambda grad, out, x: [grad / x],
-    "log1p": lambda grad, out, x: [grad / (x + 1)],
-    "sin": lambda grad, out, x: [grad * primitive("cos", x)],
-    "cos": lambda grad, out, x: [grad * -primitive("sin", x)],
-    "tanh": lambda grad, out, x: [grad * -graph.fma(out, out, -1)],
-    "sigmoid": lambda grad, out, x: [grad * (1 - out) * out],
-    "erf": lambda grad, out, x: [primitive("exp", -(x * x)) * (2 / math.sqrt(math.pi)) * grad],
-    "cast": lambda grad, out, x: [graph.cast(grad, dtypes.math_dtype(x.dtype))],
-    "narrow": lambda grad, out, x: [grad],
-    "graft": lambda grad, out, old: [grad],
-    "reshape": lambda grad, out, x: [graph.reshape(grad, x.shape)],
-    **{name: lambda *_: [None] for name in ("round", "floor", "ceil", "trunc")},
-}
-
-
-def among_ties(op: str, x: Node, dims: Sequence[int], grad: Node, *, finds_nan: bool) -> Node:
+def among_ties(op: ReduceOp, x: Node, dims: Sequence[int], grad: Node, *, finds_nan: bool) -> Node:
     """An extreme's gradient, shared by the elements that equal it, or with `finds_nan` are NaN."""
     # Backward may compute other last bits for `x` than forward did, so it finds its own extreme.
     is_tie = x.equals(graph.broadcast(graph.extreme(op, x, dims, must_match=True), x.shape))
-    ties = graph.cast(is_tie | primitive("not_equal", x, x) if finds_nan else is_tie, grad.dtype)
+    if finds_nan:
+        is_tie |= primitive(Compare.NOT_EQUAL, x, x)
+    ties = graph.cast(is_tie, grad.dtype)
     return graph.broadcast(grad / graph.sum_over(ties, dims), x.shape) * ties
 
 
-def _of_reduction(node: Node, grad: Node) -> Node:
-    (x,) = node.args
-    if node.op == "sum":
-        return graph.broadcast(graph.sum_over(grad, (), node.detail[0]), x.shape)
-    return among_ties(node.op, x, graph.reduced_dims(node), grad, finds_nan=False)
-
-
 def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
+    """The gradient of each differentiable argument."""
     args = node.differentiable_args()
-    if node.op == "custom":
-        return node.detail[0](grad, out, *args)  # type: ignore[no-any-return]
-    if node.op in graph.REDUCTIONS:
-        return [_of_reduction(node, grad)]
-    if node.op == "rearrange":
-        dims = range(len(node.shape))
-        spread = [d for d in dims if d not in node.detail and not is_literal(node.shape[d], 1)]
-        return [graph.rearrange_back(graph.sum_over(grad, spread), args[0].shape, node.detail)]
-    if node.op == "slice":
-        dim, start, step = node.detail
-        return [
-            graph.slice_scatter(
-                graph.constant(0, grad.dtype, args[0].shape), dim, start, grad, step
-            )
-        ]
-    if node.op == "cat":
-        (dim,), start, pieces = node.detail, 0, []
-        for arg in args:
-            pieces.append(graph.slice_of(grad, dim, start, arg.shape[dim]))
-            start = start + arg.shape[dim]
-        return pieces
-    return _RULES[node.op](grad, out, *args)
+    x = args[0]
+    match node.op:
+        case Math():
+            return _of_math(node.op, grad, out, args)
+        case Custom(rule):
+            return rule(grad, out, *args)
+        case Op.FMA if x is args[1]:
+            return [grad * (x * 2), None, grad]
+        case Op.FMA:
+            return [_times(grad, args[1]), _times(grad, x), grad]
+        case Op.ADD_GRADIENTS | Op.DOWNCAST | Op.STRAIGHT_THROUGH:
+            return [grad] * len(args)
+        case Op.WHERE:
+            return [None, where(x, grad, 0), where(x, 0, grad)]
+        case Op.CAST:
+            return [graph.cast(grad, dtypes.math_dtype(x.dtype))]
+        case Reduce(op, dims, scale):
+            if op is ReduceOp.SUM:
+                return [graph.broadcast(graph.sum_over(grad, (), scale), x.shape)]
+            return [among_ties(op, x, dims, grad, finds_nan=False)]
+        case Rearrange(kept):
+            new = [d for d, n in enumerate(node.shape) if d not in kept and not is_literal(n, 1)]
+            return [graph.rearrange_back(graph.sum_over(grad, new), x.shape, kept)]
+        case Slice(dim, start, step):
+            zeros = graph.constant(0, grad.dtype, x.shape)
+            return [graph.slice_scatter(zeros, dim, start, grad, step)]
+        case Reshape():
+            return [graph.reshape(grad, x.shape)]
+        case Cat(dim):
+            starts = accumulate((arg.shape[dim] for arg in args[:-1]), initial=0)
+            pieces = zip(args, starts, strict=True)
+            return [graph.slice_of(grad, dim, start, arg.shape[dim]) for arg, start in pieces]
+        case Op.INPUT | Op.DETACH | Constant() | Compare() | Clamp():
+            # A clamp's gradient depends on the op that it stands for, which wraps it in a Custom.
+            raise AssertionError(f"a gradient has reached {node.op}")
 
 
 def differentiate(
@@ -113,14 +146,14 @@ def differentiate(
     active, nodes = forward.depending_on(wanted), forward.computed()
     # A rule reads an op's result as it was stored, so that a saved output can stand for it.
     uses = Counter(arg for node in nodes for arg in node.args)
-    stored = {x.args[0]: x for x in nodes if x.op == "narrow" and uses[x.args[0]] == 1}
+    stored = {x.args[0]: x for x in nodes if x.op is Op.DOWNCAST and uses[x.args[0]] == 1}
     grads: dict[Node, Node | None] = {}
 
     def add(node: Node, grad: Node | None) -> None:
         known = grads.get(node)
         if known and grad:
             with graph.fast_math(known.is_fast_math or grad.is_fast_math):
-                grads[node] = primitive("accumulate", known, grad)
+                grads[node] = primitive(Op.ADD_GRADIENTS, known, grad)
         elif node in active:
             grads[node] = known or grad
 

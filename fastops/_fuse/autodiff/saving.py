@@ -11,6 +11,10 @@ from fastops._fuse.autodiff.min_cut import cheapest_cut
 from fastops._fuse.ir import graph
 from fastops._fuse.ir.computation import Computation, GradFn, Input, Output
 from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import (
+    Constant,
+    View,
+)
 from fastops._fuse.ir.symbols import Symbol, value_of
 from fastops._fuse.ir.toposort import in_order
 
@@ -31,10 +35,10 @@ def _steps_past_reductions(nodes: Iterable[Node]) -> dict[Node, int]:
     """For what is made from reductions alone, such as the `rsqrt` of a mean."""
     steps: dict[Node, int] = {}
     for node in nodes:
-        args = [arg for arg in node.args if arg.op != "constant"]
-        if node.op in graph.REDUCTIONS:
+        args = [arg for arg in node.args if not isinstance(arg.op, Constant)]
+        if node.is_reduction:
             steps[node] = 0
-        elif args and node.op not in graph.VIEWS and all(arg in steps for arg in args):
+        elif args and not isinstance(node.op, View) and all(arg in steps for arg in args):
             steps[node] = max(steps[arg] for arg in args) + 1
     return steps
 
@@ -84,7 +88,7 @@ def _cut(
             needed |= {arg: None for arg in node.args if arg not in later}
 
     in_turn = forward.computed()
-    computed = {x for x in in_turn if not graph.must_match(x)}
+    computed = {x for x in in_turn if not (x.is_reduction and x.reduce.must_match)}
     progress = _steps_past_reductions(in_turn)
     differentiated = {node for x in gradients for node, grad in x.by_node.items() if grad}
 
@@ -104,9 +108,7 @@ def _cut(
         return _bits_of(node, width) * cost if can_go_on else math.inf
 
     sources = dict.fromkeys(leaves, math.inf) | {
-        x: _bits_of(x.args[0], _REDUCTION_BITS) * _EXTRA_COST
-        for x in computed
-        if x.op in graph.REDUCTIONS
+        x: _bits_of(x.args[0], _REDUCTION_BITS) * _EXTRA_COST for x in computed if x.is_reduction
     }
     return cheapest_cut({x: cost_of(x) for x in nodes if x not in later}, sources, needed)
 

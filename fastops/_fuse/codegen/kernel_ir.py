@@ -1,38 +1,64 @@
-"""What a kernel computes for one element: a graph of the evaluator's ops, with no views left.
+"""The kernel IR: what a kernel computes for one element, as a graph of opcodes with no views left.
 
-An "input", a "store" or a gathering is a slot. Every other value lives in a register, and a "load"
-reads a slot.
+An input, a store and an accumulator each live in a slot of shared memory. Every other value lives
+in a register. `Values` selects the instructions, and folds constants into them as it goes.
 """
 
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from fastops._fuse.ir import dtypes, graph
-from fastops._fuse.ir.graph import COMPARISONS, Node
+from fastops._fuse.ir.access import (
+    Access,
+)
+from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.opcodes import Opcode
+from fastops._fuse.ir.prims import (
+    Cat,
+    Clamp,
+    Compare,
+    Constant,
+    Custom,
+    Math,
+    Op,
+    Rearrange,
+    Reduce,
+    ReduceOp,
+    Reshape,
+    Slice,
+)
 from fastops._fuse.ir.symbols import Number, apply, holds, is_literal, key_of
 
-NEGATIVE_ZERO = -0.0  # The number that changes no other when added to it.
-MIRRORED = dict(
-    zip(
-        COMPARISONS,
-        ("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
-        strict=True,
-    )
-)
+NEGATIVE_ZERO = -0.0  # Adding it changes no number, whereas +0.0 turns -0.0 into +0.0.
 
-_FOLDS = {"sum": "sum", "amax": "maximum", "amin": "minimum"}
+_APPROXIMATIONS = {
+    Math.EXP: Opcode.FAST_EXP,
+    Math.TANH: Opcode.FAST_TANH,
+    Math.SIGMOID: Opcode.FAST_SIGMOID,
+}
+_ROW_REDUCTIONS = {
+    ReduceOp.SUM: Opcode.ROW_SUM,
+    ReduceOp.AMAX: Opcode.ROW_MAXIMUM,
+    ReduceOp.AMIN: Opcode.ROW_MINIMUM,
+}
+_ACCUMULATIONS = {
+    ReduceOp.SUM: Opcode.ACCUMULATE_SUM,
+    ReduceOp.AMAX: Opcode.ACCUMULATE_MAXIMUM,
+    ReduceOp.AMIN: Opcode.ACCUMULATE_MINIMUM,
+}
+_IN_SLOTS = {Opcode.INPUT, Opcode.STORE, Opcode.STORE_SATURATED, *_ACCUMULATIONS.values()}
 
 
 class FastMath(IntEnum):
     """How far a value may depart from its formula."""
 
     NONE = 0
-    APPROXIMATE = 1  # For an op of 16 bits.
+    APPROXIMATE = 1  # The last bits may differ. For an op of 16 bits.
     REASSOCIATE = 2  # For its gradient. This also moves the point of overflow a little.
 
 
@@ -42,42 +68,47 @@ def _fast_math_of(node: Node) -> FastMath:
 
 @dataclass(eq=False, slots=True)
 class Value:
-    op: str
+    op: Opcode
     dtype: torch.dtype  # A register's type, or a slot's dtype.
     args: tuple["Value", ...] = ()
     a: Number = 0
     b: Number = 0
     fast_math: FastMath = FastMath.NONE
-    access: Any = None  # Where an input comes from.
+    access: Access | None = None  # Of an input.
     is_per_row: bool = False
 
     @property
+    def source(self) -> Access:
+        assert self.access
+        return self.access
+
+    @property
     def is_slot(self) -> bool:
-        return self.op in ("input", "store", "store_saturated") or self.is_accumulator
+        return self.op in _IN_SLOTS
 
     @property
     def is_accumulator(self) -> bool:
-        return self.op.startswith("gather_")
+        return self.op in _ACCUMULATIONS.values()
 
     @property
     def is_scaling(self) -> bool:
         """Whether it only multiplies its argument by `a`."""
-        return self.op == "affine" and is_negative_zero(self.b)
+        return self.op is Opcode.AFFINE and is_negative_zero(self.b)
 
     @property
     def is_constant(self) -> bool:
-        return self.op == "constant"
+        return self.op is Opcode.FILL
 
 
 class Values:
-    """Makes values, and gives the same one for the same work."""
+    """Makes values, and eliminates common subexpressions."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Value] = {}
 
     def _make(
         self,
-        op: str,
+        op: Opcode,
         dtype: torch.dtype,
         *args: Value,
         a: Number = 0,
@@ -90,32 +121,33 @@ class Values:
         return self._known[key]
 
     def constant(self, number: Number, dtype: torch.dtype) -> Value:
-        return self._make("constant", dtypes.register_type(dtype), a=number)
+        return self._make(Opcode.FILL, dtypes.register_type(dtype), a=number)
 
     def load(self, slot: Value, dtype: torch.dtype | None = None) -> Value:
-        return self._make("load", dtypes.register_type(dtype or slot.dtype), slot)
+        return self._make(Opcode.LOAD, dtypes.register_type(dtype or slot.dtype), slot)
 
     def store(self, value: Value, dtype: torch.dtype, *, afresh: bool = False) -> Value:
         """A slot with `value` cast to `dtype`."""
         if not afresh and _is_verbatim(value) and value.args[0].dtype is dtype:
             return value.args[0]
-        return self._make("store", dtype, value)
+        return self._make(Opcode.STORE, dtype, value)
 
-    def accumulator(self, reduction: str, term: Value) -> Value:
-        """A slot for a total. Its end overwrites that, so no two share one."""
-        return Value(f"gather_{_FOLDS[reduction]}", term.dtype, (term,))
+    def accumulator(self, reduction: ReduceOp, term: Value) -> Value:
+        """The kernel's epilogue scales and casts it in place, so no two outputs share one."""
+        return Value(_ACCUMULATIONS[reduction], term.dtype, (term,))
 
-    def reduce_row(self, reduction: str, term: Value, scale: Number = 1) -> Value:
-        return self._make(f"row_{_FOLDS[reduction]}", term.dtype, term, a=scale, b=NEGATIVE_ZERO)
+    def reduce_row(self, reduction: ReduceOp, term: Value, scale: Number = 1) -> Value:
+        return self._make(_ROW_REDUCTIONS[reduction], term.dtype, term, a=scale, b=NEGATIVE_ZERO)
 
     def _reduce(self, node: Node, args: list[Value]) -> Value:
-        count, scale = graph.term_count(node), node.detail[0] if node.op == "sum" else 1
+        count, scale = graph.term_count(node), node.reduce.scale
         if count == 0:
             return self.constant(0 * scale, node.dtype)  # The mean's scale is infinite.
         if count != 1:
-            return self.reduce_row(node.op, args[0], scale)
+            return self.reduce_row(node.reduce.op, args[0], scale)
         # A sum starts from +0.
-        return self._affine(args[0], scale, 0, FastMath.NONE) if node.op == "sum" else args[0]
+        is_sum = node.reduce.op is ReduceOp.SUM
+        return self._affine(args[0], scale, 0, FastMath.NONE) if is_sum else args[0]
 
     def _cast(self, x: Value, old: torch.dtype, new: torch.dtype) -> Value:
         register = dtypes.register_type(new)
@@ -135,25 +167,25 @@ class Values:
         x, scale = _without_scale(x, fast_math)
         if is_literal(a * scale, 1) and is_negative_zero(b):
             return x
-        return self._make("affine", x.dtype, x, a=a * scale, b=b, fast_math=fast_math)
+        return self._make(Opcode.AFFINE, x.dtype, x, a=a * scale, b=b, fast_math=fast_math)
 
     def _scale_add(self, x: Value, a: Number, y: Value, fast_math: FastMath) -> Value:
         (bare_x, x_scale), (bare_y, y_scale) = (_without_scale(v, fast_math) for v in (x, y))
         if bare_y is y:
-            return self._make("scale_add", x.dtype, bare_x, y, a=a * x_scale)
+            return self._make(Opcode.SCALE_ADD, x.dtype, bare_x, y, a=a * x_scale)
         if bare_x is x and is_literal(a, 1):
-            return self._make("scale_add", x.dtype, bare_y, x, a=y_scale)
+            return self._make(Opcode.SCALE_ADD, x.dtype, bare_y, x, a=y_scale)
         # If only one of two equal products were rounded, their difference would not be 0.
         if fast_math < FastMath.REASSOCIATE:
-            return self._make("scale_add", x.dtype, x, y, a=a)
-        total = self._make("scale_add", x.dtype, bare_x, bare_y, a=a * x_scale / y_scale)
+            return self._make(Opcode.SCALE_ADD, x.dtype, x, y, a=a)
+        total = self._make(Opcode.SCALE_ADD, x.dtype, bare_x, bare_y, a=a * x_scale / y_scale)
         return self._affine(total, y_scale, NEGATIVE_ZERO, fast_math)
 
     def _multiply(self, x: Value, y: Value, b: Number, fast_math: FastMath) -> Value:
         if fast_math < FastMath.REASSOCIATE or not is_negative_zero(b):
-            return self._make("multiply", x.dtype, x, y, b=b, fast_math=fast_math)
+            return self._make(Opcode.MULTIPLY, x.dtype, x, y, b=b, fast_math=fast_math)
         (x, x_scale), (y, y_scale) = _without_scale(x, fast_math), _without_scale(y, fast_math)
-        product = self._make("multiply", x.dtype, x, y, b=b, fast_math=fast_math)
+        product = self._make(Opcode.MULTIPLY, x.dtype, x, y, b=b, fast_math=fast_math)
         return self._affine(product, x_scale * y_scale, NEGATIVE_ZERO, fast_math)
 
     def _fma(self, x: Value, y: Value, z: Value, fast_math: FastMath) -> Value:
@@ -168,103 +200,107 @@ class Values:
             return self._scale_add(x, y.a, z, fast_math)
         if z.is_constant:
             return self._multiply(x, y, z.a, fast_math)
-        return self._make("multiply_add", x.dtype, self.store(z, z.dtype), x, y)
+        return self._make(Opcode.MULTIPLY_ADD, x.dtype, self.store(z, z.dtype), x, y)
 
-    def _compare(self, op: str, x: Value, y: Value) -> Value:
+    def _compare(self, op: Compare, x: Value, y: Value) -> Value:
         if x.is_constant:
-            op, x, y = MIRRORED[op], y, x
+            op, x, y = op.mirrored, y, x
         if not y.is_constant:
-            result = self._make(op, x.dtype, x, y)
+            result = self._make(op.opcode, x.dtype, x, y)
         else:
             # Rounding an integer to a float does not carry it past a small one.
             if x.dtype is torch.int64 and _is_verbatim(x) and abs(y.a) < 2**24:
                 x = self.load(x.args[0], torch.float32)
-            result = self._make(f"{op}_constant", x.dtype, x, a=y.a)
+            result = self._make(op.with_constant, x.dtype, x, a=y.a)
         return result if x.dtype is torch.float32 else self.load(self.store(result, torch.bool))
 
     def _where(self, condition: Value, x: Value, y: Value) -> Value:
         if x.dtype is torch.float32:
             if _is_zero(y) and (range_ := _range_of(condition)):
                 return self._make(
-                    "keep_within", x.dtype, x, range_.value, a=range_.low, b=range_.high
+                    Opcode.SELECT_WITHIN, x.dtype, x, range_.value, a=range_.low, b=range_.high
                 )
             if _is_zero(x) and _halves_at_tie(y, condition):
                 own, rival = condition.args
                 slot = self.store(rival, rival.dtype)
-                return self._make(f"share_unless_{condition.op}", x.dtype, slot, y.args[2], own)
+                is_maximum = condition.op is Opcode.LESS
+                opcode = Opcode.MAXIMUM_GRADIENT if is_maximum else Opcode.MINIMUM_GRADIENT
+                return self._make(opcode, x.dtype, slot, y.args[2], own)
         slot = self.store(condition, torch.bool)
         if y.is_constant:
-            return self._make("keep_if", x.dtype, slot, x, a=y.a)
+            return self._make(Opcode.SELECT_CONSTANT, x.dtype, slot, x, a=y.a)
         if x.is_constant:
-            return self._make("keep_unless", y.dtype, slot, y, a=x.a)
-        return self._make("keep_if_else_y", x.dtype, slot, x, y)
+            return self._make(Opcode.SELECT_CONSTANT_SWAPPED, y.dtype, slot, y, a=x.a)
+        return self._make(Opcode.SELECT, x.dtype, slot, x, y)
 
     def _minimum(self, x: Value, y: Value) -> Value:
-        """Of two bools, this is their `and`."""
+        """The minimum of two bools is their `and`, so two bounds on one value make one step."""
         above, below = _range_of(x), _range_of(y)
         if above and below and above.value is below.value:
             for low, high in ((above, below), (below, above)):
                 if is_literal(low.high, math.inf) and is_literal(high.low, -math.inf):
-                    return self._make("within", x.dtype, low.value, a=low.low, b=high.high)
-        return self._make("minimum", x.dtype, x, y)
+                    return self._make(Opcode.WITHIN, x.dtype, low.value, a=low.low, b=high.high)
+        return self._make(Opcode.MINIMUM, x.dtype, x, y)
 
-    def _function(self, op: str, x: Value, fast_math: FastMath) -> Value:
-        if fast_math and op in ("exp", "tanh", "sigmoid"):
+    def _math(self, op: Math, args: list[Value], fast_math: FastMath) -> Value:
+        x = args[0]
+        if fast_math and op in _APPROXIMATIONS:
             x, scale = _without_scale(x, fast_math)
-            return self._make(f"fast_{op}", x.dtype, x, a=scale)
-        if op != "sigmoid":
-            return self._make(op, x.dtype, x)
-        power = self._make("exp", x.dtype, self._affine(x, -1, NEGATIVE_ZERO, FastMath.NONE))
-        return self._make("reciprocal", x.dtype, self._affine(power, 1, 1, FastMath.NONE))
+            return self._make(_APPROXIMATIONS[op], x.dtype, x, a=scale)
+        if op is not Math.SIGMOID:
+            return self._make(op.opcode, x.dtype, *args)
+        power = self._make(Opcode.EXP, x.dtype, self._affine(x, -1, NEGATIVE_ZERO, FastMath.NONE))
+        return self._make(Opcode.RECIPROCAL, x.dtype, self._affine(power, 1, 1, FastMath.NONE))
 
     def _compute(self, node: Node, args: list[Value]) -> Value:
-        op = node.op
-        if op == "constant":
-            return self.constant(node.detail[0], node.dtype)
-        if op in graph.REDUCTIONS:
-            return self._reduce(node, args)
-        x = args[0]
-        match op:
-            case (
-                "narrow" | "detach" | "custom" | "graft" | "rearrange" | "slice" | "reshape" | "cat"
-            ):
-                return x
-            case "cast":
-                return self._cast(x, node.args[0].dtype, node.dtype)
-            case "fma":
-                return self._fma(x, args[1], args[2], _fast_math_of(node))
-            case "accumulate":
-                # A slice's gradient is zero elsewhere.
+        match node.op:
+            case Constant(number):
+                return self.constant(number, node.dtype)
+            case Reduce():
+                return self._reduce(node, args)
+            case Rearrange() | Slice() | Reshape() | Cat():
+                return args[0]  # The scheduler has put the view into the argument's index.
+            case Op.INPUT | Op.DOWNCAST | Op.DETACH | Op.STRAIGHT_THROUGH | Custom():
+                return args[0]
+            case Op.CAST:
+                return self._cast(args[0], node.args[0].dtype, node.dtype)
+            case Op.FMA:
+                return self._fma(args[0], args[1], args[2], _fast_math_of(node))
+            case Op.ADD_GRADIENTS:
+                # A slice's gradient is a constant zero outside the slice.
                 terms = [term for term in args if not (term.is_constant and is_literal(term.a, 0))]
                 if len(terms) < 2:
-                    return terms[0] if terms else x
-                return self._fma(x, self.constant(1, x.dtype), args[1], _fast_math_of(node))
-            case "where":
+                    return (terms or args)[0]
+                return self._fma(
+                    args[0], self.constant(1, node.dtype), args[1], _fast_math_of(node)
+                )
+            case Op.WHERE:
                 return self._where(*args)
-            case "minimum":
+            case Clamp(low, high, orders_zeros):
+                opcode = Opcode.CLAMP if orders_zeros else Opcode.CLAMP_KEEPING_ZEROS
+                return self._make(opcode, args[0].dtype, args[0], a=low, b=high)
+            case Compare():
+                return self._compare(node.op, *args)
+            case Math.MINIMUM:
                 return self._minimum(*args)
-            case "clamp" | "clamp_keeping_zeros":
-                return self._make(op, x.dtype, x, a=node.detail[0], b=node.detail[1])
-            case _ if op in COMPARISONS:
-                return self._compare(op, *args)
-            case _ if len(args) == 1:
-                return self._function(op, x, _fast_math_of(node))
-        return self._make(op, x.dtype, *args)
+            case Math():
+                return self._math(node.op, args, _fast_math_of(node))
 
     def of(self, node: Node, args: list[Value]) -> Value:
+        """The value of `node`, given those of its arguments."""
         value = self._compute(node, args)
-        if node.rounds and node.op == "narrow" and not _needs_no_rounding(value, node.dtype):
+        if node.rounds and node.op is Op.DOWNCAST and not _needs_no_rounding(value, node.dtype):
             return self._cast(value, torch.float32, node.dtype)
         return value
 
 
 def _is_verbatim(value: Value) -> bool:
     """Whether `value` is what a slot holds, with nothing lost."""
-    return value.op == "load" and dtypes.holds_all(value.dtype, value.args[0].dtype)
+    return value.op is Opcode.LOAD and dtypes.holds_all(value.dtype, value.args[0].dtype)
 
 
 def _needs_no_rounding(value: Value, dtype: torch.dtype) -> bool:
-    while value.op in ("abs", "row_maximum", "row_minimum"):
+    while value.op in (Opcode.ABS, Opcode.ROW_MAXIMUM, Opcode.ROW_MINIMUM):
         value = value.args[0]
     return _is_verbatim(value) and dtypes.holds_all(dtype, value.args[0].dtype)
 
@@ -284,15 +320,15 @@ class _Range(NamedTuple):
 def _range_of(condition: Value) -> _Range | None:
     bound = condition.a
     match condition.op:
-        case "within":
+        case Opcode.WITHIN:
             low, high = bound, condition.b
-        case "less_equal_constant":
+        case Opcode.LESS_EQUAL_CONSTANT:
             low, high = -math.inf, bound
-        case "greater_equal_constant":
+        case Opcode.GREATER_EQUAL_CONSTANT:
             low, high = bound, math.inf
-        case "less_constant":
+        case Opcode.LESS_CONSTANT:
             low, high = -math.inf, apply(dtypes.float32_below, bound)
-        case "greater_constant":
+        case Opcode.GREATER_CONSTANT:
             low, high = -apply(dtypes.float32_below, -bound), math.inf
         case _:
             return None
@@ -301,10 +337,10 @@ def _range_of(condition: Value) -> _Range | None:
 
 def _halves_at_tie(value: Value, comparison: Value) -> bool:
     """Whether it is `where(a == b, x / 2, x)`, for a comparison `a < b` or `a > b`."""
-    if value.op != "keep_if_else_y" or comparison.op not in ("less", "greater"):
+    if value.op is not Opcode.SELECT or comparison.op not in (Opcode.LESS, Opcode.GREATER):
         return False
     slot, half, whole = value.args
-    is_tie = slot.op == "store" and slot.args[0].op == "equal"
+    is_tie = slot.op is Opcode.STORE and slot.args[0].op is Opcode.EQUAL
     is_half = half.is_scaling and is_literal(half.a, 0.5) and half.args[0] is whole
     return is_tie and is_half and {*slot.args[0].args} == {*comparison.args}
 

@@ -1,4 +1,4 @@
-"""Merges neighbouring values into one step, since a step costs more than its arithmetic."""
+"""Peephole optimisation: merges pairs of steps, since dispatch costs more than arithmetic does."""
 
 import math
 from collections import Counter
@@ -9,10 +9,12 @@ import torch
 
 from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, FastMath, Value, is_negative_zero
 from fastops._fuse.ir import dtypes
+from fastops._fuse.ir.opcodes import Opcode
 from fastops._fuse.ir.symbols import Number, Symbol, is_literal
 from fastops._fuse.ir.toposort import in_order
 
-_ROUNDINGS = {torch.bfloat16: "round_to_bfloat16", torch.float16: "round_to_half"}
+_ROUNDINGS = {torch.bfloat16: Opcode.ROUND_TO_BFLOAT16, torch.float16: Opcode.ROUND_TO_HALF}
+_CLAMPS = (Opcode.CLAMP, Opcode.CLAMP_KEEPING_ZEROS)
 
 
 def _scales_exactly(number: Number) -> bool:
@@ -20,50 +22,56 @@ def _scales_exactly(number: Number) -> bool:
 
 
 def _affine(v: Value, x: Value) -> Value:
-    """This changes the last bits, so both must be free to."""
-    is_product = x.op in ("multiply", "square") and is_negative_zero(x.b)
+    """Merges the AFFINE `v` into its argument `x`. That changes last bits, so needs fast math."""
+    is_product = x.op in (Opcode.MULTIPLY, Opcode.SQUARE) and is_negative_zero(x.b)
     if is_product and is_literal(v.a, 1):
         return replace(x, b=v.b)
-    if not is_negative_zero(v.b) or (x.op != "affine" and v.fast_math < FastMath.REASSOCIATE):
+    if not is_negative_zero(v.b) or (
+        x.op is not Opcode.AFFINE and v.fast_math < FastMath.REASSOCIATE
+    ):
         return v
-    if is_product and x.op == "multiply":
-        return replace(x, op="affine_multiply", a=v.a, b=NEGATIVE_ZERO)
+    if is_product and x.op is Opcode.MULTIPLY:
+        return replace(x, op=Opcode.AFFINE_MULTIPLY, a=v.a, b=NEGATIVE_ZERO)
     # Where `x * a + b` is zero, it must stay so.
     keeps_zero = _scales_exactly(v.a) or (_scales_exactly(x.a) and _scales_exactly(x.b))
-    if x.op in ("affine", "affine_multiply") and keeps_zero:
+    if x.op in (Opcode.AFFINE, Opcode.AFFINE_MULTIPLY) and keeps_zero:
         return replace(x, a=x.a * v.a, b=x.b if is_negative_zero(x.b) else x.b * v.a)
     return v
 
 
 def _affine_multiply(v: Value, x: Value, y: Value, shared: set[Value]) -> Value:
-    if y.op == "affine" and y not in shared:
+    if y.op is Opcode.AFFINE and y not in shared:
         x, y = (y, x) if is_negative_zero(x.b) else (x, y)
         if v.fast_math and is_negative_zero(y.b) and _scales_exactly(y.a) and 0 < abs(y.a) <= 1:
             x, y = _affine(replace(y, args=(x,)), x), y.args[0]
-    return replace(v, op="affine_multiply", args=(x.args[0], y), a=x.a, b=x.b)
+    return replace(v, op=Opcode.AFFINE_MULTIPLY, args=(x.args[0], y), a=x.a, b=x.b)
 
 
 def _cast(v: Value, shared: set[Value]) -> Value:
-    """For a load or a store."""
+    """Merges a store and a load into a rounding, or a clamp and a store into a saturating one."""
     (x,) = v.args
     if x in shared or not x.args or x.args[0].dtype is not torch.float32:
         return v
-    if v.op == "load" and x.dtype in _ROUNDINGS and v.dtype is torch.float32:
+    if v.op is Opcode.LOAD and x.dtype in _ROUNDINGS and v.dtype is torch.float32:
         return replace(v, op=_ROUNDINGS[x.dtype], args=x.args)
-    if v.op == "store" and v.dtype in dtypes.FLOAT8S and x.op.startswith("clamp"):
+    if v.op is Opcode.STORE and v.dtype in dtypes.FLOAT8S and x.op in _CLAMPS:
         largest = torch.finfo(v.dtype).max
         if x.a == -largest and x.b == largest:
-            return replace(v, op="store_saturated", args=x.args)
+            return replace(v, op=Opcode.STORE_SATURATED, args=x.args)
     return v
 
 
 def _sign_of_exact_product(x: Value) -> int:
-    """1 or -1 for that times a product of two 16-bit slots, which float32 holds whole, or 0."""
-    if x.op not in ("multiply", "affine_multiply") or not x.fast_math or not is_negative_zero(x.b):
+    """1 for a product of two 16-bit slots, which is exact in float32; -1 for its negation; or 0."""
+    if (
+        x.op not in (Opcode.MULTIPLY, Opcode.AFFINE_MULTIPLY)
+        or not x.fast_math
+        or not is_negative_zero(x.b)
+    ):
         return 0
-    if not all(arg.op == "load" and arg.args[0].dtype in dtypes.HALVES for arg in x.args):
+    if not all(arg.op is Opcode.LOAD and arg.args[0].dtype in dtypes.HALVES for arg in x.args):
         return 0
-    return 1 if x.op == "multiply" else -is_literal(x.a, -1)
+    return 1 if x.op is Opcode.MULTIPLY else -is_literal(x.a, -1)
 
 
 def _add_product(v: Value, shared: set[Value]) -> Value | None:
@@ -73,34 +81,38 @@ def _add_product(v: Value, shared: set[Value]) -> Value | None:
     for product, addend in orders:
         if product not in shared and (whole_sign := sign * _sign_of_exact_product(product)):
             first, second = product.args
-            op = "add_product" if whole_sign == 1 else "subtract_product"
+            op = Opcode.ADD_PRODUCT if whole_sign == 1 else Opcode.SUBTRACT_PRODUCT
             return replace(v, op=op, args=(second.args[0], addend, first))
     return None
 
 
 def _merged(v: Value, shared: set[Value]) -> Value:
     """`shared` values have other users, so merging them would save nothing."""
-    if v.op == "multiply" and v.args[0] is v.args[1]:
-        return replace(v, op="square", args=v.args[:1])
-    if v.op == "scale_add" and v.dtype is torch.float32 and (merged := _add_product(v, shared)):
+    if v.op is Opcode.MULTIPLY and v.args[0] is v.args[1]:
+        return replace(v, op=Opcode.SQUARE, args=v.args[:1])
+    if (
+        v.op is Opcode.SCALE_ADD
+        and v.dtype is torch.float32
+        and (merged := _add_product(v, shared))
+    ):
         return merged
     for place, x in enumerate(v.args):
         if x in shared:
             continue
-        if v.op == "affine" and v.fast_math and x.fast_math:
+        if v.op is Opcode.AFFINE and v.fast_math and x.fast_math:
             return _affine(v, x)
-        if x.op != "affine":
+        if x.op is not Opcode.AFFINE:
             continue
-        if v.op == "multiply" and is_negative_zero(v.b) and v.dtype is not torch.int64:
+        if v.op is Opcode.MULTIPLY and is_negative_zero(v.b) and v.dtype is not torch.int64:
             return _affine_multiply(v, x, v.args[1 - place], shared)
         negates = x.is_scaling and is_literal(x.a, -1)
-        if v.op == "scale_add" and negates and (place == 0 or is_literal(v.a, 1)):
+        if v.op is Opcode.SCALE_ADD and negates and (place == 0 or is_literal(v.a, 1)):
             return replace(v, args=(x.args[0], v.args[1 - place]), a=-v.a)
     return v
 
 
 def peephole(slots: Sequence[Value]) -> list[Value]:
-    """Other values that fill the slots alike, in fewer steps."""
+    """Rewrites `slots`, and all that they are computed from, in fewer steps."""
     values = in_order(slots, lambda value: value.args)
     uses = Counter([*slots, *(arg for value in values for arg in value.args)])
     shared: set[Value] = set()
@@ -108,7 +120,7 @@ def peephole(slots: Sequence[Value]) -> list[Value]:
     for old in values:
         value = replace(old, args=tuple(new[arg] for arg in old.args))
         # A load that has several users is best left with a slot to come from.
-        is_cast = old.op == "store" or (old.op == "load" and uses[old] == 1)
+        is_cast = old.op is Opcode.STORE or (old.op is Opcode.LOAD and uses[old] == 1)
         new[old] = _cast(value, shared) if is_cast else _merged(value, shared)
         if uses[old] > 1:
             shared.add(new[old])

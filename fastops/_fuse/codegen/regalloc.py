@@ -1,4 +1,9 @@
-"""From values to the evaluator's steps: what is in which register, and in which slot, and when."""
+"""Register allocation: orders a kernel's values, and emits the evaluator's steps for them.
+
+There are two registers, x and y, and every step leaves its result in x. A value that is still
+needed when x is overwritten moves to y, or is spilled to a slot. A row's scalars have an x, a y
+and slots of their own.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,46 +14,61 @@ from typing import NamedTuple
 import torch
 
 from fastops import _extension
-from fastops._fuse.codegen.kernel_ir import MIRRORED, NEGATIVE_ZERO, Value
+from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, Value
 from fastops._fuse.codegen.peephole import peephole
-from fastops._fuse.codegen.row_scalars import FOLDS, with_row_scalars
+from fastops._fuse.codegen.row_scalars import with_row_scalars
 from fastops._fuse.ir import dtypes
+from fastops._fuse.ir.access import (
+    Access,
+)
+from fastops._fuse.ir.opcodes import Opcode
+from fastops._fuse.ir.prims import Compare
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.ir.toposort import in_order
-from fastops._fuse.schedule.regions import Access, TooLarge
 
+_COMMUTATIVE = (
+    Opcode.MULTIPLY,
+    Opcode.MULTIPLY_ADD,
+    Opcode.ROW_DOT,
+    Opcode.MAXIMUM,
+    Opcode.MINIMUM,
+    Opcode.AND,
+    Opcode.OR,
+    Opcode.XOR,
+)
 # The step that gives the same result with x and y exchanged.
 _EXCHANGED = {
-    **{
-        name: name
-        for name in (
-            "multiply",
-            "multiply_add",
-            "row_dot",
-            "maximum",
-            "minimum",
-            "and",
-            "or",
-            "xor",
-        )
-    },
-    **MIRRORED,
-    "scale_add": "add_scaled",
-    "keep_if_else_y": "keep_unless_else_y",
+    **{opcode: opcode for opcode in _COMMUTATIVE},
+    **{compare.opcode: compare.mirrored.opcode for compare in Compare},
+    Opcode.SCALE_ADD: Opcode.ADD_SCALED,
+    Opcode.SELECT: Opcode.SELECT_SWAPPED,
 }
-# The ops that can take an operand from a slot, and the dtypes that such a slot may have.
-_TAKE_SLOTS = (
-    *("scale_add", "multiply", "affine_multiply", "keep_within"),
-    *("row_dot", "add_times_row"),
-)
-_TAKE_ROW_SLOTS = ("times_row", "plus_row")
+# The step that reads y from a slot, whose dtype must be one of these.
+_WITH_SLOT = {
+    Opcode.SCALE_ADD: Opcode.SCALE_ADD_SLOT,
+    Opcode.ADD_SCALED: Opcode.ADD_SCALED_SLOT,
+    Opcode.MULTIPLY: Opcode.MULTIPLY_SLOT,
+    Opcode.AFFINE_MULTIPLY: Opcode.AFFINE_MULTIPLY_SLOT,
+    Opcode.SELECT_WITHIN: Opcode.SELECT_WITHIN_SLOT,
+    Opcode.ROW_DOT: Opcode.ROW_DOT_SLOT,
+    Opcode.ADD_TIMES_ROW: Opcode.ADD_TIMES_ROW_SLOT,
+}
 _OPERAND_DTYPES = (torch.float32, *dtypes.HALVES)
-# These are brought to a register when they are needed, and as often.
-_FETCHED = ("load", "constant", "spread")
+_WITH_ROW_SLOT = {Opcode.TIMES_ROW: Opcode.TIMES_ROW_SLOT, Opcode.PLUS_ROW: Opcode.PLUS_ROW_SLOT}
+# These are never spilled, but made again when needed. For each, the step that makes it in y.
+_REMATERIALIZED = {
+    Opcode.LOAD: Opcode.LOAD_Y,
+    Opcode.FILL: Opcode.FILL_Y,
+    Opcode.FILL_FROM_ROW: Opcode.FILL_Y_FROM_ROW,
+}
+
+
+class TooLarge(Exception):
+    """The work does not fit in one launch."""
 
 
 class Step(NamedTuple):
-    name: str
+    opcode: Opcode
     type: torch.dtype
     slot_dtype: torch.dtype
     slot: int
@@ -66,40 +86,42 @@ class Code(NamedTuple):
 
 
 def _runs_per_row(value: Value) -> bool:
-    return value.is_per_row and value.op not in FOLDS
+    return value.is_per_row and not value.op.info.reduces_row
 
 
 def _row_operand(value: Value) -> Value | None:
-    """What an op on elements takes from the row's machine."""
+    """The row's scalar that an elementwise step takes, if any."""
     return value.args[-1] if not value.is_per_row and value.args[-1].is_per_row else None
 
 
 def _in_registers(value: Value) -> list[Value]:
-    """Of the machine that runs it."""
+    """The operands that the step expects in x and y."""
     return [arg for arg in value.args if not arg.is_slot and arg is not _row_operand(value)]
 
 
 def _work_in_order(slots: Sequence[Value]) -> list[Value]:
-    """The longer operand comes first, so that the other can be made while it waits in y."""
+    """As in Sethi-Ullman numbering, the deeper operand comes first, and then waits in y."""
     depths: dict[Value, int] = {}
     for value in in_order(slots, lambda value: value.args):
-        depths[value] = max((depths[arg] for arg in value.args), default=0) + (value.op != "load")
+        depths[value] = max((depths[arg] for arg in value.args), default=0) + (
+            value.op is not Opcode.LOAD
+        )
     values = in_order(
         slots, lambda v: sorted(v.args, key=lambda arg: (not arg.is_slot, -depths[arg]))
     )
     # A result is stored at once, while it is in a register.
     place = {value: i for i, value in enumerate(values)}
 
-    def turn(value: Value) -> tuple[int, bool]:
-        follows = value.is_slot and any(x.op not in _FETCHED for x in value.args)
+    def position(value: Value) -> tuple[int, bool]:
+        follows = value.is_slot and any(x.op not in _REMATERIALIZED for x in value.args)
         return place[value.args[0] if follows else value], follows
 
-    return sorted(values, key=turn)
+    return sorted(values, key=position)
 
 
 @dataclass
 class _State:
-    """What one machine holds."""
+    """The registers and slots of the elements, or of the row."""
 
     is_per_row: bool
     x: Value | None = None
@@ -109,24 +131,26 @@ class _State:
 
 
 class _Allocator:
-    """Follows the evaluator's state, while it writes the steps."""
+    """Tracks what the registers and slots hold, while it emits the steps."""
 
     def __init__(self, slots: Sequence[Value]) -> None:
         values = _work_in_order(slots)
-        self.work = [v for v in values if v.op != "input" and v.op not in _FETCHED][::-1]
+        self.work = [v for v in values if v.op is not Opcode.INPUT and v.op not in _REMATERIALIZED][
+            ::-1
+        ]
         self.steps: list[Step] = []
         self.states = _State(is_per_row=False), _State(is_per_row=True)
-        self.now = self.states[0]  # The machine that steps are written for.
-        self.inputs = [value for value in values if value.op == "input"]
+        self.now = self.states[0]  # Whose registers the next step uses.
+        self.inputs = [value for value in values if value.op is Opcode.INPUT]
         # Outputs keep their slots. So do broadcast inputs, which a warp may then load only once.
-        kept = [*slots, *(value for value in self.inputs if value.access.is_broadcast)]
+        kept = [*slots, *(value for value in self.inputs if value.source.is_broadcast)]
         self.uses_left = Counter([*kept, *(arg for value in values for arg in value.args)])
         self.places: dict[Value, int] = {}
         self.homes: dict[Value, Value] = {}  # The slot that a value can be loaded from.
         from_start = [*self.inputs, *(slot for slot in slots if slot.is_accumulator)]
         for value in sorted(from_start, key=lambda value: -value.dtype.itemsize):
             self.allocate(value)
-        self.homes |= {value: value.args[0] for value in values if value.op == "load"}
+        self.homes |= {value: value.args[0] for value in values if value.op is Opcode.LOAD}
 
     @contextmanager
     def for_the_row(self) -> Iterator[None]:
@@ -146,7 +170,7 @@ class _Allocator:
         self.uses_left[value] -= 1
         if self.uses_left[value]:
             return
-        if value.op == "spread":
+        if value.op is Opcode.FILL_FROM_ROW:
             self.release(value.args[0])
         elif value in self.homes:
             self.release(self.homes[value])
@@ -154,33 +178,33 @@ class _Allocator:
             self.states[value.is_per_row].taken -= set(range(place, place + value.dtype.itemsize))
 
     def emit(
-        self, name: str, value: Value, slot: Value | None = None, a: Number = 0, b: Number = 0
+        self, opcode: Opcode, value: Value, slot: Value | None = None, a: Number = 0, b: Number = 0
     ) -> None:
         place, slot_dtype = self.places[slot] if slot else 0, (slot or value).dtype
-        self.steps.append(Step(name, value.dtype, slot_dtype, place, a, b, self.now.is_per_row))
+        self.steps.append(Step(opcode, value.dtype, slot_dtype, place, a, b, self.now.is_per_row))
 
     def is_elsewhere(self, value: Value) -> bool:
-        return value.op in _FETCHED or value in self.homes
+        return value.op in _REMATERIALIZED or value in self.homes
 
-    def store(self, name: str, value: Value, slot: Value | None = None) -> None:
-        """With no `slot`, this only sets `value` aside."""
-        slot = slot or Value("store", value.dtype, is_per_row=self.now.is_per_row)
+    def store(self, opcode: Opcode, value: Value, slot: Value | None = None) -> None:
+        """With no `slot`, this spills `value`."""
+        slot = slot or Value(Opcode.STORE, value.dtype, is_per_row=self.now.is_per_row)
         self.allocate(slot)
-        self.emit(name, value, slot)
+        self.emit(opcode, value, slot)
         if slot.dtype is value.dtype and self.uses_left[value] and not self.is_elsewhere(value):
             self.homes[value] = slot
             self.uses_left[slot] += 1
 
     def would_lose(self, value: Value | None) -> bool:
-        """If a register that holds `value` were overwritten."""
+        """Whether `value` is live, and has no other copy than its register."""
         return (
             bool(value and self.uses_left[value] and not self.is_elsewhere(value))
             and self.now.x is not self.now.y
         )
 
-    def forms_with_slot(self, value: Value) -> list[tuple[str, Value, Value]]:
+    def forms_with_slot(self, value: Value) -> list[tuple[Opcode, Value, Value]]:
         """The ways to compute `value` that leave y alone: a step, its x, and what is in a slot."""
-        if value.op not in _TAKE_SLOTS or value.dtype is not torch.float32:
+        if value.op not in _WITH_SLOT or value.dtype is not torch.float32:
             return []
         x, y = _in_registers(value)
         forms = [
@@ -208,22 +232,21 @@ class _Allocator:
     def save_x(self, *, may_use_y: bool) -> None:
         if self.now.x and self.would_lose(self.now.x):
             if may_use_y and not self.would_lose(self.now.y) and self.is_y_idle_until(self.now.x):
-                self.emit("keep", self.now.x)
+                self.emit(Opcode.MOVE_TO_Y, self.now.x)
                 self.now.y = self.now.x
             else:
-                self.store("store", self.now.x)
+                self.store(Opcode.STORE, self.now.x)
 
-    def read(self, value: Value, load: str, fill: str) -> None:
-        if value.is_constant:
-            self.emit(fill, value, a=value.a)
-        elif value.op == "spread":
+    def read(self, value: Value, *, into_y: bool) -> None:
+        opcode = value.op if value.op in _REMATERIALIZED else Opcode.LOAD
+        if opcode is Opcode.FILL_FROM_ROW:
             self.put_in_row(value.args[0])
-            self.emit(f"{fill}_from_row", value)
-        else:
-            self.emit(load, value, self.homes[value])
+        slot = self.homes[value] if opcode is Opcode.LOAD else None
+        a = value.a if value.is_constant else 0
+        self.emit(_REMATERIALIZED[opcode] if into_y else opcode, value, slot, a)
 
     def swap(self, value: Value) -> None:
-        self.emit("swap", value)
+        self.emit(Opcode.SWAP, value)
         self.now.x, self.now.y = self.now.y, self.now.x
 
     def put_in_x(self, value: Value, *, may_use_y: bool) -> None:
@@ -233,9 +256,9 @@ class _Allocator:
             return self.swap(value)
         self.save_x(may_use_y=may_use_y and self.now.y is not value)
         if self.now.y is value:
-            self.emit("affine_from_y", value, a=1, b=NEGATIVE_ZERO)
+            self.emit(Opcode.AFFINE_FROM_Y, value, a=1, b=NEGATIVE_ZERO)
         else:
-            self.read(value, "load", "fill")
+            self.read(value, into_y=False)
         self.now.x = value
 
     def put_in_row(self, value: Value) -> None:
@@ -249,11 +272,11 @@ class _Allocator:
             self.put_in_x(x, may_use_y=True)
         if self.now.y is not y:
             if self.now.y and self.would_lose(self.now.y):
-                self.store("store_y", self.now.y)
+                self.store(Opcode.STORE_Y, self.now.y)
             if self.now.x is y:
-                self.emit("keep", y)
+                self.emit(Opcode.MOVE_TO_Y, y)
             else:
-                self.read(y, "fetch", "fill_y")
+                self.read(y, into_y=True)
             self.now.y = y
         self.put_in_x(x, may_use_y=False)
 
@@ -265,68 +288,74 @@ class _Allocator:
         )
         return moves + 2 * (self.uses_left[x] > 1 and not self.is_elsewhere(x))
 
-    def arrange(self, value: Value) -> tuple[str, Value | None]:
+    def arrange(self, value: Value) -> tuple[Opcode, Value | None]:
         """Puts the operands where some step takes them, and gives that step and its slot."""
-        name, operands = value.op, _in_registers(value)
+        opcode, operands = value.op, _in_registers(value)
         first, slot = operands[0], value.args[0] if value.args[0].is_slot else None
         forms = sorted(self.forms_with_slot(value), key=lambda form: form[1] is not self.now.x)
         is_in_y = self.now.y in operands and self.now.y is not self.now.x
         if forms and not is_in_y:
-            name, first, other = forms[0]
-            name, slot = f"{name}_slot", self.homes[other]
+            opcode, first, other = forms[0]
+            opcode, slot = _WITH_SLOT[opcode], self.homes[other]
             self.uses_left[slot] += 1
             self.put_in_x(first, may_use_y=True)
         elif len(operands) == 2:
             x, y = operands
-            if name in _EXCHANGED and self.steps_to_arrange(y, x) < self.steps_to_arrange(x, y):
-                name, x, y = _EXCHANGED[name], y, x
+            if opcode in _EXCHANGED and self.steps_to_arrange(y, x) < self.steps_to_arrange(x, y):
+                opcode, x, y = _EXCHANGED[opcode], y, x
             self.put_in_both(x, y)
-        elif name == "affine" and self.now.y is first and self.now.x is not first:
+        elif opcode is Opcode.AFFINE and self.now.y is first and self.now.x is not first:
             is_done_with = self.uses_left[first] == 1 or self.is_elsewhere(first)
-            name = "affine_y" if is_done_with and self.would_lose(self.now.x) else "affine_from_y"
+            opcode = (
+                Opcode.AFFINE_Y
+                if is_done_with and self.would_lose(self.now.x)
+                else Opcode.AFFINE_FROM_Y
+            )
         else:
             self.put_in_x(first, may_use_y=True)
-        return name, slot
+        return opcode, slot
 
     def row_slot_for(self, value: Value) -> Value | None:
         """Where a step can read its row's operand, which then need not be in a register."""
         row = value.args[-1]
-        home = self.homes.get(row) if value.op in _TAKE_ROW_SLOTS else None
+        home = self.homes.get(row) if value.op in _WITH_ROW_SLOT else None
         return home if home and home.dtype is row.dtype and self.states[1].x is not row else None
 
     def prepare_row(self, value: Value) -> None:
-        """For a step that joins the two machines."""
+        """Readies the row's register for a step that reads or overwrites it."""
         if (row := _row_operand(value)) and not self.row_slot_for(value):
             self.put_in_row(row)
-        elif value.op in FOLDS:
+        elif value.op.info.reduces_row:
             with self.for_the_row():
                 self.save_x(may_use_y=True)
 
     def run(self, value: Value) -> None:
         self.now, operands = self.states[_runs_per_row(value)], _in_registers(value)
-        # First, so that no step comes between a load and this one. Again, in case of a spread.
+        # The row comes first, so that a load and this step are adjacent and dispatch as a pair.
+        # It is readied again, since a FILL_FROM_ROW among the operands overwrites its register.
         self.prepare_row(value)
-        name, slot = self.arrange(value)
+        opcode, slot = self.arrange(value)
         self.prepare_row(value)
         if row_slot := self.row_slot_for(value):
-            name, slot = f"{name}_slot", row_slot
+            opcode, slot = _WITH_ROW_SLOT[opcode], row_slot
             self.uses_left[slot] += 1
 
         self.work.pop()
         for operand in value.args:
             if not operand.is_slot:
                 self.release(operand)
-        if name.startswith("store"):
-            return self.store(name, operands[0], value)
+        if opcode in (Opcode.STORE, Opcode.STORE_SATURATED):
+            return self.store(opcode, operands[0], value)
         if value.is_accumulator:
-            return self.emit(name, value, value)
-        if name != "affine_y" and value.op not in FOLDS:
-            reads_y = name == "affine_from_y" or (len(operands) == 2 and not name.endswith("_slot"))
+            return self.emit(opcode, value, value)
+        if opcode is not Opcode.AFFINE_Y and not opcode.info.reduces_row:
+            is_binary = len(operands) == 2 and opcode not in _WITH_SLOT.values()
+            reads_y = is_binary or opcode is Opcode.AFFINE_FROM_Y
             self.save_x(may_use_y=not reads_y)
-        self.emit(name, value, slot, value.a, value.b)
+        self.emit(opcode, value, slot, value.a, value.b)
         if slot:
             self.release(slot)
-        if name == "affine_y":
+        if opcode is Opcode.AFFINE_Y:
             self.now.y = value
         else:
             self.states[value.is_per_row].x = value
@@ -341,7 +370,7 @@ def allocate_registers(stores: Sequence[tuple[Access, Value]], row_axes: Sequenc
     accumulators = sum(slot.is_accumulator for slot in slots)
     most_steps = limits["steps"] - accumulators * limits["steps_per_accumulator"]
     most_bytes = limits["slot_bytes_in_rows" if row_axes or accumulators else "slot_bytes"]
-    # Totals come first: what they alone need is then out of the way.
+    # Accumulators come first, so that the values that only they need die early.
     allocator = _Allocator(sorted(slots, key=lambda slot: not slot.is_accumulator))
     if len(allocator.work) > most_steps or len(allocator.inputs) + len(slots) > limits["tensors"]:
         raise TooLarge
@@ -350,5 +379,5 @@ def allocate_registers(stores: Sequence[tuple[Access, Value]], row_axes: Sequenc
     slot_bytes = [state.slot_bytes for state in allocator.states]
     if len(allocator.steps) > most_steps or max(slot_bytes) > most_bytes:
         raise TooLarge
-    inputs = [(value.access, allocator.places[value]) for value in allocator.inputs]
+    inputs = [(value.source, allocator.places[value]) for value in allocator.inputs]
     return Code(allocator.steps, inputs, [allocator.places[slot] for slot in slots], *slot_bytes)

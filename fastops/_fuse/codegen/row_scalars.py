@@ -1,7 +1,7 @@
-"""Shares a kernel's values between the machine for elements and the one for their row.
+"""Finds the values that are the same along a row, such as its mean, and marks them `is_per_row`.
 
-What is the same along a row is computed once for it. An op on elements then takes it as its last
-argument, if there is a step for that, or else as a "spread" of it.
+The evaluator computes those once, in the row's own registers. An elementwise step takes such a
+scalar as its last argument if an opcode allows that, and otherwise after a FILL_FROM_ROW.
 """
 
 from collections import Counter
@@ -10,48 +10,56 @@ from dataclasses import replace
 
 from fastops._fuse.codegen.kernel_ir import Value, is_negative_zero
 from fastops._fuse.ir import dtypes
+from fastops._fuse.ir.access import (
+    Access,
+)
+from fastops._fuse.ir.opcodes import Opcode
 from fastops._fuse.ir.symbols import is_literal
 from fastops._fuse.ir.toposort import in_order
-from fastops._fuse.schedule.regions import Access
 
-SUMS = ("row_sum", "row_sum_of_squares", "row_dot")
-FOLDS = (*SUMS, "row_maximum", "row_minimum", "row_magnitude")
+_SUMS = (Opcode.ROW_SUM, Opcode.ROW_SUM_OF_SQUARES, Opcode.ROW_DOT)
 
 
 class _Placement:
     def __init__(self) -> None:
         self.shared: set[Value] = set()  # Merging one of these into its user would save nothing.
-        # What depends on a sum has no particular bits, so its arithmetic may be regrouped.
+        # A sum's bits depend on its order anyway, so arithmetic on it may be reassociated.
         self.summed: set[Value] = set()
-        self._spreads: dict[Value, Value] = {}
+        self._broadcasts: dict[Value, Value] = {}
 
     def for_elements(self, value: Value) -> Value:
         if not value.is_per_row:
             return value
-        if value not in self._spreads:
+        if value not in self._broadcasts:
             if not value.is_slot:
-                spread = Value("spread", value.dtype, (value,))
+                broadcast = Value(Opcode.FILL_FROM_ROW, value.dtype, (value,))
             else:
                 kind = dtypes.register_type(value.dtype)
                 held = (
-                    value.args[0] if value.args else Value("load", kind, (value,), is_per_row=True)
+                    value.args[0]
+                    if value.args
+                    else Value(Opcode.LOAD, kind, (value,), is_per_row=True)
                 )
-                spread = Value("store", value.dtype, (self.for_elements(held),))
-            self._spreads[value] = spread
-        return self._spreads[value]
+                broadcast = Value(Opcode.STORE, value.dtype, (self.for_elements(held),))
+            self._broadcasts[value] = broadcast
+        return self._broadcasts[value]
 
     def _row_reduction(self, v: Value) -> Value:
         (x,) = v.args
-        if v.op == "row_sum" and x.is_scaling and is_literal(x.a, -1) and x not in self.shared:
+        if v.op is Opcode.ROW_SUM and x.is_scaling and is_literal(x.a, -1) and x not in self.shared:
             v, x = replace(v, a=-v.a, b=0), x.args[0]
         op = v.op
         args: tuple[Value, ...] = (self.for_elements(x),)
         if x not in self.shared and not x.is_per_row:
-            if op == "row_sum" and x.op == "multiply" and is_negative_zero(x.b):
+            if op is Opcode.ROW_SUM and x.op is Opcode.MULTIPLY and is_negative_zero(x.b):
                 is_square = x.args[0] is x.args[1]
-                op, args = ("row_sum_of_squares", x.args[:1]) if is_square else ("row_dot", x.args)
-            elif op == "row_maximum" and x.op == "abs":
-                op, args = "row_magnitude", x.args
+                op, args = (
+                    (Opcode.ROW_SUM_OF_SQUARES, x.args[:1])
+                    if is_square
+                    else (Opcode.ROW_DOT, x.args)
+                )
+            elif op is Opcode.ROW_MAXIMUM and x.op is Opcode.ABS:
+                op, args = Opcode.ROW_MAGNITUDE, x.args
         return replace(v, op=op, args=args, is_per_row=True)
 
     def _times_row(self, v: Value, x: Value, row: Value) -> Value:
@@ -60,34 +68,39 @@ class _Placement:
             row, scale = row.args[0], row.a
         if x.is_scaling and x not in self.shared and row in self.summed:
             x, scale = x.args[0], scale * x.a
-        return replace(v, op="times_row", args=(x, row), a=scale)
+        return replace(v, op=Opcode.TIMES_ROW, args=(x, row), a=scale)
 
     def _scale_add(self, v: Value) -> Value | None:
         orders = [v.args, *([v.args[::-1]] if is_literal(v.a, 1) else [])]
         for scaled, other in orders:
             if scaled.is_per_row:
-                return replace(v, op="plus_row", args=(other, scaled))
+                return replace(v, op=Opcode.PLUS_ROW, args=(other, scaled))
         for scaled, other in orders:
-            is_product = scaled.op == "times_row" and is_negative_zero(scaled.b)
+            is_product = scaled.op is Opcode.TIMES_ROW and is_negative_zero(scaled.b)
             if is_product and scaled not in self.shared and scaled.args[1] in self.summed:
                 args = (self.for_elements(other), *scaled.args)
-                return replace(v, op="add_times_row", args=args, a=v.a * scaled.a)
+                return replace(v, op=Opcode.ADD_TIMES_ROW, args=args, a=v.a * scaled.a)
         return None
 
     def place(self, v: Value) -> Value:
         """`v`'s arguments have been placed."""
-        if v.op in FOLDS:
+        if v.op.info.reduces_row:
             return self._row_reduction(v)
         if not v.is_accumulator and all(x.is_per_row or x.is_constant for x in v.args):
             x = v.args[0]
-            if v.op == "affine" and x.op in SUMS and is_literal(x.b, 0) and x not in self.shared:
+            if (
+                v.op is Opcode.AFFINE
+                and x.op in _SUMS
+                and is_literal(x.b, 0)
+                and x not in self.shared
+            ):
                 return replace(x, a=x.a * v.a, b=x.b if is_negative_zero(v.b) else v.b)
             return replace(v, is_per_row=True)
-        if v.op == "multiply" and any(x.is_per_row for x in v.args):
+        if v.op is Opcode.MULTIPLY and any(x.is_per_row for x in v.args):
             return self._times_row(v, *sorted(v.args, key=lambda x: x.is_per_row))
-        if v.op == "divide" and v.args[1].is_per_row:
-            return replace(v, op="over_row")
-        if v.op == "scale_add" and (merged := self._scale_add(v)):
+        if v.op is Opcode.DIVIDE and v.args[1].is_per_row:
+            return replace(v, op=Opcode.OVER_ROW)
+        if v.op is Opcode.SCALE_ADD and (merged := self._scale_add(v)):
             return merged
         return replace(v, args=tuple(map(self.for_elements, v.args)))
 
@@ -95,7 +108,7 @@ class _Placement:
 def with_row_scalars(
     stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]
 ) -> list[Value]:
-    """Other values that fill the slots of `stores` alike, each marked with its machine."""
+    """Rewrites the slots of `stores`, and all that they are computed from."""
     values = in_order((slot for _, slot in stores), lambda value: value.args)
     uses = Counter(arg for value in values for arg in value.args)
     placement = _Placement()
@@ -107,7 +120,7 @@ def with_row_scalars(
             new[old] = replace(old, is_per_row=bool(old.access and old.access.is_per_row(row_axes)))
         if uses[old] > 1:
             placement.shared.add(new[old])
-        if new[old].op in SUMS or not placement.summed.isdisjoint(new[old].args):
+        if new[old].op in _SUMS or not placement.summed.isdisjoint(new[old].args):
             placement.summed.add(new[old])
     return [
         new[slot] if access.is_per_row(row_axes) else placement.for_elements(new[slot])

@@ -1,26 +1,37 @@
-"""What a function computes, as nodes of a few primitive ops. Every other op is made of these.
+"""What a function computes, as a graph whose nodes are the primitives of prims.py.
 
 The arguments of an elementwise node have its shape. Arithmetic is done in a `math_dtype`, while
-comparing and choosing work in any dtype.
+comparing and selecting work in any dtype.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from enum import Enum
+from typing import TypeAlias
 
 import torch
 
 from fastops._fuse.ir import dtypes
+from fastops._fuse.ir.prims import (
+    Cat,
+    Compare,
+    Constant,
+    Custom,
+    Math,
+    Op,
+    Primitive,
+    Rearrange,
+    Reduce,
+    ReduceOp,
+    Reshape,
+    Rule,
+    Slice,
+    View,
+)
 from fastops._fuse.ir.symbols import Number, Shape, current_scope, is_literal, key_of, product
 
-VIEWS = ("rearrange", "slice", "reshape")
-REDUCTIONS = ("sum", "amax", "amin")
-COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-
 Operand: TypeAlias = "Node | Number"
-# Takes the gradient, the result and the operands, and gives each operand's gradient. None is zero.
-Rule: TypeAlias = Callable[..., Sequence["Node | None"]]
 
 _is_fast_math: ContextVar[bool] = ContextVar("is_loose", default=False)
 is_fast_math = _is_fast_math.get
@@ -28,7 +39,7 @@ is_fast_math = _is_fast_math.get
 
 @contextmanager
 def fast_math(enabled: bool) -> Iterator[None]:
-    """Loose nodes stand for an op of 16 bits, and may be approximated or merged."""
+    """Nodes that are made in this block stand for an op of 16 bits, and may be approximated."""
     token = _is_fast_math.set(enabled)
     try:
         yield
@@ -38,28 +49,41 @@ def fast_math(enabled: bool) -> Iterator[None]:
 
 class Node:
     def __init__(
-        self, op: str, args: tuple["Node", ...], dtype: torch.dtype, shape: Shape, detail: Any = ()
+        self, op: Primitive, args: tuple["Node", ...], dtype: torch.dtype, shape: Shape
     ) -> None:
         self.op = op
         self.args = args
         self.dtype = dtype
         self.shape = shape
-        self.detail = detail
         self.is_fast_math = _is_fast_math.get()
         self.is_gradient: bool = any(arg.is_gradient for arg in args)
         self.requires_grad: bool = any(arg.requires_grad for arg in self.differentiable_args())
         # Whether 16-bit arithmetic led to it, whose bits are eager's only in an exact trace.
-        self.follows_downcast: bool = op == "narrow" or any(arg.follows_downcast for arg in args)
+        self.follows_downcast: bool = op is Op.DOWNCAST or any(arg.follows_downcast for arg in args)
         # A value of 16 bits keeps float32's precision unless this is set. See `mark_rounded`.
         self.rounds = False
 
+    @property
+    def replaces_gradient(self) -> bool:
+        """Whether its value is that of its first argument, and its gradient goes to the others."""
+        return isinstance(self.op, Custom) or self.op is Op.STRAIGHT_THROUGH
+
+    @property
+    def is_reduction(self) -> bool:
+        return isinstance(self.op, Reduce)
+
+    @property
+    def reduce(self) -> Reduce:
+        assert isinstance(self.op, Reduce)
+        return self.op
+
     def differentiable_args(self) -> tuple["Node", ...]:
-        if self.op == "detach" or not self.dtype.is_floating_point:
+        if self.op is Op.DETACH or not self.dtype.is_floating_point:
             return ()
-        return self.args[1:] if self.op in ("custom", "graft") else self.args
+        return self.args[1:] if self.replaces_gradient else self.args
 
     def value_args(self) -> tuple["Node", ...]:
-        return self.args[:1] if self.op in ("custom", "graft") else self.args
+        return self.args[:1] if self.replaces_gradient else self.args
 
     def __add__(self, other: Operand) -> "Node":
         return fma(self, 1, other)
@@ -80,51 +104,46 @@ class Node:
         return self * -1
 
     def __truediv__(self, other: Operand) -> "Node":
-        return primitive("divide", self, other)
+        return primitive(Math.DIVIDE, self, other)
 
     def __lt__(self, other: Operand) -> "Node":
-        return primitive("less", self, other)
+        return primitive(Compare.LESS, self, other)
 
     def __le__(self, other: Operand) -> "Node":
-        return primitive("less_equal", self, other)
+        return primitive(Compare.LESS_EQUAL, self, other)
 
     def __gt__(self, other: Operand) -> "Node":
-        return primitive("greater", self, other)
+        return primitive(Compare.GREATER, self, other)
 
     def __ge__(self, other: Operand) -> "Node":
-        return primitive("greater_equal", self, other)
+        return primitive(Compare.GREATER_EQUAL, self, other)
 
     def equals(self, other: Operand) -> "Node":
-        return primitive("equal", self, other)
+        return primitive(Compare.EQUAL, self, other)
 
     def __and__(self, other: "Node") -> "Node":
-        return primitive("minimum" if self.dtype is torch.bool else "and", self, other)
+        return primitive(Math.MINIMUM if self.dtype is torch.bool else Math.AND, self, other)
 
     def __or__(self, other: "Node") -> "Node":
-        return primitive("maximum" if self.dtype is torch.bool else "or", self, other)
+        return primitive(Math.MAXIMUM if self.dtype is torch.bool else Math.OR, self, other)
 
 
-def make(
-    op: str, args: tuple[Node, ...], dtype: torch.dtype, shape: Shape, detail: Sequence[Any] = ()
-) -> Node:
+def make(op: Primitive, args: tuple[Node, ...], dtype: torch.dtype, shape: Shape) -> Node:
+    """Eliminates common subexpressions: equal nodes of one trace are one object."""
     pool = current_scope().pool
-    key: Hashable = (
-        op,
-        args,
-        dtype,
-        _is_fast_math.get(),
-        *map(key_of, shape),
-        *map(_detail_key, detail),
-    )
-    return pool.get(key) or pool.setdefault(key, Node(op, args, dtype, shape, detail))  # type: ignore[no-any-return]
+    key = (_op_key(op), args, dtype, _is_fast_math.get(), *map(key_of, shape))
+    node: Node = pool.get(key) or pool.setdefault(key, Node(op, args, dtype, shape))
+    return node
 
 
-def _detail_key(detail: Any) -> Hashable:
-    return (detail,) if callable(detail) else key_of(detail)
+def _op_key(op: Primitive) -> object:
+    if isinstance(op, Enum):
+        return op
+    return op.rule if isinstance(op, Custom) else (type(op), *map(key_of, vars(op).values()))
 
 
 def placeholder(dtype: torch.dtype, shape: Shape, requires_grad: bool = False) -> Node:
-    node = Node("input", (), dtype, shape)
+    node = Node(Op.INPUT, (), dtype, shape)
     node.requires_grad = requires_grad
     return node
 
@@ -136,7 +155,7 @@ def incoming_gradient(output: Node) -> Node:
 
 
 def constant(number: Number, dtype: torch.dtype, shape: Shape) -> Node:
-    return make("constant", (), dtype, shape, (number,))
+    return make(Constant(number), (), dtype, shape)
 
 
 def _nodes(operands: Iterable[Operand], like: Node) -> tuple[Node, ...]:
@@ -145,20 +164,20 @@ def _nodes(operands: Iterable[Operand], like: Node) -> tuple[Node, ...]:
     )
 
 
-def primitive(op: str, *operands: Operand) -> Node:
+def primitive(op: Op | Math | Compare, *operands: Operand) -> Node:
     like = next(x for x in operands if isinstance(x, Node))
-    dtype = torch.bool if op in COMPARISONS else like.dtype
+    dtype = torch.bool if isinstance(op, Compare) else like.dtype
     return make(op, _nodes(operands, like), dtype, like.shape)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Node:
     """`a * b + c`, rounded once."""
-    return primitive("fma", a, b, c)
+    return primitive(Op.FMA, a, b, c)
 
 
 def where(condition: Node, a: Operand, b: Operand) -> Node:
     like = a if isinstance(a, Node) else b
-    return make("where", (condition, *_nodes((a, b), like)), like.dtype, like.shape)
+    return make(Op.WHERE, (condition, *_nodes((a, b), like)), like.dtype, like.shape)
 
 
 def sign(x: Node) -> Node:
@@ -166,13 +185,12 @@ def sign(x: Node) -> Node:
 
 
 def cast(x: Node, dtype: torch.dtype) -> Node:
-    return x if x.dtype is dtype else make("cast", (x,), dtype, x.shape)
+    return x if x.dtype is dtype else make(Op.CAST, (x,), dtype, x.shape)
 
 
 def downcast(x: Node, dtype: torch.dtype) -> Node:
-    """A cast that need not round, since it only ends an op that was computed in float32."""
     if x.dtype is torch.float32 and dtype in dtypes.HALVES:
-        return make("narrow", (x,), dtype, x.shape)
+        return make(Op.DOWNCAST, (x,), dtype, x.shape)
     return cast(x, dtype)
 
 
@@ -183,8 +201,9 @@ def mark_rounded(x: Node) -> None:
         node = waiting.pop()
         if node.follows_downcast and not node.rounds:
             node.rounds = True
-            is_widening = node.op == "cast" and dtypes.holds_all(node.dtype, node.args[0].dtype)
-            if is_widening or node.op in (*VIEWS, "cat", "detach", "custom", "graft"):
+            is_widening = node.op is Op.CAST and dtypes.holds_all(node.dtype, node.args[0].dtype)
+            is_copy = isinstance(node.op, View | Cat) or node.op is Op.DETACH
+            if is_widening or is_copy or node.replaces_gradient:
                 waiting += node.value_args()
 
 
@@ -193,12 +212,12 @@ def widen(x: Node) -> Node:
 
 
 def detach(x: Node) -> Node:
-    return make("detach", (x,), x.dtype, x.shape) if x.requires_grad else x
+    return make(Op.DETACH, (x,), x.dtype, x.shape) if x.requires_grad else x
 
 
 def with_gradient(value: Node, rule: Rule, *operands: Node) -> Node:
     """`value`, with `rule` for its gradient: where PyTorch's differs at edges, or is shorter."""
-    return make("custom", (value, *operands), value.dtype, value.shape, (rule,))
+    return make(Custom(rule), (value, *operands), value.dtype, value.shape)
 
 
 def distinct(x: Node) -> Node:
@@ -208,16 +227,20 @@ def distinct(x: Node) -> Node:
 
 def straight_through(value: Node, old: Node) -> Node:
     """`value` in the place of `old`, whose history stays, as after a write under `no_grad()`."""
-    return make("graft", (value, old), old.dtype, old.shape) if old.requires_grad else detach(value)
+    return (
+        make(Op.STRAIGHT_THROUGH, (value, old), old.dtype, old.shape)
+        if old.requires_grad
+        else detach(value)
+    )
 
 
 def rearrange(x: Node, shape: Shape, dims: Sequence[int | None]) -> Node:
     """Dimension i of `x` becomes `dims[i]`, or with None is dropped. The rest are broadcast."""
     if list(dims) == list(range(len(shape))):
         return x
-    if x.op == "constant":
-        return constant(x.detail[0], x.dtype, shape)
-    return make("rearrange", (x,), x.dtype, shape, tuple(dims))
+    if isinstance(x.op, Constant):
+        return constant(x.op.number, x.dtype, shape)
+    return make(Rearrange(tuple(dims)), (x,), x.dtype, shape)
 
 
 def rearrange_back(x: Node, shape: Shape, dims: Sequence[int | None]) -> Node:
@@ -246,17 +269,17 @@ def resized(shape: Shape, dim: int, size: Number) -> Shape:
 
 
 def slice_of(x: Node, dim: int, start: Number, length: Number, step: Number = 1) -> Node:
-    return make("slice", (x,), x.dtype, resized(x.shape, dim, length), (dim, start, step))
+    return make(Slice(dim, start, step), (x,), x.dtype, resized(x.shape, dim, length))
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    return make("reshape", (x,), x.dtype, shape)
+    return make(Reshape(), (x,), x.dtype, shape)
 
 
 def cat(pieces: Sequence[Node], dim: int, size: Number | None = None) -> Node:
     total = sum(piece.shape[dim] for piece in pieces) if size is None else size
     first = pieces[0]
-    return make("cat", tuple(pieces), first.dtype, resized(first.shape, dim, total), (dim,))
+    return make(Cat(dim), tuple(pieces), first.dtype, resized(first.shape, dim, total))
 
 
 def slice_scatter(base: Node, dim: int, start: Number, value: Node, step: Number = 1) -> Node:
@@ -283,30 +306,21 @@ def slice_scatter(base: Node, dim: int, start: Number, value: Node, step: Number
     )
 
 
-def _reduction(op: str, x: Node, dims: Sequence[int], option: Any) -> Node:
-    shape = tuple(1 if dim in dims else size for dim, size in enumerate(x.shape))
-    return make(op, (x,), x.dtype, shape, (option, *sorted(dims)))
-
-
-def reduced_dims(reduction: Node) -> tuple[int, ...]:
-    return tuple(reduction.detail[1:])
-
-
-def must_match(node: Node) -> bool:
-    return node.op in ("amax", "amin") and bool(node.detail[0])
+def _reduction(reduce: Reduce, x: Node) -> Node:
+    shape = tuple(1 if dim in reduce.dims else size for dim, size in enumerate(x.shape))
+    return make(reduce, (x,), x.dtype, shape)
 
 
 def term_count(reduction: Node) -> Number:
-    return product([reduction.args[0].shape[dim] for dim in reduced_dims(reduction)])
+    return product([reduction.args[0].shape[dim] for dim in reduction.reduce.dims])
 
 
 def sum_over(x: Node, dims: Sequence[int], scale: Number = 1) -> Node:
     """`scale` times the sum over `dims`, which stay with a size of 1."""
     if dims:
-        return _reduction("sum", x, dims, scale)
+        return _reduction(Reduce(ReduceOp.SUM, tuple(sorted(dims)), scale), x)
     return x if is_literal(scale, 1) else x * scale
 
 
-def extreme(op: str, x: Node, dims: Sequence[int], *, must_match: bool = False) -> Node:
-    """An amax or amin. If it is `must_match`, some element of `x` must compare equal to it."""
-    return _reduction(op, x, dims, must_match) if dims else x
+def extreme(op: ReduceOp, x: Node, dims: Sequence[int], *, must_match: bool = False) -> Node:
+    return _reduction(Reduce(op, tuple(sorted(dims)), must_match=must_match), x) if dims else x

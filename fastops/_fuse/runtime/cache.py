@@ -29,8 +29,14 @@ class Entry(NamedTuple):
     form: ResultForm
 
 
+def variants_of(made: Trace) -> Variants | Refusal:
+    if isinstance(computation := made.outcome, Refusal):
+        return computation
+    return Variants(made.pool, lambda: computation, made.builder)
+
+
 def entry_of(made: Trace, bind_variants: Callable[[Variants, list[Number]], object]) -> Entry:
-    guards, outcome = made.guards, made.outcome
+    guards, outcome = made.guards, variants_of(made)
     bindings: dict[bytes, object] = {}
 
     def bind(key: bytes, numbers: list[Number]) -> object:

@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import torch
 
-from fastops import _extension
+from fastops._fuse.ir import access as ir_access
+from fastops._fuse.ir.access import Buffer, index_key
 from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
-from fastops._fuse.schedule import partition, regions
-from fastops._fuse.schedule.indexing import index_key
-from fastops._fuse.schedule.regions import Buffer
+from fastops._fuse.schedule import partition
 
 _START, _MEMORY = -1, -1
-_FOLDS = {None: 0, "sum": 1, "amax": 2, "amin": 3}
 
 
 class TensorSpec(NamedTuple):
@@ -179,7 +177,7 @@ class Schedule:
         )
 
     def _access(
-        self, access: regions.Access, slot: int, row_axes: Sequence[int], *, is_output: bool
+        self, access: ir_access.Access, slot: int, row_axes: Sequence[int], *, is_output: bool
     ) -> Access:
         buffer, reduction = access.buffer, access.reduction
         terms = [
@@ -196,28 +194,20 @@ class Schedule:
             buffer.is_bits,
             access.is_per_row(row_axes),
             terms,
-            _FOLDS[reduction.op if reduction else None],
+            reduction.reduce.op if reduction else 0,
             (reduction or buffer).dtype,
             buffer.dtype,
-            self._place_of(reduction.detail[0] if reduction and reduction.op == "sum" else 1),
+            self._place_of(reduction.reduce.scale if reduction else 1),
         )
 
     def _kernel(self, launch: partition.Kernel) -> Kernel:
-        code, rows, opcodes = launch.code, launch.row_axes, _extension.native.OPCODES
+        code, rows, place = launch.code, launch.row_axes, self._place_of
         outputs = zip(launch.outputs, code.output_slots, strict=True)
         accesses = [self._access(x, slot, rows, is_output=True) for x, slot in outputs]
         accesses += [self._access(x, slot, rows, is_output=False) for x, slot in code.inputs]
         instructions = [
-            Instruction(
-                opcodes[name],
-                kind,
-                slot_dtype,
-                slot,
-                self._place_of(a),
-                self._place_of(b),
-                is_per_row,
-            )
-            for name, kind, slot_dtype, slot, a, b, is_per_row in code.steps
+            Instruction(opcode.info.number, kind, dtype, slot, place(a), place(b), is_per_row)
+            for opcode, kind, dtype, slot, a, b, is_per_row in code.steps
         ]
         return Kernel(
             self._places(launch.sizes),

@@ -8,23 +8,23 @@ from torch import Tensor
 
 from fastops._fuse.ir import dtypes
 from fastops._fuse.ir.computation import Computation, Input
-from fastops._fuse.ir.graph import REDUCTIONS, VIEWS, Node
+from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import (
+    Cat,
+    Clamp,
+    Compare,
+    Constant,
+    Custom,
+    Math,
+    Op,
+    Rearrange,
+    Reduce,
+    ReduceOp,
+    Reshape,
+    Slice,
+    View,
+)
 from fastops._fuse.ir.symbols import Number
-
-_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    "accumulate": torch.add,
-    "and": torch.bitwise_and,
-    "or": torch.bitwise_or,
-    "xor": torch.bitwise_xor,
-    "equal": torch.eq,
-    "power": torch.pow,
-    "fma": lambda a, b, c: a * b + c,
-    "narrow": lambda x: x,
-    "detach": torch.detach,
-    "custom": lambda value, *_: value,
-    "graft": lambda value, old: value.detach() + (old - old.detach()),
-}
-_MOVE_ELEMENTS = (*VIEWS, *REDUCTIONS, "cat")
 
 
 def _held_as(dtype: torch.dtype) -> torch.dtype:
@@ -34,33 +34,45 @@ def _held_as(dtype: torch.dtype) -> torch.dtype:
 def _evaluate(
     node: Node, args: list[Tensor], like: Tensor, value_of: Callable[[Number], Any]
 ) -> Tensor:
-    shape, detail = [value_of(size) for size in node.shape], [value_of(x) for x in node.detail]
+    shape, x = [value_of(size) for size in node.shape], args[0] if args else like
     match node.op:
-        case "constant":
-            return torch.full((), detail[0], dtype=_held_as(node.dtype), device=like.device).expand(
-                shape
-            )
-        case "cast":
+        case Math() | Compare():
+            return node.op.in_torch(*args)
+        case Op.FMA:
+            return x * args[1] + args[2]
+        case Op.ADD_GRADIENTS:
+            return x + args[1]
+        case Op.WHERE:
+            return torch.where(x, args[1], args[2])
+        case Op.INPUT | Op.DOWNCAST | Custom():
+            return x
+        case Op.DETACH:
+            return x.detach()
+        case Op.STRAIGHT_THROUGH:
+            return x.detach() + (args[1] - args[1].detach())
+        case Op.CAST:
             is_exact = dtypes.holds_all(node.dtype, node.args[0].dtype)
-            return (args[0] if is_exact else args[0].to(node.dtype)).to(_held_as(node.dtype))
-        case "clamp" | "clamp_keeping_zeros":
-            return args[0].clamp(*detail)
-        case "rearrange":
-            order = sorted(range(len(detail)), key=lambda dim: detail[dim] or 0)
-            sizes = [size if dim in detail else 1 for dim, size in enumerate(shape)]
-            return args[0].permute(order).reshape(sizes).expand(shape)
-        case "slice":
-            dim, start, step = detail
-            return torch.ops.aten.slice(args[0], dim, start, start + shape[dim] * step, step)  # type: ignore[no-any-return]
-        case "reshape":
-            return args[0].reshape(shape)
-        case "cat":
-            return torch.cat(args, *detail)
-        case "sum":
-            return args[0].sum(detail[1:], keepdim=True) * detail[0]  # type: ignore[no-any-return]
-        case "amax" | "amin":
-            return getattr(torch, node.op)(args[0], detail[1:], keepdim=True)  # type: ignore[no-any-return]
-    return (_FUNCTIONS.get(node.op) or getattr(torch, node.op))(*args)
+            return (x if is_exact else x.to(node.dtype)).to(_held_as(node.dtype))
+        case Constant(number):
+            dtype = _held_as(node.dtype)
+            return torch.full((), value_of(number), dtype=dtype, device=x.device).expand(shape)
+        case Clamp(low, high):
+            return x.clamp(value_of(low), value_of(high))
+        case Rearrange(kept):
+            order = sorted(range(len(kept)), key=lambda dim: kept[dim] or 0)
+            sizes = [size if dim in kept else 1 for dim, size in enumerate(shape)]
+            return x.permute(order).reshape(sizes).expand(shape)
+        case Slice(dim, start, step):
+            start, step = value_of(start), value_of(step)
+            return torch.ops.aten.slice(x, dim, start, start + shape[dim] * step, step)  # type: ignore[no-any-return]
+        case Reshape():
+            return x.reshape(shape)
+        case Cat(dim):
+            return torch.cat(args, dim)
+        case Reduce(op, dims, scale):
+            if op is ReduceOp.SUM:
+                return x.sum(dims, keepdim=True).mul(value_of(scale))
+            return (x.amax if op is ReduceOp.AMAX else x.amin)(dims, keepdim=True)
 
 
 def _unpacked(x: Input, tensor: Tensor, value_of: Callable[[Number], Any]) -> Tensor:
@@ -89,7 +101,8 @@ def run(
         tensor = tensors[node].to(node.dtype)
         if not (keeps_sparsity and node.is_gradient):
             return tensor
-        is_moved = any(x.is_gradient and x.op in _MOVE_ELEMENTS for x in computation.nodes([node]))
+        ops = (x.op for x in computation.nodes([node]) if x.is_gradient)
+        is_moved = any(isinstance(op, View | Cat | Reduce) for op in ops)
         return tensor if is_moved else tensor.sparse_mask(sparse[0].coalesce())
 
     return [result(x.node) if x else None for x in computation.results]

@@ -14,15 +14,7 @@ from fastops._fuse.autodiff.saving import with_grad_fns
 from fastops._fuse.ir import budget
 from fastops._fuse.ir.computation import Computation
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.symbols import (
-    Formulas,
-    Guards,
-    Number,
-    Pool,
-    Scope,
-    Symbol,
-    apply,
-)
+from fastops._fuse.ir.symbols import Formulas, Guards, Number, Pool, Scope, Symbol, apply
 from fastops._fuse.runtime import torch_fallback
 from fastops._fuse.runtime.launch_spec import Schedule
 from fastops._fuse.schedule.materialize import Materializer

@@ -4,12 +4,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from fastops._fuse.ir.graph import REDUCTIONS, Node
+from fastops._fuse.codegen.regalloc import TooLarge
+from fastops._fuse.ir.access import (
+    Buffer,
+    Index,
+    axes_of,
+    whole,
+)
+from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import (
+    Constant,
+)
 from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule import indexing
-from fastops._fuse.schedule.indexing import Index, Refinement, axes_of
-from fastops._fuse.schedule.regions import Buffer, Region, Regions, Target, TooLarge
+from fastops._fuse.schedule.indexing import Refinement
+from fastops._fuse.schedule.regions import Region, Regions, Target
 
 T = TypeVar("T")
 
@@ -70,7 +80,7 @@ class _Grouping:
 
     def sources(self, target: Target) -> set[Node]:
         nodes = in_order([target.domain], lambda x: () if x in self._stored else x.value_args())
-        return {node for node in nodes if node.op != "constant"}
+        return {node for node in nodes if not isinstance(node.op, Constant)}
 
     def join(self, target: Target) -> bool:
         """Adds `target` to a region that has some of its work, if it fits one."""
@@ -94,7 +104,7 @@ class _Grouping:
         return False
 
     def add(self, shape: Shape, targets: Sequence[Target]) -> None:
-        if rest := [(x, indexing.whole(shape)) for x in targets if not self.join(x)]:
+        if rest := [(x, whole(shape)) for x in targets if not self.join(x)]:
             new = Regions(self._stored).of(shape, rest)
             if len(new) == 1 and (new[0].on_chip or rest[0][0].is_reduction):
                 self._hosts.append(len(self.regions))
@@ -106,7 +116,7 @@ def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> lis
     grouping = _Grouping(stored)
 
     def reduces(target: Target) -> bool:
-        return any(x.op in REDUCTIONS and x not in stored for x in grouping.sources(target))
+        return any(x.is_reduction and x not in stored for x in grouping.sources(target))
 
     reduction_outputs: list[Target] = []
     in_rows: list[Target] = []
@@ -126,7 +136,7 @@ def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> lis
     pieces = [
         (region.sizes, store)
         for shape, group in _by_shape((x.node.shape, x) for x in plain)
-        for region in maker.of(shape, [(x, indexing.whole(shape)) for x in group])
+        for region in maker.of(shape, [(x, whole(shape)) for x in group])
         for store in region.stores
     ]
     return [*grouping.regions, *(Region(sizes, (), stores) for sizes, stores in _by_shape(pieces))]

@@ -6,47 +6,22 @@ A view costs nothing where that function is linear. Where it is not, as across t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fastops._fuse.ir import strides
+from fastops._fuse.ir.access import (
+    Index,
+    Position,
+    flattened,
+)
 from fastops._fuse.ir.graph import Node, resized
+from fastops._fuse.ir.prims import (
+    Cat,
+    Rearrange,
+    Reshape,
+    Slice,
+    View,
+)
 from fastops._fuse.ir.symbols import Number, Shape, guard_equal, is_literal, value_of, values_of
-
-
-class Position(NamedTuple):
-    """`start + sum(step * axis)`"""
-
-    start: Number
-    steps: tuple[tuple[int, Number], ...] = ()
-
-    def scaled(self, factor: Number, shift: Number = 0) -> "Position":
-        return Position(self.start * factor + shift, tuple((a, s * factor) for a, s in self.steps))
-
-    def last(self, sizes: Shape) -> Number:
-        return self.start + sum((sizes[axis] - 1) * step for axis, step in self.steps)
-
-
-Index = tuple[Position, ...]  # One for each dimension.
-
-
-def whole(shape: Shape) -> Index:
-    return tuple(Position(0, ((axis, 1),)) for axis in range(len(shape)))
-
-
-def axes_of(index: Index) -> set[int]:
-    """Those that it moves along."""
-    return {axis for position in index for axis, _ in position.steps}
-
-
-def index_key(index: Index) -> tuple[object, ...]:
-    """Equal for indices that are equal in this call."""
-    return tuple((value_of(p.start), *((a, value_of(s)) for a, s in p.steps)) for p in index)
-
-
-def flattened(index: Index, layout: Shape) -> Position:
-    parts = [position.scaled(stride) for position, stride in zip(index, layout, strict=True)]
-    steps = sorted((step for part in parts for step in part.steps), key=lambda step: step[0])
-    return Position(sum(part.start for part in parts), tuple(steps))
 
 
 @dataclass
@@ -147,8 +122,7 @@ def along(node: Node, axes: Sequence[int], shape: Shape, sizes: Shape) -> Index:
     return _unflattened(node, Position(0, steps), shape, sizes)
 
 
-def _in_cat(node: Node, index: Index, sizes: Shape) -> tuple[Node, Index]:
-    (dim,) = node.detail
+def _in_cat(node: Node, dim: int, index: Index, sizes: Shape) -> tuple[Node, Index]:
     position, first = index[dim], 0
     for piece in node.args:
         end = first + piece.shape[dim]
@@ -164,15 +138,16 @@ def _in_cat(node: Node, index: Index, sizes: Shape) -> tuple[Node, Index]:
     raise Cut(node, axis, max(sizes[axis] - outside, 1))
 
 
-def source_of(node: Node, index: Index, sizes: Shape) -> tuple[Node, Index]:
-    """For a view or a `cat`."""
+def source_of(node: Node, op: View | Cat, index: Index, sizes: Shape) -> tuple[Node, Index]:
+    """The argument that holds `node`'s elements at `index`, and their index there."""
     source = node.args[0]
-    if node.op == "rearrange":
-        return source, tuple(Position(0) if dim is None else index[dim] for dim in node.detail)
-    if node.op == "slice":
-        dim, start, step = node.detail
-        return source, resized(index, dim, index[dim].scaled(step, start))
-    if node.op == "reshape":
-        flat = flattened(index, strides.dense(node.shape))
-        return source, _unflattened(node, flat, source.shape, sizes)
-    return _in_cat(node, index, sizes)
+    match op:
+        case Rearrange(dims):
+            return source, tuple(Position(0) if dim is None else index[dim] for dim in dims)
+        case Slice(dim, start, step):
+            return source, resized(index, dim, index[dim].scaled(step, start))
+        case Reshape():
+            flat = flattened(index, strides.dense(node.shape))
+            return source, _unflattened(node, flat, source.shape, sizes)
+        case Cat(dim):
+            return _in_cat(node, dim, index, sizes)

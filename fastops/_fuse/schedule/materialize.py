@@ -6,20 +6,30 @@ import torch
 
 from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.computation import Computation
-from fastops._fuse.ir.graph import REDUCTIONS, VIEWS, Node
+from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import (
+    Constant,
+    Op,
+    Rearrange,
+    View,
+)
 from fastops._fuse.ir.symbols import Number, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule.indexing import NotOnChip, Refinement
 from fastops._fuse.schedule.memory_order import MemoryOrders
 
-_FREE_OPS = {*VIEWS, "cast", "narrow", "detach", "custom", "graft", "constant"}
+
+def _is_free(node: Node) -> bool:
+    """Whether it takes no arithmetic."""
+    is_move = isinstance(node.op, View | Constant) or node.replaces_gradient
+    return is_move or node.op in (Op.CAST, Op.DOWNCAST, Op.DETACH)
 
 
 class Materializer:
     def __init__(self, computation: Computation) -> None:
         self._computation, self._leaves = computation, computation.leaves
         self.nodes = self.sources(y.node for y in computation.outputs)
-        self._reductions = [x for x in self.nodes if x.op in REDUCTIONS and self.args(x)]
+        self._reductions = [x for x in self.nodes if x.is_reduction and self.args(x)]
         self.orders = MemoryOrders(computation, self.nodes if self._reductions else ())
         # A reduction stays on chip unless it is a total. More turn out to be as kernels are made.
         self.reduction_outputs = {
@@ -37,8 +47,9 @@ class Materializer:
     def _unwrapped(self, node: Node) -> Node:
         """What to store for the sake of `node`, which may be a view of it, or a wider copy."""
         while self.args(node) and not node.rounds:
-            widens = node.op == "cast" and node.args[0].dtype in dtypes.HALVES
-            if node.op not in (*VIEWS, "detach") and not (widens and node.dtype is torch.float32):
+            widens = node.op is Op.CAST and node.args[0].dtype in dtypes.HALVES
+            is_alias = isinstance(node.op, View) or node.op is Op.DETACH
+            if not is_alias and not (widens and node.dtype is torch.float32):
                 break
             node = node.args[0]
         return node
@@ -58,15 +69,17 @@ class Materializer:
         on_chip = [x for x in self._reductions if x not in self.reduction_outputs]
         row_shapes = {values_of(x.shape) for x in on_chip}
         for node in reversed(self.nodes):
-            if node.op == "rearrange" and self.args(node) and node not in inner:
+            if isinstance(node.op, Rearrange) and self.args(node) and node not in inner:
                 source = self._unwrapped(node)
-                new_sizes = [n for d, n in enumerate(values_of(node.shape)) if d not in node.detail]
+                new_sizes = [
+                    n for d, n in enumerate(values_of(node.shape)) if d not in node.op.dims
+                ]
                 sources = self.sources([source], self.reduction_outputs)
                 if values_of(source.shape) in row_shapes or not set(on_chip).isdisjoint(sources):
                     continue
-                work = [x for x in sources if x in self._leaves or x.op not in _FREE_OPS]
+                work = [x for x in sources if x in self._leaves or not _is_free(x)]
                 is_plain = all(
-                    x in self._leaves or x in self.reduction_outputs or x.op == "fma" for x in work
+                    x in self._leaves or x in self.reduction_outputs or x.op is Op.FMA for x in work
                 )
                 if max(new_sizes, default=0) > 1 and len(work) > (2 if is_plain else 1):
                     found.add(source)
@@ -81,8 +94,12 @@ class Materializer:
         spent = 0
         for i, node in enumerate(self.nodes):
             if self.args(node):
-                loads = [x for x in self.args(node) if x not in stretch and x.op != "constant"]
-                spent += (node.op not in _FREE_OPS) * 2 + len(loads) * 4
+                loads = [
+                    x
+                    for x in self.args(node)
+                    if x not in stretch and not isinstance(x.op, Constant)
+                ]
+                spent += (not _is_free(node)) * 2 + len(loads) * 4
                 stretch.add(node)
             if spent >= budget:
                 cuts |= {self._unwrapped(x) for x in stretch if last_use.get(x, i) > i}
@@ -91,11 +108,11 @@ class Materializer:
 
     def matched_sources(self, stored: Collection[Node]) -> set[Node]:
         """Loose arithmetic may give other bits in another kernel, and so miss a stored extreme."""
-        must_match = (x for x in self._reductions if x in stored and graph.must_match(x))
+        must_match = (x for x in self._reductions if x in stored and x.reduce.must_match)
         return {
             self._unwrapped(x.args[0])
             for x in must_match
-            if any(y.op == "fma" and y.is_fast_math and self.args(y) for y in self.sources(x.args))
+            if any(y.op is Op.FMA and y.is_fast_math and self.args(y) for y in self.sources(x.args))
         }
 
     def _statistics_from(self, reduction: Node) -> set[Node]:
@@ -104,7 +121,7 @@ class Materializer:
         spread = (
             self._unwrapped(node)
             for node in self.nodes
-            if node.op == "rearrange" and value_of(product(node.shape)) > count
+            if isinstance(node.op, Rearrange) and value_of(product(node.shape)) > count
         )
         return {
             node
@@ -116,7 +133,7 @@ class Materializer:
     def resolve(self, failure: Refinement, needed: set[Node]) -> None:
         """Adds to what is stored, so that the same failure cannot come again."""
         node = failure.node
-        if node.op not in REDUCTIONS:
+        if not node.is_reduction:
             assert node not in needed
             needed.add(node)
         elif isinstance(failure, NotOnChip) or node in needed:

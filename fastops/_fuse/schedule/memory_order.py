@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from itertools import takewhile
 
-from fastops._fuse.ir import graph
 from fastops._fuse.ir.computation import Computation
 from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import (
+    Rearrange,
+    Reshape,
+)
 from fastops._fuse.ir.strides import Order
 from fastops._fuse.ir.symbols import value_of
 
@@ -28,19 +31,19 @@ class MemoryOrders:
 
     def _from_args(self, node: Node) -> Order:
         orders = [self._orders[arg] for arg in node.value_args()]
-        if node.op == "rearrange":
-            return [node.detail[dim] for dim in orders[0] if node.detail[dim] is not None]
-        if node.op == "reshape":
+        if isinstance(node.op, Rearrange):
+            return [new for dim in orders[0] if (new := node.op.dims[dim]) is not None]
+        if isinstance(node.op, Reshape):
             return range(len(node.shape) - 1, -1, -1)
         return max(orders, key=len, default=())
 
     def fast_reduced_dims(self, reduction: Node) -> list[int]:
         """Those that are faster in memory than all that the reduction keeps."""
-        (source,), dims = reduction.args, graph.reduced_dims(reduction)
+        (source,), dims = reduction.args, reduction.reduce.dims
         order, plain = self._orders[source], _long_dims(source, range(len(source.shape))[::-1])
         return list(takewhile(dims.__contains__, order if len(order) == len(plain) else plain))
 
     def has_rows(self, reduction: Node) -> bool:
         """Whether the terms of each result lie together in memory."""
-        dims = _long_dims(reduction.args[0], graph.reduced_dims(reduction))
+        dims = _long_dims(reduction.args[0], reduction.reduce.dims)
         return len(self.fast_reduced_dims(reduction)) == len(dims)

@@ -8,17 +8,26 @@ import torch
 
 from fastops import _extension
 from fastops._fuse.codegen.kernel_ir import Value
-from fastops._fuse.codegen.regalloc import Code, allocate_registers
-from fastops._fuse.codegen.row_scalars import FOLDS
+from fastops._fuse.codegen.regalloc import Code, TooLarge, allocate_registers
 from fastops._fuse.ir import dtypes, graph, strides
+from fastops._fuse.ir.access import (
+    Access,
+    Buffer,
+)
 from fastops._fuse.ir.budget import TooMuchWork
 from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import (
+    Custom,
+    Op,
+    Rearrange,
+    Reshape,
+)
 from fastops._fuse.ir.symbols import Shape, product, value_of
 from fastops._fuse.schedule.grouping import regions_for
 from fastops._fuse.schedule.indexing import NotOnChip, Refinement
 from fastops._fuse.schedule.materialize import Materializer
-from fastops._fuse.schedule.regions import Access, Buffer, Region, Target, TooLarge
+from fastops._fuse.schedule.regions import Region, Target
 
 _LONGEST_STRETCH = 192  # In the units of `Materializer.cuts`.
 # A total with shorter runs in memory gathers instead, if it has enough of them.
@@ -58,7 +67,7 @@ class Partition:
 
     def _buffer_for(self, node: Node) -> Buffer:
         is_soft = node.dtype in dtypes.HALVES and not node.rounds
-        is_contiguous = node.op == "reshape"
+        is_contiguous = isinstance(node.op, Reshape)
         layout = (
             strides.dense(node.shape)
             if is_contiguous
@@ -114,9 +123,11 @@ class Partition:
                 if node in self.materializer.reduction_outputs:
                     found[y] = self._reduction_target(node, self.buffers[y], layout)
                     break
-                if node.op == "rearrange" and product(node.shape) == product(node.args[0].shape):
-                    layout = tuple(0 if dim is None else layout[dim] for dim in node.detail)
-                elif node.op not in ("narrow", "custom", "detach"):
+                if isinstance(node.op, Rearrange) and product(node.shape) == product(
+                    node.args[0].shape
+                ):
+                    layout = tuple(0 if dim is None else layout[dim] for dim in node.op.dims)
+                elif not (node.op in (Op.DOWNCAST, Op.DETACH) or isinstance(node.op, Custom)):
                     break
                 node = node.args[0]
         return found
@@ -158,7 +169,7 @@ class Partition:
             if (
                 own
                 and own.dtype is y.node.dtype
-                and not (y.into or y.is_bits or y.node.op == "reshape")
+                and not (y.into or y.is_bits or isinstance(y.node.op, Reshape))
             ):
                 buffers[y.node] = self.buffers[y]
         stage_of = self._stage_numbers(buffers, hoisted - needed)
@@ -190,10 +201,10 @@ class Partition:
             for node, buffer in stores.items():
                 if node in self.materializer.reduction_outputs:
                     targets.append(self._reduction_target(node, buffer, buffer.strides))
-                elif node.op == "reshape":
+                elif isinstance(node.op, Reshape):
                     # Its source is written to the same contiguous memory.
                     targets.append(Target(node.args[0], buffer, strides.dense(node.args[0].shape)))
-                elif node.op != "input":
+                elif node.op is not Op.INPUT:
                     targets.append(Target(node, buffer, buffer.strides))
             for region in regions_for(targets, stored):
                 launches += self._kernels(region, region.stores)
@@ -228,7 +239,7 @@ def _reads_overwritten(launches: Sequence[Kernel], inputs: set[Buffer]) -> bool:
         if any(x.buffer in written and x not in kernel.outputs for x, _ in kernel.code.inputs):
             return True
         # A whole team reads a row's value, and only a fold makes its warps wait for each other.
-        reduces_rows = any(step.name.startswith(FOLDS) for step in kernel.code.steps)
+        reduces_rows = any(step.opcode.info.reduces_row for step in kernel.code.steps)
         if not reduces_rows and any(access.is_per_row(kernel.row_axes) for access in own):
             return True
     return False

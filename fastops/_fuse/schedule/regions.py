@@ -4,24 +4,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import torch
-
 from fastops import _extension
 from fastops._fuse.codegen.kernel_ir import Value, Values
+from fastops._fuse.codegen.regalloc import TooLarge
 from fastops._fuse.ir import budget, graph
-from fastops._fuse.ir.graph import REDUCTIONS, VIEWS, Node
+from fastops._fuse.ir.access import (
+    Access,
+    Buffer,
+    Index,
+    Position,
+    axes_of,
+    flattened,
+    index_key,
+)
+from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.opcodes import Opcode
+from fastops._fuse.ir.prims import (
+    Cat,
+    View,
+)
 from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule import indexing
-from fastops._fuse.schedule.indexing import (
-    Cut,
-    Grow,
-    Index,
-    NotOnChip,
-    Refinement,
-    Split,
-    index_key,
-)
+from fastops._fuse.schedule.indexing import Cut, Grow, NotOnChip, Refinement, Split
 
 # More launches than this cost more than a copy of the `cat` that calls for them.
 _MAX_REGIONS = 32
@@ -29,20 +34,6 @@ _MAX_REGIONS = 32
 # Past this many, and so many more for each node, it is better to store values on the way.
 _FREE_VISITS, _VISITS_PER_NODE = 2048, 6
 _STEPS_PER_VISIT = 24  # Of the budget, since a visit computes an index from symbols.
-
-
-class TooLarge(Exception):
-    """For one launch."""
-
-
-@dataclass(eq=False)
-class Buffer:
-    """A tensor that a call is given, or makes."""
-
-    dtype: torch.dtype
-    shape: Shape
-    strides: Shape | None  # None if only the call knows them.
-    is_bits: bool = False
 
 
 class Target(NamedTuple):
@@ -62,17 +53,6 @@ class Target(NamedTuple):
     def domain(self) -> Node:
         """What the launch must compute each element of."""
         return self.node.args[0] if self.is_reduction else self.node
-
-
-@dataclass(eq=False)
-class Access:
-    buffer: Buffer
-    index: Index  # Where strides are known, this has one position: the place in memory.
-    is_broadcast: bool
-    reduction: Node | None = None
-
-    def is_per_row(self, row_axes: Sequence[int]) -> bool:
-        return bool(row_axes) and indexing.axes_of(self.index).isdisjoint(row_axes)
 
 
 Placed = tuple[Target, Index]  # The index is of the target's domain.
@@ -97,8 +77,8 @@ class Region:
 
 def _terms(reduction: Node, index: Index, region: Region) -> Index:
     """The index of a reduction's source. The first reduction decides which axes are the rows."""
-    (source,), dims = reduction.args, graph.reduced_dims(reduction)
-    shape, moving = tuple(source.shape[dim] for dim in dims), indexing.axes_of(index)
+    (source,), dims = reduction.args, reduction.reduce.dims
+    shape, moving = tuple(source.shape[dim] for dim in dims), axes_of(index)
     free = [axis for axis in region.long_axes() if axis not in moving]
     if not free and region.on_chip:
         raise NotOnChip(region.on_chip[0])  # It reduces rows' results, so the rows are this one's.
@@ -133,14 +113,13 @@ class Regions:
 
     def _input(self, buffer: Buffer, strides: Shape | None, index: Index, region: Region) -> Value:
         if strides is not None:
-            index = (indexing.flattened(index, strides),)
-        is_broadcast = not indexing.axes_of(index).issuperset(region.long_axes())
+            index = (flattened(index, strides),)
+        is_broadcast = not axes_of(index).issuperset(region.long_axes())
         key = buffer, index_key(index), is_broadcast
         if key not in self._slots:
-            self._slots[key] = Value(
-                "input", buffer.dtype, access=Access(buffer, index, is_broadcast)
-            )
-        guard_equal(self._slots[key].access.index, index)
+            access = Access(buffer, index, is_broadcast)
+            self._slots[key] = Value(Opcode.INPUT, buffer.dtype, access=access)
+        guard_equal(self._slots[key].source.index, index)
         return self._slots[key]
 
     def _compute(self, region: Region) -> list[Value]:
@@ -156,11 +135,11 @@ class Regions:
         def args_of(key: tuple[Node, object]) -> list[tuple[Node, object]]:
             node, index = key[0], known[key]
             self._visit(node)
-            if node in self._stored or (node.op in REDUCTIONS and not graph.term_count(node)):
+            if node in self._stored or (node.is_reduction and not graph.term_count(node)):
                 args[key] = []
-            elif node.op in VIEWS or node.op == "cat":
-                args[key] = [element(*indexing.source_of(node, index, region.sizes))]
-            elif node.op in REDUCTIONS and graph.term_count(node) != 1:
+            elif isinstance(node.op, View | Cat):
+                args[key] = [element(*indexing.source_of(node, node.op, index, region.sizes))]
+            elif node.is_reduction and graph.term_count(node) != 1:
                 args[key] = [element(node.args[0], _terms(node, index, region))]
             else:
                 args[key] = [element(arg, index, key[1]) for arg in node.value_args()]
@@ -179,17 +158,17 @@ class Regions:
 
     def _store_reduction(self, region: Region, target: Target, index: Index, term: Value) -> None:
         assert target.strides is not None
-        dims = graph.reduced_dims(target.node)
-        kept = tuple(indexing.Position(0) if d in dims else p for d, p in enumerate(index))
-        access = Access(
-            target.buffer, (indexing.flattened(kept, target.strides),), False, target.node
-        )
+        dims = target.node.reduce.dims
+        kept = tuple(Position(0) if d in dims else p for d, p in enumerate(index))
+        access = Access(target.buffer, (flattened(kept, target.strides),), False, target.node)
         if not access.is_per_row(region.row_axes):
-            slot = self._values.accumulator(target.node.op, term)
-        elif indexing.axes_of(index).isdisjoint(region.row_axes):
+            slot = self._values.accumulator(target.node.reduce.op, term)
+        elif axes_of(index).isdisjoint(region.row_axes):
             slot = self._values.store(term, term.dtype)
         else:
-            slot = self._values.store(self._values.reduce_row(target.node.op, term), term.dtype)
+            slot = self._values.store(
+                self._values.reduce_row(target.node.reduce.op, term), term.dtype
+            )
         region.stores.append((access, slot))
 
     def _store(self, region: Region, values: Sequence[Value]) -> Region:
@@ -200,7 +179,7 @@ class Regions:
             old = self._input(target.buffer, target.strides, index, region)
             slot = self._values.store(value, target.buffer.dtype, afresh=target.buffer.is_bits)
             if slot is not old:  # An in-place op on a part leaves the rest alone.
-                region.stores.append((old.access, slot))
+                region.stores.append((old.source, slot))
         return region
 
     def _fill(self, region: Region) -> Region:
@@ -217,7 +196,7 @@ class Regions:
         first_reduction = next((pair for pair in region.placed if pair[0].is_reduction), None)
         if first_reduction and not region.on_chip:
             target, index = first_reduction
-            region.row_axes = sorted(indexing.axes_of(tuple(index[d] for d in target.row_dims)))
+            region.row_axes = sorted(axes_of(tuple(index[d] for d in target.row_dims)))
         return self._store(region, values)
 
     def of(self, sizes: Shape, placed: Sequence[Placed]) -> list[Region]:

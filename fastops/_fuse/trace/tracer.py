@@ -9,11 +9,10 @@ import torch
 
 from fastops._fuse.ir import graph, strides
 from fastops._fuse.ir.computation import Computation, Input, Output
-from fastops._fuse.ir.symbols import Formulas, Number, Scope
-from fastops._fuse.runtime.variants import Variants
+from fastops._fuse.ir.symbols import Formulas, Number, Pool, Scope
 from fastops._fuse.trace.calls import Caller, Globals
 from fastops._fuse.trace.reads import Reads
-from fastops._fuse.trace.results import ResultForm, Results
+from fastops._fuse.trace.results import Builder, ResultForm, Results
 from fastops._fuse.trace.state import Hints, Ineligible, TraceState, Unfusable, tracing
 from fastops._fuse.trace.tensor import Memory, Traced
 
@@ -29,7 +28,9 @@ class Trace:
     reads: Reads
     guards: Formulas
     numbers: list[Number]  # Of the call that was traced.
-    outcome: Variants | Refusal
+    pool: Pool
+    outcome: Computation | Refusal
+    builder: Builder | None
     form: ResultForm
     eager_bytes: int
     eager_kernels: int
@@ -100,26 +101,26 @@ def _refusal(error: BaseException, state: TraceState) -> Refusal:
 
 def _trace_once(reads: Reads, state: TraceState) -> tuple[Trace, Hints]:
     scope, hints = Scope({}, []), Hints()
-    outcome: Variants | Refusal
+    outcome: Computation | Refusal
+    builder, form = None, ResultForm.OTHER
     token = tracing.set(state)
     try:
         with scope.entered():
             try:
-                computation, results, hints = _run(reads, state)
-                outcome = Variants(scope.pool, lambda: computation, results.builder)
-                form = results.form
+                outcome, results, hints = _run(reads, state)
+                builder, form = results.builder, results.form
             except (Unfusable, Exception) as error:
-                outcome, form = _refusal(state.refusal or error, state), ResultForm.OTHER
+                outcome = _refusal(state.refusal or error, state)
     finally:
         tracing.reset(token)
         reads.let_go()
         state.refusal = None  # Its traceback leads back here, and to the arguments.
     guards = Formulas(len(scope.numbers))
     guards.require(scope.guards)
-    if isinstance(outcome, Variants):
+    if isinstance(outcome, Computation):
         guards.require_no_error(scope.pool)
     eager = state.eager_bytes, state.eager_kernels
-    return Trace(reads, guards, scope.numbers, outcome, form, *eager), hints
+    return Trace(reads, guards, scope.numbers, scope.pool, outcome, builder, form, *eager), hints
 
 
 def trace(

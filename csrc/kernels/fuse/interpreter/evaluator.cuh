@@ -31,17 +31,32 @@ FASTOPS_DEVICE void run_from(const Code<Word>& code, int place, F execute) {
   }
 }
 
-// Has `machine` execute the one or two steps of a case.
-template <typename M, const Cases& kList, int kNumber, typename Machine, typename Word>
-FASTOPS_DEVICE void execute_case(Machine& machine, const Instruction<Word>& step) {
+template <typename M>
+constexpr DType kStepType = std::is_integral_v<M> ? DType::kInt64 : kMathDType<M>;
+
+// Ends a chain of `if constexpr`, so that an opcode that it lacks does not compile.
+template <Opcode>
+constexpr bool kIsImplemented = false;
+
+// Executes the one or two steps of a case, in type M.
+template <typename M, const Cases& kList, int kNumber, typename AnyEvaluator, typename Word>
+FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word>& step) {
   constexpr Case kCase = kList.list[kNumber];
-  // Only a move may find any dtype. A slot that stands for y has float32 or a case of its own.
-  const DType given = kCase.first <= Opcode::kStoreY ? step.slot_dtype() : DType::kFloat32;
+  constexpr bool kCasts = has(kCase.first, flag::kCastsSlot);
+  constexpr bool kFirstHasSlot = has(kCase.first, flag::kSlot);
+  // With a constant dtype, the branches on it in a load or a store compile away.
+  const DType given = kCasts ? step.slot_dtype() : DType::kFloat32;
   const DType dtype = kCase.slot_dtype == DType::kOpaque ? given : kCase.slot_dtype;
-  machine.template execute<M, kCase.first>(step, step.first_slot(), dtype);
-  if constexpr (kCase.second) {
-    const int slot = has_slot(kCase.first) ? step.second_slot() : step.first_slot();
-    machine.template execute<M, *kCase.second>(step, slot, dtype);
+  constexpr bool kExists = computes_in(kCase.first, kStepType<M>) &&
+                           computes_in(kCase.second.value_or(kCase.first), kStepType<M>);
+  if constexpr (kExists) {
+    evaluator.template execute<M, kCase.first>(step, step.first_slot(), dtype);
+    if constexpr (kCase.second) {
+      const int slot = kFirstHasSlot ? step.second_slot() : step.first_slot();
+      evaluator.template execute<M, *kCase.second>(step, slot, dtype);
+    }
+  } else {
+    __builtin_unreachable();
   }
 }
 
@@ -77,28 +92,11 @@ class Evaluator {
     constexpr float kLog2E = 1.4426950408889634f;
     const M a = from_word<M>(step.a), b = from_word<M>(step.b);
 
-    // Each takes a function of (x, y), or of x, for the types that have such a step.
-    constexpr bool kIsReal = !std::is_integral_v<M>, kIsFloat = std::is_same_v<M, float>;
-    const auto only_if = [&]<bool kExists>(std::bool_constant<kExists>, auto f) {
-      if constexpr (kExists) {
-        assign<M>(x_, f);
-      } else {
-        __builtin_unreachable();
-      }
-    };
-    const auto any = [&](auto f) { assign<M>(x_, f); };
-    const auto real_pair = [&](auto f) { only_if(std::bool_constant<kIsReal>{}, f); };
-    const auto real = [&](auto f) { real_pair([&](auto x, M) { return f(x); }); };
-    const auto integer = [&](auto f) { only_if(std::bool_constant<!kIsReal>{}, f); };
-    const auto fast = [&](float factor, auto f) {
-      only_if(std::bool_constant<kIsFloat>{}, [&](auto x, M) { return f(x * factor); });
-    };
-    const auto of_slot = [&](auto f) {
-      if constexpr (!kIsFloat) __builtin_unreachable();
-      combine_floats(slot, dtype, f);
-    };
+    const auto binary = [&](auto f) { assign<M>(x_, f); };
+    const auto unary = [&](auto f) { binary([&](M x, M) { return f(x); }); };
+    const auto fast = [&](float factor, auto f) { unary([&](M x) { return f(x * factor); }); };
+    const auto of_slot = [&](auto f) { combine_floats(slot, dtype, f); };
     const auto add_product = [&](float sign) {
-      if constexpr (!kIsFloat) __builtin_unreachable();
       visit_floats(slot, dtype, [&](int i, float own) {
         x_.words[i] = fmaf(sign * float(y_.words[i]), own, x_.words[i]);
       });
@@ -107,98 +105,96 @@ class Evaluator {
 
     // clang-format off
     if constexpr (kOpcode == kLoad) load<M>(x_, slot, dtype);
-    if constexpr (kOpcode == kLoadY) load<M>(y_, slot, dtype);
-    if constexpr (kOpcode == kStore) store<M>(x_, slot, dtype);
-    if constexpr (kOpcode == kStoreY) store<M>(y_, slot, kOwnDType<M>);
-    if constexpr (kOpcode == kMoveToY) assign<M>(y_, [](M x, M) { return optimization_barrier(x); });
-    if constexpr (kOpcode == kSwap) swap();
-    if constexpr (kOpcode == kStoreSaturated && kIsFloat) x_.store_saturated(slots_.template own<uint8_t>(slot), dtype);
-    if constexpr (kOpcode == kRoundToBFloat16 && kIsFloat) any([](M x, M) { return bit_cast<float>(to_pair<BFloat16>(0, x).bits); });
-    if constexpr (kOpcode == kRoundToHalf && kIsFloat) any([](M x, M) { return to_float(Half{static_cast<uint16_t>(to_pair<Half>(x, 0).bits)}); });
-    if constexpr (kOpcode == kFill) any([&](M, M) { return optimization_barrier(a); });
-    if constexpr (kOpcode == kFillY) assign<M>(y_, [&](M, M) { return optimization_barrier(a); });
+    else if constexpr (kOpcode == kLoadY) load<M>(y_, slot, dtype);
+    else if constexpr (kOpcode == kStore) store<M>(x_, slot, dtype);
+    else if constexpr (kOpcode == kStoreY) store<M>(y_, slot, kStepType<M>);
+    else if constexpr (kOpcode == kMoveToY) assign<M>(y_, [](M x, M) { return optimization_barrier(x); });
+    else if constexpr (kOpcode == kSwap) swap();
+    else if constexpr (kOpcode == kStoreSaturated) x_.store_saturated(slots_.template own<uint8_t>(slot), dtype);
+    else if constexpr (kOpcode == kRoundToBFloat16) unary([](M x) { return bit_cast<float>(to_pair<BFloat16>(0, x).bits); });
+    else if constexpr (kOpcode == kRoundToHalf) unary([](M x) { return to_float(Half{static_cast<uint16_t>(to_pair<Half>(x, 0).bits)}); });
+    else if constexpr (kOpcode == kFill) binary([&](M, M) { return optimization_barrier(a); });
+    else if constexpr (kOpcode == kFillY) assign<M>(y_, [&](M, M) { return optimization_barrier(a); });
 
-    if constexpr (kOpcode == kAffine) any([&](M x, M) { return multiply_add(x, a, b); });
-    if constexpr (kOpcode == kAffineY) assign<M>(y_, [&](M, M y) { return multiply_add(y, a, b); });
-    if constexpr (kOpcode == kAffineFromY) any([&](M, M y) { return multiply_add(y, a, b); });
-    if constexpr (kOpcode == kScaleAdd) any([&](M x, M y) { return multiply_add(x, a, y); });
-    if constexpr (kOpcode == kAddScaled) any([&](M x, M y) { return multiply_add(y, a, x); });
-    if constexpr (kOpcode == kMultiply) any([&](M x, M y) { return multiply_add(x, y, b); });
-    if constexpr (kOpcode == kAffineMultiply) real_pair([&](auto x, M y) { return fma(x, a, b) * y; });
-    if constexpr (kOpcode == kMultiplyAdd) multiply_add_slot<M>(slot);
-    if constexpr (kOpcode == kSquare) any([&](M x, M) { return multiply_add(x, x, b); });
-    if constexpr (kOpcode == kDivide) divide<M>([](M x, M) { return x; }, [](M, M y) { return y; });
-    if constexpr (kOpcode == kPower) real_pair([](auto x, M y) { return power(x, y); });
+    else if constexpr (kOpcode == kAffine) unary([&](M x) { return multiply_add(x, a, b); });
+    else if constexpr (kOpcode == kAffineY) assign<M>(y_, [&](M, M y) { return multiply_add(y, a, b); });
+    else if constexpr (kOpcode == kAffineFromY) binary([&](M, M y) { return multiply_add(y, a, b); });
+    else if constexpr (kOpcode == kScaleAdd) binary([&](M x, M y) { return multiply_add(x, a, y); });
+    else if constexpr (kOpcode == kAddScaled) binary([&](M x, M y) { return multiply_add(y, a, x); });
+    else if constexpr (kOpcode == kMultiply) binary([&](M x, M y) { return multiply_add(x, y, b); });
+    else if constexpr (kOpcode == kAffineMultiply) binary([&](M x, M y) { return fma(x, a, b) * y; });
+    else if constexpr (kOpcode == kMultiplyAdd) multiply_add_slot<M>(slot);
+    else if constexpr (kOpcode == kSquare) unary([&](M x) { return multiply_add(x, x, b); });
+    else if constexpr (kOpcode == kDivide) divide<M>([](M x, M) { return x; }, [](M, M y) { return y; });
+    else if constexpr (kOpcode == kPower) binary([](M x, M y) { return power(x, y); });
 
-    if constexpr (kOpcode == kScaleAddSlot) of_slot([&](float x, float y) { return fmaf(x, a, y); });
-    if constexpr (kOpcode == kAddScaledSlot) of_slot([&](float x, float y) { return fmaf(y, a, x); });
-    if constexpr (kOpcode == kMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, y, b); });
-    if constexpr (kOpcode == kAffineMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, a, b) * y; });
-    if constexpr (kOpcode == kSelectWithinSlot) of_slot([&](float x, float y) { return is_within(y) ? x : 0; });
-    if constexpr (kOpcode == kAddProduct) add_product(1);
-    if constexpr (kOpcode == kSubtractProduct) add_product(-1);
+    else if constexpr (kOpcode == kScaleAddSlot) of_slot([&](float x, float y) { return fmaf(x, a, y); });
+    else if constexpr (kOpcode == kAddScaledSlot) of_slot([&](float x, float y) { return fmaf(y, a, x); });
+    else if constexpr (kOpcode == kMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, y, b); });
+    else if constexpr (kOpcode == kAffineMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, a, b) * y; });
+    else if constexpr (kOpcode == kSelectWithinSlot) of_slot([&](float x, float y) { return is_within(y) ? x : 0; });
+    else if constexpr (kOpcode == kAddProduct) add_product(1);
+    else if constexpr (kOpcode == kSubtractProduct) add_product(-1);
 
-    if constexpr (kOpcode == kMaximum) any([](M x, M y) { return larger(x, y); });
-    if constexpr (kOpcode == kMinimum) any([](M x, M y) { return smaller(x, y); });
-    if constexpr (kOpcode == kClamp) any([&](M x, M) { return smaller(larger(x, a), b); });
-    if constexpr (kOpcode == kClampKeepingZeros) any([&](M x, M) { return at_most(at_least(x, a), b); });
+    else if constexpr (kOpcode == kMaximum) binary([](M x, M y) { return larger(x, y); });
+    else if constexpr (kOpcode == kMinimum) binary([](M x, M y) { return smaller(x, y); });
+    else if constexpr (kOpcode == kClamp) unary([&](M x) { return smaller(larger(x, a), b); });
+    else if constexpr (kOpcode == kClampKeepingZeros) unary([&](M x) { return at_most(at_least(x, a), b); });
 
-    if constexpr (kOpcode == kLess) any([](M x, M y) { return x < y; });
-    if constexpr (kOpcode == kLessEqual) any([](M x, M y) { return x <= y; });
-    if constexpr (kOpcode == kGreater) any([](M x, M y) { return x > y; });
-    if constexpr (kOpcode == kGreaterEqual) any([](M x, M y) { return x >= y; });
-    if constexpr (kOpcode == kEqual) any([](M x, M y) { return x == y; });
-    if constexpr (kOpcode == kNotEqual) any([](M x, M y) { return x != y; });
-    if constexpr (kOpcode == kLessConstant) any([&](M x, M) { return x < a; });
-    if constexpr (kOpcode == kLessEqualConstant) any([&](M x, M) { return x <= a; });
-    if constexpr (kOpcode == kGreaterConstant) any([&](M x, M) { return x > a; });
-    if constexpr (kOpcode == kGreaterEqualConstant) any([&](M x, M) { return x >= a; });
-    if constexpr (kOpcode == kEqualConstant) any([&](M x, M) { return x == a; });
-    if constexpr (kOpcode == kNotEqualConstant) any([&](M x, M) { return x != a; });
-    if constexpr (kOpcode == kWithin) real([&](auto x) { return is_within(x); });
+    else if constexpr (kOpcode == kLess) binary([](M x, M y) { return x < y; });
+    else if constexpr (kOpcode == kLessEqual) binary([](M x, M y) { return x <= y; });
+    else if constexpr (kOpcode == kGreater) binary([](M x, M y) { return x > y; });
+    else if constexpr (kOpcode == kGreaterEqual) binary([](M x, M y) { return x >= y; });
+    else if constexpr (kOpcode == kEqual) binary([](M x, M y) { return x == y; });
+    else if constexpr (kOpcode == kNotEqual) binary([](M x, M y) { return x != y; });
+    else if constexpr (kOpcode == kLessConstant) unary([&](M x) { return x < a; });
+    else if constexpr (kOpcode == kLessEqualConstant) unary([&](M x) { return x <= a; });
+    else if constexpr (kOpcode == kGreaterConstant) unary([&](M x) { return x > a; });
+    else if constexpr (kOpcode == kGreaterEqualConstant) unary([&](M x) { return x >= a; });
+    else if constexpr (kOpcode == kEqualConstant) unary([&](M x) { return x == a; });
+    else if constexpr (kOpcode == kNotEqualConstant) unary([&](M x) { return x != a; });
+    else if constexpr (kOpcode == kWithin) unary([&](M x) { return is_within(x); });
 
-    if constexpr (kOpcode == kSelectWithin) real_pair([&](auto x, M y) { return is_within(y) ? x : 0; });
-    if constexpr (kOpcode == kMaximumGradient && kIsReal) share<M>(slot, [](M y, M rival) { return y < rival; });
-    if constexpr (kOpcode == kMinimumGradient && kIsReal) share<M>(slot, [](M y, M rival) { return y > rival; });
+    else if constexpr (kOpcode == kSelectWithin) binary([&](M x, M y) { return is_within(y) ? x : 0; });
+    else if constexpr (kOpcode == kMaximumGradient) share<M>(slot, [](M y, M rival) { return y < rival; });
+    else if constexpr (kOpcode == kMinimumGradient) share<M>(slot, [](M y, M rival) { return y > rival; });
 
-    if constexpr (kOpcode == kSelect) choose(slot, [](bool c, Word x, Word y) { return c ? x : y; });
-    if constexpr (kOpcode == kSelectSwapped) choose(slot, [](bool c, Word x, Word y) { return c ? y : x; });
-    if constexpr (kOpcode == kSelectConstant) choose(slot, [&](bool c, Word x, Word) { return c ? x : step.a; });
-    if constexpr (kOpcode == kSelectConstantSwapped) choose(slot, [&](bool c, Word x, Word) { return c ? step.a : x; });
+    else if constexpr (kOpcode == kSelect) choose(slot, [](bool c, Word x, Word y) { return c ? x : y; });
+    else if constexpr (kOpcode == kSelectSwapped) choose(slot, [](bool c, Word x, Word y) { return c ? y : x; });
+    else if constexpr (kOpcode == kSelectConstant) choose(slot, [&](bool c, Word x, Word) { return c ? x : step.a; });
+    else if constexpr (kOpcode == kSelectConstantSwapped) choose(slot, [&](bool c, Word x, Word) { return c ? step.a : x; });
 
-    if constexpr (kOpcode == kAnd) integer([](auto x, M y) { return x & y; });
-    if constexpr (kOpcode == kOr) integer([](auto x, M y) { return x | y; });
-    if constexpr (kOpcode == kXor) integer([](auto x, M y) { return x ^ y; });
+    else if constexpr (kOpcode == kAnd) binary([](M x, M y) { return x & y; });
+    else if constexpr (kOpcode == kOr) binary([](M x, M y) { return x | y; });
+    else if constexpr (kOpcode == kXor) binary([](M x, M y) { return x ^ y; });
 
-    if constexpr (kOpcode == kAbs) real([](auto x) { return fabs(x); });
-    if constexpr (kOpcode == kRound) real([](auto x) { return rint(x); });
-    if constexpr (kOpcode == kFloor) real([](auto x) { return floor(x); });
-    if constexpr (kOpcode == kCeil) real([](auto x) { return ceil(x); });
-    if constexpr (kOpcode == kTrunc) real([](auto x) { return trunc(x); });
-    if constexpr (kOpcode == kReciprocal) divide<M>([](M, M) { return M(1); }, [](M x, M) { return x; });
-    if constexpr (kOpcode == kSqrt) real([](auto x) { return sqrt(x); });
-    if constexpr (kOpcode == kRsqrt) real([](auto x) { return reciprocal_sqrt(x); });
-    if constexpr (kOpcode == kExp) real([](auto x) { return exp(x); });
-    if constexpr (kOpcode == kExpm1) real([](auto x) { return expm1(x); });
-    if constexpr (kOpcode == kLog) real([](auto x) { return log(x); });
-    if constexpr (kOpcode == kLog1p) real([](auto x) { return log1p(x); });
-    if constexpr (kOpcode == kSin) real([](auto x) { return sine(x); });
-    if constexpr (kOpcode == kCos) real([](auto x) { return cosine(x); });
-    if constexpr (kOpcode == kTanh) real([](auto x) { return tanh(x); });
-    if constexpr (kOpcode == kErf) real([](auto x) { return erf(x); });
+    else if constexpr (kOpcode == kAbs) unary([](M x) { return fabs(x); });
+    else if constexpr (kOpcode == kRound) unary([](M x) { return rint(x); });
+    else if constexpr (kOpcode == kFloor) unary([](M x) { return floor(x); });
+    else if constexpr (kOpcode == kCeil) unary([](M x) { return ceil(x); });
+    else if constexpr (kOpcode == kTrunc) unary([](M x) { return trunc(x); });
+    else if constexpr (kOpcode == kReciprocal) divide<M>([](M, M) { return M(1); }, [](M x, M) { return x; });
+    else if constexpr (kOpcode == kSqrt) unary([](M x) { return sqrt(x); });
+    else if constexpr (kOpcode == kRsqrt) unary([](M x) { return reciprocal_sqrt(x); });
+    else if constexpr (kOpcode == kExp) unary([](M x) { return exp(x); });
+    else if constexpr (kOpcode == kExpm1) unary([](M x) { return expm1(x); });
+    else if constexpr (kOpcode == kLog) unary([](M x) { return log(x); });
+    else if constexpr (kOpcode == kLog1p) unary([](M x) { return log1p(x); });
+    else if constexpr (kOpcode == kSin) unary([](M x) { return sine(x); });
+    else if constexpr (kOpcode == kCos) unary([](M x) { return cosine(x); });
+    else if constexpr (kOpcode == kTanh) unary([](M x) { return tanh(x); });
+    else if constexpr (kOpcode == kErf) unary([](M x) { return erf(x); });
 
-    if constexpr (kOpcode == kFastExp) fast(a * kLog2E, [](float x) { return approximate_exp2_in_full_range(x); });
-    if constexpr (kOpcode == kFastTanh) fast(a, [](float x) { return approximate_tanh(x); });
-    if constexpr (kOpcode == kFastSigmoid) fast(a * -kLog2E, [](float x) { return approximate_reciprocal(1 + approximate_exp2(x)); });
+    else if constexpr (kOpcode == kFastExp) fast(a * kLog2E, [](float x) { return approximate_exp2_in_full_range(x); });
+    else if constexpr (kOpcode == kFastTanh) fast(a, [](float x) { return approximate_tanh(x); });
+    else if constexpr (kOpcode == kFastSigmoid) fast(a * -kLog2E, [](float x) { return approximate_reciprocal(1 + approximate_exp2(x)); });
+    else static_assert(kIsImplemented<kOpcode>);
     // clang-format on
   }
 
  private:
   template <typename, int>
   friend class RowEvaluator;
-
-  template <typename M>
-  static constexpr DType kOwnDType = std::is_integral_v<M> ? kInt64 : kMathDType<M>;
 
   template <typename M, typename F>
   FASTOPS_DEVICE void assign(Values& to, F f) {
@@ -220,13 +216,13 @@ class Evaluator {
   // The wide kernels have no case for a move of any one dtype, so they try this one first.
   template <typename M>
   static FASTOPS_DEVICE bool is_usual_when_wide(DType dtype) {
-    return sizeof(Word) == 8 && dtype == kOwnDType<M>;
+    return sizeof(Word) == 8 && dtype == kStepType<M>;
   }
 
   template <typename M>
   FASTOPS_DEVICE void load(Values& to, int slot, DType dtype) {
     if (is_usual_when_wide<M>(dtype)) {
-      return to.template load<M>(slots_.template own<Bits<sizeof(M)>>(slot), kOwnDType<M>);
+      return to.template load<M>(slots_.template own<Bits<sizeof(M)>>(slot), kStepType<M>);
     }
     with_width(width_of(dtype), [&](auto bits) {
       to.template load<M>(slots_.template own<decltype(bits)>(slot), dtype);
@@ -236,7 +232,7 @@ class Evaluator {
   template <typename M>
   FASTOPS_DEVICE void store(const Values& from, int slot, DType dtype) {
     if (is_usual_when_wide<M>(dtype)) {
-      return from.template store<M>(slots_.template own<Bits<sizeof(M)>>(slot), {kOwnDType<M>});
+      return from.template store<M>(slots_.template own<Bits<sizeof(M)>>(slot), {kStepType<M>});
     }
     const Encoding to{.dtype = dtype,
                       .e4m3_saturates = code_.rules.e4m3_saturates,

@@ -38,36 +38,38 @@ class RowEvaluator {
 
   template <typename M, Opcode kOpcode>
   FASTOPS_DEVICE void execute(const Instruction<Word>& step, int slot, DType dtype) {
-    constexpr bool kIsReal = !std::is_integral_v<M>, kIsFloat = std::is_same_v<M, float>;
+    constexpr bool kReadsRowSlot = has(kOpcode, flag::kRowSlot),
+                   kIsPlain = !has(kOpcode, flag::kRowsKernel);
     const M a = from_word<M>(step.a), b = from_word<M>(step.b);
-    const M r = reads_row_slot(kOpcode) ? row_.slots_.template own<M>(slot).read(0)[0]
-                                        : from_word<M>(row_.x_.words[0]);
+    const M r = kReadsRowSlot ? row_.slots_.template own<M>(slot).read(0)[0]
+                              : from_word<M>(row_.x_.words[0]);
     const M scaled = multiply_add(r, a, M(-0.0));
     const auto assign = [&](auto f) { own_.template assign<M>(own_.x_, f); };
     const auto sum = [&](auto f) { set_row(multiply_add(reduce_row<ReduceOp::kSum, M>(f), a, b)); };
 
     // clang-format off
-    if constexpr (kOpcode < kRowSum) own_.template execute<M, kOpcode>(step, slot, dtype);
+    if constexpr (kIsPlain) own_.template execute<M, kOpcode>(step, slot, dtype);
 
-    if constexpr (kOpcode == kRowSum) sum([](M s, M x, M) { return combine<ReduceOp::kSum>(s, x); });
-    if constexpr (kOpcode == kRowSumOfSquares) sum([](M s, M x, M) { return multiply_add(x, x, s); });
-    if constexpr (kOpcode == kRowDot) sum([](M s, M x, M y) { return multiply_add(x, y, s); });
-    if constexpr (kOpcode == kRowDotSlot && kIsFloat) set_row(fmaf(dot_with_slot(slot, dtype), a, b));
-    if constexpr (kOpcode == kRowMaximum) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger(s, x); }));
-    if constexpr (kOpcode == kRowMinimum) set_row(reduce_row<ReduceOp::kMinimum, M>([](M s, M x, M) { return smaller(s, x); }));
-    if constexpr (kOpcode == kRowMagnitude && kIsReal) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger<M>(s, fabs(x)); }));
+    else if constexpr (kOpcode == kRowSum) sum([](M s, M x, M) { return combine<ReduceOp::kSum>(s, x); });
+    else if constexpr (kOpcode == kRowSumOfSquares) sum([](M s, M x, M) { return multiply_add(x, x, s); });
+    else if constexpr (kOpcode == kRowDot) sum([](M s, M x, M y) { return multiply_add(x, y, s); });
+    else if constexpr (kOpcode == kRowDotSlot) set_row(fmaf(dot_with_slot(slot, dtype), a, b));
+    else if constexpr (kOpcode == kRowMaximum) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger(s, x); }));
+    else if constexpr (kOpcode == kRowMinimum) set_row(reduce_row<ReduceOp::kMinimum, M>([](M s, M x, M) { return smaller(s, x); }));
+    else if constexpr (kOpcode == kRowMagnitude) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger<M>(s, fabs(x)); }));
 
-    if constexpr (kOpcode == kFillFromRow) assign([&](M, M) { return optimization_barrier(r); });
-    if constexpr (kOpcode == kFillYFromRow) own_.template assign<M>(own_.y_, [&](M, M) { return optimization_barrier(r); });
-    if constexpr (kOpcode == kTimesRow || kOpcode == kTimesRowSlot) assign([&](M x, M) { return multiply_add(x, scaled, b); });
-    if constexpr (kOpcode == kPlusRow || kOpcode == kPlusRowSlot) assign([&](M x, M) { return multiply_add(r, a, x); });
-    if constexpr (kOpcode == kOverRow && kIsReal) divide_by(r);
-    if constexpr (kOpcode == kAddTimesRow) assign([&](M x, M y) { return multiply_add(y, scaled, x); });
-    if constexpr (kOpcode == kAddTimesRowSlot && kIsFloat) own_.combine_floats(slot, dtype, [&](float x, float y) { return fmaf(y, scaled, x); });
+    else if constexpr (kOpcode == kFillFromRow) assign([&](M, M) { return optimization_barrier(r); });
+    else if constexpr (kOpcode == kFillYFromRow) own_.template assign<M>(own_.y_, [&](M, M) { return optimization_barrier(r); });
+    else if constexpr (kOpcode == kTimesRow || kOpcode == kTimesRowSlot) assign([&](M x, M) { return multiply_add(x, scaled, b); });
+    else if constexpr (kOpcode == kPlusRow || kOpcode == kPlusRowSlot) assign([&](M x, M) { return multiply_add(r, a, x); });
+    else if constexpr (kOpcode == kOverRow) divide_by(r);
+    else if constexpr (kOpcode == kAddTimesRow) assign([&](M x, M y) { return multiply_add(y, scaled, x); });
+    else if constexpr (kOpcode == kAddTimesRowSlot) own_.combine_floats(slot, dtype, [&](float x, float y) { return fmaf(y, scaled, x); });
 
-    if constexpr (kOpcode == kAccumulateSum) accumulate<ReduceOp::kSum, M>(slot);
-    if constexpr (kOpcode == kAccumulateMaximum) accumulate<ReduceOp::kMaximum, M>(slot);
-    if constexpr (kOpcode == kAccumulateMinimum) accumulate<ReduceOp::kMinimum, M>(slot);
+    else if constexpr (kOpcode == kAccumulateSum) accumulate<ReduceOp::kSum, M>(slot);
+    else if constexpr (kOpcode == kAccumulateMaximum) accumulate<ReduceOp::kMaximum, M>(slot);
+    else if constexpr (kOpcode == kAccumulateMinimum) accumulate<ReduceOp::kMinimum, M>(slot);
+    else static_assert(kIsImplemented<kOpcode>);
     // clang-format on
   }
 

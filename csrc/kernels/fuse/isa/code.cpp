@@ -7,8 +7,8 @@ namespace {
 
 // For each opcode, the numbers of the cases that begin with it, best first.
 struct Candidates {
-  uint8_t numbers[kOpcodes][32] = {};
-  int counts[kOpcodes] = {};
+  uint8_t numbers[kOpcodeCount][32] = {};
+  int counts[kOpcodeCount] = {};
 
   constexpr explicit Candidates(const Cases& cases) {
     for (const bool is_pair : {true, false}) {
@@ -23,11 +23,9 @@ struct Candidates {
 
 constexpr Candidates kCandidates(kCases), kRowCandidates(kRowCases);
 
-bool is_move(Opcode opcode) { return opcode <= Opcode::kMoveToY; }
-
 bool fits(const Case& one, std::span<const Step> steps) {
   const auto has_dtype = [&](const Step& own) {
-    return one.slot_dtype == DType::kOpaque || !has_typed_slot(own.opcode) ||
+    return one.slot_dtype == DType::kOpaque || !has(own.opcode, flag::kTypedSlot) ||
            own.slot_dtype == one.slot_dtype;
   };
   if (!one.second) return has_dtype(steps[0]);
@@ -71,17 +69,17 @@ int Code<Word>::append(std::span<const Step> steps, const SlotMap& slots) {
   while (!steps.empty()) {
     const auto [number, is_pair] = choose<Word>(steps);
     const Step &first = steps[0], &last = steps[is_pair];
-    const Step& op = is_move(first.opcode) ? last : first;
+    const Step& op = has(last.opcode, flag::kA) || has(last.opcode, flag::kB) ? last : first;
     const auto offset = [&](const Step& step) -> uint32_t {
-      return slots.offset_of(step.slot, step.is_per_row || reads_row_slot(step.opcode));
+      return slots.offset_of(step.slot, step.is_per_row || has(step.opcode, flag::kRowSlot));
     };
     const uint32_t dtypes = static_cast<int>(first.slot_dtype) << 8 | static_cast<int>(first.type);
     // A double carries an integer's bits as they are.
-    instructions[count++] = {
-        number,
-        offset(has_slot(first.opcode) ? first : last) << 16 | (is_pair ? offset(last) : dtypes),
-        static_cast<Word>(std::bit_cast<double>(op.a)),
-        static_cast<Word>(std::bit_cast<double>(op.b))};
+    instructions[count++] = {number,
+                             offset(has(first.opcode, flag::kSlot) ? first : last) << 16 |
+                                 (is_pair ? offset(last) : dtypes),
+                             static_cast<Word>(std::bit_cast<double>(op.a)),
+                             static_cast<Word>(std::bit_cast<double>(op.b))};
     steps = steps.subspan(1 + is_pair);
   }
   return count * sizeof(Instruction<Word>);

@@ -31,19 +31,26 @@ struct Cases {
   }
 };
 
-constexpr int kOpcodes = static_cast<int>(Opcode::kAccumulateMinimum) + 1;
-constexpr int kFirstRowOpcode = static_cast<int>(Opcode::kRowSum);
+// A case for every opcode. A kFloatSlot step cannot branch on its dtype, so it has one for each.
+constexpr Cases required_cases(bool of_rows) {
+  Cases cases{};
+  for (int number = 0; number < kOpcodeCount; ++number) {
+    if (has(Opcode(number), flag::kRowsKernel) == of_rows) cases.add({Opcode(number)});
+  }
+  for (int number = 0, opcodes = cases.count; number < opcodes; ++number) {
+    const Opcode opcode = cases.list[number].first;
+    if (!has(opcode, flag::kFloatSlot)) continue;
+    cases.add({opcode, DType::kBFloat16}), cases.add({opcode, DType::kFloat16});
+  }
+  cases.wide_count = cases.count;
+  return cases;
+}
 
 constexpr Cases kCases = [] {
   using enum Opcode;
   using enum DType;
-  Cases cases{};
+  Cases cases = required_cases(/*of_rows=*/false);
   constexpr Opcode kOfSlot[] = {kScaleAddSlot, kAddScaledSlot, kMultiplySlot, kAffineMultiplySlot};
-  for (int opcode = 0; opcode < kFirstRowOpcode; ++opcode) cases.add({Opcode(opcode)});
-  for (int op = int(kScaleAddSlot); op <= int(kSubtractProduct); ++op) {
-    cases.add({Opcode(op), kBFloat16}), cases.add({Opcode(op), kFloat16});
-  }
-  cases.wide_count = cases.count;
 
   for (const Opcode move : {kLoad, kLoadY, kStore}) cases.add({move, kBool});
   for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
@@ -70,12 +77,7 @@ constexpr Cases kCases = [] {
 constexpr Cases kRowCases = [] {
   using enum Opcode;
   using enum DType;
-  Cases cases{};
-  for (int opcode = kFirstRowOpcode; opcode < kOpcodes; ++opcode) cases.add({Opcode(opcode)});
-  for (const Opcode op : {kRowDotSlot, kAddTimesRowSlot}) {
-    cases.add({op, kBFloat16}), cases.add({op, kFloat16});
-  }
-  cases.wide_count = cases.count;
+  Cases cases = required_cases(/*of_rows=*/true);
 
   for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
     for (const Opcode op : {kRowSum, kRowSumOfSquares, kRowMaximum, kRowMagnitude, kTimesRow,
@@ -88,20 +90,6 @@ constexpr Cases kRowCases = [] {
   cases.add({kTimesRow, kOpaque, kRoundToBFloat16}), cases.add({kTimesRow, kOpaque, kRoundToHalf});
   return cases;
 }();
-
-// Whether a Case's dtype is that of this step's slot.
-constexpr bool has_typed_slot(Opcode opcode) {
-  using enum Opcode;
-  return opcode <= kStoreY || (opcode >= kScaleAddSlot && opcode <= kSubtractProduct) ||
-         opcode == kRowDotSlot || opcode == kAddTimesRowSlot;
-}
-
-constexpr bool reads_row_slot(Opcode opcode) {
-  return opcode == Opcode::kTimesRowSlot || opcode == Opcode::kPlusRowSlot;
-}
-
-// Of the steps that can be the first of a pair.
-constexpr bool has_slot(Opcode opcode) { return has_typed_slot(opcode) || reads_row_slot(opcode); }
 
 // Turns a slot's place in a Program into bytes from the start of the warp's slots, where a thread
 // has `elements` elements. slots.cuh has the picture.

@@ -21,6 +21,7 @@
 #include <limits>
 
 #include "kernels/core/call.h"
+#include "kernels/fuse/isa/opcodes.h"
 
 namespace fastops::fuse {
 
@@ -35,128 +36,6 @@ constexpr int kMaxSlotBytesInRows = 88;  // The row's own slots may have as many
 constexpr int kStepsPerAccumulator = 5;  // The library adds these, to start and end one.
 constexpr int kMaxWholeRowAxes = 5;
 constexpr int64_t kMaxWholeRowExtent = INT32_MAX;
-
-// `a` and `b` are the step's constants. A comparison gives 0 or 1.
-enum class Opcode : uint8_t {
-  kLoad,            // x = slot
-  kLoadY,           // y = slot
-  kStore,           // slot = x
-  kStoreSaturated,  // The same as a clamp to a float8's range, and then a store.
-  kStoreY,          // slot = y
-  kMoveToY,         // y = x
-  kSwap,
-  kRoundToBFloat16,  // The same as a store and a load.
-  kRoundToHalf,
-  kFill,   // x = a
-  kFillY,  // y = a
-
-  // Each of these rounds once, but for kAffineMultiply, which is two.
-  kAffine,          // x = x * a + b
-  kAffineY,         // y = y * a + b
-  kAffineFromY,     // x = y * a + b
-  kScaleAdd,        // x = x * a + y
-  kAddScaled,       // x = y * a + x
-  kMultiply,        // x = x * y + b
-  kAffineMultiply,  // x = (x * a + b) * y
-  kMultiplyAdd,     // x = x * y + slot, which has the step's own type
-  kSquare,          // x = x * x + b
-  kDivide,          // x = x / y
-  kPower,           // x = x ^ y
-
-  // For steps in float32, with a slot of 16 or 32 bits. Four of those, with it in the place of y.
-  kScaleAddSlot,
-  kAddScaledSlot,
-  kMultiplySlot,
-  kAffineMultiplySlot,
-  kSelectWithinSlot,  // Likewise kSelectWithin.
-  kAddProduct,        // x = y * slot + x
-  kSubtractProduct,   // x = -y * slot + x
-
-  // NaN if either operand is, and -0 counts as less than +0.
-  kMaximum,
-  kMinimum,
-  kClamp,              // x = minimum(maximum(x, a), b)
-  kClampKeepingZeros,  // The same, where a zero that equals a bound keeps its sign.
-
-  kLess,  // x = x < y
-  kLessEqual,
-  kGreater,
-  kGreaterEqual,
-  kEqual,
-  kNotEqual,
-  kLessConstant,  // x = x < a
-  kLessEqualConstant,
-  kGreaterConstant,
-  kGreaterEqualConstant,
-  kEqualConstant,
-  kNotEqualConstant,
-  kWithin,  // x = a <= x <= b
-
-  // The gradients of a clamp, a maximum and a minimum. The slot has the step's own type.
-  kSelectWithin,     // x = a <= y <= b ? x : 0
-  kMaximumGradient,  // x = y < slot ? 0 : y == slot ? x / 2 : x
-  kMinimumGradient,
-
-  // The slot holds bools.
-  kSelect,                 // x = slot ? x : y
-  kSelectSwapped,          // x = slot ? y : x
-  kSelectConstant,         // x = slot ? x : a
-  kSelectConstantSwapped,  // x = slot ? a : x
-
-  kAnd,  // Bitwise.
-  kOr,
-  kXor,
-
-  kAbs,
-  kRound,
-  kFloor,
-  kCeil,
-  kTrunc,
-  kReciprocal,
-  kSqrt,
-  kRsqrt,
-  kExp,
-  kExpm1,
-  kLog,
-  kLog1p,
-  kSin,
-  kCos,
-  kTanh,
-  kErf,
-
-  // Of x * a, and good enough for 16 bits.
-  kFastExp,
-  kFastTanh,
-  kFastSigmoid,
-
-  // The rest are only for a launch with rows or totals.
-
-  // r = the row's sum * a + b. These leave x and y as they are.
-  kRowSum,
-  kRowSumOfSquares,
-  kRowDot,      // Of x * y.
-  kRowDotSlot,  // Of x * slot.
-  kRowMaximum,  // r = the row's maximum
-  kRowMinimum,
-  kRowMagnitude,  // The maximum of |x|.
-
-  kFillFromRow,      // x = r
-  kFillYFromRow,     // y = r
-  kTimesRow,         // x = x * (r * a) + b
-  kPlusRow,          // x = r * a + x
-  kOverRow,          // x = x / r
-  kAddTimesRow,      // x = y * (r * a) + x
-  kAddTimesRowSlot,  // x = slot * (r * a) + x
-
-  // Two of those with a slot of the row's machine in the place of r. It has the step's own type.
-  kTimesRowSlot,
-  kPlusRowSlot,
-
-  // The slot is a total's, and has the step's own type.
-  kAccumulateSum,  // slot += x
-  kAccumulateMaximum,
-  kAccumulateMinimum,
-};
 
 union Constant {
   double real;

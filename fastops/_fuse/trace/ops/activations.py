@@ -10,6 +10,9 @@ import torch.nn.functional as F
 
 from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.graph import Node, fma, primitive, where, with_gradient
+from fastops._fuse.ir.prims import (
+    Math,
+)
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.trace.ops.elementwise import (
     Kind,
@@ -31,11 +34,11 @@ _GELU_CUBIC = 0.044715
 
 
 def _sigmoid(x: Node) -> Node:
-    return primitive("sigmoid", x)
+    return primitive(Math.SIGMOID, x)
 
 
 def _softplus(x: Node) -> Node:
-    return primitive("log1p", primitive("exp", x))
+    return primitive(Math.LOG1P, primitive(Math.EXP, x))
 
 
 @op("relu")
@@ -66,7 +69,7 @@ def relu6(input: Traced) -> Traced:
 @op("hardsigmoid")
 def hardsigmoid(input: Traced) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
-        return [where(primitive("abs", x) < 3, grad * _ONE_SIXTH, 0)]
+        return [where(primitive(Math.ABS, x) < 3, grad * _ONE_SIXTH, 0)]
 
     def formula(x: Node) -> Node:
         return with_gradient(limited(x + 3, 0, 6) * _ONE_SIXTH, rule, rounded(x))
@@ -101,10 +104,10 @@ def leaky_relu(input: Traced, negative_slope: Number = 0.01) -> Traced:
 def elu(input: Traced, alpha: Number = 1.0) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
         # The inner choice makes the second derivative 0 from 0 on, and never 0 * inf.
-        return [where(x <= 0, grad * alpha * primitive("exp", where(x < 0, x, 0)), grad)]
+        return [where(x <= 0, grad * alpha * primitive(Math.EXP, where(x < 0, x, 0)), grad)]
 
     def formula(x: Node) -> Node:
-        return with_gradient(where(x > 0, x, primitive("expm1", x) * alpha), rule, rounded(x))
+        return with_gradient(where(x > 0, x, primitive(Math.EXPM1, x) * alpha), rule, rounded(x))
 
     numbers(alpha)
     return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
@@ -129,7 +132,7 @@ def silu(input: Traced) -> Traced:
         return [grad * _sigmoid(x) * fma(1 - _sigmoid(x), x, 1)]
 
     def formula(x: Node) -> Node:
-        value = x * _sigmoid(x) if graph.is_fast_math() else x / (primitive("exp", -x) + 1)
+        value = x * _sigmoid(x) if graph.is_fast_math() else x / (primitive(Math.EXP, -x) + 1)
         return with_gradient(value, rule, x)
 
     return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
@@ -138,27 +141,27 @@ def silu(input: Traced) -> Traced:
 @op("mish")
 def mish(input: Traced) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
-        gate = primitive("tanh", _softplus(x))
+        gate = primitive(Math.TANH, _softplus(x))
         return [grad * (gate + x * _sigmoid(x) * (1 - gate * gate))]
 
     def formula(x: Node) -> Node:
-        return with_gradient(x * primitive("tanh", _softplus(x)), rule, x)
+        return with_gradient(x * primitive(Math.TANH, _softplus(x)), rule, x)
 
     return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 def _erf_gelu(x: Node) -> Node:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
-        density = primitive("exp", x * x * -0.5) * x
-        share = fma(primitive("erf", x * math.sqrt(0.5)), 0.5, 0.5)
+        density = primitive(Math.EXP, x * x * -0.5) * x
+        share = fma(primitive(Math.ERF, x * math.sqrt(0.5)), 0.5, 0.5)
         return [grad * fma(density, 1 / math.sqrt(2 * math.pi), share)]
 
-    return with_gradient(x * 0.5 * (primitive("erf", x * math.sqrt(0.5)) + 1), rule, x)
+    return with_gradient(x * 0.5 * (primitive(Math.ERF, x * math.sqrt(0.5)) + 1), rule, x)
 
 
 def _tanh_gelu(x: Node) -> Node:
     def tanh_of(x: Node) -> Node:
-        return primitive("tanh", fma(x * x * x, _GELU_CUBIC, x) * _GELU_SCALE)
+        return primitive(Math.TANH, fma(x * x * x, _GELU_CUBIC, x) * _GELU_SCALE)
 
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
         tanh, slope = tanh_of(x), fma(x * x, 3 * _GELU_CUBIC, 1) * _GELU_SCALE
@@ -194,7 +197,7 @@ def gelu(input: Traced, *, approximate: str = "none") -> Traced:
 @op("logsigmoid")
 def logsigmoid(input: Traced) -> Traced:
     def formula(x: Node) -> Node:
-        value = where(x < 0, x, 0) - _softplus(-primitive("abs", x))
+        value = where(x < 0, x, 0) - _softplus(-primitive(Math.ABS, x))
         return with_gradient(value, lambda grad, _, x: [grad * _sigmoid(-x)], x)
 
     return laid_out_like(elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS), input)

@@ -9,6 +9,9 @@ import torch
 
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, fma, primitive, where
+from fastops._fuse.ir.prims import (
+    Math,
+)
 from fastops._fuse.ir.symbols import Number, apply, is_float, is_number
 from fastops._fuse.trace.ops.elementwise import (
     Kind,
@@ -89,7 +92,7 @@ def positive(input: Traced) -> Traced:
 
 
 def magnitude(x: Node) -> Node:
-    return primitive("abs", x) if x.dtype.is_floating_point else primitive("maximum", x, -x)
+    return primitive(Math.ABS, x) if x.dtype.is_floating_point else primitive(Math.MAXIMUM, x, -x)
 
 
 @op("abs", "absolute")
@@ -105,36 +108,41 @@ def sign(input: Traced) -> Traced:
     return elementwise(Kind.ARITHMETIC, formula, input)
 
 
-def _define_real(name: str, saves: Saves, *, autocasts: bool = False) -> Callable[[Traced], Traced]:
-    @op(name)
+def _define_real(
+    prim: Math, saves: Saves, *, autocasts: bool = False
+) -> Callable[[Traced], Traced]:
+    @op(prim.name.lower())
     def function(input: Traced) -> Traced:
         operand = autocast(input) if autocasts else input
-        return elementwise(Kind.REAL, partial(primitive, name), operand, saves=saves)
+        return elementwise(Kind.REAL, partial(primitive, prim), operand, saves=saves)
 
     return function
 
 
-def _define_rounding(name: str, *aliases: str) -> None:
-    @op(name, *aliases)
+def _define_rounding(prim: Math, *aliases: str) -> None:
+    @op(prim.name.lower(), *aliases)
     def function(input: Traced) -> Traced:
         _not_bool(input)
         is_real = input.dtype.is_floating_point
-        return predicate(lambda x: primitive(name, x) if is_real else x, input)
+        return predicate(lambda x: primitive(prim, x) if is_real else x, input)
 
 
-reciprocal = _define_real("reciprocal", Saves.RESULT, autocasts=True)
-for _name in ("rsqrt", "exp", "expm1"):
-    _define_real(_name, Saves.RESULT, autocasts=True)
-for _name in ("log", "log1p"):
-    _define_real(_name, Saves.OPERANDS, autocasts=True)
-for _name in ("sqrt", "tanh"):
-    _define_real(_name, Saves.RESULT)
-for _name in ("sin", "cos"):
-    _define_real(_name, Saves.OPERANDS)
-define_function(torch.special.expit, "torch.special.expit", _define_real("sigmoid", Saves.RESULT))
-define_function(torch.special.erf, "torch.special.erf", _define_real("erf", Saves.OPERANDS))
-for _names in (["round"], ["floor"], ["ceil"], ["trunc", "fix"]):
-    _define_rounding(*_names)
+reciprocal = _define_real(Math.RECIPROCAL, Saves.RESULT, autocasts=True)
+for _prim in (Math.RSQRT, Math.EXP, Math.EXPM1):
+    _define_real(_prim, Saves.RESULT, autocasts=True)
+for _prim in (Math.LOG, Math.LOG1P):
+    _define_real(_prim, Saves.OPERANDS, autocasts=True)
+for _prim in (Math.SQRT, Math.TANH):
+    _define_real(_prim, Saves.RESULT)
+for _prim in (Math.SIN, Math.COS):
+    _define_real(_prim, Saves.OPERANDS)
+define_function(
+    torch.special.expit, "torch.special.expit", _define_real(Math.SIGMOID, Saves.RESULT)
+)
+define_function(torch.special.erf, "torch.special.erf", _define_real(Math.ERF, Saves.OPERANDS))
+for _prim in (Math.ROUND, Math.FLOOR, Math.CEIL):
+    _define_rounding(_prim)
+_define_rounding(Math.TRUNC, "fix")
 
 
 def _raised(x: Node, exponent: Number, store: Callable[[Node], Node] = lambda x: x) -> Node:
@@ -148,11 +156,11 @@ def _raised(x: Node, exponent: Number, store: Callable[[Node], Node] = lambda x:
     if exponent == 3:
         return store(x * x) * x
     if exponent == -2:
-        return primitive("reciprocal", store(x * x))
-    for special, name in ((0.5, "sqrt"), (-0.5, "rsqrt"), (-1, "reciprocal")):
+        return primitive(Math.RECIPROCAL, store(x * x))
+    for special, prim in ((0.5, Math.SQRT), (-0.5, Math.RSQRT), (-1, Math.RECIPROCAL)):
         if exponent == special:
-            return primitive(name, x)
-    return primitive("power", x, exponent)
+            return primitive(prim, x)
+    return primitive(Math.POWER, x, exponent)
 
 
 def _integer_power(x: Node, exponent: int) -> Node:
@@ -168,7 +176,7 @@ def power(input: Any, exponent: Any) -> Traced:
     dtype = common_dtype(input, exponent)
     if isinstance(exponent, Traced):
         base = input if isinstance(input, Traced) else dtypes.rounded(input, dtype)
-        result = elementwise(Kind.FLOAT, partial(primitive, "power"), base, exponent)
+        result = elementwise(Kind.FLOAT, partial(primitive, Math.POWER), base, exponent)
         if base is not input:
             result = Traced.new(result.current(), strides.dense(result.shape))
         return result.saving(input, exponent, *[result] * exponent.operand().requires_grad)
@@ -183,8 +191,8 @@ def power(input: Any, exponent: Any) -> Traced:
 
     def formula(x: Node) -> Node:
         value = _raised(x, exponent, lambda product: graph.widen(finish(product, dtype)))
-        if value.op == "power":
-            value = primitive("power", x, dtypes.rounded(exponent, dtype))
+        if value.op is Math.POWER:
+            value = primitive(Math.POWER, x, dtypes.rounded(exponent, dtype))
         return graph.with_gradient(value, rule, x)
 
     return elementwise(Kind.REAL, formula, input).saving(input)

@@ -10,6 +10,9 @@ import torch
 from fastops import _extension
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import (
+    Math,
+)
 from fastops._fuse.ir.symbols import Shape, is_float, is_number
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.trace.ops.registry import require
@@ -92,8 +95,9 @@ def _check_math_library(result: Node, operands: Sequence[Node]) -> None:
     ours, theirs = _extension.record.get("cuda"), torch.version.cuda
     if ours and theirs and _has_new_erf(ours) != _has_new_erf(theirs):
         for node in in_order([result], lambda x: () if x in operands else x.value_args()):
-            if node.op in ("erf", "expm1") and node not in operands:
-                raise Unfusable(f"an exact {node.op}, with CUDA {ours} beside torch's {theirs},")
+            if node.op in (Math.ERF, Math.EXPM1) and node not in operands:
+                name = "erf" if node.op is Math.ERF else "expm1"
+                raise Unfusable(f"an exact {name}, with CUDA {ours} beside torch's {theirs},")
 
 
 def finish(result: Node, dtype: torch.dtype) -> Node:

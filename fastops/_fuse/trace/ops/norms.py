@@ -8,6 +8,10 @@ import torch.nn.functional as F
 
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, broadcast, primitive, with_gradient
+from fastops._fuse.ir.prims import (
+    Math,
+    ReduceOp,
+)
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.trace.ops.elementwise import autocast, fast_math_for, finish, numbers, tensors
 from fastops._fuse.trace.ops.reductions import (
@@ -34,19 +38,21 @@ def _softmax(x: Node, dims: Dims) -> Node:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
         return [(grad - broadcast(graph.sum_over(grad * out, dims), x.shape)) * out]
 
-    powers = primitive("exp", below(x, graph.extreme("amax", x, dims)))
+    powers = primitive(Math.EXP, below(x, graph.extreme(ReduceOp.AMAX, x, dims)))
     total = graph.sum_over(powers, dims)
     if graph.is_fast_math():
-        return with_gradient(powers * broadcast(primitive("reciprocal", total), x.shape), rule, x)
+        return with_gradient(
+            powers * broadcast(primitive(Math.RECIPROCAL, total), x.shape), rule, x
+        )
     return with_gradient(powers / broadcast(total, x.shape), rule, x)
 
 
 def _log_softmax(x: Node, dims: Dims) -> Node:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
-        return [grad - primitive("exp", out) * broadcast(graph.sum_over(grad, dims), x.shape)]
+        return [grad - primitive(Math.EXP, out) * broadcast(graph.sum_over(grad, dims), x.shape)]
 
-    lowered = below(x, graph.extreme("amax", x, dims))
-    log_total = primitive("log", graph.sum_over(primitive("exp", lowered), dims))
+    lowered = below(x, graph.extreme(ReduceOp.AMAX, x, dims))
+    log_total = primitive(Math.LOG, graph.sum_over(primitive(Math.EXP, lowered), dims))
     return with_gradient(lowered - broadcast(log_total, x.shape), rule, x)
 
 
@@ -90,7 +96,7 @@ def _layer_dims(x: Traced, normalized_shape: Any, *parameters: Traced | None) ->
 
 def _standardized(x: Node, dims: Dims, eps: Number, weight: Traced | None) -> Node:
     numbers(eps)
-    result = x * broadcast(primitive("rsqrt", average(x * x, dims) + eps), x.shape)
+    result = x * broadcast(primitive(Math.RSQRT, average(x * x, dims) + eps), x.shape)
     return result if weight is None else result * broadcast(float_terms(weight), x.shape)
 
 

@@ -11,6 +11,10 @@ import torch
 from fastops._fuse.autodiff.derivatives import among_ties
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, primitive, where, with_gradient
+from fastops._fuse.ir.prims import (
+    Math,
+    ReduceOp,
+)
 from fastops._fuse.ir.symbols import Number, apply, holds, product, value_of
 from fastops._fuse.trace.ops import selection
 from fastops._fuse.trace.ops.arithmetic import inverse
@@ -24,7 +28,7 @@ from fastops._fuse.trace.ops.elementwise import (
     rounded,
     tensors,
 )
-from fastops._fuse.trace.ops.registry import Op, define_function, op, require
+from fastops._fuse.trace.ops.registry import Definition, define_function, op, require
 from fastops._fuse.trace.ops.shapes import read_dim
 from fastops._fuse.trace.tensor import Traced
 
@@ -34,7 +38,7 @@ _EXACT_COUNT = 2**24  # A float32 counts up to here, which spares the kernel its
 _ALL: Any = object()  # An omitted `dim`, which PyTorch does not always take for None.
 
 
-def _with_numpy_names(definition: Op) -> Op:
+def _with_numpy_names(definition: Definition) -> Definition:
     @wraps(definition)
     def renamed(*args: Any, **kwargs: Any) -> Any:
         names = {"axis": "dim", "keepdims": "keepdim"}
@@ -125,14 +129,14 @@ def mean(
     return _result(result, dtype or input.dtype, input, dims, keepdim)
 
 
-def _extreme(name: str, x: Node, dims: Dims, *, finds_nan: bool) -> Node:
+def _extreme(which: ReduceOp, x: Node, dims: Dims, *, finds_nan: bool) -> Node:
     """In PyTorch, the gradient of `max()` and of a norm goes to the NaNs, and `amax`'s is NaN."""
 
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
-        return [among_ties(name, x, dims, grad, finds_nan=True)]
+        return [among_ties(which, x, dims, grad, finds_nan=True)]
 
     require(all(x.shape[dim] for dim in dims), "a dimension is empty")
-    value = graph.extreme(name, x, dims)
+    value = graph.extreme(which, x, dims)
     return with_gradient(value, rule, x) if finds_nan else value
 
 
@@ -141,12 +145,12 @@ class _Extremes(NamedTuple):
     indices: object = object()  # Any use of this ends the trace.
 
 
-def _define_extreme(name: str, of_two: Callable[[Traced, Traced], Traced]) -> None:
+def _define_extreme(name: str, which: ReduceOp, of_two: Callable[[Traced, Traced], Traced]) -> None:
     def reduce(input: Traced, dim: Any, keepdim: bool, *, finds_nan: bool) -> Traced:
         dims = read_dims(input, dim)
         require(input.dtype not in dtypes.FLOAT8S, "float8 has no arithmetic")
         terms = graph.cast(rounded(input.operand()), dtypes.register_type(input.dtype))
-        result = _extreme(f"a{name}", terms, dims, finds_nan=finds_nan)
+        result = _extreme(which, terms, dims, finds_nan=finds_nan)
         return _saving_both(_result(result, input.dtype, input, dims, keepdim), input)
 
     @op(f"a{name}", in_place=False)
@@ -168,8 +172,8 @@ def _define_extreme(name: str, of_two: Callable[[Traced, Traced], Traced]) -> No
         return _Extremes(over_dims(input, [dim], False if keepdim is _ALL else keepdim))
 
 
-_define_extreme("max", selection.maximum)
-_define_extreme("min", selection.minimum)
+_define_extreme("max", ReduceOp.AMAX, selection.maximum)
+_define_extreme("min", ReduceOp.AMIN, selection.minimum)
 
 
 def root(x: Node, degree: Number = 2) -> Node:
@@ -179,11 +183,13 @@ def root(x: Node, degree: Number = 2) -> Node:
         # With a 1 in the place of 0, a second derivative is finite too.
         safe = where(x.equals(0), 1, x)
         slope = (
-            primitive("rsqrt", safe) if degree == 2 else primitive("power", safe, 1 / degree - 1)
+            primitive(Math.RSQRT, safe)
+            if degree == 2
+            else primitive(Math.POWER, safe, 1 / degree - 1)
         )
         return [where(x.equals(0), 0, grad * slope * (1 / degree))]
 
-    value = primitive("sqrt", x) if degree == 2 else primitive("power", x, 1 / degree)
+    value = primitive(Math.SQRT, x) if degree == 2 else primitive(Math.POWER, x, 1 / degree)
     return with_gradient(value, rule, x)
 
 
@@ -249,14 +255,16 @@ _define_spread("std", root)
 def _norm(x: Node, order: Number, dims: Dims) -> Node:
     if order == 2:
         return root(graph.sum_over(x * x, dims))
-    magnitudes = primitive("abs", x)
+    magnitudes = primitive(Math.ABS, x)
     if order == 1:
         return graph.sum_over(magnitudes, dims)
     if abs(order) == math.inf:
         graph.mark_rounded(x)
-        return _extreme("amax" if order > 0 else "amin", magnitudes, dims, finds_nan=True)
+        return _extreme(
+            ReduceOp.AMAX if order > 0 else ReduceOp.AMIN, magnitudes, dims, finds_nan=True
+        )
     require(order > 1, "the order is less than 1")
-    return root(graph.sum_over(primitive("power", magnitudes, order), dims), order)
+    return root(graph.sum_over(primitive(Math.POWER, magnitudes, order), dims), order)
 
 
 def vector_norm(
@@ -315,16 +323,18 @@ def below(x: Node, peak: Node) -> Node:
 @_with_numpy_names
 def logsumexp(input: Traced, dim: Any, keepdim: bool = False) -> Traced:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
-        return [graph.broadcast(grad, x.shape) * primitive("exp", below(x, out))]
+        return [graph.broadcast(grad, x.shape) * primitive(Math.EXP, below(x, out))]
 
     require(dim is not None and dim not in ((), []), "there is no dimension")
     dims, input = read_dims(input, dim), autocast(input)
     dtype = input.dtype if input.dtype.is_floating_point else torch.get_default_dtype()
     x = float_terms(input, dtype)
-    peak = graph.extreme("amax", x, dims)
-    peak = where(primitive("abs", peak).equals(math.inf), 0, peak)
+    peak = graph.extreme(ReduceOp.AMAX, x, dims)
+    peak = where(primitive(Math.ABS, peak).equals(math.inf), 0, peak)
     with fast_math_for(dtype):
-        value = primitive("log", graph.sum_over(primitive("exp", below(x, peak)), dims)) + peak
+        value = (
+            primitive(Math.LOG, graph.sum_over(primitive(Math.EXP, below(x, peak)), dims)) + peak
+        )
         result = with_gradient(value, rule, x)
     return _saving_both(_result(result, dtype, input, dims, keepdim), input)
 

@@ -13,11 +13,11 @@ from fastops._fuse.trace.proxy import Proxy, as_operand
 from fastops._fuse.trace.state import MAX_OPS, Unfusable, tracing
 from fastops._fuse.trace.tensor import Traced
 
-Op = Callable[..., Any]
-OpT = TypeVar("OpT", bound=Op)
+Definition = Callable[..., Any]
+DefinitionT = TypeVar("DefinitionT", bound=Definition)
 
 # By the id of PyTorch's function, which is kept too.
-FUNCTIONS: dict[int, tuple[object, Op]] = {}
+FUNCTIONS: dict[int, tuple[object, Definition]] = {}
 
 _NATIVE = (
     types.BuiltinFunctionType,
@@ -33,7 +33,7 @@ def require(condition: object, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
-def _entry(name: str, definition: Op) -> Op:
+def _entry(name: str, definition: Definition) -> Definition:
     def traced(*args: Any, **kwargs: Any) -> Any:
         state = tracing.get()
         state.op_count += 1
@@ -63,14 +63,14 @@ def assign(target: Traced, result: Traced) -> Traced:
     return target
 
 
-def _in_place(definition: Op, input: Traced, *args: Any, **kwargs: Any) -> Traced:
+def _in_place(definition: Definition, input: Traced, *args: Any, **kwargs: Any) -> Traced:
     if not torch.is_autocast_enabled("cuda"):
         return assign(input, definition(input, *args, **kwargs))
     with torch.autocast("cuda", enabled=False):
         return assign(input, definition(input, *args, **kwargs))
 
 
-def _with_out(definition: Op, *args: Any, out: Traced | None = None, **kwargs: Any) -> Any:
+def _with_out(definition: Definition, *args: Any, out: Traced | None = None, **kwargs: Any) -> Any:
     if out is None:
         return definition(*args, **kwargs)
     require(not torch.is_autocast_enabled("cuda"), "out= under autocast")
@@ -80,7 +80,7 @@ def _with_out(definition: Op, *args: Any, out: Traced | None = None, **kwargs: A
     return assign(out, result)
 
 
-def _with_inplace(definition: Op, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
+def _with_inplace(definition: Definition, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
     if len(args) == definition.__code__.co_argcount + 1:
         args, inplace = args[:-1], args[-1]
     return _in_place(definition, *args, **kwargs) if inplace else definition(*args, **kwargs)
@@ -98,17 +98,17 @@ def is_pytorchs(function: Any, name: str) -> bool:
     return name.startswith("__") or own.replace("_", "") == name.replace("_", "")
 
 
-def define_function(function: object, name: str, definition: Op) -> None:
+def define_function(function: object, name: str, definition: Definition) -> None:
     if is_pytorchs(function, name.rpartition(".")[2]):
         FUNCTIONS[id(function)] = function, _entry(name, definition)
 
 
-def define_method(name: str, definition: Op) -> None:
+def define_method(name: str, definition: Definition) -> None:
     define_function(getattr(torch.Tensor, name), f"Tensor.{name}", definition)
     Traced.methods[name] = _entry(f"Tensor.{name}", definition)
 
 
-def _define(name: str, definition: Op) -> None:
+def _define(name: str, definition: Definition) -> None:
     if hasattr(torch.Tensor, name):
         define_method(name, definition)
     if hasattr(F, name):
@@ -120,10 +120,10 @@ def _define(name: str, definition: Op) -> None:
         define_function(getattr(torch, name), f"torch.{name}", partial(_with_out, definition))
 
 
-def op(*names: str, in_place: bool = True) -> Callable[[OpT], OpT]:
+def op(*names: str, in_place: bool = True) -> Callable[[DefinitionT], DefinitionT]:
     """Registers a definition under each of `names`, wherever PyTorch has that name."""
 
-    def register(definition: OpT) -> OpT:
+    def register(definition: DefinitionT) -> DefinitionT:
         for name in names:
             _define(name, definition)
             if in_place:
@@ -133,10 +133,10 @@ def op(*names: str, in_place: bool = True) -> Callable[[OpT], OpT]:
     return register
 
 
-def define_operator(name: str, definition: Op, reflected: Op | None = None) -> None:
+def define_operator(name: str, definition: Definition, reflected: Definition | None = None) -> None:
     """With `reflected`, also the forms `number + x` and `x += y`."""
 
-    def define(method: str, form: Op) -> None:
+    def define(method: str, form: Definition) -> None:
         entry = _entry(f"Tensor.{method}", form)
 
         def operate(x: Traced, *others: Any) -> Any:

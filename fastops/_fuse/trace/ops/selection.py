@@ -10,6 +10,11 @@ import torch
 from fastops import _extension
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, primitive, where, with_gradient
+from fastops._fuse.ir.prims import (
+    Clamp,
+    Compare,
+    Math,
+)
 from fastops._fuse.ir.symbols import Number, is_number
 from fastops._fuse.trace.ops.elementwise import (
     Kind,
@@ -36,22 +41,22 @@ def _torch_rule(name: str) -> bool:
     return _extension.native.TORCH_RULES[name]
 
 
-def _define_comparison(name: str, short: str) -> None:
+def _define_comparison(prim: Compare, short: str) -> None:
     # torch.equal is another op, which gives one bool.
-    @op(short, *([] if name == "equal" else [name]))
+    @op(short, *([] if prim is Compare.EQUAL else [prim.name.lower()]))
     def compare(input: Traced, other: Any) -> Traced:
         tensors(input)
-        return predicate(partial(primitive, name), input, other)
+        return predicate(partial(primitive, prim), input, other)
 
     define_operator(short, compare)
 
 
-for _names in zip(graph.COMPARISONS, ("lt", "le", "gt", "ge", "eq", "ne"), strict=True):
-    _define_comparison(*_names)
+for _prim, _short in zip(Compare, ("lt", "le", "gt", "ge", "eq", "ne"), strict=True):
+    _define_comparison(_prim, _short)
 
 
 def _xor(a: Node, b: Node) -> Node:
-    return primitive("not_equal" if a.dtype is torch.bool else "xor", a, b)
+    return primitive(Compare.NOT_EQUAL if a.dtype is torch.bool else Math.XOR, a, b)
 
 
 def _define_logic(name: str, formula: Callable[[Node, Node], Node]) -> None:
@@ -95,11 +100,11 @@ define_operator("invert", bitwise_not)
 
 
 def _is_nan(x: Node) -> Node:
-    return primitive("not_equal", x, x)
+    return primitive(Compare.NOT_EQUAL, x, x)
 
 
 def _is_finite(x: Node) -> Node:
-    return primitive("abs", x) < math.inf if x.dtype.is_floating_point else x.equals(x)
+    return primitive(Math.ABS, x) < math.inf if x.dtype.is_floating_point else x.equals(x)
 
 
 @op("isnan", in_place=False)
@@ -115,19 +120,19 @@ def isfinite(input: Traced) -> Traced:
 @op("isinf", in_place=False)
 def isinf(input: Traced) -> Traced:
     require(input.dtype.is_floating_point, "the dtype is not a float")
-    return predicate(lambda x: primitive("abs", x).equals(math.inf), input)
+    return predicate(lambda x: primitive(Math.ABS, x).equals(math.inf), input)
 
 
-def _define_extreme(name: str) -> Callable[[Traced, Traced], Traced]:
-    @op(name, in_place=False)
+def _define_extreme(prim: Math) -> Callable[[Traced, Traced], Traced]:
+    @op(prim.name.lower(), in_place=False)
     def extreme(input: Traced, other: Traced) -> Traced:
         tensors(input, other)
-        return elementwise(Kind.CHOICE, partial(primitive, name), input, other).saving(input, other)
+        return elementwise(Kind.CHOICE, partial(primitive, prim), input, other).saving(input, other)
 
     return extreme
 
 
-maximum, minimum = _define_extreme("maximum"), _define_extreme("minimum")
+maximum, minimum = _define_extreme(Math.MAXIMUM), _define_extreme(Math.MINIMUM)
 
 
 def limited(x: Node, low: Number | None, high: Number | None) -> Node:
@@ -145,8 +150,7 @@ def limited(x: Node, low: Number | None, high: Number | None) -> Node:
         least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
     low = least if low is None else dtypes.rounded(low, dtype)
     high = most if high is None else dtypes.rounded(high, dtype)
-    name = "clamp" if _torch_rule("clamp_orders_zeros") else "clamp_keeping_zeros"
-    return graph.make(name, (x,), dtype, x.shape, (low, high))
+    return graph.make(Clamp(low, high, _torch_rule("clamp_orders_zeros")), (x,), dtype, x.shape)
 
 
 def _is_inside(x: Node, low: Any, high: Any, *, with_ties: bool) -> Node:
@@ -189,8 +193,8 @@ def _clamp_to_tensors(input: Traced, low: Traced | None, high: Traced | None) ->
 
     def formula(x: Node, *bounds: Node) -> Node:
         a, b = unpack(bounds)
-        value = primitive("maximum", x, a) if a else x
-        value = primitive("minimum", value, b) if b else value
+        value = primitive(Math.MAXIMUM, x, a) if a else x
+        value = primitive(Math.MINIMUM, value, b) if b else value
         if _torch_rule("tensor_clamp_needs_one_bit"):
             return with_gradient(value, whole_rule, x, *bounds)
         return with_gradient(value, shared_rule, x, *bounds) if a and b else value

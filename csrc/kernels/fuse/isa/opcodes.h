@@ -1,0 +1,61 @@
+// The list in opcodes.def, as an enum and as a table of names and flags.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+
+#include "kernels/core/dtype.h"
+
+namespace fastops::fuse {
+
+enum class Opcode : uint8_t {
+#define OPCODE(name, flags) k##name,
+#include "kernels/fuse/isa/opcodes.def"
+#undef OPCODE
+};
+
+namespace flag {
+
+// The constants that a step reads.
+constexpr unsigned kA = 1 << 0, kB = 1 << 1;
+
+// The only types that it computes in. Otherwise it has all three: float, double and int64_t.
+constexpr unsigned kFloatOnly = 1 << 2, kRealOnly = 1 << 3, kIntegerOnly = 1 << 4;
+
+// Only the rows kernel has it. Such a step may also reduce a row into r.
+constexpr unsigned kRowsKernel = 1 << 5, kReducesRow = 1 << 6 | kRowsKernel;
+
+// It reads or writes a slot, which has the step's own type unless a further flag says otherwise.
+constexpr unsigned kSlot = 1 << 7;
+constexpr unsigned kTypedSlot = 1 << 8 | kSlot;                     // Either of the next two.
+constexpr unsigned kCastsSlot = 1 << 9 | kTypedSlot;                // Any dtype.
+constexpr unsigned kFloatSlot = 1 << 10 | kTypedSlot | kFloatOnly;  // float32, or 16 bits.
+constexpr unsigned kRowSlot = 1 << 11 | kSlot | kRowsKernel;        // One of the row's slots.
+
+constexpr struct {
+  const char* name;
+  unsigned flags;
+} kOpcodeTable[] = {
+#define OPCODE(name, flags) {#name, flags},
+#include "kernels/fuse/isa/opcodes.def"
+#undef OPCODE
+};
+
+}  // namespace flag
+
+constexpr int kOpcodeCount = std::size(flag::kOpcodeTable);
+
+constexpr const char* name_of(Opcode opcode) {
+  return flag::kOpcodeTable[static_cast<int>(opcode)].name;
+}
+
+constexpr bool has(Opcode opcode, unsigned flags) {
+  return (flag::kOpcodeTable[static_cast<int>(opcode)].flags & flags) == flags;
+}
+
+constexpr bool computes_in(Opcode opcode, DType type) {
+  if (has(opcode, flag::kFloatOnly)) return type == DType::kFloat32;
+  return !has(opcode, type == DType::kInt64 ? flag::kRealOnly : flag::kIntegerOnly);
+}
+
+}  // namespace fastops::fuse
