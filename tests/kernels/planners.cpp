@@ -56,10 +56,11 @@ extern "C" const char* plan_sum(int width, int offset, int rank, const int64_t* 
   const reduce::Problem problem(view(2, 0, width, rank, out_sizes, out_strides),
                                 view(1, offset, width, rank, sizes, strides), dims,
                                 reduce::Result::kSum);
-  const reduce::Plan plan = reduce::make_plan(problem, {.sm_count = sm_count});
+  const reduce::Plan plan =
+      reduce::make_plan(problem, {std::max(width, 4)}, {.sm_count = sm_count});
   const reduce::Pass& pass = plan.first;
   std::ostringstream text;
-  text << reduce::kernel_name(plan) << " " << reduce::describe(plan) << " share=" << pass.share;
+  text << name_of(kernel_of(pass)) << " " << reduce::describe(plan) << " share=" << pass.share;
   print(text, pass.grid);
   if (const auto* rows = std::get_if<reduce::RowsPlan>(&pass.kernel)) {
     text << " steps="

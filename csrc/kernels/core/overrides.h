@@ -38,6 +38,7 @@ constexpr const char* name_of(Kernel kernel) { return kKernelNames[static_cast<i
 struct alignas(8) KernelOverrides {
   uint32_t forced = 0, forbidden = 0;  // A bit for each Kernel.
 
+  constexpr bool is_empty() const { return !forced && !forbidden; }
   constexpr bool forces(Kernel kernel) const { return forced >> static_cast<int>(kernel) & 1; }
   constexpr bool forbids(Kernel kernel) const { return forbidden >> static_cast<int>(kernel) & 1; }
 

@@ -1,6 +1,6 @@
 // Chooses how the reduction engine walks a call. Pure host code: no GPU is needed to plan.
 //
-// The constants here are compiled into the kernels. The thresholds are in the plan*.cpp files.
+// The constants here are compiled into the kernels. The thresholds are in tuning.h.
 #pragma once
 
 #include <optional>
@@ -23,6 +23,13 @@ constexpr int blocks_per_sm(bool has_mask) { return has_mask ? 3 : 4; }
 
 constexpr int kDirectMaxTerms = 16;
 constexpr int kDirectMaxRank = 5;
+
+// What the planner must know of a functor. run.cuh works it out.
+struct FunctorInfo {
+  int value_width;           // Of a partial result, in bytes.
+  bool is_compound = false;  // That is a struct, and so has no kernels that load it as a scalar.
+  bool is_basic = false;     // See Traits.
+};
 
 // One struct per kernel. Each kernel's file says when it is used.
 
@@ -68,9 +75,9 @@ struct RowsPlan : Reading {
 struct ColumnsPlan : Reading {
   static constexpr Kernel kKernel = Kernel::kColumns;
   int rows_per_load = 1;   // Rows that a block reads as one, so that they are whole vectors.
-  int leftover = 0;        // Elements after the last whole folded row.
-  bool combines_as_block;  // All threads add up the block's sums, not just one row.
-  int column_lanes;        // Lanes that then add up one column.
+  int leftover = 0;        // Elements after the last whole load.
+  bool combines_as_block;  // All threads combine the block's results, not just one row.
+  int column_lanes;        // Lanes that then combine one column.
 };
 
 // One launch. The fastest dimension, along which vectors are loaded, is `inner`; the others are
@@ -85,13 +92,13 @@ struct Pass {
   Layout reduced;
   int64_t extent;  // Of the input, in elements.
 
-  // Blocks that share an output. Each takes `share` steps and writes a partial sum of its own.
+  // Blocks that share an output. Each takes `share` steps and writes a partial result of its own.
   int64_t splits = 1;
   int64_t share = 0;
   int64_t split_stride = 0;
 };
 
-// If there is a second pass, the first writes `partials` sums for it.
+// If there is a second pass, the first writes `partials` results for it.
 struct Plan {
   Pass first;
   std::optional<Pass> second;
@@ -105,9 +112,9 @@ bool can_plan(const Problem& problem);
 // the output's order is very unlike the input's, or the input repeats along a kept dimension.
 bool prefers_input_order(const Problem& problem, const Context& context);
 
-Plan make_plan(const Problem& problem, const Context& context);
+Plan make_plan(const Problem& problem, FunctorInfo functor, const Context& context);
 
-const char* kernel_name(const Plan& plan);
+Kernel kernel_of(const Pass& pass);
 std::string describe(const Plan& plan);
 
 }  // namespace fastops::reduce

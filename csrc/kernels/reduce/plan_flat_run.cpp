@@ -1,30 +1,10 @@
-#include "kernels/reduce/plan_flat_run.h"
-
+// Plans the kernels that read the input as one flat run: warp_rows, short_rows and slabs.
 #include <algorithm>
+
+#include "kernels/reduce/pass.h"
 
 namespace fastops::reduce {
 namespace {
-
-// Eight tiles of this size fit in an SM, which keeps enough loads in flight across the barrier.
-constexpr int kSlabTileBytes = 16 * 1024;
-
-// Short rows: a thread's set-up is most of its work, so there are few threads and few spare ones.
-constexpr int kShortRowThreads = 128;
-
-// Small tiles leave less to do after the last load, but tiny rows need more to share the set-up.
-constexpr int kShortRowTileBytes = 8 * 1024;
-constexpr int kTinyRowTileBytes = 16 * 1024;
-
-constexpr int kWarpRowThreads = 128;
-constexpr int kMaxWarpRowVectors = 16;
-
-// Below these, setting a thread up for a row, and reading its edges, cost more than staging it.
-constexpr int kStagedRowBytes = 520;
-constexpr int kStagedAlignedRowBytes = 256;
-
-// With fewer rows per SM than this, one thread for each would walk long rows on an idle GPU.
-constexpr int kMinStagedRowsPerSm = 64;
-constexpr int kTinyRowBytes = 32;
 
 // The distance between rows, if they are evenly spaced and no gap spares a sector from being read.
 // They may overlap.
@@ -53,13 +33,13 @@ void size_staged_tiles(Pass& pass, const Input& input, int64_t pitch, int64_t sl
 std::optional<Pass> plan_warp_rows(const Input& input) {
   Pass pass = start_pass(input);
   const int64_t vectors = pass.inner.size / pass.vec_size, rows = pass.kept.numel();
-  if (vectors < kBatch || vectors > kMaxWarpRowVectors || rows > kMaxCount ||
+  if (vectors < kBatch || vectors > kFlatRun.max_warp_row_vectors || rows > kMaxCount ||
       floor_power_of_two(vectors) * pass.vec_size != pass.inner.size ||
-      !starts_aligned(input, pass.vec_size, 1)) {
+      !input.has_whole_vectors()) {
     return std::nullopt;
   }
   pass.kernel = WarpRowsPlan{static_cast<int>(vectors)};
-  pass.grid = {ceil_div<int64_t>(rows * vectors, kWarpRowThreads * kBatch), kWarpRowThreads};
+  pass.grid = {ceil_div<int64_t>(rows * vectors, kFlatRun.threads * kBatch), kFlatRun.threads};
   return pass;
 }
 
@@ -67,24 +47,24 @@ std::optional<Pass> plan_short_rows(const Input& input, int pitch) {
   const int vec_size = kVectorBytes / input.width;
   const int64_t length = input.layout[0].size, rows = input.layout.numel() / length;
   const int64_t bytes = std::max<int64_t>(length, pitch) * input.width;
-  const bool whole_vectors = length % vec_size == 0 && starts_aligned(input, vec_size, 1);
-  if (bytes > (whole_vectors ? kStagedAlignedRowBytes : kStagedRowBytes) || rows > kMaxCount ||
-      (bytes > kTinyRowBytes && rows < kMinStagedRowsPerSm * input.sm_count)) {
+  const bool whole_vectors = input.has_whole_vectors();
+  if (bytes > (whole_vectors ? kFlatRun.max_aligned_row_bytes : kFlatRun.max_row_bytes) ||
+      rows > kMaxCount ||
+      (bytes > kFlatRun.tiny_row_bytes && rows < kFlatRun.min_rows_per_sm * input.sm_count)) {
     return std::nullopt;
   }
-  // Misaligned rows of whole vectors would all start in a few banks.
-  if (!whole_vectors && pitch * input.width % (2 * kVectorBytes) == 0) return std::nullopt;
 
   Pass pass = start_pass(input);
   pass.vec_size = whole_vectors ? vec_size : 1;
-  const int tile_bytes = bytes <= kTinyRowBytes / 2 ? kTinyRowTileBytes : kShortRowTileBytes;
+  const int tile_bytes =
+      bytes <= kFlatRun.tiny_row_bytes / 2 ? kFlatRun.tiny_row_tile_bytes : kFlatRun.row_tile_bytes;
   const int64_t most = std::min(tile_bytes / bytes, ceil_div<int64_t>(rows, input.sm_count));
-  // A tile's rows should keep the threads busy for a whole number of rounds.
-  pass.grid.threads = most >= kBatch * kThreads ? kThreads : kShortRowThreads;
-  const int round = most >= kBatch * pass.grid.threads ? kBatch * pass.grid.threads
-                    : most >= pass.grid.threads        ? pass.grid.threads
-                                                       : kWarpSize;
-  const int rows_per_tile = std::max<int64_t>((most + round / 4) / round, 1) * round;
+  // A tile's rows should keep the threads busy for a whole number of iterations.
+  pass.grid.threads = most >= kBatch * kThreads ? kThreads : kFlatRun.threads;
+  const int unit = most >= kBatch * pass.grid.threads ? kBatch * pass.grid.threads
+                   : most >= pass.grid.threads        ? pass.grid.threads
+                                                      : kWarpSize;
+  const int rows_per_tile = std::max<int64_t>((most + unit / 4) / unit, 1) * unit;
   size_staged_tiles(pass, input, pitch, rows_per_tile);
   pass.kernel = ShortRowsPlan{pitch, rows_per_tile,
                               pass.kept.rank() == 1 && rows_per_tile >= kBatch * pass.grid.threads};
@@ -96,9 +76,9 @@ std::optional<Pass> plan_slabs(const Input& input, int pitch) {
   const int vec_size = kVectorBytes / input.width;
   const int64_t width = input.layout[0].size, terms = input.layout[1].size;
   const int64_t slab_bytes = terms * std::max<int64_t>(width, pitch) * input.width;
-  if (slab_bytes > kSlabTileBytes) return std::nullopt;
+  if (slab_bytes > kFlatRun.slab_tile_bytes) return std::nullopt;
   // Columns of whole vectors need no staging if a warp's batch reads whole lines.
-  const bool whole_vectors = width % vec_size == 0 && starts_aligned(input, vec_size, 1);
+  const bool whole_vectors = input.has_whole_vectors();
   if (whole_vectors && (width >= kVectorsPerLine / 2 * vec_size || terms <= kBatch)) {
     return std::nullopt;
   }
@@ -109,7 +89,7 @@ std::optional<Pass> plan_slabs(const Input& input, int pitch) {
   pass.vec_size = 1;
 
   const int slabs_per_tile =
-      std::min(kSlabTileBytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
+      std::min(kFlatRun.slab_tile_bytes / slab_bytes, ceil_div<int64_t>(slabs, input.sm_count));
   size_staged_tiles(pass, input, pitch, slabs_per_tile);
   const int across = floor_power_of_two(
       std::clamp<int64_t>(std::min(kThreads / (slabs_per_tile * width), terms), 1, kWarpSize));
@@ -121,18 +101,15 @@ std::optional<Pass> plan_slabs(const Input& input, int pitch) {
 
 std::optional<Pass> plan_flat_run(const Input& input) {
   const std::optional<int64_t> pitch = even_pitch(input);
-  if (input.has_mask || !pitch || *pitch > kSlabTileBytes) return std::nullopt;
-  switch (reduced_dims(input.layout)) {
-    case 1:
-      if (*pitch == input.layout[0].size &&
-          input.overrides.prefers(Kernel::kWarpRows, Kernel::kShortRows, true)) {
-        if (const auto pass = plan_warp_rows(input)) return pass;
-      }
-      return input.overrides.takes(Kernel::kShortRows) ? plan_short_rows(input, *pitch)
-                                                       : std::nullopt;
-    case 2: return input.overrides.takes(Kernel::kSlabs) ? plan_slabs(input, *pitch) : std::nullopt;
-    default: return std::nullopt;
+  if (input.has_mask || !pitch || *pitch > kFlatRun.slab_tile_bytes) return std::nullopt;
+  const unsigned reduced = reduced_dims(input.layout);
+  if (reduced == 0b10) return plan_slabs(input, *pitch);
+  if (reduced != 0b01) return std::nullopt;
+  if (*pitch == input.layout[0].size &&
+      input.overrides.prefers(Kernel::kWarpRows, Kernel::kShortRows, true)) {
+    if (const auto pass = plan_warp_rows(input)) return pass;
   }
+  return plan_short_rows(input, *pitch);
 }
 
 }  // namespace fastops::reduce

@@ -49,32 +49,23 @@ void drop_repeated_terms(Problem& problem) {
   layout.simplify(kIn);
 }
 
-// In windows that overlap, the input's fastest dimension is the window, and the next slides it.
-// Threads and vectors lie along the first, so a short one may do well to give way.
-bool puts_slide_first(const Problem& problem, int width) {
-  constexpr int kLongRun = 64, kManyWindows = 128 * 1024;
-  const Layout& layout = problem.layout;
+// After `unfold`, the input's fastest dimension is a window, and the next slides it by one element.
+// Threads and vectors lie along the first dimension, so a short window does well to come second
+// [1.13, as in tuning.h].
+bool puts_slide_first(const Layout& layout, int width) {
+  constexpr int kLongSlide = 32;  // For each byte of an element: wider ones gain less from vectors.
   if (layout.rank() < 2) return false;
   const Dim &window = layout[0], &slide = layout[1];
-  const int64_t hop = slide.stride[kIn], bytes = window.size * width;
-  if (window.stride[kIn] != 1 || hop == 0 || hop >= window.size) return false;
-  const bool sums_window = window.stride[kOut] == 0, sums_slide = slide.stride[kOut] == 0;
-
-  // A longer hop allows no vectors, so the window must have hardly one to lose.
-  if (hop > 1) return sums_window && sums_slide && bytes <= kVectorBytes && slide.size >= kLongRun;
-  // A moving sum takes vectors of outputs, unless it has just one signal, which is staged. A staged
-  // tile of long windows of wide elements leaves most threads idle, which tells in a large call.
-  if (sums_window && !sums_slide) {
-    const bool idles = width > 2 && bytes >= kLineBytes && slide.size >= kManyWindows;
-    const bool is_staged = layout.rank() == 2 && !problem.has_mask && !idles;
-    return !is_staged && bytes < 4 * kLineBytes &&
-           window.size < std::max<int64_t>(slide.size, kLongRun);
+  const int64_t bytes = window.size * width;
+  if (window.stride[kIn] != 1 || slide.stride[kIn] != 1 || bytes >= kLineBytes ||
+      slide.size <= window.size) {
+    return false;
   }
-  if (bytes >= kLineBytes || slide.size <= window.size) return false;
-  if (sums_window) return true;
-  // A kept window is fastest in the output too. It takes a long sum to make up for leaving that
-  // order, or many elements. Wider elements gain less from vectors.
-  return sums_slide ? slide.size >= kLongRun * width / 2 : width == 2 && bytes <= kVectorBytes;
+  // A single signal is better staged as short rows.
+  if (window.stride[kOut] == 0) return slide.stride[kOut] == 0 || layout.rank() > 2;
+  // A window that is kept is fastest in the output too, so its stores would be scattered.
+  return slide.stride[kOut] == 0 ? slide.size >= kLongSlide * width
+                                 : width == 2 && bytes <= kVectorBytes;
 }
 
 bool is_aligned(const TensorView& tensor) {
@@ -106,7 +97,7 @@ Problem::Problem(const TensorView& out, const TensorView& x, uint64_t dims, Resu
   }
   layout.simplify(kIn);
   drop_repeated_terms(*this);
-  if (puts_slide_first(*this, x.width)) std::swap(layout[0], layout[1]);
+  if (puts_slide_first(layout, x.width)) std::swap(layout[0], layout[1]);
 }
 
 }  // namespace fastops::reduce

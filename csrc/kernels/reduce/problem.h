@@ -30,9 +30,6 @@ struct Problem {
   int64_t* counts;
 
   bool has_work() const { return !declined && layout.rank() > 0; }
-
-  // Bytes of a partial sum, which has a count beside it if there is a mask.
-  int sum_width() const { return width_of(math_dtype(in_dtype)) * (has_mask ? 2 : 1); }
 };
 
 // A bit set.

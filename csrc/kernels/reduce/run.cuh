@@ -60,7 +60,8 @@ Status launch_job(const Functor& functor, const Job& job) {
 
 template <typename Functor>
 Status run(const Functor& functor, const Problem& problem, const Context& context) {
-  return run_job(problem, context, [&](const Job& job) { return launch_job(functor, job); });
+  const FunctorInfo info{sizeof(Sum<Functor>), !std::is_arithmetic_v<Sum<Functor>>};
+  return run_job(problem, info, context, [&](const Job& job) { return launch_job(functor, job); });
 }
 
 }  // namespace fastops::reduce

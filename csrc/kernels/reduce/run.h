@@ -16,7 +16,7 @@ struct Job {
 };
 
 // run.cuh supplies `launch` for a functor.
-Status run_job(const Problem& problem, const Context& context,
+Status run_job(const Problem& problem, FunctorInfo functor, const Context& context,
                const std::function<Status(const Job&)>& launch);
 
 }  // namespace fastops::reduce
