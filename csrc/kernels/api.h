@@ -96,6 +96,11 @@ Status mean(const Context& context, const TensorView& out, const TensorView& x, 
 Status scaled_sum(const Context& context, const TensorView& out, const TensorView& x, uint64_t dims,
                   double scale);
 
+// What involves no rounding: an extreme of float32, float64 or int64, or a sum of int64. `x` is
+// not empty, and `out` is as for scaled_sum().
+Status reduce_exactly(const Context& context, const TensorView& out, const TensorView& x,
+                      uint64_t dims, ReduceOp op);
+
 // grad / terms. `grad` may have the output's math_dtype().
 Status mean_gradient(const Context& context, const TensorView& out, const TensorView& grad,
                      int64_t terms);

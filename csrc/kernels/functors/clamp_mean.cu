@@ -9,6 +9,7 @@ namespace fastops::kernels {
 template <typename T>
 struct ClampedTerm {
   using In = T;
+  using Monoid = Sum<Math<T>>;
   static constexpr reduce::Traits kTraits{};
   FusedClamp<Math<T>> limits;
 

@@ -7,9 +7,10 @@ namespace fastops::kernels {
 template <typename T>
 struct Picked {
   using In = T;
+  using Monoid = reduce::Mean<Math<T>>;
   static constexpr reduce::Traits kTraits{.masked = true};
 
-  FASTOPS_DEVICE Math<T> operator()(T x) const { return widen(x); }
+  FASTOPS_DEVICE typename Monoid::Value operator()(T x) const { return {widen(x), 1}; }
 };
 
 Status masked_mean(const Context& context, const TensorView& out, const TensorView& counts,

@@ -5,15 +5,17 @@
 #include "kernels/reduce/run.cuh"
 
 // Here, because summing float and double has these kernels anyway.
-template fastops::Status fastops::reduce::add_partials<float>(const Job&);
-template fastops::Status fastops::reduce::add_partials<double>(const Job&);
+template fastops::Status fastops::reduce::reduce_partials<fastops::reduce::Plain<float>>(
+    const Job&);
+template fastops::Status fastops::reduce::reduce_partials<fastops::reduce::Plain<double>>(
+    const Job&);
 
 namespace fastops::kernels {
 
 static Status add_up(const reduce::Problem& whole, const Context& context) {
   return run_in_best_order(whole, context, [&](const reduce::Problem& problem) {
     return dispatch_float(problem.in_dtype, [&](auto t) {
-      return reduce::run(reduce::Widen<decltype(t)>{}, problem, context);
+      return reduce::run(reduce::Plain<decltype(t)>{}, problem, context);
     });
   });
 }

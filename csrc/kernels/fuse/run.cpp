@@ -87,7 +87,7 @@ class Runner {
 
   Status reduce_after(Status status, const std::vector<Partials>& pending) const {
     for (const Partials& partials : pending) {
-      if (status.ok()) status = partials.reduce(context_, rules_);
+      if (status.ok()) status = partials.reduce(context_);
     }
     return status;
   }

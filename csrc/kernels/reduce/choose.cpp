@@ -32,7 +32,6 @@ bool prefers_scalar_columns(const Input& input, const Pass& columns, const Colum
 
 Pass plan_rows_or_columns(const Input& input) {
   const bool of_rows = input.reduces_rows();
-  if (input.functor.is_basic) return of_rows ? plan_rows(input) : plan_columns(input, 1);
   const Pass pass = of_rows ? plan_rows(input) : plan_columns(input, input.vec_size());
   if (input.functor.is_compound && !input.may_split) return pass;  // See kMinVecSize.
   const bool is_scalar =
@@ -48,7 +47,9 @@ Pass plan_rows_or_columns(const Input& input) {
 }  // namespace
 
 Pass choose_pass(const Input& input) {
-  if (input.functor.is_basic) return plan_rows_or_columns(input);
+  if (input.functor.is_basic) {
+    return input.reduces_rows() && input.vec_size() > 1 ? plan_rows(input) : plan_columns(input, 1);
+  }
   // No other kernel takes a reduction of no terms.
   if (input.layout.numel() == 0) return *plan_direct(input);
 

@@ -1,5 +1,6 @@
 // Used when the fastest dimension is kept. A vector holds N different outputs, so a thread keeps N
-// sums as it walks down the rows; threads that took other rows then combine in shared memory.
+// accumulators as it walks down the rows; threads that took other rows then combine in shared
+// memory.
 //
 // With vectors of one element it takes any layout, and so serves small calls too.
 #pragma once
@@ -20,7 +21,8 @@ struct ColumnsParams {
   int across;
   int leftover;
   bool combines_as_block;
-  // A block's sums are a matrix of this many rows and columns, and so many lanes add up a column.
+  // A block's accumulators are a matrix of this many rows and columns, and so many lanes combine a
+  // column.
   int block_rows, block_columns, lanes_log2;
   Divisor along, item_tiles, row_vectors;
   Indexer<int64_t, 1 + kSources<Functor>> outer_offsets;
@@ -32,26 +34,30 @@ template <typename Functor, int N>
 struct Column {
   Place<Functor> top;
   int count;
-  Sum<Functor> sums[N] = {};
+  Value<Functor> results[N];
 };
 
 template <int N, typename Functor>
-FASTOPS_DEVICE void add_rows_near_an_end(const ColumnsParams<Functor>& p,
-                                         Column<Functor, N>& column, int row, int end) {
+FASTOPS_DEVICE void accumulate_near_an_end(const ColumnsParams<Functor>& p,
+                                           Column<Functor, N>& column, int row, int end) {
+  using M = typename Functor::Monoid;
 #pragma unroll 1
   for (; row < end; row += p.across) {
     const Place<Functor> at = p.row_offsets(row, column.top);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i < column.count) column.sums[i] += p.operands.term_at(at.template along<N>(i, p.step));
+      if (i < column.count)
+        accumulate<M>(column.results[i], p.operands.term_at(at.template along<N>(i, p.step)));
     }
   }
 }
 
-// Adds kCount rows, `across` apart, of which all but the first may lie past `end` unless kWhole.
+// Accumulates kCount rows, `across` apart, of which all but the first may lie past `end` unless
+// kWhole.
 template <bool kAligned, bool kWhole, int kCount, int N, typename Functor>
-FASTOPS_DEVICE void add_rows(const ColumnsParams<Functor>& p, Column<Functor, N>& column, int first,
-                             int end) {
+FASTOPS_DEVICE void accumulate_rows(const ColumnsParams<Functor>& p, Column<Functor, N>& column,
+                                    int first, int end) {
+  using M = typename Functor::Monoid;
   using T = typename Functor::In;
   const auto exists = [&](int u) { return kWhole || u == 0 || first + u * p.across < end; };
   Place<Functor> rows[kCount];
@@ -72,7 +78,7 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Functor>& p, Column<Functor, N>
       near_an_end |= exists(u) && !p.operands.in.holds(rows[u].in() - N, 3 * N);
     }
     if (near_an_end) {
-      return add_rows_near_an_end(p, column, first, at_most(first + kCount * p.across, end));
+      return accumulate_near_an_end(p, column, first, at_most(first + kCount * p.across, end));
     }
   }
 
@@ -100,42 +106,45 @@ FASTOPS_DEVICE void add_rows(const ColumnsParams<Functor>& p, Column<Functor, N>
       const Vec<T, N> b = windows[next].template extract<T, N>();
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        column.sums[i] +=
-            p.operands.term(a[i], flags[u][i]) + p.operands.term(b[i], flags[next][i]);
+        accumulate<M>(column.results[i], M::combine(p.operands.term(a[i], flags[u][i]),
+                                                    p.operands.term(b[i], flags[next][i])));
       }
     } else {
 #pragma unroll
-      for (int i = 0; i < N; ++i) column.sums[i] += p.operands.term(a[i], flags[u][i]);
+      for (int i = 0; i < N; ++i)
+        accumulate<M>(column.results[i], p.operands.term(a[i], flags[u][i]));
     }
   }
 }
 
-// With few threads across the rows, the first of them adds the others' sums to its own.
+// With few threads across the rows, the first of them combines the others' results with its own.
 template <typename Functor, int N>
 FASTOPS_DEVICE void collect_in_first_row(const ColumnsParams<Functor>& p, int y,
-                                         Sum<Functor> (&sums)[N]) {
-  Sum<Functor>* slot = shared_memory<Sum<Functor>>() + threadIdx.x;
+                                         Value<Functor> (&results)[N]) {
+  using M = typename Functor::Monoid;
+  Value<Functor>* slot = shared_memory<Value<Functor>>() + threadIdx.x;
   if (y > 0) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) slot[i * kThreads] = sums[i];
+    for (int i = 0; i < N; ++i) slot[i * kThreads] = results[i];
   }
   sync_block();
 #pragma unroll 1
   for (int other = 1; y == 0 && other < p.across; ++other) {
     slot += p.along.value();
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] += slot[i * kThreads];
+    for (int i = 0; i < N; ++i) accumulate<M>(results[i], slot[i * kThreads]);
   }
 }
 
-// With many, or with folded rows, the whole block adds up the columns of a matrix of sums.
+// With many, or with several rows to a load, the whole block reduces a matrix of them by column.
 template <typename Functor, int N>
 FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Functor>& p,
-                                      const Sum<Functor> (&sums)[N], int first_item,
+                                      const Value<Functor> (&results)[N], int first_item,
                                       int64_t split_offset) {
-  Sum<Functor>* matrix = shared_memory<Sum<Functor>>();
+  using M = typename Functor::Monoid;
+  Value<Functor>* matrix = shared_memory<Value<Functor>>();
 #pragma unroll
-  for (int i = 0; i < N; ++i) matrix[threadIdx.x * N + i] = sums[i];
+  for (int i = 0; i < N; ++i) matrix[threadIdx.x * N + i] = results[i];
   sync_block();
 
   // Neighbouring lanes take different columns, which lie in different banks.
@@ -146,19 +155,17 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Functor>& p,
        first += kThreads >> p.lanes_log2) {
     const int c = first + (lane & (per_warp - 1));
     const int count = c < p.block_columns ? (p.block_rows - member + lanes - 1) >> p.lanes_log2 : 0;
-    const Sum<Functor>* top = matrix + member * p.block_columns + c;
-    Sum<Functor> sum =
-        sum_staged([](const Sum<Functor>* at) { return *at; }, top, lanes * p.block_columns, count);
-#pragma unroll 1
-    for (int distance = per_warp; distance < kWarpSize; distance *= 2) {
-      sum += shuffle_xor(sum, distance);
-    }
+    const Value<Functor>* top = matrix + member * p.block_columns + c;
+    Value<Functor> result = reduce_staged<M>([](const Value<Functor>* at) { return *at; }, top,
+                                             lanes * p.block_columns, count);
+    result = warp_reduce<M>(result, kWarpSize, per_warp);
 
     const int item = first_item + static_cast<unsigned>(c) / N;
     const auto [outer, vector] = p.row_vectors.divmod(item);
     const int64_t column = int64_t{vector} * N + (c & (N - 1));
     if (member == 0 && c < p.block_columns && item < p.items && column < p.width) {
-      p.operands.store(sum, p.outer_offsets(outer).of[kOut] + split_offset + column * p.out_step);
+      p.operands.store(result,
+                       p.outer_offsets(outer).of[kOut] + split_offset + column * p.out_step);
     }
   }
 }
@@ -167,6 +174,7 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Functor>& p,
 template <typename Functor, int N, bool kAligned, bool kLong>
 __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
     reduce_columns(const __grid_constant__ ColumnsParams<Functor> p) {
+  using M = typename Functor::Monoid;
   p.operands.order_passes();
   const auto [y, x] = p.along.divmod(threadIdx.x);
 #pragma unroll 1
@@ -183,38 +191,40 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
     Column<Functor, N> column{
         Place<Functor>(p.outer_offsets(outer)).template along<N>(left, p.step),
         kAligned ? N : static_cast<int>(at_most<int64_t>(p.load_width - left, N))};
+#pragma unroll
+    for (auto& result : column.results) result = M::identity();
     int row = begin + y;
     if constexpr (kLong) {
 #pragma unroll 1
       for (; row + (kLongBatch - 1) * p.across < end; row += kLongBatch * p.across) {
-        add_rows<kAligned, true, kLongBatch>(p, column, row, end);
+        accumulate_rows<kAligned, true, kLongBatch>(p, column, row, end);
       }
     }
     // Windows, flags and counts together leave registers for half a batch.
     constexpr int kCount = kIsMasked<Functor> && !kAligned ? kBatch / 2 : kBatch;
 #pragma unroll 1
     for (; row + (kCount - 1) * p.across < end; row += kCount * p.across) {
-      add_rows<kAligned, true, kCount>(p, column, row, end);
+      accumulate_rows<kAligned, true, kCount>(p, column, row, end);
     }
-    if (row < end) add_rows<kAligned, false, kCount - 1>(p, column, row, end);
+    if (row < end) accumulate_rows<kAligned, false, kCount - 1>(p, column, row, end);
     if (N > 1 && !kIsMasked<Functor> && left < p.leftover && works && split == 0 &&
         y == p.across - 1) {
       const auto* from = p.operands.in.data + column.top.moved(p.rows, p.row_step).in();
       const int count = p.leftover - left;
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        column.sums[i] += i < count ? p.operands.term(from[i]) : Sum<Functor>{};
+        accumulate<M>(column.results[i], i < count ? p.operands.term(from[i]) : M::identity());
     }
 
     if (p.combines_as_block) {
-      combine_and_store(p, column.sums, first_item, split * p.split_stride);
+      combine_and_store(p, column.results, first_item, split * p.split_stride);
       continue;
     }
-    if (p.across > 1) collect_in_first_row(p, y, column.sums);
+    if (p.across > 1) collect_in_first_row(p, y, column.results);
     if (works && y == 0) {
       const int64_t offset =
           p.outer_offsets(outer).of[kOut] + split * p.split_stride + left * p.out_step;
-      p.operands.out.store(column.sums, offset, p.out_step, column.count);
+      p.operands.out.store(column.results, offset, p.out_step, column.count);
     }
   }
 }
@@ -245,10 +255,10 @@ Status launch_kernel(const ColumnsPlan& plan, const Operands<Functor>& operands,
   p.row_vectors = Divisor(plan.vectors);
   p.outer_offsets = decltype(p.outer_offsets)(pass.kept);
   p.row_offsets = decltype(p.row_offsets)(rows, kIn);
-  constexpr int N = kVecSizeOf<typename Functor::In>;
+  constexpr bool kIsBasic = Functor::kTraits.is_basic, kLong = !kIsMasked<Functor> && !kIsBasic;
+  constexpr int N = kIsBasic ? 1 : kVecSizeOf<typename Functor::In>;
   constexpr int kFew = kMinVecSize<typename Functor::In>;
-  if (pass.vec_size < kFew) return kNotCompiled;
-  constexpr bool kLong = !kIsMasked<Functor>;
+  if (pass.vec_size < kFew || pass.vec_size > N) return kNotCompiled;
   auto kernel = reduce_columns<Functor, N, /*kAligned=*/N == 1, false>;
   if (pass.vec_size < N) {
     kernel = plan.has_long_batches ? reduce_columns<Functor, kFew, true, kLong>

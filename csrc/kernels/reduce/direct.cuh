@@ -1,6 +1,6 @@
 // Used for few terms, when the input is so small that latency counts, or its vectors would be
-// shifted, part empty or scattered in the output. A thread sums whole outputs, with no cooperation,
-// and as few parameters and instructions as can be.
+// shifted, part empty or scattered in the output. A thread reduces whole outputs, with no
+// cooperation, and as few parameters and instructions as can be.
 #pragma once
 
 #include "kernels/reduce/operands.cuh"
@@ -19,6 +19,7 @@ struct DirectParams {
 template <typename Functor, int kMaxTerms, int kUnroll>
 __global__ void __launch_bounds__(kThreads)
     reduce_direct(const __grid_constant__ DirectParams<Functor> p) {
+  using M = typename Functor::Monoid;
   p.operands.order_passes();
 #pragma unroll 1
   for (unsigned first = blockIdx.x * blockDim.x * kUnroll + threadIdx.x; first < p.outputs;
@@ -30,19 +31,19 @@ __global__ void __launch_bounds__(kThreads)
     Offsets<int, 1 + kSources<Functor>> offsets[kUnroll];
     p.output_offsets.add_offsets(outputs, offsets);
 
-    Sum<Functor> sums[kUnroll];
+    Value<Functor> results[kUnroll];
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) {
       const auto term = [&](int t) {
         return t < p.terms ? p.operands.term_at(Place<Functor, int>(offsets[u]).moved(t, p.step))
-                           : Sum<Functor>{};
+                           : M::identity();
       };
-      // Adding zero makes a sum of negative zeros positive, as in PyTorch.
-      sums[u] = sum_in_pairs<kMaxTerms>(term) + Sum<Functor>{};
+      // The identity makes a sum of negative zeros positive, as in PyTorch.
+      results[u] = M::combine(tree_reduce<M, kMaxTerms>(term), M::identity());
     }
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) {
-      if (exists(u)) p.operands.store(sums[u], offsets[u].of[kOut]);
+      if (exists(u)) p.operands.store(results[u], offsets[u].of[kOut]);
     }
   }
 }
@@ -57,8 +58,8 @@ Status launch_kernel(const DirectPlan& plan, const Operands<Functor>& operands, 
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
   auto kernel = plan.max_terms == kBatch ? reduce_direct<Functor, kBatch, 1>
                                          : reduce_direct<Functor, kDirectMaxTerms, 1>;
-  // Sums with a count beside them are never unrolled.
-  if constexpr (std::is_floating_point_v<Sum<Functor>>) {
+  // Structs are never unrolled.
+  if constexpr (std::is_floating_point_v<Value<Functor>>) {
     if (plan.unroll > 1) {
       kernel = plan.max_terms == kBatch
                    ? reduce_direct<Functor, kBatch, kDirectMaxTerms / kBatch>

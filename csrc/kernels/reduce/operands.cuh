@@ -4,7 +4,6 @@
 #include "kernels/core/window.cuh"
 #include "kernels/reduce/place.cuh"
 #include "kernels/reduce/sink.cuh"
-#include "kernels/reduce/sums.cuh"
 
 namespace fastops::reduce {
 
@@ -15,11 +14,12 @@ using Flags = Vec<uint8_t, N>;
 template <typename Functor>
 struct Operands {
   using T = typename Functor::In;
+  using M = typename Functor::Monoid;
 
   Functor functor;
   bool has_second_pass;
   Span<T, int64_t> in;
-  Sink<Sum<Functor>> out;
+  Sink<M> out;
   const uint8_t* mask;
 
   // Lets the second pass be launched while the first runs, and holds it until that has ended.
@@ -32,12 +32,8 @@ struct Operands {
   }
 
   // A select and not a product, so that a NaN which is masked out stays out.
-  FASTOPS_DEVICE Sum<Functor> term(T x, uint8_t flag = 1) const {
-    if constexpr (kIsMasked<Functor>) {
-      return flag ? Sum<Functor>{functor(x), 1} : Sum<Functor>{};
-    } else {
-      return functor(x);
-    }
+  FASTOPS_DEVICE Value<Functor> term(T x, uint8_t flag = 1) const {
+    return !kIsMasked<Functor> || flag ? functor(x) : M::identity();
   }
 
   template <typename Offset>
@@ -46,7 +42,7 @@ struct Operands {
   }
 
   template <typename Offset>
-  FASTOPS_DEVICE Sum<Functor> term_at(const Place<Functor, Offset>& at) const {
+  FASTOPS_DEVICE Value<Functor> term_at(const Place<Functor, Offset>& at) const {
     return term(in.data[at.in()], flag_at(at));
   }
 
@@ -76,8 +72,8 @@ struct Operands {
     }
   }
 
-  FASTOPS_DEVICE void store(Sum<Functor> sum, int64_t offset) const {
-    out.template store<1>({sum}, offset, 1, 1);
+  FASTOPS_DEVICE void store(Value<Functor> result, int64_t offset) const {
+    out.template store<1>({result}, offset, 1, 1);
   }
 };
 
@@ -92,10 +88,26 @@ FASTOPS_DEVICE Vec<T, N> load_terms(const T* from) {
 }
 
 template <typename Functor, int N>
-FASTOPS_DEVICE Sum<Functor> sum_vector(const Operands<Functor>& operands,
-                                       const Vec<typename Functor::In, N>& vec,
-                                       const Flags<N>& flags = {}) {
-  return sum_in_pairs<N>([&](int i) { return operands.term(vec[i], flags[i]); });
+FASTOPS_DEVICE Value<Functor> reduce_vector(const Operands<Functor>& operands,
+                                            const Vec<typename Functor::In, N>& vec,
+                                            const Flags<N>& flags = {}) {
+  return tree_reduce<typename Functor::Monoid, N>(
+      [&](int i) { return operands.term(vec[i], flags[i]); });
+}
+
+// Of `term` at `count` places in shared memory, `step` apart.
+template <typename M, typename T, typename TermAt>
+FASTOPS_DEVICE auto reduce_staged(TermAt&& term, const T* from, int step, int count) {
+  auto result = M::identity();
+#pragma unroll 2
+  for (; count >= kBatch; count -= kBatch, from += kBatch * step) {
+    accumulate<M>(result, tree_reduce<M, kBatch>([&](int i) { return term(from + i * step); }));
+  }
+#pragma unroll
+  for (int i = 0; i < kBatch - 1; ++i) {
+    if (i < count) accumulate<M>(result, term(from + i * step));
+  }
+  return result;
 }
 
 }  // namespace fastops::reduce

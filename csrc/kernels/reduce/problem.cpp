@@ -96,7 +96,7 @@ Problem::Problem(const TensorView& out, const TensorView& x, uint64_t dims, Resu
     declined = lay_out(layout, out, x, dims, mask);
   }
   layout.simplify(kIn);
-  drop_repeated_terms(*this);
+  if (result != Result::kOther) drop_repeated_terms(*this);
   if (puts_slide_first(layout, x.width)) std::swap(layout[0], layout[1]);
 }
 

@@ -9,7 +9,7 @@ namespace fastops::reduce {
 // The layout's operands. Reduced dimensions have output stride 0.
 constexpr int kOut = 0, kIn = 1, kMask = 2;
 
-enum class Result { kSum, kMean };
+enum class Result { kSum, kMean, kOther };
 
 struct Problem {
   // With a mask, each sum is divided by the number of its terms whose byte is not zero. The
@@ -23,7 +23,7 @@ struct Problem {
   void* out;
   DType in_dtype;
   DType out_dtype;
-  double scale = 1;  // Applied to each sum before it is rounded to out_dtype.
+  double scale = 1;  // Applied to each result before it is rounded to out_dtype.
 
   bool has_mask;
   const uint8_t* mask;

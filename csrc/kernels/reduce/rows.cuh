@@ -1,8 +1,8 @@
-// Used when the fastest dimension is reduced. A group of threads, from one lane to a block, sums
-// each output or a share of it.
+// Used when the fastest dimension is reduced. A group of threads, from one lane to a block,
+// reduces each output or a share of it.
 //
 // An output's terms are one or more segments. Each is read as the aligned vectors inside it, in
-// stretches, and the few elements before and after those are read singly.
+// stretches, and the few elements before and after those are read as scalars.
 #pragma once
 
 #include "kernels/reduce/operands.cuh"
@@ -27,10 +27,11 @@ struct RowsParams {
   Indexer<int64_t, kSources<Functor>> segment_offsets;
 };
 
-// The sum of kCount vectors, every `along`-th from `first` on, or of those among the next `count`.
+// Reduces kCount vectors, every `along`-th from `first` on, or those among the next `count`.
 template <int N, int kCount, bool kWhole, typename Functor>
-FASTOPS_DEVICE Sum<Functor> sum_batch(const RowsParams<Functor>& p, const Place<Functor>& first,
-                                      int count) {
+FASTOPS_DEVICE Value<Functor> reduce_batch(const RowsParams<Functor>& p,
+                                           const Place<Functor>& first, int count) {
+  using M = typename Functor::Monoid;
   const auto place = [&](int u) { return first.template along<N>(u * N << p.along_log2, p.step); };
   const auto exists = [&](int u) { return kWhole || u << p.along_log2 < count; };
   Vec<typename Functor::In, N> batch[kCount];
@@ -41,43 +42,45 @@ FASTOPS_DEVICE Sum<Functor> sum_batch(const RowsParams<Functor>& p, const Place<
       batch[u] = load_terms<kCount == kLongBatch, N>(p.operands.in.data + place(u).in());
   }
   p.operands.load_flags(flags, p.step.mask(), N, place, exists);
-  const auto sum_of = [&](int u) { return sum_vector(p.operands, batch[u], flags[u]); };
+  const auto result_of = [&](int u) { return reduce_vector(p.operands, batch[u], flags[u]); };
   if constexpr (kWhole) {
-    return sum_in_pairs<kCount>(sum_of);
+    return tree_reduce<M, kCount>(result_of);
   } else {
-    Sum<Functor> sum{};
+    Value<Functor> result = M::identity();
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
-      if (exists(u)) sum += sum_of(u);
+      if (exists(u)) accumulate<M>(result, result_of(u));
     }
-    return sum;
+    return result;
   }
 }
 
-// The sum of every `along`-th of `count` vectors.
+// Reduces every `along`-th of `count` vectors.
 template <int N, typename Functor>
-FASTOPS_DEVICE Sum<Functor> sum_vectors(const RowsParams<Functor>& p, Place<Functor> at,
-                                        int count) {
-  Sum<Functor> sum{};
-  const auto add_whole_batches = [&](auto size) {
+FASTOPS_DEVICE Value<Functor> reduce_vectors(const RowsParams<Functor>& p, Place<Functor> at,
+                                             int count) {
+  using M = typename Functor::Monoid;
+  Value<Functor> result = M::identity();
+  const auto take_whole_batches = [&](auto size) {
     constexpr int kCount = decltype(size)::value;
 #pragma unroll 1
     for (; count > (kCount - 1) << p.along_log2; count -= kCount << p.along_log2) {
-      sum += sum_batch<N, kCount, true>(p, at, count);
+      accumulate<M>(result, reduce_batch<N, kCount, true>(p, at, count));
       at = at.template along<N>(kCount * N << p.along_log2, p.step);
     }
   };
   if constexpr (sizeof(typename Functor::In) <= 4 && !kIsMasked<Functor>) {
-    if (p.has_long_batches) add_whole_batches(std::integral_constant<int, kLongBatch>{});
+    if (p.has_long_batches) take_whole_batches(std::integral_constant<int, kLongBatch>{});
   }
-  add_whole_batches(std::integral_constant<int, kBatch>{});
-  return count > 0 ? sum + sum_batch<N, kBatch - 1, false>(p, at, count) : sum;
+  take_whole_batches(std::integral_constant<int, kBatch>{});
+  return count > 0 ? M::combine(result, reduce_batch<N, kBatch - 1, false>(p, at, count)) : result;
 }
 
 // Thread x's part of one stretch of a segment. The first stretch also has the edges.
 template <int N, typename Functor>
-FASTOPS_DEVICE Sum<Functor> sum_stretch(const RowsParams<Functor>& p, const Place<Functor>& segment,
-                                        int stretch, int x) {
+FASTOPS_DEVICE Value<Functor> reduce_stretch(const RowsParams<Functor>& p,
+                                             const Place<Functor>& segment, int stretch, int x) {
+  using M = typename Functor::Monoid;
   using T = typename Functor::In;
   const T* data = p.operands.in.data;
   const auto place = [&](int64_t i) { return segment.template along<N>(i, p.step); };
@@ -86,44 +89,33 @@ FASTOPS_DEVICE Sum<Functor> sum_stretch(const RowsParams<Functor>& p, const Plac
   const int first = stretch * p.stretch_vectors;
   const int count = at_most(static_cast<int>(body / N) - first, p.stretch_vectors) - x;
   const Place<Functor> start = place(head + int64_t{first + x} * N);
-  if (N == 1 || !p.has_edges || stretch > 0) return sum_vectors<N>(p, start, count);
+  if (N == 1 || !p.has_edges || stretch > 0) return reduce_vectors<N>(p, start, count);
 
-  // The edges go to the last threads, which have the fewest vectors. Their first round is in flight
-  // while those are read.
+  // The edges go to the last threads, which have the fewest vectors. Their first loads are in
+  // flight while the vectors are read.
   const int tail = body % N, along = 1 << p.along_log2, edge = along - 1 - x;
   const int64_t after = p.length - tail;
   const T first_head = edge < head ? data[place(edge).in()] : T{};
   const T first_tail = edge < tail ? data[place(after + edge).in()] : T{};
-  Sum<Functor> sum = sum_vectors<N>(p, start, count);
-  sum += (edge < head ? p.operands.term(first_head, p.operands.flag_at(place(edge)))
-                      : Sum<Functor>{}) +
-         (edge < tail ? p.operands.term(first_tail, p.operands.flag_at(place(after + edge)))
-                      : Sum<Functor>{});
+  Value<Functor> result = reduce_vectors<N>(p, start, count);
+  const auto term = [&](T element, int64_t i) {
+    return p.operands.term(element, p.operands.flag_at(place(i)));
+  };
+  accumulate<M>(result, M::combine(edge < head ? term(first_head, edge) : M::identity(),
+                                   edge < tail ? term(first_tail, after + edge) : M::identity()));
 #pragma unroll 1
   for (int i = edge + along; i < at_least(head, tail); i += along) {
-    sum += (i < head ? p.operands.term_at(place(i)) : Sum<Functor>{}) +
-           (i < tail ? p.operands.term_at(place(after + i)) : Sum<Functor>{});
+    accumulate<M>(result,
+                  M::combine(i < head ? p.operands.term_at(place(i)) : M::identity(),
+                             i < tail ? p.operands.term_at(place(after + i)) : M::identity()));
   }
-  return sum;
-}
-
-// The sum over a group of neighbouring threads, valid in the first of them.
-template <typename S>
-FASTOPS_DEVICE S sum_across_group(S value, int group) {
-  value = sum_across_lanes(value, at_most(group, kWarpSize));
-  if (group <= kWarpSize) return value;
-  S* warp_sums = shared_memory<S>();
-  const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  if (lane == 0) warp_sums[warp] = value;
-  sync_block();
-  if ((threadIdx.x & (group - 1)) >= kWarpSize) return value;
-  const int warps = group / kWarpSize;
-  return sum_across_lanes(lane < warps ? warp_sums[warp + lane] : S{}, warps);
+  return result;
 }
 
 template <typename Functor, int N>
 __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
     reduce_rows(const __grid_constant__ RowsParams<Functor> p) {
+  using M = typename Functor::Monoid;
   p.operands.order_passes();
   const int group = 1 << p.group_log2;
   const int member = threadIdx.x & (group - 1);
@@ -137,22 +129,29 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
     const int begin = split * p.share;
     const int end = index < p.shares ? begin + at_most(p.share, p.stretches - begin) : 0;
 
-    Sum<Functor> sum{};
+    Value<Functor> result = M::identity();
 #pragma unroll 1
     for (int i = begin + y; i < end; i += group >> p.along_log2) {
       const auto [segment, stretch] = p.segment_stretches.divmod(i);
-      sum += sum_stretch<N>(p, Place<Functor>(p.segment_offsets(segment, Place<Functor>(at))),
-                            stretch, x);
+      accumulate<M>(result, reduce_stretch<N>(
+                                p, Place<Functor>(p.segment_offsets(segment, Place<Functor>(at))),
+                                stretch, x));
     }
-    sum = sum_across_group(sum, group);
+    result = warp_reduce<M>(result, at_most(group, kWarpSize));
+    if (const int warps = group / kWarpSize; warps > 1) {
+      result = block_reduce<M>(result, threadIdx.x, warps, warps - 1, [](unsigned warp) -> auto& {
+        return shared_memory<Value<Functor>>()[warp];
+      });
+    }
     if (member == 0 && index < p.shares) {
       if (kCountersTakeRegisters && kIsMasked<Functor>) {
         // Found again, since there was no register to keep the place in.
         const auto [same_output, same_split] = p.splits.divmod(
             tile * (kThreads >> p.group_log2) + (fresh_thread_index() >> p.group_log2));
-        p.operands.store(sum, p.output_offsets(same_output).of[kOut] + same_split * p.split_stride);
+        p.operands.store(result,
+                         p.output_offsets(same_output).of[kOut] + same_split * p.split_stride);
       } else {
-        p.operands.store(sum, at.of[kOut] + split * p.split_stride);
+        p.operands.store(result, at.of[kOut] + split * p.split_stride);
       }
     }
   }
@@ -177,7 +176,7 @@ Status launch_kernel(const RowsPlan& plan, const Operands<Functor>& operands, co
   p.output_offsets = decltype(p.output_offsets)(pass.kept);
   p.segment_offsets = decltype(p.segment_offsets)(pass.reduced, kIn);
   constexpr int N = kVecSizeOf<typename Functor::In>;
-  constexpr int kFew = kMinVecSize<typename Functor::In>;
+  constexpr int kFew = Functor::kTraits.is_basic ? N : kMinVecSize<typename Functor::In>;
   if (pass.vec_size < kFew) return kNotCompiled;
   const auto kernel = pass.vec_size < N ? reduce_rows<Functor, kFew> : reduce_rows<Functor, N>;
   return launch(kernel, pass.grid, context, p);

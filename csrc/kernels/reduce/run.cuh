@@ -1,5 +1,5 @@
-// The reduction engine: sums a functor's terms (see functor.cuh) with the kernels that the plan
-// names. The order of additions depends only on the plan, so results repeat bit for bit.
+// The reduction engine: reduces a functor's terms (see functor.cuh) with the kernels that the plan
+// names. The order of combining depends only on the plan, so results repeat bit for bit.
 #pragma once
 
 #include "kernels/reduce/columns.cuh"
@@ -11,17 +11,17 @@
 
 namespace fastops::reduce {
 
-// The kernels that read the input as a flat run take no mask.
-template <typename Functor, typename KernelPlan>
-constexpr bool is_compiled() {
-  return !kIsMasked<Functor> || std::is_same_v<KernelPlan, DirectPlan> ||
-         std::is_same_v<KernelPlan, RowsPlan> || std::is_same_v<KernelPlan, ColumnsPlan>;
+template <typename Functor>
+constexpr bool is_compiled(Kernel kernel) {
+  if (kernel == Kernel::kRows || kernel == Kernel::kColumns) return true;
+  // The kernels that read the input as a flat run take no mask.
+  return !Functor::kTraits.is_basic && (kernel == Kernel::kDirect || !kIsMasked<Functor>);
 }
 
 template <typename Functor>
 Status launch_pass(const Operands<Functor>& operands, const Pass& pass, const Context& context) {
   const auto launch_if_compiled = [&]<typename KernelPlan>(const KernelPlan& kernel) -> Status {
-    if constexpr (is_compiled<Functor, KernelPlan>()) {
+    if constexpr (is_compiled<Functor>(KernelPlan::kKernel)) {
       return launch_kernel(kernel, operands, pass, context);
     } else {
       return kNotCompiled;
@@ -30,21 +30,22 @@ Status launch_pass(const Operands<Functor>& operands, const Pass& pass, const Co
   return std::visit(launch_if_compiled, pass.kernel);
 }
 
-// Every op shares the second pass's kernels. Those for float and double are instantiated
-// with the sum of those dtypes, which has them anyway.
-template <typename S>
-Status add_partials(const Job& job) {
+// Ops with one monoid share the second pass's kernels. Those for sums of float and double are
+// instantiated with the plain sum of those dtypes, which has them anyway.
+template <typename Functor>
+Status reduce_partials(const Job& job) {
+  using V = Value<Functor>;
   const Pass& pass = *job.plan.second;
-  const Span<S, int64_t> partials{static_cast<const S*>(job.partials), pass.extent};
-  return launch_pass<Widen<S>>({{}, false, partials, Sink<S>::for_result(job.problem)}, pass,
-                               job.context);
+  const Span<V, int64_t> partials{static_cast<const V*>(job.partials), pass.extent};
+  const auto out = Sink<typename Functor::Monoid>::for_result(job.problem);
+  return launch_pass<Functor>({{}, false, partials, out}, pass, job.context);
 }
-extern template Status add_partials<float>(const Job&);
-extern template Status add_partials<double>(const Job&);
+extern template Status reduce_partials<Plain<float>>(const Job&);
+extern template Status reduce_partials<Plain<double>>(const Job&);
 
 template <typename Functor>
 Status launch_job(const Functor& functor, const Job& job) {
-  using S = Sum<Functor>;
+  using M = typename Functor::Monoid;
   const Problem& problem = job.problem;
   const Pass& first = job.plan.first;
   const bool has_second_pass = job.plan.second.has_value();
@@ -52,15 +53,17 @@ Status launch_job(const Functor& functor, const Job& job) {
       functor,
       has_second_pass,
       {static_cast<const typename Functor::In*>(problem.in), first.extent},
-      has_second_pass ? Sink<S>::for_partials(job) : Sink<S>::for_result(problem),
+      has_second_pass ? Sink<M>::for_partials(job) : Sink<M>::for_result(problem),
       problem.mask};
   const Status status = launch_pass(operands, first, job.context);
-  return status.ok() && has_second_pass ? add_partials<S>(job) : status;
+  if (!status.ok() || !has_second_pass) return status;
+  return reduce_partials<Plain<Value<Functor>, M, Functor::kTraits.is_basic>>(job);
 }
 
 template <typename Functor>
 Status run(const Functor& functor, const Problem& problem, const Context& context) {
-  const FunctorInfo info{sizeof(Sum<Functor>), !std::is_arithmetic_v<Sum<Functor>>};
+  using V = Value<Functor>;
+  const FunctorInfo info{sizeof(V), !std::is_arithmetic_v<V>, Functor::kTraits.is_basic};
   return run_job(problem, info, context, [&](const Job& job) { return launch_job(functor, job); });
 }
 

@@ -1,5 +1,6 @@
 // Used for many short rows, such as 3, 8 or 49 elements, that are adjacent, nearly so, or overlap.
-// A block copies a flat run of them to shared memory, and each thread sums whole rows from there.
+// A block copies a flat run of them to shared memory, and each thread reduces whole rows from
+// there.
 #pragma once
 
 #include "kernels/reduce/stage.cuh"
@@ -16,30 +17,33 @@ struct ShortRowsParams {
 };
 
 template <int N, typename Functor>
-FASTOPS_DEVICE Sum<Functor> sum_staged_vector(const ShortRowsParams<Functor>& p,
-                                              const typename Functor::In* from) {
-  return sum_vector(p.operands, Vec<typename Functor::In, N>::load(from));
+FASTOPS_DEVICE Value<Functor> reduce_staged_vector(const ShortRowsParams<Functor>& p,
+                                                   const typename Functor::In* from) {
+  return reduce_vector(p.operands, Vec<typename Functor::In, N>::load(from));
 }
 
 // Runs of a fixed size need no address arithmetic, and every thread takes the same ones.
 template <int N, int kRun, typename Functor>
-FASTOPS_DEVICE Sum<Functor> sum_row(const ShortRowsParams<Functor>& p,
-                                    const typename Functor::In* from, int length) {
-  Sum<Functor> sum{};
+FASTOPS_DEVICE Value<Functor> reduce_row(const ShortRowsParams<Functor>& p,
+                                         const typename Functor::In* from, int length) {
+  using M = typename Functor::Monoid;
+  Value<Functor> result = M::identity();
 #pragma unroll 1
   for (; length >= kRun * N; length -= kRun * N, from += kRun * N) {
-    sum += sum_in_pairs<kRun>([&](int i) { return sum_staged_vector<N>(p, from + i * N); });
+    accumulate<M>(result, tree_reduce<M, kRun>(
+                              [&](int i) { return reduce_staged_vector<N>(p, from + i * N); }));
   }
   if constexpr (kRun > 1) {
-    if (length > 0) sum += sum_row<N, kRun / 4>(p, from, length);
+    if (length > 0) accumulate<M>(result, reduce_row<N, kRun / 4>(p, from, length));
   }
-  return sum;
+  return result;
 }
 
-// A thread sums kBatch rows at once, so that they share the cost of the loops and of the store.
+// A thread reduces kBatch rows at once, so that they share the cost of the loops and of the store.
 template <int N, typename Functor>
-FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Functor>& p,
-                                  const typename Functor::In* staged, int first_row, int rows) {
+FASTOPS_DEVICE void reduce_many_rows(const ShortRowsParams<Functor>& p,
+                                     const typename Functor::In* staged, int first_row, int rows) {
+  using M = typename Functor::Monoid;
   const int threads = blockDim.x;
 #pragma unroll 1
   for (int row = threadIdx.x; row < rows; row += kBatch * threads) {
@@ -51,13 +55,16 @@ FASTOPS_DEVICE void sum_many_rows(const ShortRowsParams<Functor>& p,
       from[u] = staged + (exists ? row + u * threads : row) * p.pitch;
       count += exists;
     }
-    Sum<Functor> sums[kBatch] = {};
+    Value<Functor> results[kBatch];
+#pragma unroll
+    for (auto& result : results) result = M::identity();
 #pragma unroll 1
     for (int i = 0; i < p.length; i += N) {
 #pragma unroll
-      for (int u = 0; u < kBatch; ++u) sums[u] += sum_staged_vector<N>(p, from[u] + i);
+      for (int u = 0; u < kBatch; ++u)
+        accumulate<M>(results[u], reduce_staged_vector<N>(p, from[u] + i));
     }
-    p.operands.out.store(sums, first_row + row, threads, count);
+    p.operands.out.store(results, first_row + row, threads, count);
   }
 }
 
@@ -75,12 +82,12 @@ __global__ void __launch_bounds__(kThreads)
     const auto* staged =
         stage_run(p.operands.in, int64_t{first_row} * p.pitch, (rows - 1) * p.pitch + p.length);
     if (p.has_many_rows) {
-      sum_many_rows<N>(p, staged, first_row, rows);
+      reduce_many_rows<N>(p, staged, first_row, rows);
       continue;
     }
 #pragma unroll 1
     for (int row = threadIdx.x; row < rows; row += blockDim.x) {
-      p.operands.store(sum_row<N, N == 1 ? 16 : 4>(p, staged + row * p.pitch, p.length),
+      p.operands.store(reduce_row<N, N == 1 ? 16 : 4>(p, staged + row * p.pitch, p.length),
                        p.row_output(first_row + row).of[kOut]);
     }
   }

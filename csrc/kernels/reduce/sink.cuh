@@ -1,5 +1,5 @@
-// Where a reduction's sums go. The output's dtype is a run-time choice: it is made once per sum,
-// not once per term.
+// Where a reduction's results go. The output's dtype is a run-time choice: it is made once per
+// result, not once per term.
 #pragma once
 
 #include "kernels/core/encode.cuh"
@@ -8,86 +8,98 @@
 
 namespace fastops::reduce {
 
-template <typename S>
-struct Sink {
+template <typename T>
+struct ScalarSink {
   void* data;
-  S scale;
+  T scale;
   DType dtype;
 
-  static Sink for_result(const Problem& problem) {
-    return {problem.out, static_cast<S>(problem.scale), problem.out_dtype};
+  static ScalarSink for_result(const Problem& problem) {
+    return {problem.out, static_cast<T>(problem.scale), problem.out_dtype};
   }
-  static Sink for_partials(const Job& job) {
-    return {job.partials, 1, math_dtype(job.problem.in_dtype)};
-  }
+  static ScalarSink for_partials(const Job& job) { return {job.partials, 1, kMathDType<T>}; }
 
-  // Stores the first `count` of `sums`, `step` apart.
+  // Stores the first `count` of `values`, `step` apart.
   template <int N>
-  FASTOPS_DEVICE void store(const S (&sums)[N], int64_t offset, int64_t step, int count) const {
-    if constexpr (std::is_same_v<S, float>) {
+  FASTOPS_DEVICE void store(const T (&values)[N], int64_t offset, int64_t step, int count) const {
+    if constexpr (std::is_same_v<T, float>) {
       // One branch for all the stores. With one in each, the column kernels need more registers.
-      if (dtype == DType::kFloat16) return store_as<DType::kFloat16>(sums, offset, step, count);
-      if (dtype == DType::kBFloat16) return store_as<DType::kBFloat16>(sums, offset, step, count);
+      if (dtype == DType::kFloat16) return store_as<DType::kFloat16>(values, offset, step, count);
+      if (dtype == DType::kBFloat16) return store_as<DType::kBFloat16>(values, offset, step, count);
     }
-    store_as<kMathDType<S>>(sums, offset, step, count);
+    store_as<kMathDType<T>>(values, offset, step, count);
   }
 
  private:
   template <DType kTo, int N>
-  FASTOPS_DEVICE auto encoded(const S* sums) const {
-    const auto scaled = Vec<S, N>::generate([&](int i) { return sums[i] * scale; });
-    return encode<Bits<width_of(kTo)>, Encodes::kFloats>({kTo}, scaled);
+  FASTOPS_DEVICE auto encoded(const T* values) const {
+    using Out = Bits<width_of(kTo)>;
+    if constexpr (std::is_integral_v<T>) {
+      return Vec<Out, N>::generate([&](int i) -> Out { return values[i]; });
+    } else {
+      const auto scaled = Vec<T, N>::generate([&](int i) { return values[i] * scale; });
+      return encode<Out, Encodes::kFloats>({kTo}, scaled);
+    }
   }
 
   template <DType kTo, int N>
-  FASTOPS_DEVICE void store_as(const S (&sums)[N], int64_t offset, int64_t step, int count) const {
-    using T = Bits<width_of(kTo)>;
-    constexpr int kPart = N < kVecSizeOf<T> ? N : kVecSizeOf<T>;
-    T* to = static_cast<T*>(data) + offset;
+  FASTOPS_DEVICE void store_as(const T (&values)[N], int64_t offset, int64_t step,
+                               int count) const {
+    using Out = Bits<width_of(kTo)>;
+    constexpr int kPart = N < kVecSizeOf<Out> ? N : kVecSizeOf<Out>;
+    Out* to = static_cast<Out*>(data) + offset;
     if (N == 1 || (step == 1 && count == N && misalignment<kPart>(to) == 0)) {
 #pragma unroll
       for (int part = 0; part < N; part += kPart) {
-        encoded<kTo, kPart>(sums + part).store(to + part);
+        encoded<kTo, kPart>(values + part).store(to + part);
       }
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (i < count) encoded<kTo, 1>(sums + i).store(to + i * step);
+        if (i < count) encoded<kTo, 1>(values + i).store(to + i * step);
       }
     }
   }
 };
 
-template <typename S>
-struct Sink<Tally<S>> {
-  Tally<S>* partials;
-  Sink<S> means;
-  int64_t* counts;
+// For a monoid whose values are structs. A first pass stores those whole.
+template <typename M>
+struct CompoundSink {
+  using V = typename M::Value;
+  using Result = decltype(M::finalize(V{}));
 
-  static Sink for_result(const Problem& problem) {
-    return {nullptr, Sink<S>::for_result(problem), problem.counts};
+  V* partials;
+  ScalarSink<Result> results;
+  int64_t* counts;  // For the divisors of a Mean, or null.
+
+  static CompoundSink for_result(const Problem& problem) {
+    return {nullptr, ScalarSink<Result>::for_result(problem), problem.counts};
   }
-  static Sink for_partials(const Job& job) { return {static_cast<Tally<S>*>(job.partials)}; }
+  static CompoundSink for_partials(const Job& job) { return {static_cast<V*>(job.partials)}; }
 
   template <int N>
-  FASTOPS_DEVICE void store(const Tally<S> (&tallies)[N], int64_t offset, int64_t step,
-                            int count) const {
+  FASTOPS_DEVICE void store(const V (&values)[N], int64_t offset, int64_t step, int count) const {
     if (partials) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (i < count) partials[offset + i * step] = tallies[i];
+        if (i < count) partials[offset + i * step] = values[i];
       }
       return;
     }
-    S quotients[N];
+    Result finals[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const S terms = at_least(tallies[i].count, S{1});
-      quotients[i] = tallies[i].sum / terms;
-      if (counts && i < count) counts[offset + i * step] = to_int64(terms);
+      finals[i] = M::finalize(values[i]);
+      if constexpr (std::is_same_v<M, Mean<Result>>) {
+        if (counts && i < count) counts[offset + i * step] = to_int64(M::divisor(values[i]));
+      }
     }
-    means.store(quotients, offset, step, count);
+    results.store(finals, offset, step, count);
   }
 };
+
+template <typename M>
+using Sink = std::conditional_t<std::is_arithmetic_v<typename M::Value>,
+                                ScalarSink<typename M::Value>, CompoundSink<M>>;
 
 }  // namespace fastops::reduce

@@ -1,5 +1,5 @@
 // Used for many small (reduced, inner) slabs, such as 7 rows of 3, with hardly a gap. A block
-// copies a flat run of slabs to shared memory, and sums their columns from there.
+// copies a flat run of slabs to shared memory, and reduces their columns from there.
 #pragma once
 
 #include "kernels/reduce/stage.cuh"
@@ -21,6 +21,7 @@ struct SlabsParams {
 template <typename Functor>
 __global__ void __launch_bounds__(kThreads)
     reduce_slabs(const __grid_constant__ SlabsParams<Functor> p) {
+  using M = typename Functor::Monoid;
   p.operands.order_passes();
   const int width = p.width.value();
   const int across = 1 << p.across_log2, member = threadIdx.x & (across - 1);
@@ -39,10 +40,10 @@ __global__ void __launch_bounds__(kThreads)
       const auto [slab, column] = p.width.divmod(output);
       const auto* from = staged + slab * p.slab_size + column + member * p.pitch;
       const auto term = [&](const auto* at) { return p.operands.term(*at); };
-      const Sum<Functor> sum = sum_across_lanes(
-          sum_staged(term, from, across * p.pitch, exists ? own_terms : 0), across);
+      const Value<Functor> result = warp_reduce<M>(
+          reduce_staged<M>(term, from, across * p.pitch, exists ? own_terms : 0), across);
       if (exists && member == 0) {
-        p.operands.store(sum, p.slab_output(first_slab + slab).of[kOut] + column * p.out_step);
+        p.operands.store(result, p.slab_output(first_slab + slab).of[kOut] + column * p.out_step);
       }
     }
   }

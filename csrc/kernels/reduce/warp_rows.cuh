@@ -1,5 +1,5 @@
 // Used for a dense input whose rows are 4, 8 or 16 whole vectors, such as an attention head. A warp
-// reads a flat run, and neighbouring lanes add up each row by shuffles.
+// reads a flat run, and neighbouring lanes reduce each row by shuffles.
 #pragma once
 
 #include "kernels/reduce/operands.cuh"
@@ -17,6 +17,7 @@ struct WarpRowsParams {
 template <typename Functor>
 __global__ void __launch_bounds__(kThreads)
     reduce_warp_rows(const __grid_constant__ WarpRowsParams<Functor> p) {
+  using M = typename Functor::Monoid;
   constexpr int N = kVecSizeOf<typename Functor::In>;
   p.operands.order_passes();
   const int lane = threadIdx.x % kWarpSize, member = lane & ((1 << p.lanes_log2) - 1);
@@ -33,21 +34,22 @@ __global__ void __launch_bounds__(kThreads)
         batch[u] = load_terms<true, N>(from + u * kWarpSize * N);
     }
 
-    // In the first two rounds a lane passes on half of its sums, and so ends up with that of load
-    // `member % 4`.
+    // In the first two exchanges a lane passes on half of its results, and so ends up with that of
+    // load `member % 4`.
     static_assert(kBatch == 4);
-    const auto trade = [&](Sum<Functor> even, Sum<Functor> odd, int distance) {
-      Sum<Functor> kept = even, passed = odd;
+    const auto trade = [&](Value<Functor> even, Value<Functor> odd, int distance) {
+      Value<Functor> kept = even, passed = odd;
       if (lane & distance) kept = odd, passed = even;
-      return kept + shuffle_xor(passed, distance);
+      return M::combine(kept, shuffle_value(passed, distance));
     };
-    const auto sum_of = [&](int u) { return sum_vector(p.operands, batch[u]); };
-    const Sum<Functor> low = trade(sum_of(0), sum_of(1), 1), high = trade(sum_of(2), sum_of(3), 1);
-    const Sum<Functor> sum = sum_across_lanes(trade(low, high, 2), 1 << p.lanes_log2, kBatch);
+    const auto result_of = [&](int u) { return reduce_vector(p.operands, batch[u]); };
+    const Value<Functor> low = trade(result_of(0), result_of(1), 1),
+                         high = trade(result_of(2), result_of(3), 1);
+    const Value<Functor> result = warp_reduce<M>(trade(low, high, 2), 1 << p.lanes_log2, kBatch);
     const int own_row = row + member * rows_per_load;
-    // Adding zero makes a sum of negative zeros positive, as in PyTorch.
+    // The identity makes a sum of negative zeros positive, as in PyTorch.
     if (member < kBatch && own_row < p.rows)
-      p.operands.store(sum + Sum<Functor>{}, p.row_output(own_row).of[kOut]);
+      p.operands.store(M::combine(result, M::identity()), p.row_output(own_row).of[kOut]);
   }
 }
 

@@ -45,8 +45,8 @@ Access read_access(py::handle access) {
           field(access, "is_bits"),
           field(access, "is_per_row"),
           each_of(access, "terms", read_term),
-          {fuse::ReduceOp{access.attr("reduce_op").cast<uint8_t>()},
-           dtype_field(access, "slot_dtype"), dtype_field(access, "dtype")},
+          {ReduceOp{access.attr("reduce_op").cast<uint8_t>()}, dtype_field(access, "slot_dtype"),
+           dtype_field(access, "dtype")},
           field(access, "scale")};
 }
 

@@ -5,7 +5,7 @@
 namespace fastops {
 namespace {
 
-const ReduceOp kAdaptiveAvgPool("adaptive_avg_pool", ReduceOp::kMean);
+const SumOrMeanOp kAdaptiveAvgPool("adaptive_avg_pool", SumOrMeanOp::kMean);
 
 bool suggests_channels_last(const at::Tensor& x, int spatial_dims) {
   if (x.dim() != spatial_dims + 2) return false;

@@ -11,15 +11,15 @@
 
 namespace fastops {
 
-const ReduceOp kSumOp("sum", ReduceOp::kSum);
+const SumOrMeanOp kSumOp("sum", SumOrMeanOp::kSum);
 
 namespace {
 
-const ReduceOp kMeanOp("mean", ReduceOp::kMean);
+const SumOrMeanOp kMeanOp("mean", SumOrMeanOp::kMean);
 
 // Autocast sums 16-bit inputs to float32, unless the caller chose a dtype.
-at::ScalarType default_dtype(const ReduceOp& op, const at::Tensor& x) {
-  const bool autocast = op.result == ReduceOp::kSum &&
+at::ScalarType default_dtype(const SumOrMeanOp& op, const at::Tensor& x) {
+  const bool autocast = op.result == SumOrMeanOp::kSum &&
                         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA);
   return autocast && x.element_size() == 2 ? at::kFloat : x.scalar_type();
 }
@@ -34,7 +34,7 @@ struct ReduceBackward : Differentiable<ReduceBackward> {
   static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
     const SavedReduction input(ctx);
     const at::Tensor grad = input.with_dims_kept(grads[0]);
-    if (static_cast<const ReduceOp&>(step.op).result == ReduceOp::kSum) {
+    if (static_cast<const SumOrMeanOp&>(step.op).result == SumOrMeanOp::kSum) {
       return {grad.to(input.dtype).expand(input.sizes)};
     }
     const auto as_view = [&] {
@@ -46,8 +46,8 @@ struct ReduceBackward : Differentiable<ReduceBackward> {
   }
 };
 
-auto read_reduction(const ReduceOp& op, Arguments& args, handle input, handle dim, handle keepdim,
-                    handle dtype, handle out) {
+auto read_reduction(const SumOrMeanOp& op, Arguments& args, handle input, handle dim,
+                    handle keepdim, handle dtype, handle out) {
   return [&op, &x = args.tensor(input), dims = args.dims(dim), keep = args.flag(keepdim),
           type = args.optional_dtype(dtype),
           &into = args.optional_tensor(out)] { return reduce_dims(op, x, dims, keep, type, into); };
@@ -57,7 +57,7 @@ const Method<kMeanOp, read_reduction> kMeanMethod;
 const Method<kSumOp, read_reduction> kSumMethod;
 
 // (self, dim, keepdim, dtype, out?). Autocast has had its say by now.
-template <const ReduceOp& kOp, Writes kWrites>
+template <const SumOrMeanOp& kOp, Writes kWrites>
 Outcome route_reduction(Route::Values values) {
   const at::Tensor& x = values[0].toTensor();
   const at::Tensor out = kWrites == Writes::kOut ? values.back().toTensor() : at::Tensor();
@@ -77,7 +77,7 @@ const Route kReductionRoutes[] = {
 
 }  // namespace
 
-Outcome reduce_dims(const ReduceOp& op, const at::Tensor& x, c10::IntArrayRef dim_list,
+Outcome reduce_dims(const SumOrMeanOp& op, const at::Tensor& x, c10::IntArrayRef dim_list,
                     bool keepdim, std::optional<at::ScalarType> dtype, const at::Tensor& given) {
   const DType in_dtype = dtype_of(x);
   if (!is_float(in_dtype)) return kUnsupportedDType;
@@ -98,7 +98,7 @@ Outcome reduce_dims(const ReduceOp& op, const at::Tensor& x, c10::IntArrayRef di
   }
   const at::Tensor out =
       given.defined() ? given : allocate_contiguous(sizes, result_type, x.device());
-  const auto kernel = op.result == ReduceOp::kSum ? kernels::sum : kernels::mean;
+  const auto kernel = op.result == SumOrMeanOp::kSum ? kernels::sum : kernels::mean;
   if (const Reason reason = launch(op, kernel, out, x, dims->bits())) return reason;
   if (given.defined()) mark_written(out);
   if (needs_grad(x)) {

@@ -5,18 +5,18 @@
 
 namespace fastops {
 
-struct ReduceOp : Op {
+struct SumOrMeanOp : Op {
   enum Result { kSum, kMean };
 
-  ReduceOp(const char* name, Result result) : Op(name), result(result) {}
+  SumOrMeanOp(const char* name, Result result) : Op(name), result(result) {}
 
   const Result result;
 };
 
-extern const ReduceOp kSumOp;
+extern const SumOrMeanOp kSumOp;
 
 // No `dims` means all. Writes to `given`, or to a new tensor if that is undefined.
-Outcome reduce_dims(const ReduceOp& op, const at::Tensor& x, c10::IntArrayRef dims, bool keepdim,
+Outcome reduce_dims(const SumOrMeanOp& op, const at::Tensor& x, c10::IntArrayRef dims, bool keepdim,
                     std::optional<at::ScalarType> dtype, const at::Tensor& given);
 
 }  // namespace fastops

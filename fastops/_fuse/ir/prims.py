@@ -83,7 +83,7 @@ class Compare(FastEnum):
 
 
 class ReduceOp(IntEnum):
-    """Numbered as in csrc/kernels/core/call.h."""
+    """Numbered as in csrc/kernels/core/reduce_op.h."""
 
     SUM = 1
     AMAX = 2

@@ -1,8 +1,7 @@
 // The evaluator's ops that take more than one expression.
 #pragma once
 
-#include "kernels/core/math.cuh"
-#include "kernels/fuse/isa/program.h"
+#include "kernels/core/monoids.cuh"
 
 namespace fastops::fuse {
 
@@ -27,32 +26,6 @@ FASTOPS_DEVICE M multiply_add(M a, M b, M c) {
   } else {
     return fma(a, b, c);
   }
-}
-
-template <typename M>
-FASTOPS_DEVICE M larger(M a, M b) {
-  if constexpr (std::is_integral_v<M>) {
-    return at_least(a, b);
-  } else {
-    return maximum(a, b);
-  }
-}
-
-template <typename M>
-FASTOPS_DEVICE M smaller(M a, M b) {
-  if constexpr (std::is_integral_v<M>) {
-    return at_most(a, b);
-  } else {
-    return minimum(a, b);
-  }
-}
-
-template <ReduceOp kOp, typename M>
-FASTOPS_DEVICE M combine(M a, M b) {
-  if constexpr (kOp == ReduceOp::kMaximum) return larger(a, b);
-  if constexpr (kOp == ReduceOp::kMinimum) return smaller(a, b);
-  if constexpr (std::is_integral_v<M>) return static_cast<uint64_t>(a) + b;
-  return a + b;
 }
 
 // The compiler's division of floats has a branch for extreme operands, so a thread's divisions

@@ -136,9 +136,9 @@ class Evaluator {
     else if constexpr (kOpcode == kAddProduct) add_product(1);
     else if constexpr (kOpcode == kSubtractProduct) add_product(-1);
 
-    else if constexpr (kOpcode == kMaximum) binary([](M x, M y) { return larger(x, y); });
-    else if constexpr (kOpcode == kMinimum) binary([](M x, M y) { return smaller(x, y); });
-    else if constexpr (kOpcode == kClamp) unary([&](M x) { return smaller(larger(x, a), b); });
+    else if constexpr (kOpcode == kMaximum) binary([](M x, M y) { return Max<M>::combine(x, y); });
+    else if constexpr (kOpcode == kMinimum) binary([](M x, M y) { return Min<M>::combine(x, y); });
+    else if constexpr (kOpcode == kClamp) unary([&](M x) { return Min<M>::combine(Max<M>::combine(x, a), b); });
     else if constexpr (kOpcode == kClampKeepingZeros) unary([&](M x) { return at_most(at_least(x, a), b); });
 
     else if constexpr (kOpcode == kLess) binary([](M x, M y) { return x < y; });

@@ -45,18 +45,18 @@ class RowEvaluator {
                               : from_word<M>(row_.x_.words[0]);
     const M scaled = multiply_add(r, a, M(-0.0));
     const auto assign = [&](auto f) { own_.template assign<M>(own_.x_, f); };
-    const auto sum = [&](auto f) { set_row(multiply_add(reduce_row<ReduceOp::kSum, M>(f), a, b)); };
+    const auto sum = [&](auto f) { set_row(multiply_add(reduce_row<Sum<M>>(f), a, b)); };
 
     // clang-format off
     if constexpr (kIsPlain) own_.template execute<M, kOpcode>(step, slot, dtype);
 
-    else if constexpr (kOpcode == kRowSum) sum([](M s, M x, M) { return combine<ReduceOp::kSum>(s, x); });
+    else if constexpr (kOpcode == kRowSum) sum([](M s, M x, M) { return Sum<M>::combine(s, x); });
     else if constexpr (kOpcode == kRowSumOfSquares) sum([](M s, M x, M) { return multiply_add(x, x, s); });
     else if constexpr (kOpcode == kRowDot) sum([](M s, M x, M y) { return multiply_add(x, y, s); });
     else if constexpr (kOpcode == kRowDotSlot) set_row(fmaf(dot_with_slot(slot, dtype), a, b));
-    else if constexpr (kOpcode == kRowMaximum) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger(s, x); }));
-    else if constexpr (kOpcode == kRowMinimum) set_row(reduce_row<ReduceOp::kMinimum, M>([](M s, M x, M) { return smaller(s, x); }));
-    else if constexpr (kOpcode == kRowMagnitude) set_row(reduce_row<ReduceOp::kMaximum, M>([](M s, M x, M) { return larger<M>(s, fabs(x)); }));
+    else if constexpr (kOpcode == kRowMaximum) set_row(reduce_row<Max<M>>([](M s, M x, M) { return Max<M>::combine(s, x); }));
+    else if constexpr (kOpcode == kRowMinimum) set_row(reduce_row<Min<M>>([](M s, M x, M) { return Min<M>::combine(s, x); }));
+    else if constexpr (kOpcode == kRowMagnitude) set_row(reduce_row<Max<M>>([](M s, M x, M) { return Max<M>::combine(s, fabs(x)); }));
 
     else if constexpr (kOpcode == kFillFromRow) assign([&](M, M) { return optimization_barrier(r); });
     else if constexpr (kOpcode == kFillYFromRow) own_.template assign<M>(own_.y_, [&](M, M) { return optimization_barrier(r); });
@@ -66,9 +66,9 @@ class RowEvaluator {
     else if constexpr (kOpcode == kAddTimesRow) assign([&](M x, M y) { return multiply_add(y, scaled, x); });
     else if constexpr (kOpcode == kAddTimesRowSlot) own_.combine_floats(slot, dtype, [&](float x, float y) { return fmaf(y, scaled, x); });
 
-    else if constexpr (kOpcode == kAccumulateSum) accumulate<ReduceOp::kSum, M>(slot);
-    else if constexpr (kOpcode == kAccumulateMaximum) accumulate<ReduceOp::kMaximum, M>(slot);
-    else if constexpr (kOpcode == kAccumulateMinimum) accumulate<ReduceOp::kMinimum, M>(slot);
+    else if constexpr (kOpcode == kAccumulateSum) accumulate_into<Sum<M>>(slot);
+    else if constexpr (kOpcode == kAccumulateMaximum) accumulate_into<Max<M>>(slot);
+    else if constexpr (kOpcode == kAccumulateMinimum) accumulate_into<Min<M>>(slot);
     else static_assert(kIsImplemented<kOpcode>);
     // clang-format on
   }
@@ -82,12 +82,12 @@ class RowEvaluator {
   }
 
   // `terms(add)` calls add(i, f) for each element in turn, where f folds that into its argument.
-  template <ReduceOp kOp, typename M, typename F>
+  template <typename Monoid, typename F, typename M = typename Monoid::Value>
   FASTOPS_DEVICE M reduce_terms(F terms) {
-    constexpr M kStart = identity<M>(kOp);
+    const M identity = Monoid::identity();
     M quads[E / kQuad];
 #pragma unroll
-    for (M& quad : quads) quad = kStart;
+    for (M& quad : quads) quad = identity;
     if (own_.bounds_.geometry.is_ragged) {
       const auto in_bounds = own_.bounds_.test();
       terms([&](int i, auto f) {
@@ -96,20 +96,20 @@ class RowEvaluator {
     } else {
       terms([&](int i, auto f) { quads[i / kQuad] = f(quads[i / kQuad]); });
 #pragma unroll
-      for (int q = 0; q < E / kQuad; ++q) quads[q] = own_.bounds_.has_quad(q) ? quads[q] : kStart;
+      for (int q = 0; q < E / kQuad; ++q) quads[q] = own_.bounds_.has_quad(q) ? quads[q] : identity;
     }
 #pragma unroll
     for (int count = E / kQuad / 2; count > 0; count /= 2) {
 #pragma unroll
-      for (int q = 0; q < count; ++q) quads[q] = combine<kOp>(quads[q], quads[q + count]);
+      for (int q = 0; q < count; ++q) quads[q] = Monoid::combine(quads[q], quads[q + count]);
     }
-    return row_group_.template all_reduce<kOp>(quads[0], partials_.next_buffer(row_.slots_));
+    return row_group_.template all_reduce<Monoid>(quads[0], partials_.next_buffer(row_.slots_));
   }
 
   // `f` takes what has been folded so far, and an element's x and y.
-  template <ReduceOp kOp, typename M, typename F>
+  template <typename Monoid, typename F, typename M = typename Monoid::Value>
   FASTOPS_DEVICE M reduce_row(F f) {
-    return reduce_terms<kOp, M>([&](auto add) {
+    return reduce_terms<Monoid>([&](auto add) {
 #pragma unroll
       for (int i = 0; i < E; ++i) {
         const M x = from_word<M>(own_.x_.words[i]), y = from_word<M>(own_.y_.words[i]);
@@ -119,7 +119,7 @@ class RowEvaluator {
   }
 
   FASTOPS_DEVICE float dot_with_slot(int slot, DType dtype) {
-    return reduce_terms<ReduceOp::kSum, float>([&](auto add) {
+    return reduce_terms<Sum<float>>([&](auto add) {
       own_.visit_floats(slot, dtype, [&](int i, float other) {
         add(i, [&](float so_far) { return fmaf(own_.x_.words[i], other, so_far); });
       });
@@ -146,8 +146,8 @@ class RowEvaluator {
     }
   }
 
-  template <ReduceOp kOp, typename M>
-  FASTOPS_DEVICE void accumulate(int place) {
+  template <typename Monoid, typename M = typename Monoid::Value>
+  FASTOPS_DEVICE void accumulate_into(int place) {
     constexpr int N = Slot<M, E>::kRowVecSize;
     const Slot<M, E> slot = own_.slots_.template own<M>(place);
     // A branch around the test would make nvcc hold x twice, in a pair of steps, and spill.
@@ -157,7 +157,7 @@ class RowEvaluator {
       const Vec<M, N> old = slot.read(first);
       slot.write(first, Vec<M, N>::generate([&](int i) {
                    const M x = from_word<M>(own_.x_.words[first + i]);
-                   return in_bounds(first + i) ? combine<kOp>(old[i], x) : old[i];
+                   return in_bounds(first + i) ? Monoid::combine(old[i], x) : old[i];
                  }));
     }
   }

@@ -18,9 +18,8 @@
 //   each element:  x  -- kRowSum and its kin -->  r  -- kTimesRow and its kin -->  x
 #pragma once
 
-#include <limits>
-
 #include "kernels/core/call.h"
+#include "kernels/core/reduce_op.h"
 #include "kernels/fuse/isa/opcodes.h"
 
 namespace fastops::fuse {
@@ -59,17 +58,6 @@ struct Program {
   int slot_bytes;
   int row_slot_bytes = 0;
 };
-
-enum class ReduceOp : uint8_t { kNone, kSum, kMaximum, kMinimum };
-
-// What a fold starts from.
-template <typename M>
-constexpr M identity(ReduceOp op) {
-  using Limits = std::numeric_limits<M>;
-  if (op == ReduceOp::kSum) return 0;
-  if (op == ReduceOp::kMinimum) return Limits::has_infinity ? Limits::infinity() : Limits::max();
-  return Limits::has_infinity ? -Limits::infinity() : Limits::min();
-}
 
 // An output that has a stride of 0 along some axes, and gets the fold of all values along those.
 // The program gathers elements in its slot, or stores a row's value there.

@@ -1,7 +1,5 @@
 #include "kernels/fuse/plan/reduction_outputs.h"
 
-#include <bit>
-
 #include "kernels/api.h"
 
 namespace fastops::fuse {
@@ -9,13 +7,6 @@ namespace {
 
 Step move(Opcode opcode, const Reduction& reduction, DType slot_dtype, int slot) {
   return {opcode, reduction.type, slot_dtype, slot};
-}
-
-// As the constants of a step that computes `x * a + b`.
-Step scaling(Opcode opcode, const Reduction& reduction) {
-  if (reduction.type == DType::kInt64)
-    return {opcode, reduction.type, reduction.type, 0, {.integer = 1}};
-  return {opcode, reduction.type, reduction.type, 0, {.real = reduction.scale}, {.real = -0.0}};
 }
 
 }  // namespace
@@ -26,8 +17,8 @@ std::vector<Step> prologue(const Problem& problem) {
     if (!operand.is_accumulated()) continue;
     const Reduction& reduction = operand.reduction;
     const Constant start = reduction.type == DType::kInt64
-                               ? Constant{.integer = identity<int64_t>(reduction.op)}
-                               : Constant{.real = identity<double>(reduction.op)};
+                               ? Constant{.integer = identity_of<int64_t>(reduction.op)}
+                               : Constant{.real = identity_of<double>(reduction.op)};
     steps.push_back({Opcode::kFill, reduction.type, reduction.type, 0, start});
     steps.push_back(move(Opcode::kStore, reduction, reduction.type, operand.slot));
   }
@@ -41,7 +32,12 @@ std::vector<Step> epilogue(const Problem& problem) {
     if (!operand.is_accumulated() || (reduction.dtype == reduction.type && reduction.scale == 1))
       continue;
     steps.push_back(move(Opcode::kLoad, reduction, reduction.type, operand.slot));
-    steps.push_back(scaling(Opcode::kAffine, reduction));
+    steps.push_back({Opcode::kAffine,
+                     reduction.type,
+                     reduction.type,
+                     0,
+                     {.real = reduction.scale},
+                     {.real = -0.0}});
     steps.push_back(move(Opcode::kStore, reduction, reduction.dtype, operand.slot));
   }
   return steps;
@@ -102,64 +98,34 @@ Operand Partials::operand(int part) const {
   return operand;
 }
 
-Status Partials::reduce(const Context& context, const CastRules& rules) const {
-  const Reduction& reduction = output_.reduction;
-  if (reduction.op != ReduceOp::kSum || reduction.type == DType::kInt64)
-    return reduce_by_program(context, rules);
-
+Status Partials::reduce(const Context& context) const {
   int64_t output_sizes[kMaxAxes + 1];
   uint64_t dims = 0;
+  int shortest = -1;  // Of the output's axes.
   for (int axis = 0; axis < rank_; ++axis) {
     output_sizes[axis] = output_strides_[axis] ? sizes_[axis] : 1;
     dims |= uint64_t{output_strides_[axis] == 0} << axis;
+    if (output_sizes[axis] > 1 && (shortest < 0 || sizes_[axis] < sizes_[shortest]))
+      shortest = axis;
   }
-  void* first = first_element(output_);
-  const Status status = kernels::scaled_sum(
-      context, {first, reduction.dtype, output_.width, rank_, output_sizes, output_strides_},
-      {written_.data, reduction.type, written_.width, rank_, sizes_, strides_}, dims,
-      reduction.scale);
-  return status.declined ? reduce_by_program(context, rules) : status;
-}
+  const auto [op, type, dtype, scale] = output_.reduction;
+  const TensorView out{first_element(output_), dtype,          output_.width, rank_,
+                       output_sizes,           output_strides_};
+  const TensorView in{first_element(written_), type, written_.width, rank_, sizes_, strides_};
+  const Status status = op == ReduceOp::kSum && is_float(type)
+                            ? kernels::scaled_sum(context, out, in, dims, scale)
+                            : kernels::reduce_exactly(context, out, in, dims, op);
+  if (!status.declined || status.declined == kNoScratch || shortest < 0) return status;
 
-// For what the reduction engine does not do. Each result's terms are taken as a row.
-Status Partials::reduce_by_program(const Context& context, const CastRules& rules) const {
-  const Reduction& reduction = output_.reduction;
-  Operand operands[] = {output_, {.data = written_.data, .width = written_.width}};
-  Operand& out = operands[0];
-  out.slot = 0;
-  out.is_per_row = true;
-  int64_t sizes[kMaxAxes + 1], terms = 1;
-  Launch launch{0, sizes, 2, operands};
-  for (int axis = 0; axis < rank_; ++axis) {
-    if (sizes_[axis] == 1 && axis < rank_ - 1) continue;
-    sizes[launch.axes] = sizes_[axis];
-    out.strides[launch.axes] = output_strides_[axis];
-    operands[1].strides[launch.axes] = strides_[axis];
-    if (output_strides_[axis] == 0) launch.row_axes |= 1u << launch.axes, terms *= sizes_[axis];
-    ++launch.axes;
-  }
-  if (launch.row_axes == 0) {
-    sizes[launch.axes] = 1;
-    launch.row_axes = 1u << launch.axes++;
-  }
-
-  const Opcode opcode = reduction.op == ReduceOp::kSum       ? Opcode::kRowSum
-                        : reduction.op == ReduceOp::kMaximum ? Opcode::kRowMaximum
-                                                             : Opcode::kRowMinimum;
-  Step steps[] = {move(Opcode::kLoad, reduction, reduction.type, 0), scaling(opcode, reduction),
-                  move(Opcode::kStore, reduction, reduction.dtype, 0)};
-  steps[2].is_per_row = true;
-  const Program program{steps, 3, written_.width, 8};
-  launch.has_whole_rows = terms <= longest_row(program, kMaxSharedBytes) &&
-                          std::popcount(launch.row_axes) <= kMaxWholeRowAxes &&
-                          count_ <= kMaxWholeRowExtent;
-  if (launch.has_whole_rows) {
-    out.reduction = {};
-  } else {
-    steps[1] = scaling(opcode, written_.reduction);
-    steps[2].slot_dtype = reduction.type;
-  }
-  return kernels::evaluate(context, launch, program, rules);
+  // The engine declines more dimensions, or more outputs, than its kernels count. Halves have
+  // fewer.
+  Partials first = *this, second = *this;
+  const int64_t half = first.sizes_[shortest] /= 2;
+  second.sizes_[shortest] -= half;
+  second.output_.offset += half * output_strides_[shortest];
+  second.written_.offset += half * strides_[shortest];
+  const Status of_first = first.reduce(context);
+  return of_first.ok() ? second.reduce(context) : of_first;
 }
 
 }  // namespace fastops::fuse

@@ -30,12 +30,11 @@ class Partials {
   // What to write in place of the total. Only a problem that was cut has a second part.
   Operand operand(int part = 0) const;
 
-  Status reduce(const Context& context, const CastRules& rules) const;
+  Status reduce(const Context& context) const;
 
  private:
   explicit Partials(const Operand& reduction);
   int64_t add_axis(int64_t size, int64_t output_stride);  // Returns its stride here.
-  Status reduce_by_program(const Context& context, const CastRules& rules) const;
 
   Operand output_, written_;
   int rank_ = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/core/indexer.cuh"
-#include "kernels/fuse/interpreter/arithmetic.cuh"
+#include "kernels/core/monoids.cuh"
 #include "kernels/fuse/plan/row_groups.h"
 #include "kernels/fuse/thread/slots.cuh"
 
@@ -37,38 +37,23 @@ class RowGroup {
   // The calling thread's row group within its block, and its place in that.
   FASTOPS_DEVICE DivMod place() const { return threads_.divmod(fresh_thread_index()); }
 
-  // The whole block must call this. The order of the folds depends only on the row group's size.
-  template <ReduceOp kOp, typename M>
+  // Gives every thread its row group's result. The whole block must call this. The order of
+  // combining depends only on the row group's size.
+  template <typename Monoid, typename M>
   FASTOPS_DEVICE M all_reduce(M value, char* partials) const {
-    if (warps_ == 0) return reduce_lanes<kOp>(value, threads_.value());
-    value = reduce_lanes<kOp>(value, kWarpSize);
+    if (warps_ == 0) return warp_reduce<Monoid, /*kUnrolls=*/true>(value, threads_.value());
+    value = warp_reduce<Monoid, true>(value, kWarpSize);
     if (warps_ == 1) return value;
 
     const auto partial = [&](unsigned warp) -> M& {
       return *reinterpret_cast<M*>(partials + warp * 2 * kWarpPartialBytes);
     };
-    const unsigned thread = fresh_thread_index(), warp = thread / kWarpSize;
+    const unsigned thread = fresh_thread_index();
     if (kCountersTakeRegisters) sync_block();
-    if (thread % kWarpSize == 0) partial(warp) = value;
-    sync_block();
-    // A row group that shares its block has a power of two of warps.
-    const int other = thread & warp_mask_;
-    constexpr M kIdentity = identity<M>(kOp);
-    value = other < warps_ ? partial((warp & ~warp_mask_) + other) : kIdentity;
-    return reduce_lanes<kOp>(value, warps_);
+    return block_reduce<Monoid, true>(value, thread, warps_, warp_mask_, partial);
   }
 
  private:
-  template <ReduceOp kOp, typename M>
-  static FASTOPS_DEVICE M reduce_lanes(M value, int count) {
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      if (distance >= count) break;
-      value = combine<kOp>(value, shuffle_xor(value, distance));
-    }
-    return value;
-  }
-
   Divisor threads_;
   int warps_;  // 0 for a part of one.
   int warp_mask_;
