@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/core/call.h"
+#include "kernels/core/overlap.h"
 #include "kernels/fuse/isa/program.h"
 
 #pragma GCC visibility push(default)

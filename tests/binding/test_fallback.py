@@ -91,7 +91,7 @@ UNUSUAL_CALLS = [
     lambda m: overlapping(lambda a: m.clamp_(a, a[3])),
     lambda m: overlapping(lambda a: m.clamp(a[1:], 0, 1, out=a[:-1])),
     lambda m: overlapping(lambda a: m.copy_(a[1:], a[:-1])),
-    lambda m: overlapping(lambda a: m.copy_(a[::2], a[1::2])),
+    lambda m: overlapping(lambda a: m.copy_(a[:8:2], a[2:6])),
     lambda m: overlapping(lambda a: m.copy_(a[:9].view(3, 3), a[:9].view(3, 3).t())),
     lambda m: m.copy_(x()[:1].expand(3, 4), x()),
     lambda m: m.copy_(x()[0], x()[:1]),

@@ -20,6 +20,7 @@ struct TensorView {
   const int64_t* strides = nullptr;
 
   bool is_present() const { return width > 0; }
+  bool is_aligned() const { return (reinterpret_cast<uintptr_t>(data) & (width - 1)) == 0; }
 
   int64_t numel() const {
     int64_t product = 1;

@@ -43,33 +43,33 @@ class Runner {
   }
 
   Status run(Problem& problem) {
-    if (const auto cut = problem.needed_cut()) return run_parts(problem, *cut);
+    if (const auto cut = problem.needed_cut()) return run_pieces(problem, *cut);
     if (!problem.has_rows && !problem.accumulates()) {
       return launch(problem, plan_pointwise(problem, program_, context_));
     }
     const RowGroups row_groups = plan_row_groups(problem, program_, context_);
     std::vector<Partials> pending;
-    for (Operand& operand : std::span(problem.operands, problem.operand_count)) {
-      if (!operand.is_reduction() || needs_no_second_pass(problem, row_groups, operand)) continue;
-      Partials& partials = pending.emplace_back(problem, row_groups, operand);
+    for (int k = 0; k < problem.operand_count; ++k) {
+      if (!problem.operands[k].is_reduction() || !needs_second_pass(problem, row_groups, k))
+        continue;
+      Partials& partials = pending.emplace_back(problem, row_groups, k);
       if (const Status status = partials.allocate(context_); !status.ok()) return status;
-      operand = partials.operand();
+      partials.redirect(problem);
     }
     return reduce_after(launch(problem, plan_rows(problem, program_, row_groups, context_)),
                         pending);
   }
 
-  Status run_parts(Problem& first, Problem::Cut cut) {
+  Status run_pieces(Problem& first, Cut cut) {
     if (!*remark_) remark_ = " (first of several pieces)";
     Problem second = first.split(cut);
     std::vector<Partials> pending;
     for (int k = 0; k < first.operand_count; ++k) {
-      const Operand& operand = first.operands[k];
-      if (!operand.is_reduction() || operand.strides[cut.axis] != 0) continue;
-      Partials& partials = pending.emplace_back(first, operand);
+      if (!first.operands[k].is_reduction() || first.axes[cut.dim].stride[k] != 0) continue;
+      Partials& partials = pending.emplace_back(first, k);
       if (const Status status = partials.allocate(context_); !status.ok()) return status;
-      first.operands[k] = partials.operand(0);
-      second.operands[k] = partials.operand(1);
+      partials.redirect(first, 0);
+      partials.redirect(second, 1);
     }
     const Status status = run(first);
     return reduce_after(status.ok() ? run(second) : status, pending);

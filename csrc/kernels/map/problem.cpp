@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/map/overlap.h"
+#include "kernels/core/overlap.h"
 
 namespace fastops::map {
 
@@ -14,7 +14,19 @@ Problem::Problem(const TensorView& out, Tensors inputs, Tensors broadcast_params
     slots[side_slot(sides++)] = param->is_present() ? param : nullptr;
   }
   declined = lay_out(slots);
-  if (has_work()) declined = check_addresses(*this);
+  if (has_work()) declined = check_addresses(slots);
+}
+
+Reason Problem::check_addresses(const TensorView* const (&slots)[kMaxOperands]) const {
+  if (may_overlap_itself(*slots[0])) return "the output may overlap itself";
+  for (int k = 0; k < kMaxOperands; ++k) {
+    if (!data[k]) continue;
+    if (!slots[k]->is_aligned()) return kMisaligned;
+    if (k > 0 && may_overlap(*slots[0], *slots[k]) && !are_aliases(k, 0)) {
+      return "the output may overlap an input";
+    }
+  }
+  return nullptr;
 }
 
 Reason Problem::lay_out(const TensorView* const (&slots)[kMaxOperands]) {

@@ -89,6 +89,8 @@ struct Problem {
 
  private:
   Reason lay_out(const TensorView* const (&slots)[kMaxOperands]);
+  // Threads may work in any order only if an input either is the output, or lies apart from it.
+  Reason check_addresses(const TensorView* const (&slots)[kMaxOperands]) const;
 };
 
 }  // namespace fastops::map

@@ -10,13 +10,11 @@ namespace {
 // Enough for DRAM's full rate, even in bytes.
 constexpr int kRunElements = 256;
 
-// Cuts the dimension for which `measure` is greatest, and returns the later part.
-Problem cut(Problem& problem, auto measure) {
+// Returns the later piece. A cut at a power of two leaves flat bits in whole words.
+Problem split(Problem& problem, Cut cut) {
   Layout& layout = problem.layout;
   SavedBits& bits = problem.bits;
-  const int d = std::ranges::max_element(layout, {}, measure) - layout.begin();
-  // A power of two keeps both parts aligned alike, and flat bits in whole words.
-  const int64_t kept = floor_power_of_two(layout[d].size - 1);
+  const auto [d, kept] = cut;
   bits.is_scattered |= layout.rank() > 1 || kept % 32 != 0;
 
   Problem rest = problem;
@@ -38,8 +36,8 @@ Problem cut(Problem& problem, auto measure) {
 
 std::optional<Problem> split_off(Problem& problem) {
   for (int k = 0; k < kMaxOperands; ++k) {
-    if (!problem.data[k] || problem.layout.extent(k) <= kMaxExtent) continue;
-    return cut(problem, [&](const Dim& dim) { return (dim.size - 1) * dim.stride[k]; });
+    if (!problem.data[k]) continue;
+    if (const auto cut = problem.layout.cut_for_offsets(k)) return split(problem, *cut);
   }
   return std::nullopt;
 }
@@ -54,7 +52,9 @@ bool has_far_runs(const Problem& problem) {
 
 std::optional<Problem> split_off_by_count(Problem& problem) {
   if (problem.layout.numel() <= kMaxExtent) return std::nullopt;
-  return cut(problem, &Dim::size);
+  const Layout& layout = problem.layout;
+  const int longest = std::ranges::max_element(layout, {}, &Dim::size) - layout.begin();
+  return split(problem, layout.cut_along(longest));
 }
 
 }  // namespace fastops::map

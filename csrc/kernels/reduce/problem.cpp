@@ -68,10 +68,6 @@ bool puts_slide_first(const Layout& layout, int width) {
                                  : width == 2 && bytes <= kVectorBytes;
 }
 
-bool is_aligned(const TensorView& tensor) {
-  return (reinterpret_cast<uintptr_t>(tensor.data) & (tensor.width - 1)) == 0;
-}
-
 }  // namespace
 
 Problem::Problem(const TensorView& out, const TensorView& x, uint64_t dims, Result result,
@@ -88,7 +84,7 @@ Problem::Problem(const TensorView& out, const TensorView& x, uint64_t dims, Resu
   if (result == Result::kMean && !has_mask) scale = mean_scale(in_dtype, outputs, elements);
   if (!mask.broadcasts_to(x)) {
     declined = kNoBroadcast;
-  } else if (!is_aligned(x) || !is_aligned(out)) {
+  } else if (!x.is_aligned() || !out.is_aligned()) {
     declined = kMisaligned;
   } else if (elements == 0) {
     lay_out_without_terms(layout, outputs);

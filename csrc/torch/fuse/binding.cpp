@@ -4,7 +4,6 @@
 
 #include "autograd/checks.h"
 #include "autograd/function.h"
-#include "fuse/overlap.h"
 #include "python/callback.h"
 #include "python/opaque.h"
 #include "runtime/gpus.h"
@@ -92,10 +91,11 @@ Reason Binding::check(const Tensors& inputs) const {
     // A write under no_grad() inside the function is allowed what one outside would be.
     const c10::AutoGradMode mode(records_grad);
     if (const Reason reason = check_writable(inputs[id], records_grad)) return reason;
-    if (may_overlap_itself(inputs[id])) return "a tensor that is written may overlap itself";
-    writable_data(inputs[id]);  // A copy-on-write tensor moves away from its twin here.
+    // Asking to write moves a copy-on-write tensor away from the one that it was copied from.
+    const TensorView written = view_of(inputs[id], writable_data(inputs[id]));
+    if (may_overlap_itself(written)) return "a tensor that is written may overlap itself";
     for (TensorId other = 0; other < schedule_->input_count; ++other) {
-      if (other != id && may_overlap(inputs[id], inputs[other])) {
+      if (other != id && may_overlap(written, for_library(inputs[other]))) {
         return "a tensor that is written may overlap another";
       }
     }
@@ -104,12 +104,15 @@ Reason Binding::check(const Tensors& inputs) const {
 }
 
 void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tensors) const {
-  const at::DimVector sizes = integers(kernel.sizes);
+  fuse::Axis axes[fuse::kMaxAxes];
+  int axis_count = 0;
+  for (const Ref size : kernel.sizes) axes[axis_count++] = {numbers_[size].integer};
   fuse::Operand operands[fuse::kMaxTensors];
   int operand_count = 0;
   for (const Access& access : kernel.accesses) {
     const at::Tensor& tensor = tensors[access.tensor];
-    fuse::Operand& operand = operands[operand_count++];
+    const int k = operand_count++;
+    fuse::Operand& operand = operands[k];
     operand = {.data = access.is_output ? tensor.mutable_data_ptr()
                                         : const_cast<void*>(tensor.const_data_ptr()),
                .width = access.is_bits ? 0 : static_cast<int>(tensor.itemsize()),
@@ -120,7 +123,7 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
                .reduction = access.reduction};
     operand.reduction.scale = numbers_[access.scale].real;
     for (const Term& term : access.terms) {
-      (term.axis == Term::kStart ? operand.offset : operand.strides[term.axis]) +=
+      (term.axis == Term::kStart ? operand.offset : axes[term.axis].stride[k]) +=
           distance_of(term, access, tensors);
     }
   }
@@ -139,9 +142,8 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   }
 
   LibraryCall call(tensors[0].device());
-  const fuse::Launch launch{
-      static_cast<int>(sizes.size()), sizes.data(), operand_count, operands, kernel.row_axes,
-      kernel.has_whole_rows};
+  const fuse::Launch launch{axis_count,           axes, operand_count, operands, kernel.row_axes,
+                            kernel.has_whole_rows};
   const fuse::Program program{steps, step_count, kernel.slot_bytes, kernel.row_slot_bytes};
   call.finish(step, kernels::evaluate(call.context(), launch, program, torch_rules::kCasts));
 }

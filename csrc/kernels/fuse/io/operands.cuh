@@ -30,64 +30,20 @@ struct Route {
   }
 };
 
-// Element n is at `n * stride + the sum of (n / span) * jump` over the dimensions but the fastest.
-// `span` counts the elements of all faster dimensions, and `jump` is how far a step along this one
-// goes past their end. No term waits for another, and each takes three instructions.
-class Addressing {
+class Addressing : Indexer<int, 1, kMaxPieceRank> {
  public:
-  Addressing() = default;
-  explicit Addressing(const Layout& layout) : terms_{} {
-    const int term_count = layout.rank() - 1;
-    head_ = {static_cast<uint32_t>(layout[0].stride[0]), static_cast<uint32_t>(term_count)
-                                                             << kCountBit};
-    uint64_t span = 1;
-    for (int d = 0; d < term_count; ++d) {
-      span *= layout[d].size;
-      // Division by multiplication, which is exact for numbers below 2^31.
-      const int shift = std::bit_width(span - 1) - 1;
-      head_.shifts |= shift << 5 * d;
-      terms_[d] = {
-          static_cast<uint32_t>(ceil_div(uint64_t{1} << (32 + shift), span)),
-          static_cast<uint32_t>(layout[d + 1].stride[0] - layout[d].size * layout[d].stride[0])};
-    }
-  }
+  using Indexer::Indexer;
 
-  FASTOPS_DEVICE bool is_flat() const { return head_.stride == 1 && head_.shifts == 0; }
+  FASTOPS_DEVICE bool is_flat() const { return linear_stride() == 1 && is_linear(); }
 
-  // Turns elements' numbers into their offsets.
+  // Turns elements' numbers into their offsets. An absent term costs less here than a branch.
   template <int kCount>
   FASTOPS_DEVICE void find(int (&numbers)[kCount]) const {
-    const Head head = head_;
-    uint32_t offsets[kCount];
+    Result offsets[kCount];
+    add_offsets</*kBranchless=*/true>(numbers, offsets);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) offsets[i] = numbers[i] * head.stride;
-    const auto add = [&](int d) {
-      const Term term = terms_[d];
-      const int shift = head.shifts >> 5 * d & 31;
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        offsets[i] += (multiply_high(numbers[i], term.multiplier) >> shift) * term.jump;
-      }
-    };
-    // A term that is absent adds 0, which costs less than a branch.
-    add(0);
-    add(1);
-#pragma unroll 1
-    for (unsigned d = 2; d < head.shifts >> kCountBit; ++d) add(d);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) numbers[i] = offsets[i];
+    for (int i = 0; i < kCount; ++i) numbers[i] = offsets[i].of[0];
   }
-
- private:
-  static constexpr int kCountBit = 5 * (kMaxPieceRank - 1);
-
-  struct alignas(8) Head {
-    uint32_t stride;
-    uint32_t shifts;  // Five bits for each term, and then the count of terms.
-  } head_;
-  struct alignas(8) Term {
-    uint32_t multiplier, jump;  // Unsigned, so that they may wrap.
-  } terms_[kMaxPieceRank - 1];
 };
 
 struct Member {

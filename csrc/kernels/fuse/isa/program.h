@@ -19,16 +19,15 @@
 #pragma once
 
 #include "kernels/core/call.h"
+#include "kernels/core/layout.h"
 #include "kernels/core/reduce_op.h"
 #include "kernels/fuse/isa/opcodes.h"
 
 namespace fastops::fuse {
 
-// What one launch has room for.
+// What one launch has room for, beside kMaxTensors and kMaxAxes.
 constexpr int kMaxSteps = 128;
-constexpr int kMaxTensors = 16;
 constexpr int kMaxSlotBytes = 160;  // Of all slots, for one element.
-constexpr int kMaxAxes = 16;
 
 // The same, for a launch with rows or totals.
 constexpr int kMaxSlotBytesInRows = 88;  // The row's own slots may have as many.
@@ -78,7 +77,6 @@ struct Operand {
   bool owns_slot;   // An input whose slot the program never overwrites.
   bool is_per_row;  // Its slot is the row machine's.
   Reduction reduction;
-  int64_t strides[kMaxAxes];
 
   bool is_reduction() const { return reduction.op != ReduceOp::kNone; }
   bool is_accumulated() const { return is_reduction() && !is_per_row; }
@@ -87,8 +85,8 @@ struct Operand {
 // The outputs overlap neither each other nor, but for totals, themselves. An input that overlaps
 // one has the same address for each element. A total has at least one term.
 struct Launch {
-  int axes;
-  const int64_t* sizes;
+  int axis_count;
+  const Axis* axes;  // Each has a stride for every operand.
   int operand_count;
   const Operand* operands;  // The first that is not broadcast gives the order of work.
   unsigned row_axes = 0;    // A bit for each.

@@ -9,6 +9,10 @@ namespace {
 // Vectors of the pointwise kernel end at a multiple of this, where packed bits fill whole bytes.
 constexpr int kWholeElements = 8;
 
+bool is_broadcast(const Layout& layout) {
+  return std::ranges::any_of(layout, [](const Dim& dim) { return dim.stride[0] == 0; });
+}
+
 bool takes_single_elements(const Problem& problem, const Plan& plan) {
   return std::ranges::any_of(std::span(plan.operands, problem.operand_count),
                              [](const OperandPlan& own) { return own.path == Path::kElements; });
@@ -27,10 +31,10 @@ int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
 
 // A vector is 16 bytes of the widest operand, so that a warp's accesses leave no gaps. One that is
 // broadcast comes from the cache, and has no say.
-int choose_vec_size(const Problem& problem) {
-  for (const Operand& operand : problem.all_operands()) {
-    const bool is_broadcast = std::count(operand.strides, operand.strides + problem.rank, 0) > 0;
-    if (operand.width == 8 || (operand.width == 4 && !is_broadcast)) return 4;
+int choose_vec_size(const Problem& problem, const Plan& plan) {
+  for (int k = 0; k < problem.operand_count; ++k) {
+    const int width = problem.operands[k].width;
+    if (width == 8 || (width == 4 && !is_broadcast(plan.operands[k].layout))) return 4;
   }
   return 8;
 }
@@ -115,16 +119,12 @@ bool is_invariant(const Layout& layout, int64_t distance, int64_t count) {
   return false;
 }
 
-bool repeats(const Layout& layout) {
-  return std::ranges::any_of(layout, [](const Dim& dim) { return dim.stride[0] == 0; });
-}
-
 // The bytes for each element that go to and from memory, and not just the cache.
 int streamed_bytes(const Problem& problem, const Plan& plan) {
   int bytes = 0;
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
-    bytes += operand.is_per_row || repeats(plan.operands[k].layout) ? 0 : operand.width;
+    bytes += operand.is_per_row || is_broadcast(plan.operands[k].layout) ? 0 : operand.width;
   }
   return std::max(bytes, 1);
 }
@@ -191,7 +191,7 @@ int64_t elements_ahead(const Problem& problem, const Plan& plan, int sm_count) {
 int distance_ahead(const Layout& layout, int64_t elements) {
   const Dim& slowest = layout[layout.rank() - 1];
   const int64_t steps = elements / (layout.numel() / slowest.size);
-  return repeats(layout) || steps >= slowest.size ? 0 : steps * slowest.stride[0];
+  return is_broadcast(layout) || steps >= slowest.size ? 0 : steps * slowest.stride[0];
 }
 
 }  // namespace
@@ -201,9 +201,9 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   const int64_t numel = problem.numel();
   plan.is_wide = is_wide(program);
   for (int k = 0; k < problem.operand_count; ++k) {
-    problem.lay_out(plan.operands[k].layout, problem.operands[k]);
+    problem.lay_out(plan.operands[k].layout, k);
   }
-  plan.vec_size = pair_off(problem, plan) ? 4 : choose_vec_size(problem);
+  plan.vec_size = pair_off(problem, plan) ? 4 : choose_vec_size(problem, plan);
   for (int k = 0; k < problem.operand_count; ++k) {
     OperandPlan& own = plan.operands[k];
     if (own.path == Path::kInterleaved) continue;
@@ -255,7 +255,7 @@ Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& 
     const Operand& operand = problem.operands[k];
     Layout& layout = plan.operands[k].layout;
     if (operand.is_per_row) layout.append({row_groups.segments_per_row, {operand.is_reduction()}});
-    problem.lay_out(layout, operand, operand.is_per_row ? problem.row_rank : 0);
+    problem.lay_out(layout, k, operand.is_per_row ? problem.row_rank : 0);
   }
   // What is asked for waits in the L2 while the blocks in between go through all of their
   // iterations, unless all blocks run at once.

@@ -1,10 +1,8 @@
 // One launch of a program, with its axes sorted and merged.
 #pragma once
 
-#include <optional>
 #include <span>
 
-#include "kernels/core/layout.h"
 #include "kernels/fuse/isa/program.h"
 
 namespace fastops::fuse {
@@ -17,44 +15,31 @@ inline char* first_element(const Operand& operand) {
   return static_cast<char*>(operand.data) + operand.offset * operand.width;
 }
 
-// The axes of a row come first, and those along which all totals are gathered come last. Within
-// each part, they run from the fastest to the slowest in the leading operand's memory.
+// The axes come in three parts, each sorted by the strides of the operand that is broadcast least:
+//
+//   | those of a row | those that are kept | those that the accumulators run over |
+//                    ^ row_rank            ^ kept_rank
 struct Problem {
   explicit Problem(const Launch& launch);
 
-  int rank = 0;
-  int row_rank = 0;
-  int kept_rank = 0;  // The axes before the gathered ones.
+  Axes axes;
+  int row_rank = 0, kept_rank = 0;
   bool has_rows, has_whole_rows;
-  int64_t sizes[kMaxAxes];
   int operand_count;
   Operand operands[kMaxTensors];
 
   std::span<const Operand> all_operands() const { return {operands, operands + operand_count}; }
-  bool accumulates() const;  // Whether some total takes single elements, and not rows' values.
+  bool accumulates() const;
+  int64_t numel() const { return axes.numel(); }
 
-  int64_t numel() const { return numel(0, rank); }
-  int64_t numel(int first_axis, int end_axis) const;
-
-  // Appends one operand's dimensions, which merge further than those that all share.
-  void lay_out(Layout& layout, const Operand& operand, int first_axis = 0) const;
-
-  struct Cut {
-    int axis;
-    int64_t at;
-  };
-
-  // At a power of two, which keeps both parts aligned alike.
-  Cut cut_along(int axis) const;
+  // Appends the dimensions of operand `k`, which merge further than those that all share.
+  void lay_out(Layout& layout, int k, int first_axis = 0) const;
 
   // Where to cut this, if it is too much for one kernel.
   std::optional<Cut> needed_cut() const;
 
-  // Keeps the part before the cut, and returns the rest.
+  // Keeps the piece before the cut, and returns the rest.
   Problem split(Cut cut);
-
- private:
-  int64_t extent_of(const Operand& operand) const;
 };
 
 }  // namespace fastops::fuse

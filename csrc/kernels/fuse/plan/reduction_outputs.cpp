@@ -3,24 +3,16 @@
 #include "kernels/api.h"
 
 namespace fastops::fuse {
-namespace {
-
-Step move(Opcode opcode, const Reduction& reduction, DType slot_dtype, int slot) {
-  return {opcode, reduction.type, slot_dtype, slot};
-}
-
-}  // namespace
 
 std::vector<Step> prologue(const Problem& problem) {
   std::vector<Step> steps;
   for (const Operand& operand : problem.all_operands()) {
     if (!operand.is_accumulated()) continue;
-    const Reduction& reduction = operand.reduction;
-    const Constant start = reduction.type == DType::kInt64
-                               ? Constant{.integer = identity_of<int64_t>(reduction.op)}
-                               : Constant{.real = identity_of<double>(reduction.op)};
-    steps.push_back({Opcode::kFill, reduction.type, reduction.type, 0, start});
-    steps.push_back(move(Opcode::kStore, reduction, reduction.type, operand.slot));
+    const auto [op, type, dtype, scale] = operand.reduction;
+    const Constant start = type == DType::kInt64 ? Constant{.integer = identity_of<int64_t>(op)}
+                                                 : Constant{.real = identity_of<double>(op)};
+    steps.push_back({Opcode::kFill, type, type, 0, start});
+    steps.push_back({Opcode::kStore, type, type, operand.slot});
   }
   return steps;
 }
@@ -28,58 +20,51 @@ std::vector<Step> prologue(const Problem& problem) {
 std::vector<Step> epilogue(const Problem& problem) {
   std::vector<Step> steps;
   for (const Operand& operand : problem.all_operands()) {
-    const Reduction& reduction = operand.reduction;
-    if (!operand.is_accumulated() || (reduction.dtype == reduction.type && reduction.scale == 1))
-      continue;
-    steps.push_back(move(Opcode::kLoad, reduction, reduction.type, operand.slot));
-    steps.push_back({Opcode::kAffine,
-                     reduction.type,
-                     reduction.type,
-                     0,
-                     {.real = reduction.scale},
-                     {.real = -0.0}});
-    steps.push_back(move(Opcode::kStore, reduction, reduction.dtype, operand.slot));
+    const auto [op, type, dtype, scale] = operand.reduction;
+    if (!operand.is_accumulated() || (dtype == type && scale == 1)) continue;
+    steps.push_back({Opcode::kLoad, type, type, operand.slot});
+    steps.push_back({Opcode::kAffine, type, type, 0, {.real = scale}, {.real = -0.0}});
+    steps.push_back({Opcode::kStore, type, dtype, operand.slot});
   }
   return steps;
 }
 
-bool needs_no_second_pass(const Problem& problem, const RowGroups& row_groups,
-                          const Operand& reduction) {
-  if (!reduction.is_accumulated() || row_groups.splits > 1) return false;
-  for (int axis = 0; axis < problem.kept_rank; ++axis) {
-    if (reduction.strides[axis] == 0 && problem.sizes[axis] > 1) return false;
-  }
-  return true;
+bool needs_second_pass(const Problem& problem, const RowGroups& row_groups, int k) {
+  if (!problem.operands[k].is_accumulated() || row_groups.splits > 1) return true;
+  return std::any_of(problem.axes.begin(), problem.axes.begin() + problem.kept_rank,
+                     [&](const Axis& axis) { return axis.stride[k] == 0 && axis.size > 1; });
 }
 
-Partials::Partials(const Operand& reduction) : output_(reduction), written_(reduction) {
+Partials::Partials(int k, const Operand& output) : k_(k), output_(output), written_(output) {
   written_.offset = 0;
-  written_.width = width_of(reduction.reduction.type);
-  written_.reduction.dtype = reduction.reduction.type;
+  written_.width = width_of(output.reduction.type);
+  written_.reduction.dtype = output.reduction.type;
   written_.reduction.scale = 1;
 }
 
-Partials::Partials(const Problem& problem, const RowGroups& row_groups, const Operand& reduction)
-    : Partials(reduction) {
-  if (reduction.is_per_row) add_axis(row_groups.segments_per_row, 0);
-  const int end = reduction.is_per_row ? problem.rank : problem.kept_rank;
-  for (int axis = reduction.is_per_row ? problem.row_rank : 0; axis < end; ++axis) {
-    written_.strides[axis] = add_axis(problem.sizes[axis], reduction.strides[axis]);
+Partials::Partials(const Problem& problem, const RowGroups& row_groups, int k)
+    : Partials(k, problem.operands[k]) {
+  const Axes& axes = problem.axes;
+  const bool is_per_row = output_.is_per_row;
+  if (is_per_row) add_dim(row_groups.segments_per_row, 0);
+  const int end = is_per_row ? axes.rank() : problem.kept_rank;
+  for (int d = is_per_row ? problem.row_rank : 0; d < end; ++d) {
+    written_strides_[d] = add_dim(axes[d].size, axes[d].stride[k]);
   }
-  // A row group writes where its first segment would be in a dense tensor.
-  for (int axis = end; axis < problem.rank; ++axis) written_.strides[axis] = problem.numel(0, axis);
-  if (!reduction.is_per_row) add_axis(row_groups.splits, 0);
+  // A row group writes its accumulator where its first segment would be in a dense tensor.
+  for (int d = end; d < axes.rank(); ++d) written_strides_[d] = axes.numel(0, d);
+  if (!is_per_row) add_dim(row_groups.splits, 0);
 }
 
-Partials::Partials(const Problem& problem, const Operand& reduction) : Partials(reduction) {
-  for (int axis = 0; axis < problem.rank; ++axis) {
-    const int64_t stride = reduction.strides[axis];
-    written_.strides[axis] = stride ? add_axis(problem.sizes[axis], stride) : 0;
+Partials::Partials(const Problem& problem, int k) : Partials(k, problem.operands[k]) {
+  for (int d = 0; d < problem.axes.rank(); ++d) {
+    const Axis& axis = problem.axes[d];
+    if (axis.stride[k]) written_strides_[d] = add_dim(axis.size, axis.stride[k]);
   }
-  add_axis(2, 0);
+  add_dim(2, 0);
 }
 
-int64_t Partials::add_axis(int64_t size, int64_t output_stride) {
+int64_t Partials::add_dim(int64_t size, int64_t output_stride) {
   sizes_[rank_] = size;
   output_strides_[rank_] = output_stride;
   strides_[rank_] = count_;
@@ -92,10 +77,10 @@ Status Partials::allocate(const Context& context) {
   return written_.data ? nullptr : kNoScratch;
 }
 
-Operand Partials::operand(int part) const {
-  Operand operand = written_;
-  operand.offset = part * count_ / 2;
-  return operand;
+void Partials::redirect(Problem& problem, int piece) const {
+  problem.operands[k_] = written_;
+  problem.operands[k_].offset = piece * count_ / 2;
+  for (int d = 0; d < problem.axes.rank(); ++d) problem.axes[d].stride[k_] = written_strides_[d];
 }
 
 Status Partials::reduce(const Context& context) const {

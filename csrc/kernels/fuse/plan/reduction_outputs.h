@@ -1,4 +1,4 @@
-// Totals: the steps that start and end them in a kernel, and the second pass over partial ones.
+// Outputs that are reductions: the steps around a kernel's main loop, and the second pass.
 #pragma once
 
 #include <vector>
@@ -7,36 +7,38 @@
 
 namespace fastops::fuse {
 
-// These set each gathered total's slot to the fold's neutral value.
+// Steps that set each accumulator to its reduction's identity.
 std::vector<Step> prologue(const Problem& problem);
 
-// These scale and cast what was gathered, where that is a whole total.
+// Steps that scale and cast each accumulator that holds a final result.
 std::vector<Step> epilogue(const Problem& problem);
 
-// Whether the kernel's row groups each finish their own part of a total.
-bool needs_no_second_pass(const Problem& problem, const RowGroups& row_groups,
-                          const Operand& reduction);
+// Whether no row group sees all the terms of an element of output `k`.
+bool needs_second_pass(const Problem& problem, const RowGroups& row_groups, int k);
 
-// A dense temporary, which is folded into a total over the axes along which that has no stride.
+// A dense temporary that takes the place of output `k`. The reduction engine then reduces it into
+// that output.
 class Partials {
  public:
-  // For one kernel, which writes a value for each segment, or a row for each split of row groups.
-  Partials(const Problem& problem, const RowGroups& row_groups, const Operand& reduction);
-  // For the two parts of a problem that was cut, each of which writes a whole total.
-  Partials(const Problem& problem, const Operand& reduction);
+  // For one kernel, which writes a value for each segment of a row, or a row for each split.
+  Partials(const Problem& problem, const RowGroups& row_groups, int k);
+  // For the two pieces of a problem that was cut along a reduced axis.
+  Partials(const Problem& problem, int k);
 
   Status allocate(const Context& context);
 
-  // What to write in place of the total. Only a problem that was cut has a second part.
-  Operand operand(int part = 0) const;
+  // Has the problem write here. Only a problem that was cut has a second piece.
+  void redirect(Problem& problem, int piece = 0) const;
 
   Status reduce(const Context& context) const;
 
  private:
-  explicit Partials(const Operand& reduction);
-  int64_t add_axis(int64_t size, int64_t output_stride);  // Returns its stride here.
+  Partials(int k, const Operand& output);
+  int64_t add_dim(int64_t size, int64_t output_stride);  // Returns its stride here.
 
+  int k_;
   Operand output_, written_;
+  int64_t written_strides_[kMaxAxes] = {};  // Along the problem's axes.
   int rank_ = 0;
   int64_t count_ = 1;
   int64_t sizes_[kMaxAxes + 1], strides_[kMaxAxes + 1], output_strides_[kMaxAxes + 1];

@@ -48,9 +48,9 @@ int longest_row(const Program& program, int shared_bytes) {
 
 RowGroups plan_row_groups(const Problem& problem, const Program& program, const Context& context) {
   const SlotMap slots = row_slots(program);
-  const int64_t kept = problem.numel(0, problem.kept_rank);
-  const int64_t depth = problem.numel(problem.kept_rank, problem.rank);
-  int64_t length = problem.numel(0, problem.row_rank);
+  const int64_t kept = problem.axes.numel(0, problem.kept_rank);
+  const int64_t depth = problem.axes.numel(problem.kept_rank, problem.axes.rank());
+  int64_t length = problem.axes.numel(0, problem.row_rank);
 
   RowGroups row_groups{.slots = slots, .splits = 1, .accumulates = problem.accumulates()};
   row_groups.threads = problem.has_rows

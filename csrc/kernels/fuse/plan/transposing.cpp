@@ -27,10 +27,11 @@ constexpr int kMaxWidth = 4;
 constexpr int kMinCutReadAxis = 128;
 
 // The axis along which an input is contiguous, if the output's is another, and else 0.
-int read_axis(const Problem& problem, const Operand& operand) {
-  if (operand.is_output || operand.strides[0] <= 1) return 0;
-  for (int axis = 1; axis < problem.rank; ++axis) {
-    if (operand.strides[axis] == 1) return axis;
+int read_axis(const Problem& problem, int k) {
+  const Axes& axes = problem.axes;
+  if (problem.operands[k].is_output || axes[0].stride[k] <= 1) return 0;
+  for (int d = 1; d < axes.rank(); ++d) {
+    if (axes[d].stride[k] == 1) return d;
   }
   return 0;
 }
@@ -38,11 +39,11 @@ int read_axis(const Problem& problem, const Operand& operand) {
 // A gather is slow if each of a warp's threads loads from a line of its own, or if a tile uses
 // little of each sector. Either makes a copy pay in a large call, and both together in a smaller
 // one.
-bool is_worth_copying(const Problem& problem, const Operand& operand, int sm_count) {
-  const int width = operand.width;
+bool is_worth_copying(const Problem& problem, int k, int sm_count) {
+  const int width = problem.operands[k].width;
   if (width == 0 || width > kMaxWidth) return false;
   Layout layout;
-  problem.lay_out(layout, operand);
+  problem.lay_out(layout, k);
   const int64_t lines = units_touched(layout, 0, width, kWarpSize, kLineBytes);
   const int64_t sectors = units_touched(layout, 0, width, kNeighbours, kSectorBytes);
   const bool has_own_lines = lines >= kWarpSize;
@@ -63,8 +64,8 @@ Transposer::Transposer(const Problem& problem, const Context& context)
     return;
   }
   for (int k = 0; k < problem.operand_count; ++k) {
-    const int axis = read_axis(problem, problem.operands[k]);
-    if (axis && is_worth_copying(problem, problem.operands[k], context.sm_count)) {
+    const int axis = read_axis(problem, k);
+    if (axis && is_worth_copying(problem, k, context.sm_count)) {
       is_transposed_[k] = true;
       read_axes_ |= 1u << axis;
     }
@@ -72,15 +73,13 @@ Transposer::Transposer(const Problem& problem, const Context& context)
 }
 
 // Cutting the slowest axis leaves dense operands dense.
-std::optional<Problem::Cut> Transposer::needed_cut(const Problem& part) const {
+std::optional<Cut> Transposer::needed_cut(const Problem& part) const {
   if (part.numel() <= capacity_) return std::nullopt;
-  const auto may_cut = [&](int axis) {
-    return part.sizes[axis] >= (read_axes_ >> axis & 1 ? kMinCutReadAxis : 2);
-  };
-  int axis = part.rank - 1;
-  while (axis >= 0 && !may_cut(axis)) --axis;
-  if (axis < 0) axis = std::max_element(part.sizes, part.sizes + part.rank) - part.sizes;
-  return part.cut_along(axis);
+  const Axes& axes = part.axes;
+  for (int d = axes.rank() - 1; d >= 0; --d) {
+    if (axes[d].size >= (read_axes_ >> d & 1 ? kMinCutReadAxis : 2)) return axes.cut_along(d);
+  }
+  return axes.cut_along(std::ranges::max_element(axes, {}, &Axis::size) - axes.begin());
 }
 
 Status Transposer::replace_inputs(Problem& piece) {
@@ -91,23 +90,22 @@ Status Transposer::replace_inputs(Problem& piece) {
     if (!temporary) temporary = context_.scratch->allocate(capacity_ * operand.width);
     if (!temporary) return kNoScratch;
 
-    Operand copied = operand;
-    copied.data = temporary;
-    copied.offset = 0;
-    int64_t sizes[kMaxAxes], count = 1;
-    for (int axis = 0; axis < piece.rank; ++axis) {
-      const bool repeats = operand.strides[axis] == 0;
-      sizes[axis] = repeats ? 1 : piece.sizes[axis];
-      copied.strides[axis] = repeats ? 0 : count;
-      count *= sizes[axis];
+    const int rank = piece.axes.rank();
+    int64_t sizes[kMaxAxes], strides[kMaxAxes], dense[kMaxAxes], count = 1;
+    for (int d = 0; d < rank; ++d) {
+      strides[d] = piece.axes[d].stride[k];
+      sizes[d] = strides[d] ? piece.axes[d].size : 1;
+      dense[d] = strides[d] ? count : 0;
+      count *= sizes[d];
     }
-    const auto view = [&](const Operand& x) {
-      return TensorView{first_element(x), DType::kOpaque, x.width, piece.rank, sizes, x.strides};
-    };
-    const Status status = kernels::copy(context_, view(copied), view(operand));
+    const Status status = kernels::copy(
+        context_, {temporary, DType::kOpaque, operand.width, rank, sizes, dense},
+        {first_element(operand), DType::kOpaque, operand.width, rank, sizes, strides});
     if (status.cuda_error) return status;
-    // The evaluator can still gather what the copy declines.
-    if (!status.declined) operand = copied;
+    if (status.declined) continue;  // The evaluator can still gather it.
+    operand.data = temporary;
+    operand.offset = 0;
+    for (int d = 0; d < rank; ++d) piece.axes[d].stride[k] = dense[d];
   }
   return {};
 }

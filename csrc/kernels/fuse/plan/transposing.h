@@ -14,7 +14,7 @@ class Transposer {
   bool is_needed() const { return read_axes_ != 0; }
 
   // Where to cut a part of the problem, if it is too large for the temporaries.
-  std::optional<Problem::Cut> needed_cut(const Problem& part) const;
+  std::optional<Cut> needed_cut(const Problem& part) const;
 
   // Copies a piece's transposed inputs, and has it read the copies.
   Status replace_inputs(Problem& piece);

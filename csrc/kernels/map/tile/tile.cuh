@@ -326,7 +326,9 @@ constexpr int min_tile_blocks(bool packed_write) {
                                (kWritesBits<Functor> && kVecSize<Functor> == 8) ||
                                (kHasBroadcastParams<Functor> && kVecSize<Functor> == 16);
   if (!is_large && !(kCountersTakeRegisters && is_nearly_large)) {
-    return kHasBroadcastParams<Functor> && kVecSize<Functor> == 8 ? 6 : 0;
+    const bool is_medium = kVecSize<Functor> == (kHasBroadcastParams<Functor> ? 8 : 4) &&
+                           (kHasBroadcastParams<Functor> || kInputs<Functor> > 1);
+    return is_medium ? 6 : 0;
   }
   if (kVecSize<Functor> < 16) return 4;
   return kCountersTakeRegisters && kHasBroadcastParams<Functor> && packed_write ? 2 : 3;
