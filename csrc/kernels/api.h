@@ -1,4 +1,4 @@
-// The kernel library's one API. It knows nothing of torch or Python.
+// The kernel library's API. It knows nothing of torch or Python.
 //
 // Every function takes tensors on the current GPU, in any layout, with the output first. It checks
 // shapes, alignment and overlap, then plans and launches on the context's stream, or else declines

@@ -86,7 +86,7 @@ def _direction(title: str, variant: Variant, comparison: str = "") -> Iterator[s
         yield from _launch(launch)
 
 
-def _kept(x: Input | Output, variant: Variant) -> str:
+def _saved(x: Input | Output, variant: Variant) -> str:
     shape = list(values_of(x.node.shape))
     if isinstance(x, Output) and x.is_bits:
         return f"one bit per element of {shape} ({_size(math.prod(shape) / 8)})"
@@ -130,7 +130,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
             variants = backward_variants(forward, request)
             lines.append(
                 "Backward keeps "
-                + ("; ".join(_kept(x, forward) for x in computation.saved) or "nothing")
+                + ("; ".join(_saved(x, forward) for x in computation.saved) or "nothing")
             )
             if backward := variants.variant_for(made.numbers):
                 lines += _direction("Backward", backward[0])

@@ -27,7 +27,7 @@ constexpr CompiledKernels kKernels = compiled_kernels<Functor>();
 
 
 def test_every_slot_may_be_used():
-    traits = f"{WITH_POSITION}, .saved_bits = BitsUse::kWrites, .tables = 2"
+    traits = f"{WITH_POSITION}, .saved_bits = BitsUse::kWrites, .broadcast_params = 2"
     assert compile_errors("uint16_t", 1, traits) == ""
 
 
@@ -36,9 +36,19 @@ def test_every_slot_may_be_used():
     [
         ("uint8_t", 1, f"{WITH_POSITION}, .saved_bits = BitsUse::kWrites", "must fit in a byte"),
         ("float", 1, ".saved_bits = BitsUse::kReads", "need the position"),
-        ("float", 1, ".writes_twins = true", "twins are vectors"),
-        ("float", 1, f"{WITH_POSITION}, .tables = 1, .writes_twins = true", "a twin and a table"),
-        ("float", 3, f"{WITH_POSITION}, .tables = 2", "the operands and the side operands"),
+        ("float", 1, ".has_second_output = true", "two outputs need vectors"),
+        (
+            "float",
+            1,
+            f"{WITH_POSITION}, .broadcast_params = 1, .has_second_output = true",
+            "a second output and",
+        ),
+        (
+            "float",
+            3,
+            f"{WITH_POSITION}, .broadcast_params = 2",
+            "the operands and the side operands",
+        ),
     ],
 )
 def test_what_is_not_supported(element, inputs, traits, message):

@@ -1,5 +1,5 @@
-// What crosses the library's API. These are plain structs, with no standard containers and no
-// exceptions, so the caller need not be built with the library's compiler.
+// What the library's API takes and returns. These are plain structs, with no standard containers
+// and no exceptions, so the caller need not be built with the library's compiler.
 #pragma once
 
 #include <cstdint>

@@ -170,8 +170,8 @@ FASTOPS_DEVICE float approximate_exp2_in_full_range(float x) {
   return x;
 }
 
-// A move that the compiler must make where it stands, of a number or of a global address. It would
-// otherwise hoist work out of the branches of a switch, and so do that of all for the sake of one.
+// Returns a number or a global address, through a move that the compiler can neither drop nor
+// hoist. It would otherwise compute what each case of a switch needs before the switch, and spill.
 template <typename T>
 FASTOPS_DEVICE T optimization_barrier(T x) {
   if constexpr (std::is_same_v<T, float>) asm volatile("mov.b32 %0, %0;" : "+f"(x));

@@ -10,6 +10,7 @@ template <typename T, int N>
 struct Vec {
   static constexpr int kBytes = N * sizeof(T);
   static constexpr int kWords = (kBytes + 3) / 4;
+  // Left undefined, a conditionally loaded vector would stay live around a grid-stride loop.
   uint32_t words[kWords] = {};
 
   static FASTOPS_DEVICE Vec load(const T* from) {

@@ -1,5 +1,5 @@
-// The constants are cycles of an SM. They were fitted on an H200, to the time of every kernel that
-// could run each of some thousands of calls from benchmarks/everyday.py and sweep.py.
+// The constants are cycles of an SM. benchmarks/fit_costs.py fits those of type double, to the time
+// of every kernel that can run each of some thousands of everyday calls on an H200.
 #include "kernels/map/cost.h"
 
 #include <algorithm>
@@ -60,7 +60,7 @@ constexpr int kLongRunBytes = 512;
 // Every other kernel takes at least this much longer than `strided` to get through one block.
 constexpr double kLeastSetUpCycles = 700;
 
-// For a kernel whose threads load `vec_size` neighbours in the output singly, `unroll` times.
+// For a kernel whose threads load `vec_size` neighbours in the output as scalars, `unroll` times.
 Cost gathering_cost(const Problem& problem, int vec_size, int unroll, double instructions,
                     bool loads_rows_whole = false) {
   double loads = 0;

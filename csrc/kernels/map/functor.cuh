@@ -43,7 +43,7 @@ struct Traits {
   Takes takes = Takes::kElements;
   BitsUse saved_bits = BitsUse::kNone;
   int broadcast_params = 0;        // In its member `broadcast_params`. See broadcast_params.cuh.
-  bool has_second_output = false;  // Returns Twins. The second goes to the problem's twin.
+  bool has_second_output = false;  // Returns Twins. The second goes to the problem's second output.
   Compiles compiles = Compiles::kEveryKernel;
   bool has_far_tiles = false;  // Compiles the tile for Far<Functor> too.
 };
@@ -120,11 +120,11 @@ constexpr CompiledKernels compiled_kernels() {
                 "a vector's saved bits must fit in a byte");
   static_assert(kTraits.takes == Takes::kPositionAndVectors ||
                     !(kUsesBits<Functor> || kHasBroadcastParams<Functor>),
-                "saved bits and tables need the position");
+                "saved bits and broadcast parameters need the position");
   static_assert(kTraits.takes != Takes::kElements || !kTraits.has_second_output,
-                "twins are vectors");
+                "two outputs need vectors");
   static_assert(!kHasBroadcastParams<Functor> || !kTraits.has_second_output,
-                "a twin and a table would share a slot");
+                "a second output and a broadcast parameter would share a slot");
   static_assert(
       kOperands<Functor> + kTraits.broadcast_params + kTraits.has_second_output <= kMaxOperands,
       "the operands and the side operands would share a slot");

@@ -1,5 +1,9 @@
 // Chooses how the elementwise engine walks a call. Pure host code: no GPU is needed to plan.
 //
+// On an H200, memory speed leaves about 150 instructions for each 16 bytes copied, and half that if
+// a kernel only reads or only writes. So each kind of layout has a kernel that does no more index
+// arithmetic than it must, and a block takes one tile, which measures faster than a capped grid.
+//
 // The constants here are compiled into the kernels. The thresholds are in the .cpp files.
 #pragma once
 
@@ -18,11 +22,11 @@ constexpr int kRowsUnroll = 2;
 constexpr int kRepeatUnroll = 4;
 constexpr int kPeriodicUnroll = 4;
 constexpr int kQuadsUnroll = 4;
-// Single elements likewise, of which narrow types need more to cover the latency.
+// Scalars likewise, of which narrow types need more to cover the latency.
 constexpr int strided_unroll(int vec_size) { return vec_size >= 4 ? 8 : 2 * vec_size; }
 constexpr int kShortUnroll = 2;
 
-// Single elements of eight bytes take fewer instructions than ragged pairs of them.
+// Scalars of eight bytes take fewer instructions than ragged pairs of them.
 constexpr int kMaxScalarVecSize = 2;
 
 constexpr int kQuad = 4;  // The elements of a short vector, in the kernel of that name.
@@ -38,7 +42,7 @@ struct FlatPlan {
   bool shifted;      // An input is aligned differently from the output.
   bool is_plain;     // Every operand is aligned, and none is a single value.
   int first;         // The element at which the first tile of vectors starts.
-  int vector_tiles;  // The other tiles take the elements before and after these, singly.
+  int vector_tiles;  // The other tiles take the elements before and after these, as scalars.
 };
 
 struct PeriodicPlan {

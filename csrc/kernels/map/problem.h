@@ -22,7 +22,7 @@ struct SavedBits {
 };
 
 // Side operands have no say in the plan: broadcast parameters that the functor reads (see
-// broadcast_params.cuh), or a twin of the output. They take a problem's last slots.
+// broadcast_params.cuh), or a second output. They take a problem's last slots.
 constexpr int side_slot(int side) { return kMaxOperands - 1 - side; }
 
 // For a dimension of a problem's `side_layout`.

@@ -21,27 +21,27 @@ enum class ResultForm { kTensor, kTuple, kOther };
 
 handle entry_field(handle entry, EntryField index) { return PyTuple_GET_ITEM(entry.ptr(), index); }
 
-py::bytes key_of(const Gathered& gathered) {
-  return {reinterpret_cast<const char*>(gathered.key.data()), gathered.key.size_in_bytes()};
+py::bytes key_of(const Collected& collected) {
+  return {reinterpret_cast<const char*>(collected.key.data()), collected.key.size_in_bytes()};
 }
 
 // A Binding, or why the function runs as written, or None if the trace does not hold after all.
-py::object find_binding(handle entry, handle key, const Gathered& gathered) {
+py::object find_binding(handle entry, handle key, const Collected& collected) {
   if (py::object known = find_in_dict(entry_field(entry, kBindings), key)) return known;
-  return entry_field(entry, kBind)(key, gathered.numbers());
+  return entry_field(entry, kBind)(key, collected.numbers());
 }
 
 // Whether the entry's reads hold.
-bool accumulate(handle entry, handle function, handle args, handle kwargs, bool is_replay,
-                Gathered& gathered) {
+bool collect(handle entry, handle function, handle args, handle kwargs, bool is_replay,
+             Collected& collected) {
   for (const handle root : {function, args, kwargs}) {
-    gathered.values.push_back(py::reinterpret_borrow<py::object>(root));
+    collected.values.push_back(py::reinterpret_borrow<py::object>(root));
   }
   const Reads& reads = from_opaque<Reads>(entry_field(entry, kReads));
-  return reads.run(entry_field(entry, kConstants), gathered, is_replay);
+  return reads.run(entry_field(entry, kConstants), collected, is_replay);
 }
 
-// A call whose guards have held and whose inputs have been gathered.
+// A call whose guards have held and whose inputs have been collected.
 struct PreparedCall {
   py::object entry;
   SharedBinding binding;
@@ -66,8 +66,8 @@ struct PreparedCall {
 
   // Whether a call that began now would be this one again.
   bool is_unchanged(handle function, handle args) const {
-    Gathered now;
-    if (!accumulate(entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
+    Collected now;
+    if (!collect(entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
     const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
     return key_of(now).equal(key) && std::ranges::equal(now.tensors, tensors, is_same);
   }
@@ -83,16 +83,16 @@ py::object prepare(handle entries, handle function, handle args, handle kwargs, 
   if (const Reason reason = is_replay ? nullptr : check_modes()) return py::str(reason);
 
   for (const handle entry : py::reinterpret_borrow<py::tuple>(entries)) {
-    Gathered gathered;
-    if (!accumulate(entry, function, args, kwargs, is_replay, gathered)) continue;
-    call.key = key_of(gathered);
-    const py::object found = find_binding(entry, call.key, gathered);
+    Collected collected;
+    if (!collect(entry, function, args, kwargs, is_replay, collected)) continue;
+    call.key = key_of(collected);
+    const py::object found = find_binding(entry, call.key, collected);
     if (found.is_none()) continue;
     if (py::isinstance<py::str>(found)) return found;
     call.binding = from_opaque<SharedBinding>(found);
-    if (const Reason reason = call.binding->check(gathered.tensors)) return py::str(reason);
+    if (const Reason reason = call.binding->check(collected.tensors)) return py::str(reason);
     call.entry = py::reinterpret_borrow<py::object>(entry);
-    call.tensors = std::move(gathered.tensors);
+    call.tensors = std::move(collected.tensors);
     return {};
   }
   return py::ellipsis();

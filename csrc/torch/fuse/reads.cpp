@@ -47,22 +47,22 @@ bool has_no_hooks(PyObject* attributes, PyObject* names) {
   });
 }
 
-bool gather_number(PyObject* number, Gathered& gathered) {
+bool collect_number(PyObject* number, Collected& collected) {
   const bool is_float = PyFloat_Check(number);
   int overflow = 0;
-  gathered.key.push_back(is_float ? std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(number))
-                                  : PyLong_AsLongLongAndOverflow(number, &overflow));
-  gathered.is_float.push_back(is_float);
+  collected.key.push_back(is_float ? std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(number))
+                                   : PyLong_AsLongLongAndOverflow(number, &overflow));
+  collected.is_float.push_back(is_float);
   return !overflow;
 }
 
-bool gather_tensor(const at::Tensor& tensor, int64_t signature, Gathered& gathered) {
+bool collect_tensor(const at::Tensor& tensor, int64_t signature, Collected& collected) {
   if (signature_of(tensor) != signature) return false;
   if (signature < 0) return true;
-  gathered.tensors.push_back(tensor);
-  gathered.key.append(tensor.sizes().begin(), tensor.sizes().end());
-  gathered.key.append(tensor.strides().begin(), tensor.strides().end());
-  gathered.is_float.resize(gathered.key.size(), false);
+  collected.tensors.push_back(tensor);
+  collected.key.append(tensor.sizes().begin(), tensor.sizes().end());
+  collected.key.append(tensor.strides().begin(), tensor.strides().end());
+  collected.is_float.resize(collected.key.size(), false);
   return true;
 }
 
@@ -82,7 +82,7 @@ int64_t signature_of(const at::Tensor& tensor) {
                      tensor.requires_grad()});
 }
 
-py::list Gathered::numbers() const {
+py::list Collected::numbers() const {
   py::list numbers(key.size());
   for (size_t i = 0; i < key.size(); ++i) {
     numbers[i] = is_float[i] ? py::cast(std::bit_cast<double>(key[i])) : py::cast(key[i]);
@@ -92,9 +92,9 @@ py::list Gathered::numbers() const {
 
 Reads::Reads(std::vector<Read> reads) : reads_(std::move(reads)), modes_(current_modes()) {}
 
-bool Reads::run(py::handle constants, Gathered& gathered, bool is_replay) const {
+bool Reads::run(py::handle constants, Collected& collected, bool is_replay) const {
   if (current_modes() != modes_) return false;
-  auto& values = gathered.values;
+  auto& values = collected.values;
   c10::SmallVector<PyObject*, 16> distinct;
 
   const auto add = [&](PyObject* value) {
@@ -125,9 +125,10 @@ bool Reads::run(py::handle constants, Gathered& gathered, bool is_replay) const 
       case kIsDistinct:
         distinct.push_back(subject);
         return std::ranges::count(distinct, subject) == 1;
-      case kNumber: return gather_number(subject, gathered);
+      case kNumber: return collect_number(subject, collected);
       case kTensor:
-        return gather_tensor(THPVariable_Unpack(subject), PyLong_AsLongLong(constant()), gathered);
+        return collect_tensor(THPVariable_Unpack(subject), PyLong_AsLongLong(constant()),
+                              collected);
     }
     return false;
   };

@@ -1,6 +1,6 @@
 // What a traced function read from outside itself, as a list that is run again at every call.
 //
-// That does two jobs at once. It checks that the trace still holds, and it gathers the call's
+// That does two jobs at once. It checks that the trace still holds, and it collects the call's
 // tensors and numbers, wherever they were found. fastops/_fuse/trace/reads.py writes the list.
 #pragma once
 
@@ -26,7 +26,7 @@ enum class ReadKind {
   kIsSameAs,    // The operand is another value.
   kIsDistinct,  // From the others that are checked this way.
 
-  // These gather.
+  // These collect.
   kNumber,
   kTensor,  // The constant is its signature.
 };
@@ -37,7 +37,7 @@ py::object find_in_dict(py::handle dict, py::handle key);
 // What a trace depends on in a tensor, but for its sizes and strides.
 int64_t signature_of(const at::Tensor& tensor);
 
-struct Gathered {
+struct Collected {
   c10::SmallVector<py::object, 32> values;
   Tensors tensors;
   // The numbers, sizes and strides in the order of the reads, with each float as its bits.
@@ -54,8 +54,8 @@ class Reads {
   using Read = std::tuple<ReadKind, int, int>;
   explicit Reads(std::vector<Read> reads);
 
-  // `gathered` starts with the values that all others are read from. A replay overlooks hooks.
-  bool run(py::handle constants, Gathered& gathered, bool is_replay) const;
+  // `collected` starts with the values that all others are read from. A replay overlooks hooks.
+  bool run(py::handle constants, Collected& collected, bool is_replay) const;
 
  private:
   std::vector<Read> reads_;

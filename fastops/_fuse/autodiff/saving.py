@@ -18,10 +18,10 @@ from fastops._fuse.ir.prims import (
 from fastops._fuse.ir.symbols import Symbol, value_of
 from fastops._fuse.ir.toposort import in_order
 
-# Between equal sizes, an input is best kept: it is there already, and so may an output be. A copy
-# of either loses no precision, where an intermediate of 16 bits would.
+# What saving a bit costs. These only break ties between equal sizes: an input or an output exists
+# anyway, and a copy of either loses no precision, where an intermediate of 16 bits would.
 _INPUT_COST, _OUTPUT_COST, _COPY_COST, _EXTRA_COST = 1600, 1650, 1700, 1800
-# To compute a reduction again is as bad as to keep this many bits for each of its terms.
+# Recomputing a reduction costs as much as saving this many bits for each of its terms.
 _REDUCTION_BITS = 128
 
 
@@ -101,7 +101,7 @@ def _cut(
             return _bits_of(node, 1) * _EXTRA_COST
         if tensor or node in leaves:
             return _bits_of(node, width) * _COPY_COST
-        # A second backward must be able to go on from a kept value, by rules that were used here.
+        # Double backward goes on from a saved value, so the first must have differentiated it too.
         can_go_on = node in computed and (node not in active or node in differentiated)
         # Of statistics with equal sizes, the latest leaves the least to do again.
         cost = _EXTRA_COST - min(progress.get(node, 0), _EXTRA_COST - _COPY_COST - 1)

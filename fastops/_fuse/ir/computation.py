@@ -21,7 +21,7 @@ class Input:
     order: Order  # Its likely order in memory. Any strides are right.
     is_tracked: bool  # By autograd.
     bit_strides: Shape | None = None  # For bools that are packed as bits.
-    # The results of the ops that save this tensor in eager. None if it is ours to keep anyway.
+    # The results of the ops that save this tensor in eager. None if fastops made it.
     saved_by: Sequence[Node] | None = None
 
 

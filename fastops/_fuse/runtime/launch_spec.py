@@ -35,7 +35,7 @@ class Access(NamedTuple):
     is_bits: bool
     is_per_row: bool
     terms: list[Term]
-    # These are for a total.
+    # These are for a reduction output.
     reduce_op: int
     slot_dtype: torch.dtype
     dtype: torch.dtype

@@ -23,7 +23,7 @@ from fastops._fuse.schedule.regions import Region, Regions, Target
 
 T = TypeVar("T")
 
-# Gathering fewer rows than this would leave nearly as many partial totals as there are elements.
+# Accumulating fewer rows would leave nearly as many partial results as there are elements.
 _MIN_ACCUMULATED = 8
 
 
@@ -37,7 +37,7 @@ def _by_shape(items: Iterable[tuple[Shape, T]]) -> list[tuple[Shape, list[T]]]:
 
 
 def _accumulates_enough(region: Region) -> bool:
-    """A launch gathers only along the axes that all of its gathered totals reduce."""
+    """A launch accumulates only along the axes that all of its accumulators reduce."""
     outer = set(region.long_axes()) - set(region.row_axes)
     reduced = [
         outer - axes_of(access.index)
@@ -76,7 +76,7 @@ class _Grouping:
     def __init__(self, stored: Mapping[Node, Buffer]) -> None:
         self._stored = stored
         self.regions: list[Region] = []
-        self._hosts: list[int] = []  # The regions that are whole, and have rows or totals.
+        self._hosts: list[int] = []  # The regions that are whole, and have a reduction.
 
     def sources(self, target: Target) -> set[Node]:
         nodes = in_order([target.domain], lambda x: () if x in self._stored else x.value_args())

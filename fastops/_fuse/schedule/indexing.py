@@ -65,7 +65,7 @@ class Grow(Refinement):
 
 @dataclass
 class NotOnChip(Refinement):
-    """The node is a reduction that must be a total: the last thing that its kernel computes."""
+    """The node is a reduction that must be an output of its kernel, with no use inside it."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Which nodes are stored between kernels, so that others can load them."""
+"""Which nodes are materialized: stored in global memory, for later kernels to load."""
 
 from collections.abc import Collection, Iterable
 
@@ -31,7 +31,8 @@ class Materializer:
         self.nodes = self.sources(y.node for y in computation.outputs)
         self._reductions = [x for x in self.nodes if x.is_reduction and self.args(x)]
         self.orders = MemoryOrders(computation, self.nodes if self._reductions else ())
-        # A reduction stays on chip unless it is a total. More turn out to be as kernels are made.
+        # The reductions that end their kernel, since their terms are not a row that fits on chip.
+        # `resolve` adds to these.
         self.reduction_outputs = {
             x
             for x in self._reductions
@@ -87,7 +88,7 @@ class Materializer:
         return found
 
     def cuts(self, budget: int) -> set[Node]:
-        """Ends a stretch of nodes when it has used up `budget`, and stores what it leaves alive."""
+        """For a long graph: the nodes that are live after each `budget` of work."""
         last_use = {arg: i for i, node in enumerate(self.nodes) for arg in self.args(node)}
         cuts: set[Node] = set()
         stretch: set[Node] = set()
@@ -107,7 +108,9 @@ class Materializer:
         return cuts
 
     def matched_sources(self, stored: Collection[Node]) -> set[Node]:
-        """Loose arithmetic may give other bits in another kernel, and so miss a stored extreme."""
+        """amax's backward tests `x == max`. Recomputed with fast math in another kernel, x may
+        differ in its last bit, so x is stored too.
+        """
         must_match = (x for x in self._reductions if x in stored and x.reduce.must_match)
         return {
             self._unwrapped(x.args[0])

@@ -38,7 +38,7 @@ class MemoryOrders:
         return max(orders, key=len, default=())
 
     def fast_reduced_dims(self, reduction: Node) -> list[int]:
-        """Those that are faster in memory than all that the reduction keeps."""
+        """The reduced dimensions that are faster in memory than every other one."""
         (source,), dims = reduction.args, reduction.reduce.dims
         order, plain = self._orders[source], _long_dims(source, range(len(source.shape))[::-1])
         return list(takewhile(dims.__contains__, order if len(order) == len(plain) else plain))

@@ -1,4 +1,8 @@
-"""Puts a computation's work in stages, and makes the kernels of each."""
+"""Divides a computation among kernels.
+
+It starts by storing as little as it can between them. Whenever a kernel turns out not to work, it
+materializes a node and tries again.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -30,7 +34,7 @@ from fastops._fuse.schedule.materialize import Materializer
 from fastops._fuse.schedule.regions import Region, Target
 
 _LONGEST_STRETCH = 192  # In the units of `Materializer.cuts`.
-# A total with shorter runs in memory gathers instead, if it has enough of them.
+# A reduction output whose terms lie in shorter runs accumulates, if it has enough of those runs.
 _MIN_RUN, _MIN_RUNS = 512, 16
 
 
@@ -104,7 +108,7 @@ class Partition:
         return Target(node, buffer, layout, True, () if accumulates else row_dims)
 
     def _direct_reductions(self, needed: set[Node]) -> dict[Output, Target]:
-        """The outputs that are totals, and that nothing else needs."""
+        """The outputs that a kernel can reduce straight into, since nothing else needs them."""
         outputs, found = self._computation.outputs, {}
         uses = Counter(
             [
@@ -238,7 +242,7 @@ def _reads_overwritten(launches: Sequence[Kernel], inputs: set[Buffer]) -> bool:
         written = {access.buffer for access in earlier}
         if any(x.buffer in written and x not in kernel.outputs for x, _ in kernel.code.inputs):
             return True
-        # A whole team reads a row's value, and only a fold makes its warps wait for each other.
+        # All of a row group's warps read a row's scalar, and only a reduction synchronises them.
         reduces_rows = any(step.opcode.info.reduces_row for step in kernel.code.steps)
         if not reduces_rows and any(access.is_per_row(kernel.row_axes) for access in own):
             return True

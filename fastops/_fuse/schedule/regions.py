@@ -39,8 +39,8 @@ _STEPS_PER_VISIT = 24  # Of the budget, since a visit computes an index from sym
 class Target(NamedTuple):
     """`node` is to be written to `buffer`, with these strides.
 
-    A total is a reduction that the launch folds as it writes. Threads share the terms along its
-    `row_dims`, and gather the rest in turn.
+    With `is_reduction`, the launch computes the node's terms and reduces them as it writes. Threads
+    share the terms along `row_dims`, and accumulate along the other reduced dimensions.
     """
 
     node: Node

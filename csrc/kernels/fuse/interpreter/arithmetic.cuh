@@ -28,9 +28,9 @@ FASTOPS_DEVICE M multiply_add(M a, M b, M c) {
   }
 }
 
-// The compiler's division of floats has a branch for extreme operands, so a thread's divisions
-// cannot overlap. Here one check covers all of them, and the rest is the compiler's own sequence,
-// which rounds correctly.
+// nvcc's float division branches to a slow path for extreme operands, so a thread's divisions
+// cannot overlap. Here one check covers all of them. If it passes, they take the fast path's own
+// sequence, which rounds correctly.
 class DivisionCheck {
  public:
   FASTOPS_DEVICE void add_dividend(float x) {
@@ -51,10 +51,10 @@ class DivisionCheck {
  private:
   static constexpr float kLimit = 0x1p60f;
 
-  // In the order of magnitudes, but for zero, which wraps round to be the last.
+  // Orders floats by magnitude, except that zero wraps around to be the largest.
   static FASTOPS_DEVICE uint32_t rank_of(float x) { return bit_cast<uint32_t>(x) * 2 - 1; }
 
-  float squares_ = 0;  // A bound on the largest, which is twice as fast to compute as a maximum.
+  float squares_ = 0;  // Bounds the largest operand, at half the cost of a maximum.
   float least_divisor_ = 1;
   uint32_t least_dividend_ = ~0u;
 };
@@ -64,7 +64,7 @@ FASTOPS_DEVICE float moderate_inverse(float divisor) {
   return fmaf(rough, fmaf(-divisor, rough, 1), rough);
 }
 
-// The correction of a zero is then -0, which keeps its sign.
+// For a dividend of zero the correction is -0, so the quotient keeps its sign.
 FASTOPS_DEVICE float quotient_by_positive(float dividend, float divisor, float inverse) {
   const float guess = dividend * inverse;
   return fmaf(-inverse, fmaf(divisor, guess, -dividend), guess);

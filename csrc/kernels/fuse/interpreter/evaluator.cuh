@@ -1,9 +1,16 @@
 // Runs a program on the elements in a thread's slots. It knows nothing of global memory, so any
 // kernel that fills the slots can use it.
 //
-// All threads take the same branch. Choosing it takes about 10 instructions, and far longer than
-// that in waiting: for the instruction, for the jump table, and for the jump. A thread's 16
-// elements share the instructions, and other warps fill the waits.
+// All threads take the same branch. Dispatching a step takes about 10 instructions, and far longer
+// than that in latency: two loads from the constant cache, a third from the jump table, and the
+// jump. A thread's 16 elements amortize the instructions, and other warps hide the latency.
+//
+// Profiles on an H200 showed three traps:
+//  - Fetching the next step early gains nothing. It can also make nvcc index the constant cache
+//    from a uniform register, which is three times slower. .ci/check_machine_code.py looks for it.
+//  - If a case is empty or only moves values, nvcc copies a whole register before every jump. So
+//    moves go through optimization_barrier().
+//  - A branch in one step of a pair can make nvcc hold a register twice, and spill.
 #pragma once
 
 #include "kernels/fuse/interpreter/arithmetic.cuh"
@@ -13,8 +20,8 @@
 
 namespace fastops::fuse {
 
-// Calls `execute(instruction, M{})` for each from `place` on, where M is its type, until that
-// returns false.
+// Calls `execute(instruction, M{})` for each instruction from `place` on, until that returns false.
+// M is the type that the instruction computes in.
 template <typename Word, typename F>
 FASTOPS_DEVICE void run_from(const Code<Word>& code, int place, F execute) {
   const auto goes_on = [&](const Instruction<Word> step) FASTOPS_INLINE_LAMBDA {
@@ -63,7 +70,7 @@ FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word
 template <typename Word, int E>
 class RowEvaluator;
 
-// Says which of a thread's elements count. The others hold anything.
+// For a kernel that never stores an out-of-bounds element, and so need not test for one.
 struct NoBounds {
   FASTOPS_DEVICE auto test() const {
     return [](int) { return true; };
@@ -213,7 +220,7 @@ class Evaluator {
     }
   }
 
-  // The wide kernels have no case for a move of any one dtype, so they try this one first.
+  // The kernels with 64-bit registers have no cases by dtype, so they test for the likeliest first.
   template <typename M>
   static FASTOPS_DEVICE bool is_usual_when_wide(DType dtype) {
     return sizeof(Word) == 8 && dtype == kStepType<M>;
@@ -273,7 +280,7 @@ class Evaluator {
     visit_floats(slot, dtype, [&](int i, float own) { x_.words[i] = f(x_.words[i], own); });
   }
 
-  // `add` puts an element's operands to a check.
+  // Whether every division may take the fast path. `add` gives the check an element's operands.
   template <typename F>
   FASTOPS_DEVICE bool is_moderate(F add) const {
     const auto passes = [&](auto in_bounds) {
@@ -284,7 +291,7 @@ class Evaluator {
       }
       return check.passes();
     };
-    // Leaving out what does not exist takes longer, and is seldom needed.
+    // Out-of-bounds elements hold garbage, which seldom fails. Skipping them takes longer.
     if (passes(NoBounds().test())) return true;
     return !std::is_same_v<Bounds, NoBounds> && passes(bounds_.test());
   }

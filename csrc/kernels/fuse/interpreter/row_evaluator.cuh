@@ -1,6 +1,6 @@
-// The evaluator with rows: one machine for a thread's elements, another for their row, and the
-// steps that join the two. Every thread of a row group runs the row's machine, and gets the same
-// bits.
+// The evaluator with rows: one Evaluator for a thread's elements, another for the scalars of their
+// row, and the steps that link the two. Every thread of a row group computes those scalars, and
+// gets the same bits.
 #pragma once
 
 #include "kernels/fuse/interpreter/evaluator.cuh"
@@ -81,7 +81,7 @@ class RowEvaluator {
     row_.x_.words[0] = to_word<Word>(value);
   }
 
-  // `terms(add)` calls add(i, f) for each element in turn, where f folds that into its argument.
+  // `terms(add)` calls add(i, f) for each element i, where f(accumulator) takes that element in.
   template <typename Monoid, typename F, typename M = typename Monoid::Value>
   FASTOPS_DEVICE M reduce_terms(F terms) {
     const M identity = Monoid::identity();
@@ -106,7 +106,7 @@ class RowEvaluator {
     return row_group_.template all_reduce<Monoid>(quads[0], partials_.next_buffer(row_.slots_));
   }
 
-  // `f` takes what has been folded so far, and an element's x and y.
+  // `f` takes the accumulator, and an element's x and y.
   template <typename Monoid, typename F, typename M = typename Monoid::Value>
   FASTOPS_DEVICE M reduce_row(F f) {
     return reduce_terms<Monoid>([&](auto add) {
@@ -150,7 +150,7 @@ class RowEvaluator {
   FASTOPS_DEVICE void accumulate_into(int place) {
     constexpr int N = Slot<M, E>::kRowVecSize;
     const Slot<M, E> slot = own_.slots_.template own<M>(place);
-    // A branch around the test would make nvcc hold x twice, in a pair of steps, and spill.
+    // A select and not a branch, which in a pair of steps would make nvcc hold x twice, and spill.
     const auto in_bounds = own_.bounds_.test();
 #pragma unroll
     for (int first = 0; first < E; first += N) {

@@ -1,4 +1,4 @@
-// Moves an operand's elements one by one between global memory and its slot.
+// Gathers and scatters an operand's elements, between global memory and its slot.
 #pragma once
 
 #include "kernels/fuse/io/operands.cuh"
@@ -42,9 +42,8 @@ struct Element {
   }
 };
 
-// Neighbouring threads take neighbouring elements, whoever's they are, so that their accesses
-// coalesce: in each turn, N threads take the elements of one owner's vectors. Inputs are there only
-// after finish_inputs().
+// So that accesses coalesce, neighbouring threads move neighbouring elements, and not their own: N
+// threads move each vector of the thread that owns it. Inputs arrive only after finish_inputs().
 template <bool kIsOutput, int kWidth, int N, int E, typename Tile>
 FASTOPS_DEVICE void move_elements(const Addressing& addressing, const Member& operand,
                                   const Slots<E>& slots, const Tile& tile) {

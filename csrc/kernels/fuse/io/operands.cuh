@@ -14,7 +14,7 @@
 
 namespace fastops::fuse {
 
-// Each has code of its own, which one jump reaches.
+// A kind of transfer. Each has code of its own, which one jump reaches.
 struct Route {
   Path path;
   int width;  // 0 for packed bits.
@@ -66,8 +66,8 @@ struct OperandGroup {
   Divisor row;  // The size of the fastest dimension.
 };
 
-// The commonest group of inputs, or of outputs: flat, and of a usual width. It has a place of its
-// own, so that its fields are operands of instructions, and moving it takes no jump.
+// The commonest group of inputs, or of outputs: flat, and of a usual width. It has a fixed place
+// among the parameters, so its fields are operands of instructions, and moving it takes no jump.
 struct FlatGroup {
   static constexpr int kMaxMembers = 3;
 
@@ -79,7 +79,7 @@ struct FlatGroup {
 
 struct Operands {
   Operands(const Problem& problem, const Plan& plan) {
-    // The asynchronous copies start first, and are in flight while the other inputs are awaited.
+    // Asynchronous copies start first, and are in flight while the synchronous loads are awaited.
     enum Phase { kFlatInput, kStaged, kAwaited, kInvariant, kFlatOutput, kOutput, kAccumulated };
     const auto phase_of = [&](const Operand& operand, const OperandPlan& own) {
       if (operand.is_output) return operand.is_accumulated() ? kAccumulated : kOutput;
@@ -150,7 +150,7 @@ struct Operands {
     }
   }
 
-  // Places in `groups`, in their order. The plain groups are there too.
+  // Where each phase starts or ends in `groups`, which has the flat groups too.
   int first_other_input, varying_groups, input_groups;
   int first_other_output, first_accumulator, group_count = 0;
   FlatGroup flat_inputs, flat_outputs;

@@ -14,7 +14,8 @@ FASTOPS_DEVICE void move_row_values(const OperandGroup& group, const Slots<1>& s
   int offsets[] = {tile.segment()};
   if (!group.addressing.is_flat()) group.addressing.find(offsets);
   const unsigned offset = offsets[0], later = offset + group.head.prefetch_distance;
-  // Tested inside the loop, so that the compiler sees that all threads go round it together.
+  // The test goes inside the loop. Around it, nvcc could not prove the loop uniform across the
+  // warp, and would spend registers on every loop counter of the kernel, and spill.
   const bool moves = tile.template moves_row_values<kIsOutput>();
   for_members([&](const Member& member) {
     T* const slot = slots.own<T>(member.slot).address(0);
@@ -59,7 +60,7 @@ FASTOPS_DEVICE void move_group(const OperandGroup& group, const Member* members,
         kIsOutput ? mover.write_pairs(odd) : mover.read_pairs(odd);
       }
     } else if constexpr (kPath == Path::kShifted) {
-      // Sharing its offsets would take more registers than a thread has.
+      // Sharing the offsets among the members would take more registers than a thread has.
       for_members([&](const Member& member) {
         Mover mover(group, head.prefetch_distance, tile);
         mover.aim(member, slots);
@@ -109,8 +110,8 @@ FASTOPS_DEVICE void move_operands(const Operands& operands, int first, int end,
   }
 }
 
-// The same for one element a thread, from `first_element` on. It goes first in the thread's slots.
-// The atomic for a packed bit leaves alone the bytes of its word that another warp stores.
+// The same for one element a thread, from `first_element` on, which is element 0 of the thread's
+// slots. A packed bit is set by an atomic, since another warp may store other bytes of its word.
 template <bool kAreOutputs, int E>
 FASTOPS_DEVICE void move_scalars(const Operands& operands, int first, int end,
                                  const Slots<E>& slots, int first_element, int numel) {

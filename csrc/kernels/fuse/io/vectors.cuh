@@ -49,7 +49,7 @@ class VectorMover {
     });
   }
 
-  // The member has the even elements of its memory, and the slot `odd` the others.
+  // For Path::kInterleaved. The member has the even elements, and the slot `odd` gets the others.
 
   FASTOPS_DEVICE void read_pairs(const Slot<T, E>& odd) const {
     Vec<T, P> pairs[2 * E / P];
@@ -77,7 +77,7 @@ class VectorMover {
   }
 
   // Packed bits are bools in their slot. One multiplication spreads four bits over the bytes of a
-  // word, and another gathers them again.
+  // word, and another packs them again.
 
   FASTOPS_DEVICE void read_bits() const {
     uint32_t bits[kVectors] = {};
@@ -124,7 +124,7 @@ class VectorMover {
                                 : data_ + static_cast<unsigned>(offsets_.of[vector]);
   }
 
-  // Of one element of each vector.
+  // The offset of element `e` of each vector.
   FASTOPS_DEVICE Offsets offsets_of(int e) const {
     Offsets offsets;
 #pragma unroll
@@ -190,7 +190,8 @@ class VectorMover {
     });
   }
 
-  // Two aligned loads and a shift, but for what crosses a row's end or the tensor's.
+  // Each vector is two aligned loads and a funnel shift. One that crosses the end of a row or of
+  // the tensor is gathered afterwards.
   FASTOPS_DEVICE void read_shifted() const {
     constexpr int kBatch = std::min(E, 2 * L);  // Elements in flight.
     const Span<T, int> span{data_, group_.extent};
@@ -230,7 +231,7 @@ class VectorMover {
 
   const OperandGroup& group_;
   unsigned prefetch_distance_;
-  unsigned prefetch_end_;  // The offsets below this have an element that far ahead.
+  unsigned prefetch_end_;  // Beyond this offset, a prefetch would leave the tensor.
   const Tile& tile_;
   Share share_;
   Offsets offsets_;

@@ -1,4 +1,4 @@
-// A program as a kernel reads it from its parameters.
+// A program in its machine form, as a kernel reads it from its parameters.
 #pragma once
 
 #include <optional>
@@ -9,9 +9,9 @@
 
 namespace fastops::fuse {
 
-// Choosing a step takes longer than most steps do. So the usual dtypes of a slot have cases of
-// their own in the evaluator's switch, and so have the commonest pairs of steps. At most one of a
-// pair has constants, and if both have a slot, those have one dtype.
+// One case of the evaluator's switch. Dispatch takes longer than most steps do, so there are
+// superinstructions: cases for the usual dtypes of a slot, and for the commonest pairs of steps. At
+// most one step of a pair has constants, and if both have a slot, those have one dtype.
 struct Case {
   Opcode first;
   DType slot_dtype = DType::kOpaque;  // Any.
@@ -21,7 +21,7 @@ struct Case {
 struct Cases {
   Case list[192];
   int count = 0;
-  int wide_count = 0;  // The wide kernels have no pairs, and no more dtypes than they must.
+  int wide_count = 0;  // The kernels with 64-bit registers have only the first so many.
 
   constexpr void add(Case one) { list[count++] = one; }
 
@@ -73,7 +73,8 @@ constexpr Cases kCases = [] {
   return cases;
 }();
 
-// The rows kernel numbers these after kCases, and then kCases again, for the row's machine.
+// The rows kernel's switch has kCases for the elements, then these, and then kCases again for the
+// row's scalars.
 constexpr Cases kRowCases = [] {
   using enum Opcode;
   using enum DType;
@@ -91,8 +92,8 @@ constexpr Cases kRowCases = [] {
   return cases;
 }();
 
-// Turns a slot's place in a Program into bytes from the start of the warp's slots, where a thread
-// has `elements` elements. slots.cuh has the picture.
+// Turns a Step's `slot` into bytes from the start of the warp's slots, where a thread has
+// `elements` elements. slots.cuh has the picture.
 constexpr int slot_offset(int place, int elements) {
   const int own_bytes = place * elements;
   return own_bytes / kVectorBytes * kVectorBytes * kWarpSize + own_bytes % kVectorBytes;
@@ -118,12 +119,14 @@ struct SlotMap {
 
 template <typename Word>
 struct alignas(8) Instruction {
-  // The switch tests its number's range anyway, so one that it lacks ends a program at no cost.
+  // A case that the switch lacks ends the program. The switch tests its range anyway, so the loop
+  // needs no test of its own.
   static constexpr uint32_t kStop = ~0u;
 
   uint32_t switch_case;
-  // The upper half is the slot_offset() of the first step that has a slot. The lower is that of a
-  // pair's second step, or else a single step's dtypes. A load for each would take longer.
+  // Packed, to save loads from the constant cache. The upper half is the slot_offset() of the first
+  // step that has a slot. The lower is that of a pair's second step, or else a single step's
+  // dtypes.
   uint32_t fields;
   Word a, b;
 
@@ -133,12 +136,12 @@ struct alignas(8) Instruction {
   constexpr DType type() const { return DType(fields & 0xff); }
 };
 
-// A place in it counts bytes, which saves the evaluator a multiplication at each step.
+// The program counter counts bytes, which saves the evaluator a multiplication at each step.
 template <typename Word>
 struct Code {
   explicit Code(CastRules rules) : rules(rules) {}
 
-  // Each returns the place after what it added. In code.cpp, for float and double.
+  // Each returns the program counter after what it added. In code.cpp, for float and double.
   int append(std::span<const Step> steps, const SlotMap& slots);
   int append_stop();
 

@@ -1,4 +1,5 @@
-// The evaluator's instruction set. Like call.h, this crosses the library's API.
+// What the evaluator runs: a program, and the tensors of one launch. Like call.h, this is part of
+// the library's API. opcodes.def lists the instructions.
 //
 // A program says what happens to one element. It has two registers, x and y, and some slots:
 //
@@ -12,10 +13,10 @@
 // last. So a program never sees an address, and may overwrite its inputs. Storing is also how a
 // value is cast.
 //
-// A launch may also have rows. A second machine, with registers and slots of its own, then runs the
-// steps that are the same for a whole row. Its x is called r here, and is how the two talk:
+// A launch may also have rows. Steps that are the same for a whole row then run on scalars, with an
+// x, a y and slots of their own. That x is called r, and links the two kinds of step:
 //
-//   each element:  x  -- kRowSum and its kin -->  r  -- kTimesRow and its kin -->  x
+//   each element's x  -- kRowSum, kRowMaximum... -->  r  -- kTimesRow, kPlusRow... -->  x
 #pragma once
 
 #include "kernels/core/call.h"
@@ -29,9 +30,9 @@ namespace fastops::fuse {
 constexpr int kMaxSteps = 128;
 constexpr int kMaxSlotBytes = 160;  // Of all slots, for one element.
 
-// The same, for a launch with rows or totals.
+// The same, for the rows kernel.
 constexpr int kMaxSlotBytesInRows = 88;  // The row's own slots may have as many.
-constexpr int kStepsPerAccumulator = 5;  // The library adds these, to start and end one.
+constexpr int kStepsPerAccumulator = 5;  // For its prologue and epilogue.
 constexpr int kMaxWholeRowAxes = 5;
 constexpr int64_t kMaxWholeRowExtent = INT32_MAX;
 
@@ -46,9 +47,9 @@ struct Step {
   // bits travel as floats, which hold them exactly.
   DType type;
   DType slot_dtype;
-  int slot;  // A slot's place counts bytes of one element, and is a multiple of its width.
+  int slot;  // Its offset among one element's slots, in bytes. A multiple of its width.
   Constant a, b;
-  bool is_per_row = false;  // For the row's machine.
+  bool is_per_row = false;  // Works on the row's scalars.
 };
 
 struct Program {
@@ -58,8 +59,8 @@ struct Program {
   int row_slot_bytes = 0;
 };
 
-// An output that has a stride of 0 along some axes, and gets the fold of all values along those.
-// The program gathers elements in its slot, or stores a row's value there.
+// For an output that has a stride of 0 along some axes, and gets the reduction of all values along
+// those. Its slot is an accumulator, or else holds the reduction of a part of one row.
 struct Reduction {
   ReduceOp op = ReduceOp::kNone;
   DType type;    // Of the slot.
@@ -67,30 +68,31 @@ struct Reduction {
   double scale;  // For a sum of floats.
 };
 
-// A tensor as the program sees it: with a stride for each axis of the launch.
+// One tensor of a launch.
 struct Operand {
   void* data;
   int64_t offset;  // From `data` to the first element.
   int width;       // Bytes per element, or 0 for bools that are packed as bits.
   int slot;
   bool is_output;
-  bool owns_slot;   // An input whose slot the program never overwrites.
-  bool is_per_row;  // Its slot is the row machine's.
+  bool owns_slot;   // An input whose slot is never reused, so one load may serve many tiles.
+  bool is_per_row;  // It has one value for each row, in one of the row's slots.
   Reduction reduction;
 
   bool is_reduction() const { return reduction.op != ReduceOp::kNone; }
   bool is_accumulated() const { return is_reduction() && !is_per_row; }
 };
 
-// The outputs overlap neither each other nor, but for totals, themselves. An input that overlaps
-// one has the same address for each element. A total has at least one term.
+// No output overlaps another, and only a reduction overlaps itself. An input that overlaps an
+// output has the same address for each element. A reduction has at least one term.
 struct Launch {
   int axis_count;
   const Axis* axes;  // Each has a stride for every operand.
   int operand_count;
-  const Operand* operands;  // The first that is not broadcast gives the order of work.
-  unsigned row_axes = 0;    // A bit for each.
-  // If not, the steps may see only a part of a row at a time, which only a total can put together.
+  const Operand* operands;
+  unsigned row_axes = 0;  // A bit for each.
+  // If not, the steps may see only a segment of a row at a time. A reduction over the row can then
+  // only be an output, whose partial results a second pass combines.
   bool has_whole_rows = false;
 };
 

@@ -1,9 +1,9 @@
-// The kernel for a program with no sum in it. Each warp works alone: it reads a tile of every input
-// into its slots, evaluates, and writes the outputs. Other warps hide its waits.
+// The kernel for a program with no reduction. Each warp works alone: it reads a tile of every input
+// into its slots, evaluates, and writes the outputs. Other warps hide its latency.
 //
-// The last warps take what is in no vector, an element for each thread:
+// The last warps take the tail that fills no vector, with one element for each thread:
 //
-//   | tile | tile | ... | part of a tile | singles | singles |
+//   | tile | tile | ... | part of a tile | scalars | scalars |
 //                                        ^ vectors_end
 #pragma once
 
@@ -51,7 +51,8 @@ __global__ void __launch_bounds__(kMaxThreads,
     fuse_pointwise(const __grid_constant__ PointwiseParams<Word> params) {
   const Slots<E> slots(params.bytes_per_warp);
   const Operands& operands = params.operands;
-  // The shuffle shows the compiler that a warp's threads go round the loops together.
+  // The shuffle proves to nvcc that the loops are uniform across the warp, so that their counters
+  // can live in uniform registers.
   const int warp = shuffle(threadIdx.x / kWarpSize, 0);
   for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
     const int index = block * params.warps_per_block + warp;

@@ -1,4 +1,4 @@
-// The pointwise kernel for a short call, which takes as long as one warp does. A thread has one
+// The pointwise kernel for a small call, which lasts as long as one warp does. A thread has one
 // element, so each step is a few instructions, and little code must come from the L2.
 #include "kernels/fuse/kernels/pointwise.cuh"
 #include "kernels/fuse/plan/occupancy.h"
@@ -10,7 +10,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     fuse_scalar(const __grid_constant__ PointwiseParams<Word> params) {
   const Slots<1> slots(params.bytes_per_warp);
   const Operands& operands = params.operands;
-  // The shuffle shows the compiler that a warp's threads go round the loops together.
+  // The shuffle proves to nvcc that the loops are uniform across the warp, so that their counters
+  // can live in uniform registers.
   const int warp = shuffle(threadIdx.x / kWarpSize, 0);
   const int workers = workers_among(params.warps_per_block);
   for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {

@@ -1,7 +1,7 @@
-// The kernel for a program with rows or totals. row_groups.h says how it shares out the work.
+// The kernel for a program with reductions. plan/row_groups.h says how it divides the work.
 //
-// In each round, a row group reads a segment of every input into its slots, evaluates, and writes
-// the outputs. After the last, it writes what it has gathered.
+// In each iteration, a row group reads a segment of every input into its slots, evaluates, and
+// writes the outputs. One more iteration runs the epilogue, and writes the accumulators.
 #pragma once
 
 #include "kernels/fuse/interpreter/row_evaluator.cuh"
@@ -34,7 +34,7 @@ struct RowsParams {
   unsigned segment_end;
   int bytes_per_warp, partials_offset;
   int body_start,
-      epilogue_start;  // Where the later iterations start in the code, and the turn after them.
+      epilogue_start;  // Program counters. The prologue starts at 0.
   RowGeometry geometry;
   Operands operands;
   Code<Word> code;
@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
   const unsigned row_groups = geometry.row_group_count;
   RowTile<E> tile(geometry);
   WarpPartials partials(Slots<1>(slots), params.partials_offset);
-  // One number says which block of the plan this is, and how far on, since registers are short.
+  // To save a register, `segment` holds both loop counters: it is `iteration * row_group_count +
+  // the block's first row group`.
   for (unsigned segment = blockIdx.x * geometry.row_groups_per_block; segment < row_groups;
        segment += gridDim.x * geometry.row_groups_per_block - params.segment_end) {
     do {

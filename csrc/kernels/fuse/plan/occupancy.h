@@ -18,8 +18,8 @@ constexpr int warps_per_block(int warp_bytes) {
   return floor_power_of_two(std::min(kMaxThreads / kWarpSize, kMaxSharedBytes / warp_bytes));
 }
 
-// A block of the kernel for single elements leaves one warp without any. That has no load to wait
-// for, so it runs ahead and brings each step's code into the cache.
+// A block of the scalar kernel gives one warp no elements. That warp has no load to wait for, so it
+// runs ahead, and brings each step's code into the instruction cache.
 constexpr int workers_among(int warps) { return warps > 1 ? warps - 1 : 1; }
 
 // On the whole GPU.

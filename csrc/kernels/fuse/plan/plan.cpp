@@ -6,7 +6,7 @@
 namespace fastops::fuse {
 namespace {
 
-// Vectors of the pointwise kernel end at a multiple of this, where packed bits fill whole bytes.
+// The pointwise kernel's vectors end at a multiple of this, so that packed bits fill whole bytes.
 constexpr int kWholeElements = 8;
 
 bool is_broadcast(const Layout& layout) {
@@ -18,8 +18,9 @@ bool takes_single_elements(const Problem& problem, const Plan& plan) {
                              [](const OperandPlan& own) { return own.path == Path::kElements; });
 }
 
-// More elements share the cost of a step, but leave fewer warps to hide latency, of which gathering
-// has the most. 32 gain nothing.
+// Elements for each thread. More of them amortize a step's dispatch, but leave fewer warps to hide
+// latency, which is longest for gathers. 32 elements with 16 warps on an SM measure no faster than
+// 16 with 32.
 int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
                     const Context& context) {
   constexpr int kEnoughWarps = 12, kEnoughGatheringWarps = 16;
@@ -29,8 +30,8 @@ int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
   return fills_gpu && warp_bytes * kEnoughWarps <= context.shared_bytes_per_sm ? 16 : 8;
 }
 
-// A vector is 16 bytes of the widest operand, so that a warp's accesses leave no gaps. One that is
-// broadcast comes from the cache, and has no say.
+// A vector is 16 bytes of the widest operand, so that a warp's accesses coalesce. A broadcast
+// operand comes from the cache, and does not count.
 int choose_vec_size(const Problem& problem, const Plan& plan) {
   for (int k = 0; k < problem.operand_count; ++k) {
     const int width = problem.operands[k].width;
@@ -39,8 +40,8 @@ int choose_vec_size(const Problem& problem, const Plan& plan) {
   return 8;
 }
 
-// The order of a row's additions follows from this, so only the dtypes and its length have a say,
-// and not what is broadcast: with a single row, nothing is.
+// The vector size fixes the order of a row's additions, which must not depend on the number of
+// rows. So unlike above, broadcasts count: with a single row, nothing is broadcast.
 int choose_row_vec_size(const Problem& problem, int row_length) {
   bool has_16_bit_input = false;
   for (const Operand& operand : problem.all_operands()) {
@@ -52,7 +53,7 @@ int choose_row_vec_size(const Problem& problem, int row_length) {
   return has_16_bit_input && row_length % 8 != 4 ? 8 : 4;
 }
 
-// Every vector starts at a multiple of `whole`, and is cut short only at another.
+// Every vector starts at a multiple of `whole` elements, and a row ends only at such a multiple.
 Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int whole = 8) {
   // In a row shorter than this, too many vectors would cross its end.
   constexpr int kMinShiftedRow = 128;
@@ -73,7 +74,8 @@ Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int
   return may_take(Path::kShifted) && length >= kMinShiftedRow ? Path::kShifted : Path::kElements;
 }
 
-// Gives kInterleaved to the operands that can take it with vectors of four, and says if any can.
+// Finds pairs of operands that can take Path::kInterleaved, which needs vectors of four. Returns
+// whether there are any.
 bool pair_off(const Problem& problem, Plan& plan) {
   constexpr int kVecSize = 4;
   bool is_any = false;
@@ -107,7 +109,7 @@ bool pair_off(const Problem& problem, Plan& plan) {
 }
 
 // Whether an input has the same value in each of `count` iterations that are `distance` elements
-// apart, where the first starts less than that past a multiple of them all.
+// apart. The first iteration starts less than `distance` past a multiple of `count * distance`.
 bool is_invariant(const Layout& layout, int64_t distance, int64_t count) {
   int64_t period = 1;
   for (const Dim& dim : layout) {
@@ -129,12 +131,13 @@ int streamed_bytes(const Problem& problem, const Plan& plan) {
   return std::max(bytes, 1);
 }
 
-// A value that is broadcast passes through the L1 and shared memory for every element, unless it
-// stays. But each further round costs some 2%, since the last wave of warps then lasts longer.
+// A broadcast input passes through the L1 and shared memory for every tile, unless a warp takes
+// several tiles in which it is invariant. But each further iteration costs some 2%, since the last
+// wave of warps then lasts longer.
 Iterations choose_iterations(const Problem& problem, const Plan& plan, int resident_warps) {
   constexpr int kMinWaves = 2;
-  constexpr double kLeastSaving = 0.49;      // Of the streamed bytes. A half is enough.
-  constexpr int kCostOfSingleElements = 16;  // In bytes of vectors.
+  constexpr double kLeastSaving = 0.49;      // Of the streamed bytes: a half is enough.
+  constexpr int kCostOfSingleElements = 16;  // A gather costs as much as loading this many bytes.
   const int tile = kWarpSize * plan.slots.elements;
   const int64_t tiles = ceil_div<int64_t>(problem.numel(), tile);
   Iterations best;
@@ -166,12 +169,12 @@ Iterations choose_iterations(const Problem& problem, const Plan& plan, int resid
   return best;
 }
 
-// A short call takes as long as one warp does. Gathering a whole tile, or computing one in 64 bits,
-// takes longer than an element for each thread.
+// A small call lasts as long as one warp does. If that would gather a whole tile, or compute one in
+// 64 bits, one element for each thread is faster.
 bool prefers_scalar(const Problem& problem, const Plan& plan, const Context& context) {
   constexpr int kMaxWarpsPerSm = 16;
   for (const Operand& operand : problem.all_operands()) {
-    // Single bits would each take an atomic.
+    // Each packed bit would take an atomic.
     if (operand.is_output && operand.width == 0) return false;
   }
   const bool is_small = problem.numel() <= kMaxWarpsPerSm * kWarpSize * context.sm_count;
@@ -180,8 +183,8 @@ bool prefers_scalar(const Problem& problem, const Plan& plan, const Context& con
 }
 
 // A warp loads nothing while it computes, and too few fit on an SM for the others to make up for
-// that. So each asks the L2 for what another will want, this many elements later. Much further, and
-// the L2 would drop it before then.
+// that. So each prefetches into the L2 the tile that another will load, this many elements later.
+// Much further, and the L2 would evict it first.
 int64_t elements_ahead(const Problem& problem, const Plan& plan, int sm_count) {
   constexpr int64_t kBytesAheadPerSm = 32 * 1024;
   return kBytesAheadPerSm * sm_count / streamed_bytes(problem, plan);
@@ -226,7 +229,8 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   const int workers = plan.is_scalar() ? workers_among(warps) : warps;
   plan.grid = {ceil_div<int64_t>(all_warps, workers), warps * kWarpSize, warps * warp_bytes};
 
-  // A warp asks for another's tile of the same round, or if those are too far apart, its own next.
+  // A warp prefetches another warp's tile of the same iteration. If those are too far apart, it
+  // prefetches its own next tile.
   const int64_t wanted = elements_ahead(problem, plan, context.sm_count);
   const int64_t prefetch_distance =
       stretch > 2 * wanted ? spacing * tile : round_up(wanted, stretch);
@@ -257,12 +261,14 @@ Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& 
     if (operand.is_per_row) layout.append({row_groups.segments_per_row, {operand.is_reduction()}});
     problem.lay_out(layout, k, operand.is_per_row ? problem.row_rank : 0);
   }
-  // What is asked for waits in the L2 while the blocks in between go through all of their
-  // iterations, unless all blocks run at once.
+  // A prefetched line waits in the L2 while the blocks in between go through all of their
+  // iterations, so the distance shrinks with those. A kernel that accumulates runs all blocks at
+  // once.
   const int64_t waits = row_groups.accumulates ? 1 : row_groups.iterations;
   const int64_t prefetch_distance =
       elements_ahead(problem, plan, context.sm_count) / waits & -(kWarpSize * plan.slots.elements);
-  // Packed bits need two threads to a byte, if each has only half of one.
+  // With vectors of four, two neighbouring threads share a byte of packed bits, so the row group's
+  // width counts too.
   const int whole = std::gcd(std::gcd<int64_t>(row_groups.row_length, problem.numel()),
                              row_groups.threads * plan.vec_size);
 

@@ -17,9 +17,9 @@ enum class Path : uint8_t {
   kRows,         // Its rows are whole, aligned vectors.
   kRepeated,     // An input that is constant along rows of a vector or more.
   kShifted,      // An input with long, contiguous rows that are not aligned.
-  kInterleaved,  // It takes turns with another, and their rows together are whole, aligned vectors.
+  kInterleaved,  // One of two operands that alternate in memory, and together fill whole vectors.
   kElements,     // Anything else that has a value for each element.
-  kPerRow,       // It belongs to the row's machine. Its layout counts segments, not elements.
+  kPerRow,       // One value for each row. Its layout counts segments, not elements.
 };
 
 // Whether a plan may choose this. A width of 0 is that of packed bits.
@@ -34,10 +34,9 @@ constexpr bool is_possible(Path path, int width, int vec_size, bool is_output) {
 struct OperandPlan {
   Layout layout;
   Path path = Path::kElements;
-  // An input that repeats so that each warp sees the same values in all its tiles, and loads them
-  // only for the first.
+  // A broadcast input that is the same in all of a warp's iterations, and so is loaded once.
   bool is_invariant;
-  // For an input, how many elements further on in memory to ask the L2 for, or 0.
+  // For an input, how many elements further on in memory to prefetch into the L2, or 0.
   int prefetch_distance;
   std::optional<int> odd;  // For the first of two that are interleaved, the second.
 };
@@ -52,7 +51,7 @@ inline bool are_alike(const Layout& a, const Layout& b) {
 //
 //   | warp 0 | warp 1 | warp 2 | warp 0 | warp 1 | warp 2 | warp 3 | warp 4 | warp 5 | warp 3 | ...
 //
-// So it sees the same values of an input that repeats every 3 tiles, and loads those only once.
+// So each warp sees the same values of an input that repeats every 3 tiles.
 struct Iterations {
   int count = 1;
   int spacing = 1;
@@ -74,7 +73,7 @@ struct Plan {
 
 Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context);
 
-// The problem's totals are what the kernel itself writes: partial ones, if there is a second pass.
+// If there is a second pass, the problem's reduction outputs have been redirected to Partials.
 Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& row_groups,
                const Context& context);
 

@@ -5,16 +5,15 @@
 namespace fastops::fuse {
 namespace {
 
-// Partial totals are at most this part of the elements, unless they are too few to matter.
+// An accumulator should take this many terms, unless the partial results are too few to matter.
 constexpr int kMinIterations = 8;
 constexpr int kFewPartials = 256 * 1024;
 
-// With nothing to gather, more iterations share the cost of starting a block, but the last wave of
-// blocks then leaves more of the GPU idle.
+// Without accumulators, more iterations amortize starting a block, but the last wave of blocks then
+// leaves more of the GPU idle.
 constexpr int kMaxIterations = 2, kMinWaves = 4;
 
-// How many splits of row groups share `depth` iterations. Each takes `part` of those that fit on
-// the GPU.
+// Into how many splits to divide `depth` iterations. Each split takes up `part` of the GPU.
 int64_t choose_splits(int64_t depth, int64_t split_elements, double part) {
   // One wave of blocks is best if it nearly fills the GPU, and else several.
   constexpr double kEnoughOfGpu = 0.75;
@@ -24,7 +23,7 @@ int64_t choose_splits(int64_t depth, int64_t split_elements, double part) {
   int64_t splits = 1 / part;
   if (splits * part < kEnoughOfGpu) splits = std::min<int64_t>(kWaves / part, most / 2);
   splits = std::clamp<int64_t>(splits, 1, std::min(most, depth));
-  return ceil_div(depth, ceil_div(depth, splits));  // No more than as many iterations need.
+  return ceil_div(depth, ceil_div(depth, splits));  // The fewest that take no more iterations.
 }
 
 int row_group_threads(int64_t row_length, int elements, bool is_whole) {
@@ -75,7 +74,7 @@ RowGroups plan_row_groups(const Problem& problem, const Program& program, const 
     rows_per_iteration = ceil_div(rows_per_iteration, iterations);
   }
   if (!problem.has_rows) {
-    // Each round must start on a whole vector, unless it is a single split.
+    // Each iteration must start on a whole vector, unless there is a single split.
     const int unit = 8 / std::gcd<int64_t>(kept, 8);
     if (row_groups.splits > 1)
       row_groups.splits = unit > depth ? 1 : std::max(row_groups.splits / unit, 1) * unit;

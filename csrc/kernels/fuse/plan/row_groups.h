@@ -1,20 +1,19 @@
-// How the rows kernel shares out a piece.
+// How the rows kernel divides a piece among its threads.
 //
-// A row group of threads takes a segment of a row at a time. It is a power of two within a warp, or
-// else whole warps. A row that stays on chip is one segment, so its row group's size depends on
-// nothing else.
+// A row group is the threads that share a segment of a row: a power of two within a warp, or else
+// whole warps. A row that stays on chip is one segment, so the group's size depends on its length
+// alone, and so does the order of additions. Threads past the row's end are idle.
 //
-// A row group works for several iterations, and sees the same columns in each. So it loads a weight
-// once, and can gather totals:
+// A group runs for several iterations, and sees the same columns in each. So it loads a weight only
+// once, and can accumulate a reduction over the rows:
 //
-//              | segment 0 | segment 1 |
-//     round 0  |  row group 0   |  row group 1   |      Each split of row groups writes one row of
-//     partial
-//              |  row group 2   |  row group 3   |      totals, for a second pass to fold.
-//     round 1  |  row group 0   |  row group 1   |
-//              |  row group 2   |  row group 3   |
+//                  | segment 0 | segment 1 |
+//    iteration 0   |  group 0  |  group 1  |  split 0     Each split writes one row of partial
+//                  |  group 2  |  group 3  |  split 1     results, for a second pass to reduce.
+//    iteration 1   |  group 0  |  group 1  |  split 0
+//                  |  group 2  |  group 3  |  split 1
 //
-// A launch with no rows of its own is taken as one row for each round, which leaves no thread idle.
+// A launch with no rows of its own is taken as one row for each iteration, so that no thread idles.
 #pragma once
 
 #include "kernels/fuse/plan/occupancy.h"
@@ -28,7 +27,7 @@ constexpr int kWarpPartialBytes = 8, kWarpPartialsBytes = 32 * 2 * kWarpPartialB
 struct RowGroups {
   SlotMap slots;
   int row_length;
-  int threads;  // Of one.
+  int threads;  // Of one group.
   int per_block;
   int segments_per_row;
   int count;

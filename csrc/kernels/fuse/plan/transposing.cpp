@@ -11,7 +11,7 @@ namespace {
 // With fewer elements, another launch costs more than it saves.
 constexpr int kMinElementsPerSm = 6 * 1024;
 
-// From here on, it hardly counts.
+// From here on, that launch hardly counts.
 constexpr int kLargeElementsPerSm = 16 * 1024;
 
 // About a warp's tile. Elements that lie further apart in the output share no sector.
@@ -23,7 +23,7 @@ constexpr int kPieceElementsPerSm = 128 * 1024;
 // Wider elements take as long to copy as to gather.
 constexpr int kMaxWidth = 4;
 
-// The halves of a shorter axis are no runs for DRAM.
+// Halving a shorter contiguous axis would leave runs too short for DRAM.
 constexpr int kMinCutReadAxis = 128;
 
 // The axis along which an input is contiguous, if the output's is another, and else 0.

@@ -1,4 +1,4 @@
-// The threads that share a row, and how they agree on its sum, maximum or minimum.
+// The threads that share a row, and how they reduce it.
 #pragma once
 
 #include "kernels/core/indexer.cuh"
@@ -8,15 +8,15 @@
 
 namespace fastops::fuse {
 
-// Shared memory in which the warps of a block meet. Each has two cells, and folds take turns with
-// them. A warp can then write for the next while others still read the last, so one barrier does.
-// Where there is no register to remember the turn in, a second barrier stands in for it.
+// Shared memory for one partial result from each warp of a block. It is double-buffered, so a warp
+// may write for the next reduction while others still read the last, and each needs one barrier.
+// Before Hopper no register is free for the buffer's index, so a second barrier is used instead.
 class WarpPartials {
  public:
   FASTOPS_DEVICE WarpPartials(const Slots<1>& slots, int offset)
       : place_(kCountersTakeRegisters ? offset : slots.place_of(offset)) {}
 
-  // The first warp's cell for the next fold.
+  // The first warp's partial result, for the next reduction.
   FASTOPS_DEVICE char* next_buffer(const Slots<1>& slots) {
     if (kCountersTakeRegisters) return shared_memory<char>() + place_;
     place_ ^= kWarpPartialBytes;
@@ -24,7 +24,7 @@ class WarpPartials {
   }
 
  private:
-  int place_;  // If it changes, it counts from the slots, whose address is in a register already.
+  int place_;  // When double-buffered, relative to the slots, whose address has a register.
 };
 
 class RowGroup {
@@ -55,7 +55,7 @@ class RowGroup {
 
  private:
   Divisor threads_;
-  int warps_;  // 0 for a part of one.
+  int warps_;  // 0 if the group is a part of one warp.
   int warp_mask_;
 };
 

@@ -1,4 +1,4 @@
-// Where a thread of the rows kernel is, from round to round. row_groups.h has the picture.
+// Which elements a thread of the rows kernel has in each iteration. See plan/row_groups.h.
 #pragma once
 
 #include <bit>
@@ -29,7 +29,7 @@ struct RowGeometry {
     }
   }
 
-  // Unless the rows are ragged, this many of a thread's elements exist together or not at all.
+  // Unless the rows are ragged, this many of a thread's elements are in bounds together.
   static constexpr int kQuad = 4, kMaxQuads = 4;
 
   RowGroup row_group;
@@ -43,7 +43,7 @@ struct RowGeometry {
   int quad_distances[kMaxQuads];  // From a thread's first element.
 };
 
-// Says which of a thread's elements exist.
+// Says which of a thread's elements are in bounds.
 struct RowBounds {
   const RowGeometry& geometry;
   int left;
@@ -52,8 +52,8 @@ struct RowBounds {
     return geometry.quad_distances[q] < optimization_barrier(left);
   }
 
-  // Those that exist come first. Without the copy, the compiler would test each once, before the
-  // first step, and spill the answers.
+  // In-bounds elements are a prefix. The barrier stops nvcc from hoisting 16 predicates out of the
+  // loop over the steps, and spilling them.
   FASTOPS_DEVICE auto test() const {
     const int own = at_least(optimization_barrier(left), 0), vec_size = geometry.vec_size;
     const int count =
@@ -70,9 +70,9 @@ class RowTile {
 
   FASTOPS_DEVICE explicit RowTile(const RowGeometry& geometry) : g_(geometry) {}
 
-  // A block's turn is the number of its first segment. They are `row_group_count` apart, and must
-  // come in order. The one after the last round goes back to the first, where what was gathered
-  // belongs.
+  // `segment` is the block's first. From one iteration to the next it grows by `row_group_count`,
+  // and none may be skipped. One iteration past the last, the tile goes back to the first's
+  // elements, which is where the accumulators are stored.
   FASTOPS_DEVICE void go_to(unsigned segment) {
     segment_ = segment;
     if (segment < g_.row_group_count || segment >= g_.segment_count) {
@@ -111,7 +111,7 @@ class RowTile {
     return (left_ > 0) & (leads || !kAreOutputs);
   }
 
-  // Counted through all rows.
+  // The calling thread's segment, counted through all rows.
   FASTOPS_DEVICE int segment() const { return segment_ + g_.row_group.place().quotient; }
 
  private:

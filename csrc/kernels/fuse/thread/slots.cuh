@@ -8,7 +8,7 @@
 //   row 1  [ 4 5 6 7 ] [ 4 5 6 7 ]  ...  [ 4 5 6 7 ]
 //
 // Eight elements of one byte fill half of a row. So a thread owns the same bytes whatever the
-// dtype, and a place can be used again for another with no barrier.
+// dtype, and a slot can be reused for another dtype with no barrier.
 #pragma once
 
 #include "kernels/core/vec.cuh"
@@ -68,7 +68,7 @@ class Slots {
     return Slot<T, E>(own_ + place);
   }
 
-  // The place that reaches `offset` bytes into shared memory.
+  // The `place` for which own() gives the address `offset` bytes into shared memory.
   FASTOPS_DEVICE int place_of(int offset) const { return shared_memory<char>() + offset - own_; }
 
   template <typename T>

@@ -1,20 +1,20 @@
-// Which elements a thread has at a time. They come in vectors of N, which go round its warp, or
-// round its row group if that is smaller:
+// Which elements a thread has at a time. They come in vectors of N, which are striped across its
+// warp, or across its row group if that is smaller:
 //
 //   | thread 0 | thread 1 | ... | thread 31 | thread 0 | thread 1 | ...
 //    \______ everyone's vector 0 ________/   \__ vector 1
 //
-// Its element e is element e % N of its vector e / N.
+// A thread's element e is at position e % N in its vector e / N.
 #pragma once
 
 #include "kernels/core/math.cuh"
 
 namespace fastops::fuse {
 
-// Each kernel has a kind of tile, which gives a thread this.
+// The calling thread's part of a tile.
 struct Share {
   int first;  // The number of the thread's first element.
-  int left;   // Only the elements that are less than this past the first exist.
+  int left;   // An element is in bounds if it is less than this past the first.
 };
 
 // For the pointwise kernel. It may reach past `end`.

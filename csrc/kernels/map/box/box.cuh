@@ -1,7 +1,7 @@
 // Used when an input is ordered unlike the output, in dimensions too short or too odd for a tile:
 // patches, batches of small transposes, permutations of many dimensions.
 //
-// A box is a range of each dimension. A block reads one by single elements, in the input's order,
+// A box is a range of each dimension. A block reads one by scalars, in the input's order,
 // and puts each into the slot of shared memory that it has in the output's order. Then it writes
 // whole, aligned vectors from there. Neither side's alignment matters to the other.
 //

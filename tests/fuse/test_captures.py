@@ -232,7 +232,7 @@ def test_side_effects_happen_once_a_call(capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: torch.cumsum(x, 0) + 1, r"torch\.cumsum at .*test_outside\.py:\d+ cannot"),
+        (lambda x: torch.cumsum(x, 0) + 1, r"torch\.cumsum at .*test_captures\.py:\d+ cannot"),
         (lambda x: x.sort().values, r"Tensor\.sort at"),
         (lambda x: F.pad(x, (1, 1)), r"F\.pad at"),
         (lambda x: x * 2 if x[0] > 0 else x * 3, "a tensor's value in Python"),
