@@ -39,7 +39,9 @@ Pass plan_rows_or_columns(const Input& input) {
               : prefers_scalar_columns(input, pass, std::get<ColumnsPlan>(pass.kernel));
   const bool can_count = pass.kept.numel() * (of_rows ? 1 : pass.inner.size) <= kMaxCount &&
                          pass.reduced.numel() * (of_rows ? pass.inner.size : 1) <= kMaxCount;
-  return can_count && input.overrides.prefers(Kernel::kScalarColumns, kernel_of(pass), is_scalar)
+  const bool is_forced = of_rows && input.overrides.forces(Kernel::kColumns);
+  return can_count && (is_forced ||
+                       input.overrides.prefers(Kernel::kScalarColumns, kernel_of(pass), is_scalar))
              ? plan_columns(input, 1)
              : pass;
 }

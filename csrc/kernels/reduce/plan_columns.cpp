@@ -86,7 +86,10 @@ Pass plan_columns(const Input& input, int vec_size) {
 
   const int64_t blocks = ceil_div<int64_t>(items, plan.along);
   const int64_t batches = ceil_div<int64_t>(rows, plan.across * kBatch);
-  split(pass, rows, choose_splits(input, blocks, batches), plan.across);
+  // With a wave of scalar outputs, partial results cost more than a last wave that is part idle.
+  const bool fills_gpu = vec_size == 1 && items >= input.wave() * kThreads;
+  const bool is_whole = fills_gpu && batches <= kTwoPasses.max_batches;
+  split(pass, rows, is_whole ? 1 : choose_splits(input, blocks, batches), plan.across);
   pass.grid.tiles = blocks * pass.splits;
 
   // Long batches bypass the L1 [1.07], so each line must be read whole at once.

@@ -39,9 +39,9 @@ bool prefers_direct(const Input& input) {
   const bool has_whole_vectors = input.has_whole_vectors();
   const bool is_staged = input.reduces_rows() && plan_flat_run(input);
   const int edge_row = std::max(2 * kVectorBytes / input.width - 1, kDirect.max_edge_row);
-  if (input.reduces_rows() && !is_staged && !has_whole_vectors && inner.size <= edge_row) {
-    return true;
-  }
+  const bool is_short_row =
+      inner.size <= edge_row && inner.size * inner.stride[kIn] * input.width <= kLineBytes;
+  if (input.reduces_rows() && is_short_row && !is_staged && !has_whole_vectors) return true;
 
   // Otherwise a large call needs loads that coalesce when threads follow the output's order.
   // Scalar loads of 16 bits take the most instructions for each byte, so they must be few.

@@ -26,12 +26,14 @@ __global__ void __launch_bounds__(kThreads)
   for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
     const int warp = (tile * (blockDim.x / kWarpSize) + threadIdx.x / kWarpSize);
     const int row = warp * kBatch * rows_per_load + (lane >> p.lanes_log2);
-    const auto* from = p.operands.in.data + (int64_t{warp} * kBatch * kWarpSize + lane) * N;
+    // Lanes past the end read the first vector. Around predicated loads, ptxas may schedule the
+    // first one's additions before the last one's load.
+    const int64_t first = (int64_t{warp} * kBatch * kWarpSize + lane) * N;
     Vec<typename Functor::In, N> batch[kBatch];
 #pragma unroll
     for (int u = 0; u < kBatch; ++u) {
-      if (row + u * rows_per_load < p.rows)
-        batch[u] = load_terms<true, N>(from + u * kWarpSize * N);
+      const bool exists = row + u * rows_per_load < p.rows;
+      batch[u] = load_terms<true, N>(p.operands.in.data + (exists ? first + u * kWarpSize * N : 0));
     }
 
     // In the first two exchanges a lane passes on half of its results, and so ends up with that of
