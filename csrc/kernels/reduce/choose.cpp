@@ -34,14 +34,13 @@ Pass plan_rows_or_columns(const Input& input) {
   const bool of_rows = input.reduces_rows();
   const Pass pass = of_rows ? plan_rows(input) : plan_columns(input, input.vec_size());
   if (input.functor.is_compound && !input.may_split) return pass;  // See kMinVecSize.
-  const bool is_scalar =
-      of_rows ? prefers_scalar_columns(input, pass, std::get<RowsPlan>(pass.kernel))
-              : prefers_scalar_columns(input, pass, std::get<ColumnsPlan>(pass.kernel));
-  const bool can_count = pass.kept.numel() * (of_rows ? 1 : pass.inner.size) <= kMaxCount &&
-                         pass.reduced.numel() * (of_rows ? pass.inner.size : 1) <= kMaxCount;
-  const bool is_forced = of_rows && input.overrides.forces(Kernel::kColumns);
-  return can_count && (is_forced ||
-                       input.overrides.prefers(Kernel::kScalarColumns, kernel_of(pass), is_scalar))
+  bool is_scalar = of_rows
+                       ? prefers_scalar_columns(input, pass, std::get<RowsPlan>(pass.kernel))
+                       : prefers_scalar_columns(input, pass, std::get<ColumnsPlan>(pass.kernel));
+  if (of_rows) is_scalar = input.overrides.prefers(Kernel::kColumns, Kernel::kRows, is_scalar);
+  const int64_t terms = input.layout.select(reduced_dims(input.layout)).numel();
+  const bool can_count = std::max(terms, input.layout.numel() / terms) <= kMaxCount;
+  return can_count && input.overrides.takes(Kernel::kScalarColumns, is_scalar)
              ? plan_columns(input, 1)
              : pass;
 }
