@@ -61,18 +61,20 @@ def measure_case(case: Case) -> Result:
             plans[name] = str(launch)
             contenders.setdefault(str(launch), [_overridden(call, **overrides) for call in calls])
     times = timing.device_times(contenders)
-    return {**case.heading(), "kernel": own, "us": {name: times[x] for name, x in plans.items()}}
+    us = {name: times[launch] for name, launch in plans.items()}
+    return {"setup": case.setup, "eager": case.eager, "kernel": own, "us": us}
 
 
 def gains(results: list[Result]) -> str:
     """For the calls that each kernel takes: their time without it, over that with it."""
     groups = defaultdict(list)
     for result in results:
-        groups[result["kernel"]].append(result["us"]["without"] / result["us"]["default"])
+        name = f"`{result['kernel']}`{', reducing' * ('mean' in result['eager'])}"
+        groups[name].append(result["us"]["without"] / result["us"]["default"])
     rows = [["Kernel", "Calls", "Without it: geometric mean", "Worst"]]
     for kernel, ratios in sorted(groups.items()):
         figures = statistics.geometric_mean(ratios), max(ratios)
-        rows.append([f"`{kernel}`", str(len(ratios)), *(f"{figure:.2f}" for figure in figures)])
+        rows.append([kernel, str(len(ratios)), *(f"{figure:.2f}" for figure in figures)])
     return report.markdown(rows)
 
 

@@ -1,6 +1,7 @@
 """The steps of a build, and two ways to run them."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -56,25 +57,29 @@ def _escaped(path: Path) -> str:
 
 
 def _manifest(steps: Sequence[Step]) -> str:
-    lines = ["rule run", "  command = $line", "  description = $out"]
+    lines = ["rule run", "  command = $line", "  description = Built $name"]
     for step in steps:
         line = shlex.join(step.words)
         lines.append(f"build {_escaped(step.output)}: run {' '.join(map(_escaped, step.inputs))}")
-        lines.append(f"  line = {line.replace('$', '$$')}")
+        lines += [
+            f"  line = {line.replace('$', '$$')}",
+            f"  name = {_escaped(Path(step.output.name))}",
+        ]
     return "\n".join([*lines, ""])
 
 
 def _execute(command: Command, folder: Path, variables: Mapping[str, str] | None = None) -> None:
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env=variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    if done.returncode:
-        raise RuntimeError(f"fastops did not compile:\n{done.stdout}")
+    """Shows ninja's lines of progress as they come, and the rest only if the command fails."""
+    pipe, lines = subprocess.PIPE, []
+    with subprocess.Popen(
+        command, cwd=folder, env=variables, stdout=pipe, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        for line in process.stdout or ():
+            lines.append(line)
+            if re.match(r"\[\d+/\d+] ", line):
+                print(line, end="", file=sys.stderr, flush=True)
+    if process.returncode:
+        raise RuntimeError(f"fastops did not compile:\n{''.join(lines)}")
 
 
 def run(steps: Sequence[Step], folder: Path, environment: Mapping[str, str]) -> None:
@@ -84,7 +89,7 @@ def run(steps: Sequence[Step], folder: Path, environment: Mapping[str, str]) -> 
     """
     import fcntl  # Not on Windows, where the package installs with nothing compiled.
 
-    variables = {**os.environ, **environment}
+    variables = {**os.environ, **environment, "NINJA_STATUS": "[%f/%t] "}
     # For a ninja in an environment that was not activated.
     variables["PATH"] += os.pathsep + str(Path(sys.executable).parent)
     folder.mkdir(parents=True, exist_ok=True)
@@ -96,6 +101,20 @@ def run(steps: Sequence[Step], folder: Path, environment: Mapping[str, str]) -> 
         compiled = [step.output for step in steps if outputs.isdisjoint(step.inputs)]
         for targets in (compiled, []):
             _execute(["ninja", "-j", str(job_count()), *targets], folder, variables)
+
+
+def shared_library(
+    output: Path, units: Sequence[Path], compiler: Command, search_path: list[Path]
+) -> Path:
+    """Builds host code for a test or a benchmark."""
+    compiles = [compile_step(unit, output.parent, compiler, search_path) for unit in units]
+    objects = [step.output for step in compiles]
+    run(
+        [*compiles, Step(output, [*host_compiler(), "-shared", *objects], objects)],
+        output.parent,
+        {},
+    )
+    return output
 
 
 def run_without_ninja(steps: Sequence[Step], folder: Path) -> None:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from benchmarks import everyday, measure, report, sweep, views
+from benchmarks import everyday, fit_costs, measure, report, sweep, views
 from benchmarks.cases import CASES, HOST_CASES, Case, as_function
 from benchmarks.chains import CHAINS, SMALL_CHAINS
 
@@ -91,3 +91,18 @@ def test_everyday_losses_are_counted_by_size_and_by_kernel():
         ["clone: tile, sliced", "2", "2", "1", "2.00", "`took 200`"],
         ["clone: rows, sliced", "1", "1", "0", "1.40", "`took 1.4`"],
     ]
+
+
+@pytest.mark.slow
+def test_fitting_the_costs_recovers_the_choices_of_other_constants(tmp_path):
+    model = fit_costs.CostModel(tmp_path)
+    kernels = dict.fromkeys(fit_costs.KERNELS, 1.0)
+    copies = (case for case in islice(everyday.cases(0), 900) if "clone" in case.eager)
+    results = [{"setup": case.setup, "eager": case.eager, "us": kernels} for case in copies]
+    calls = [x for r in results if len((x := fit_costs.planned(model.planners, r, 132)).plans) > 1]
+    # Stands for a GPU on which gathering takes five times the instructions.
+    truth = model.present * [5 if name == "kElementCycles" else 1 for name in model.names]
+    times = model.estimates(truth, calls)
+    calls = [call._replace(us=list(us)) for call, us in zip(calls, times, strict=True)]
+    assert model.regret(model.present, calls) > 1.02
+    assert model.regret(model.fit(calls), calls) < 1.005

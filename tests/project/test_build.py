@@ -95,6 +95,7 @@ def test_a_build_that_cannot_compile_records_why(monkeypatch, tmp_path, hip, cud
     assert cause in binaries.read_record()["not_built"]
 
 
+@pytest.mark.slow
 def test_the_shipped_sources_suffice_and_name_a_binding_that_is_found(monkeypatch, tmp_path):
     shipped, unpacked, library = tmp_path / "lib", tmp_path / "sources", tmp_path / "library.so"
     shipped.mkdir()
@@ -146,6 +147,7 @@ def test_an_nvcc_that_would_fail_is_passed_over(monkeypatch, minor, works):
     assert (found in toolkit.installed()) == works
 
 
+@pytest.mark.slow
 def test_nvcc_compiles_beside_a_glibc_that_declares_rsqrt(tmp_path):
     if not (found := toolkit.installed()):
         pytest.skip("there is no nvcc")
@@ -165,6 +167,7 @@ def test_nvcc_compiles_beside_a_glibc_that_declares_rsqrt(tmp_path):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="it needs an activated environment")
+@pytest.mark.slow
 def test_a_build_in_a_virtual_environment_of_pips_borrows_the_targets_torch(tmp_path):
     venv.create(folder := tmp_path / "pip-build-env-1", symlinks=True)
     (packages,) = folder.glob("lib/*/site-packages")
@@ -188,7 +191,8 @@ def test_the_kernels_do_not_depend_on_torch(kernel_steps):
         assert not [path for path in step.inputs if sources.BINDING in path.parents]
 
 
-def test_only_the_steps_that_read_a_changed_header_run_again(tmp_path):
+@pytest.mark.slow
+def test_only_the_steps_that_read_a_changed_header_run_again(tmp_path, capsys):
     for name, text in {
         "inner.h": "",
         "outer.h": '#include "inner.h"\n',
@@ -206,7 +210,9 @@ def test_only_the_steps_that_read_a_changed_header_run_again(tmp_path):
         return [step.output.stat().st_mtime_ns for step in plan]
 
     first = build()
+    assert "Built reads.cpp.o" in capsys.readouterr().err
     assert build() == first
+    assert capsys.readouterr().err == ""
     (tmp_path / "inner.h").write_text("int changed;\n")
     assert [now == then for now, then in zip(build(), first, strict=True)] == [False, True]
 
