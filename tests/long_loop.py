@@ -1,4 +1,7 @@
-"""Runs the program that its argument names many times, and prints what each step leaks, as JSON."""
+"""Runs the program that its argument names many times, and prints what each step leaks, as JSON.
+
+With `--leak`, each step also leaks the smallest block that malloc has.
+"""
 
 import ctypes
 import gc
@@ -14,8 +17,9 @@ from tests.helpers import ON_GPU
 from tests.programs import make_input, make_program, result_and_gradients
 
 WARM_UP_STEPS = 2000 if ON_GPU else 500
-# On a GPU the heap moves by tens of KB in plain PyTorch too. Many steps tell that from a leak.
-STEPS = 8000 if ON_GPU else 500
+# On a GPU the heap wanders by up to 100 KB in plain PyTorch too. Over this many steps that is 5
+# bytes a step, and the smallest leak is 32.
+STEPS = 20_000 if ON_GPU else 500
 
 
 class MallocInfo(ctypes.Structure):
@@ -23,13 +27,15 @@ class MallocInfo(ctypes.Structure):
     _fields_ = [(name, ctypes.c_size_t) for name in NAMES.split()]
 
 
+LIBC = ctypes.CDLL(None)
+LIBC.mallinfo2.restype = MallocInfo
+
+
 def memory_in_use():
     gc.collect()
     if ON_GPU:
         torch.cuda.synchronize()
-    libc = ctypes.CDLL(None)
-    libc.mallinfo2.restype = MallocInfo
-    heap = libc.mallinfo2()
+    heap = LIBC.mallinfo2()
     return {
         # A large block, such as a list that keeps growing, is mapped by itself.
         "heap bytes": heap.uordblks + heap.hblkhd,
@@ -51,6 +57,8 @@ def growth_per_step(program, x):
     def run(steps):
         for _ in range(steps):
             step(program, x)
+            if "--leak" in sys.argv:
+                LIBC.malloc(1)
         return memory_in_use()
 
     before, after = run(WARM_UP_STEPS), run(STEPS)

@@ -13,6 +13,7 @@ from tests.helpers import ON_GPU, assert_same, rand, run_python
 from tests.programs import PROGRAMS
 
 
+@pytest.mark.slow
 def test_pytorchs_own_inputs():
     done = run_python("-m", "tests.conformance")
     assert done.returncode == 0, done.stdout + done.stderr
@@ -29,6 +30,7 @@ def test_the_conformance_run_fails_if_the_kernels_do_not_run():
     ]
 
 
+@pytest.mark.slow
 def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
     # Both engines and the evaluator have a kernel named `rows`.
     reductions, elementwise, evaluators = set(), set(), set()
@@ -47,17 +49,26 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
     assert evaluators == {"pointwise", "rows", "columns"}
 
 
-@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_a_long_loop_leaks_nothing(name):
+def leaks_of(*arguments):
+    if not hasattr(ctypes.CDLL(None), "mallinfo2"):
+        pytest.skip("needs glibc 2.33")
     # In a process of its own, since the heap also serves whatever other tests left running.
-    done = run_python("-m", "tests.long_loop", name)
+    done = run_python("-m", "tests.long_loop", *arguments)
     assert done.returncode == 0, done.stderr
-    growth = json.loads(done.stdout)
-    # Each limit is less than the smallest thing that one step could leak.
-    assert growth["heap bytes"] < 16, growth
-    assert growth["Python objects"] < 0.5, growth
-    assert growth["GPU bytes"] == 0, growth
+    # Each limit is half of the smallest thing that one step could leak.
+    limits = {"heap bytes": 16, "Python objects": 0.5, "GPU bytes": 0}
+    return {name: each for name, each in json.loads(done.stdout).items() if each > limits[name]}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
+def test_a_long_loop_leaks_nothing(name):
+    assert leaks_of(name) == {}
+
+
+@pytest.mark.slow
+def test_the_smallest_leak_would_show():
+    assert "heap bytes" in leaks_of(next(iter(PROGRAMS)), "--leak")
 
 
 @pytest.mark.gpu
@@ -109,6 +120,7 @@ def test_running_out_of_memory_leaves_the_input_whole(op):
         (6, "failed to compile it"),
     ],
 )
+@pytest.mark.slow
 def test_an_unusable_gpu_gets_one_warning_and_the_fallback(obstacle, cause):
     done = run_python("-m", "tests.unusable_gpu", cause, FASTOPS_EMULATE_OBSTACLE=str(obstacle))
     assert done.returncode == 0, done.stderr

@@ -16,23 +16,26 @@ from tests.helpers import DEVICE, ON_GPU, OVERRIDES, rand, run_python, sm_count,
 MOST_BYTES = 2**17 * sm_count()
 
 
-def check(cases):
+def check(cases, fewest):
+    cases = list(cases)
+    assert len(cases) >= fewest
     for case in cases:
         functions, (operands,) = measure.prepare(case, DEVICE.type, sets=1, compiled=False)
         try:
-            measure.check(case, functions, operands)
+            ran = measure.check(case, functions, operands)
+            assert ran, "no kernel ran"
         except AssertionError as error:
             pytest.fail(f"{case}: {error}")
 
 
 def test_a_whole_sweeps_chains_are_all_fused():
-    check(case for case in islice(everyday.cases(0, 2**14), 3000) if "fused" in case.ours)
+    check((case for case in islice(everyday.cases(0, 2**14), 3000) if "fused" in case.ours), 200)
 
 
 @with_overrides(*OVERRIDES)
 @pytest.mark.parametrize("seed", range(6))
 def test_results_are_eagers(seed):
-    check(islice(everyday.cases(seed, MOST_BYTES), 100))
+    check(islice(everyday.cases(seed, MOST_BYTES), 100), 100)
 
 
 def fused(chain):
@@ -76,8 +79,11 @@ def test_other_ops_on_the_same_views(name):
 
 
 @pytest.mark.skipif(ON_GPU, reason="a GPU has its own number")
+@pytest.mark.slow
 def test_with_as_many_sms_as_a_real_gpu():
     """Some plans need them, such as a small call's second pass over many sums."""
     chosen = "as_planned and (masked_mean or test_results_are_eagers[0)"
-    done = run_python("-m", "pytest", "-q", __file__, "-k", chosen, FASTOPS_EMULATE_SMS="132")
+    done = run_python(
+        "-m", "pytest", "-q", "-n0", __file__, "-k", chosen, FASTOPS_EMULATE_SMS="132"
+    )
     assert done.returncode == 0, done.stdout + done.stderr

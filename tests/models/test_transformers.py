@@ -1,6 +1,8 @@
 """convert(fuse=True) on transformers' models. tests/architectures.py runs all the others."""
 
 import copy
+from urllib.error import HTTPError, URLError
+from urllib.request import urlopen
 
 import pytest
 import torch
@@ -121,6 +123,7 @@ def test_a_device_map_that_offloads(llama, tmp_path):
 
 
 @pytest.mark.falls_back
+@pytest.mark.slow
 def test_compiling_and_exporting(llama):
     ours, plain, _ = llama
     tokens = torch.randint(2, VOCABULARY, (2, 5), device=DEVICE)
@@ -155,16 +158,18 @@ def test_a_small_llama_converges_as_without_fastops(llama):
         ("google-t5/t5-small", "AutoModelForSeq2SeqLM", "translate English to German: It rains."),
     ],
 )
+@pytest.mark.slow
 def test_real_weights_give_the_same_text(name, kind, prompt):
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import hf_hub_url
 
     try:
-        # Loading would try again for minutes.
-        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=5)
-        model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).to(DEVICE)
-        inputs = transformers.AutoTokenizer.from_pretrained(name)(prompt, return_tensors="pt")
-    except Exception as error:
-        pytest.skip(f"{name} cannot be fetched: {error}")
+        urlopen(hf_hub_url(name, "config.json"), timeout=10).close()
+    except URLError as error:
+        if isinstance(error, HTTPError):  # The hub did answer.
+            raise
+        pytest.skip(f"there is no network: {error.reason}")
+    model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).to(DEVICE)
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(prompt, return_tensors="pt")
     expected = model.generate(**inputs.to(DEVICE), max_new_tokens=12, do_sample=False)
     fastops.convert(model, fuse=True)
     with fastops.record() as calls:

@@ -1,12 +1,23 @@
 """Includes and imports point only down the layers of docs/design.md."""
 
-import ast
-import graphlib
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from buildlib import sources
+
+EVALUATOR = {
+    "isa": [],
+    "plan": ["isa"],
+    "thread": ["isa", "plan"],
+    "io": ["isa", "plan", "thread"],
+    "interpreter": ["isa", "thread"],
+    "kernels": ["isa", "plan", "thread", "io", "interpreter"],
+}
 
 # What each folder of csrc/ may include, beside itself.
 BELOW = {
@@ -14,6 +25,11 @@ BELOW = {
     "kernels/map": ["kernels/core/"],
     "kernels/reduce": ["kernels/core/"],
     "kernels/fuse": ["kernels/core/", "kernels/api.h"],
+    **{
+        f"kernels/fuse/{name}": ["kernels/core/", "kernels/api.h"]
+        + [f"kernels/fuse/{other}/" for other in below]
+        for name, below in EVALUATOR.items()
+    },
     "kernels/functors": ["kernels/"],
     "torch/runtime": ["kernels/api.h"],
     "torch/autograd": ["runtime/"],
@@ -41,20 +57,30 @@ def test_the_kernel_library_has_no_torch_and_no_python():
         assert not re.search(r"#include <(torch|ATen|c10|pybind11|Python)", file.read_text()), file
 
 
-def test_python_imports_form_no_circle():
-    modules = {
-        ".".join(path.relative_to(sources.ROOT).with_suffix("").parts): path
-        for path in (sources.ROOT / "fastops").rglob("*.py")
-    }
-    imports = {
-        name: modules.keys()
-        & {
-            imported
-            for node in ast.walk(ast.parse(path.read_text()))
-            if isinstance(node, ast.ImportFrom)
-            for imported in (node.module, *(f"{node.module}.{a.name}" for a in node.names))
-        }
-        for name, path in modules.items()
-    }
-    assert "fastops._extension" in imports["fastops._observe"]
-    graphlib.TopologicalSorter(imports).prepare()
+def lint_imports(folder):
+    """Against the contracts in pyproject.toml."""
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_imports():
+    done = lint_imports(sources.ROOT)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("_fuse/ir/symbols.py", "from fastops import fuse"),
+        ("_fuse/ir/symbols.py", "import fastops._fuse.ir.graph"),
+        ("_fuse/trace/tracer.py", "from fastops._fuse.schedule import partition"),
+        ("_ops/copy.py", "from fastops import nn"),
+    ],
+)
+def test_an_import_that_points_up_is_found(file, line, tmp_path):
+    ignored = shutil.ignore_patterns("_lib", "__pycache__")
+    shutil.copytree(sources.ROOT / "fastops", tmp_path / "fastops", ignore=ignored)
+    shutil.copy(sources.ROOT / "pyproject.toml", tmp_path)
+    with (tmp_path / "fastops" / file).open("a") as source:
+        print(line, file=source)
+    assert "BROKEN" in lint_imports(tmp_path).stdout
