@@ -207,7 +207,7 @@ def centered_and_gated(x):
 
 
 def run_rows(sms):
-    """Teams within a warp and of several, over several rounds, with whole and ragged rows."""
+    """Row groups within a warp and of several, that loop, with whole and ragged rows."""
     for width in (5, 48, 520, 1001, 4096):
         for dtype in FLOATS if width < 600 else FLOATS[1:2]:
             for rows in (3, 20_000 * sms // width + 1):
@@ -217,6 +217,18 @@ def run_rows(sms):
                     torch.autograd.grad(y, (layout, weight), y)
                     with_backward(centered_and_gated, layout)
                     totals(layout.detach(), x.detach()[:, :1])
+
+
+@fastops.fuse
+def exact_reductions(x, dim):
+    return x.amax(dim), x.amin(dim), x.long().sum(dim)
+
+
+def run_second_passes():
+    """The reduction engine's, for the evaluator's extremes and integer sums."""
+    for dtype in (torch.float32, torch.float64, torch.int64):
+        exact_reductions(rand(9001, 7, dtype=dtype), 0)
+        exact_reductions(rand(3, 70_001, dtype=dtype), 1)
 
 
 def run_small_calls(sms):
@@ -246,6 +258,7 @@ def run_all():
                     run_reductions(*case)
             run_evaluator(sms)
             run_rows(sms)
+            run_second_passes()
         with kernels(**OVERRIDES["in_boxes"]):
             for layout in BOX_LAYOUTS:
                 run_elementwise(layout)

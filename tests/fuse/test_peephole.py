@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import fastops
+from fastops import _extension
+from fastops._fuse.ir.opcodes import Opcode
 from tests.fuse.checks import check_forward, derivatives
 from tests.helpers import INF, NAN, assert_same, rand, tensor
 
@@ -85,3 +87,8 @@ def test_dividing_by_a_row_keeps_the_sign_of_zero():
 
     x = tensor([[0.0, -0.0, 3.0, -7.0]] * 2)
     check_forward(function, x, tensor([[3.0] * 4, [-3.0] * 4]), compare=assert_same)
+
+
+def test_python_has_every_opcode_of_the_evaluator_and_no_other():
+    numbers = [opcode.info.number for opcode in Opcode if opcode is not Opcode.INPUT]
+    assert sorted(numbers) == list(range(len(_extension.native.OPCODES)))

@@ -35,7 +35,7 @@ def every_fold(x, weight):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("width", WIDTHS)
 def test_every_width(width, dtype):
-    # Enough for several rounds.
+    # Enough for several iterations.
     rows = (9_000_000 if ON_GPU else 120_000) // max(width, 32) + 1
     args = whole_numbers(rows, width, dtype=dtype), whole_numbers(width, dtype=dtype)
     check_forward(every_fold, *args, compare=assert_same)
@@ -237,3 +237,33 @@ def test_past_2_to_the_31():
     columns, lowered, largest = fastops.fuse(function)(x)
     assert_near(columns - len(x), (x[-1] - 1).float())
     assert (lowered[-1, -1], lowered.sum(dtype=torch.float32), largest) == (8, 8, 9)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float32, torch.float64, torch.int64], ids=str
+)
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((9001, 7), 0), ((5, 70_001), 1), ((70_001,), 0)], ids=str
+)
+def test_the_second_pass_of_extremes_and_integer_sums(shape, dim, dtype):
+    def reductions(x):
+        return x.amax(dim), x.amin(dim), x.long().sum(dim)
+
+    # All of one sign, so that an identity of 0 would show.
+    for sign in (1, -1):
+        x = ((whole_numbers(*shape) + 9) * sign).to(dtype)
+        for actual, expected in zip(fastops.fuse(reductions)(x), reductions(x), strict=True):
+            assert_same(actual, expected)
+    if dtype.is_floating_point:
+        x.view(-1)[-2] = torch.nan
+        assert_same(fastops.fuse(lambda x: x.amax(dim))(x), x.amax(dim))
+
+
+@pytest.mark.parametrize("name", ["sum", "amax"])
+def test_a_second_pass_with_more_dimensions_than_the_engine_takes(name):
+    def function(x):
+        return getattr(x, name)(11)
+
+    # The reduced dimension is the shortest, so the call is cut there first. No two others merge.
+    x = whole_numbers(2, *[3] * 11).permute(*range(11, -1, -1))
+    assert_same(fastops.fuse(function)(x), function(x))

@@ -169,3 +169,12 @@ def test_double_backward():
 
     assert torch.autograd.gradcheck(op, (x, row))
     assert torch.autograd.gradgradcheck(op, (x, row))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("width", [1, 3, 8, 75])
+def test_a_copy_between_chunks_of_one_tensor(width, dtype):
+    ours = rand(300, 2 * width, dtype=dtype)
+    expected = ours[:, width:].repeat(1, 2)
+    fastops.copy_(*ours.chunk(2, 1))
+    assert_same(ours, expected)
