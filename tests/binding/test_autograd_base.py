@@ -8,7 +8,7 @@ import torch
 from buildlib import binding, sources, steps
 from tests import emulator
 
-pytestmark = pytest.mark.parametrize("in_place", [False, True])
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("in_place", [False, True])]
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,7 @@ def cuda():
         pytest.skip(str(cause))
 
 
+@pytest.mark.slow
 def test_the_current_device_stream_and_allocator_on_two_gpus(cuda, tmp_path):
     program, (libraries,) = tmp_path / "two_gpus", cpp_extension.library_paths()
     includes = [*cpp_extension.include_paths(), cuda.home / "include", sources.BINDING]
@@ -47,6 +48,7 @@ def test_the_current_device_stream_and_allocator_on_two_gpus(cuda, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_each_obstacle_is_told_from_the_others(cuda, tmp_path):
     program, source = tmp_path / "obstacles", Path(__file__).with_name("obstacles.cu")
     pretended = (

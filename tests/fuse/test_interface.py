@@ -157,6 +157,7 @@ def test_the_profiler_shows_both_directions():
     assert {"fastops::fuse", "fastops::fuse_backward"} <= {x.name for x in profile.events()}
 
 
+@pytest.mark.slow
 def test_no_compiler_is_imported():
     script = """if True:
         import sys, fastops

@@ -118,7 +118,7 @@ def test_gradients_beside_a_transposed_input():
 @pytest.mark.parametrize("rows", [1, 5, 11])
 @pytest.mark.parametrize(("dtype", "step"), [(torch.float64, 1), (torch.bfloat16, 3)], ids=str)
 @with_overrides("as_planned")
-def test_a_small_call_that_gathers_or_is_wide_goes_by_single_elements(rows, dtype, step):
+def test_a_small_call_that_gathers_or_is_wide_takes_the_scalar_kernel(rows, dtype, step):
     x, y = rand(rows, 45, dtype=dtype), rand(rows, 45 * step, dtype=dtype)[:, ::step]
     for blocks in (None, 1):
         with fastops.launch_limits(blocks=blocks), uses("pointwise") as calls:

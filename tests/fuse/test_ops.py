@@ -320,6 +320,7 @@ def test_autocast(text):
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.slow
 def test_pytorchs_own_inputs(part):
     done = run_python("-m", "tests.fuse.conformance", *conformance.NAMES[part::4])
     assert done.returncode == 0, done.stdout + done.stderr

@@ -241,6 +241,7 @@ def test_a_patched_tensor_method(kind, name):
         assert_values(fused(x), [0])
 
 
+@pytest.mark.slow
 def test_what_was_patched_before_the_import():
     script = """if True:
         import functools, torch, torch.nn.functional as F

@@ -13,7 +13,11 @@ from tests.programs import (
     small_network,
 )
 
-pytestmark = [pytest.mark.falls_back, pytest.mark.filterwarnings("ignore:.*torch.jit")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.falls_back,
+    pytest.mark.filterwarnings("ignore:.*torch.jit"),
+]
 needs_torchscript = pytest.mark.skipif(
     not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
 )

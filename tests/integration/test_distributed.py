@@ -14,7 +14,10 @@ import fastops
 from tests import backend
 from tests.programs import PROGRAMS, assert_close, make_input, make_program, on_our_kernels
 
-pytestmark = pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed"),
+]
 
 
 def run_rank(rank, ranks, library, store, checks):

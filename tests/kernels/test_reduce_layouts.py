@@ -1,4 +1,4 @@
-"""The reduction engine's kernels and routing, on whole numbers so that every sum is exact."""
+"""The reduction engine's kernels, on whole numbers so that every sum is exact."""
 
 import itertools
 
@@ -95,7 +95,7 @@ def test_moving_sums_with_outputs_to_spare(window, dtype):
 @also_as_planned
 @pytest.mark.parametrize("width", [3, 49, 257])
 def test_folded_rows_just_past_a_small_calls_size(width):
-    """Folding leaves some rows over, which takes the rest back under that size."""
+    """Loading several rows as one leaves some rows over, which takes the rest under that size."""
     fewest = 16 * 1024 * sm_count() // width
     for rows in range(fewest, fewest + 4):
         check_sum(whole_numbers(rows, width, dtype=torch.bfloat16), 0)
@@ -158,7 +158,7 @@ def test_windows_that_overlap(batch, dtype):
         ("columns", "lanes=1", lambda x: x.view(-1, 20)[:, :6:2], 0),
     ],
 )
-def test_routing_of_rows_shorter_than_a_vector(kernel, detail, view, dim):
+def test_each_kernel_on_rows_shorter_than_a_vector(kernel, detail, view, dim):
     for limits in ({}, {"blocks": 3}):
         with fastops.launch_limits(**limits), uses(kernel) as calls:
             check_sum(view(whole_numbers(150_000, dtype=torch.bfloat16)), dim)
@@ -193,7 +193,7 @@ def test_routing_of_rows_shorter_than_a_vector(kernel, detail, view, dim):
         ("rows", "", (6, 5, 1000), (0, 2)),
     ],
 )
-def test_routing(kernel, detail, shape, dims):
+def test_each_kernel_and_its_paths(kernel, detail, shape, dims):
     for limits in ({}, {"blocks": 1}, {"blocks": 3}):
         with fastops.launch_limits(**limits), uses(kernel) as calls:
             check_sum(whole_numbers(*shape), dims)

@@ -7,6 +7,8 @@ import pytest
 from buildlib import sources
 from tests import emulator
 
+pytestmark = pytest.mark.slow
+
 WITH_POSITION = ".takes = Takes::kPositionAndVectors"
 
 

@@ -21,7 +21,7 @@ from tests.helpers import (
     tensor,
 )
 
-# An odd number of values, so that each comes to lie in every lane.
+# An odd number of values, so that each comes to lie at every place in a vector.
 SPECIAL = [NAN, INF, -INF, 0.0, -0.0, 1e-7, -1e-40, 65520.0, 3e9]
 BOUNDS_AND_TIES = [0.1, -0.1, 0.5, 1.0, -1.0, 1.5, 2.5, 3.0, -3.0, 6.0, 127.5, -128.5, 255.0, 464.0]
 REPEATS = 400

@@ -53,6 +53,7 @@ def run(order):
 
 
 @pytest.mark.parametrize("order", ORDERS, ids="-".join)
+@pytest.mark.slow
 def test_an_override_keeps_its_op_and_its_removal_breaks_nothing(order):
     done = run_python("-m", "tests.models.test_other_overrides", *order)
     assert done.returncode == 0, done.stderr

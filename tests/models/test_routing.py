@@ -274,6 +274,7 @@ def test_switching_while_other_threads_run():
     assert all(results)
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing_and_enabling_is_silent():
     script = """
 import warnings, torch

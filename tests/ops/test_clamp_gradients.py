@@ -274,6 +274,7 @@ def test_double_backward_in_place_on_part_of_a_complex_tensor():
 
 
 @pytest.mark.falls_back
+@pytest.mark.slow
 def test_compiled_autograd():
     x = tensor([-1, 2, 7], grad=True)
     loss = fastops.mean(fastops.relu6(x) * 3)
