@@ -10,11 +10,8 @@ from fastops import _extension
 from fastops._fuse.autodiff.backward import Request
 from fastops._fuse.codegen.kernel_ir import is_negative_zero
 from fastops._fuse.codegen.regalloc import Step
-from fastops._fuse.ir.access import (
-    Access,
-    Buffer,
-    axes_of,
-)
+from fastops._fuse.ir import opcodes
+from fastops._fuse.ir.access import Access, Buffer, axes_of
 from fastops._fuse.ir.budget import TOO_MUCH_WORK
 from fastops._fuse.ir.computation import Input, Output
 from fastops._fuse.ir.symbols import Scope, value_of, values_of
@@ -48,7 +45,8 @@ def _bytes_of(launch: Kernel) -> float:
 
 
 def _step(step: Step) -> str:
-    info, parts = step.opcode.info, [*["per row:"] * step.is_per_row, step.opcode.name.lower()]
+    info = opcodes.info(step.opcode)
+    parts = [*["per row:"] * step.is_per_row, step.opcode.name.lower()]
     if info.has_slot:
         parts.append(f"slot {step.slot} ({_name(step.slot_dtype)})")
     if info.reads_a:
@@ -128,10 +126,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
             is_tracked = bytes(sum(len(fn.saved) + 1 for fn in grad_fns))
             request = Request(bytes([True] * len(grad_fns)), has_gradient, is_needed, is_tracked)
             variants = backward_variants(forward, request)
-            lines.append(
-                "Backward keeps "
-                + ("; ".join(_saved(x, forward) for x in computation.saved) or "nothing")
-            )
+            saved = "; ".join(_saved(x, forward) for x in computation.saved)
+            lines.append(f"Backward keeps {saved or 'nothing'}")
             if backward := variants.variant_for(made.numbers):
                 lines += _direction("Backward", backward[0])
             else:

@@ -8,6 +8,7 @@ import torch
 
 import fastops
 from fastops import _extension
+from fastops._fuse.ir import opcodes
 from fastops._fuse.ir.opcodes import Opcode
 from tests.fuse.checks import check_forward, derivatives
 from tests.helpers import INF, NAN, assert_same, rand, tensor
@@ -90,5 +91,5 @@ def test_dividing_by_a_row_keeps_the_sign_of_zero():
 
 
 def test_python_has_every_opcode_of_the_evaluator_and_no_other():
-    numbers = [opcode.info.number for opcode in Opcode if opcode is not Opcode.INPUT]
+    numbers = [opcodes.info(opcode).number for opcode in Opcode if opcode is not Opcode.INPUT]
     assert sorted(numbers) == list(range(len(_extension.native.OPCODES)))

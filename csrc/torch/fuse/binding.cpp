@@ -82,8 +82,8 @@ Reason Binding::check(const Tensors& inputs) const {
   if (schedule_->is_wide && !known_gpu(inputs[0].device()).takes_large_parameters) {
     return "64-bit arithmetic needs a driver of version 530 or later";
   }
-  for (const Action& action : schedule_->actions) {
-    if (has_too_wide_a_row(action.kernel, inputs)) return "a row spans 2^31 elements or more";
+  for (const Kernel& kernel : schedule_->kernels) {
+    if (has_too_wide_a_row(kernel, inputs)) return "a row spans 2^31 elements or more";
   }
   for (const auto& [id, count] : schedule_->writes) {
     if (id >= schedule_->input_count) continue;
@@ -152,8 +152,8 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
 
 void Binding::run(Step step, Tensors& tensors) const {
   tensors.resize(schedule_->tensors.size());
-  for (const Action& action : schedule_->actions) {
-    for (const TensorId id : action.makes) {
+  for (const Kernel& kernel : schedule_->kernels) {
+    for (const TensorId id : kernel.makes) {
       const TensorSpec& spec = schedule_->tensors[id];
       tensors[id] = device::allocate(integers(spec.sizes), integers(spec.strides), spec.dtype,
                                      tensors[0].device());
@@ -162,8 +162,8 @@ void Binding::run(Step step, Tensors& tensors) const {
         tensors[id].zero_();
       }
     }
-    launch_kernel(step, action.kernel, tensors);
-    for (const TensorId id : action.frees) tensors[id].reset();
+    launch_kernel(step, kernel, tensors);
+    for (const TensorId id : kernel.frees) tensors[id].reset();
   }
   for (const auto& [id, count] : schedule_->writes) {
     // Giving an input a new history counts as one write.

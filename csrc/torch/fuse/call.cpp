@@ -186,7 +186,7 @@ void define_functions(py::module_& module) {
 
   using SharedSchedule = std::shared_ptr<const Schedule>;
   module.def("make_schedule", [](handle schedule) {
-    return to_opaque<SharedSchedule>(std::make_shared<Schedule>(schedule));
+    return to_opaque<SharedSchedule>(std::make_shared<Schedule>(read_schedule(schedule)));
   });
   module.def("make_binding", [](handle schedule, const py::list& numbers, py::object source,
                                 const py::list& backwards) {

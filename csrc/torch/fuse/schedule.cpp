@@ -5,103 +5,92 @@
 namespace fastops::fused {
 namespace {
 
-// Assigns an attribute of a Python object to whatever it initialises.
+// Initialises a struct's member from the attribute of a Python object, whatever the member's type.
 struct Field {
   py::object value;
 
   template <typename T>
   operator T() const {
-    return value.cast<T>();
+    if constexpr (std::is_same_v<T, DType>)
+      return dtype_of(value.cast<at::ScalarType>());
+    else if constexpr (std::is_same_v<T, ReduceOp> || std::is_same_v<T, fuse::Opcode>)
+      return T{value.cast<uint8_t>()};
+    else
+      return value.cast<T>();
+  }
+
+  Field operator()(const char* name) const { return {value.attr(name)}; }
+
+  template <typename Read>
+  auto each(Read read) const {
+    std::vector<decltype(read(*this))> items;
+    for (const py::handle item : value)
+      items.push_back(read(Field{py::reinterpret_borrow<py::object>(item)}));
+    return items;
   }
 };
 
-Field field(py::handle object, const char* name) { return {object.attr(name)}; }
-
-template <typename Read>
-auto each_of(py::handle object, const char* name, Read read) {
-  std::vector<decltype(read(object))> items;
-  for (const py::handle item : object.attr(name)) items.push_back(read(item));
-  return items;
+Access read_access(Field x) {
+  const auto term = [](Field t) { return Term{t("axis"), t("dim"), t("step")}; };
+  return {x("tensor"),
+          x("slot"),
+          x("is_output"),
+          x("owns_slot"),
+          x("is_bits"),
+          x("is_per_row"),
+          x("terms").each(term),
+          {x("reduce_op"), x("slot_dtype"), x("dtype")},
+          x("scale")};
 }
 
-TensorSpec read_spec(py::handle spec) {
-  return {field(spec, "dtype"), field(spec, "sizes"), field(spec, "strides"),
-          field(spec, "starts_at_zero")};
+Instruction read_instruction(Field x) {
+  const Field own = x("step");
+  fuse::Step step{x("opcode"), own("type"), own("slot_dtype"), own("slot")};
+  step.is_per_row = own("is_per_row").value.cast<bool>();
+  TORCH_INTERNAL_ASSERT(computes_in(step.opcode, step.type));
+  return {step, x("a"), x("b")};
 }
 
-Term read_term(py::handle term) {
-  return {field(term, "axis"), field(term, "dim"), field(term, "step")};
-}
-
-DType dtype_field(py::handle object, const char* name) {
-  return dtype_of(object.attr(name).cast<at::ScalarType>());
-}
-
-Access read_access(py::handle access) {
-  return {field(access, "tensor"),
-          field(access, "slot"),
-          field(access, "is_output"),
-          field(access, "owns_slot"),
-          field(access, "is_bits"),
-          field(access, "is_per_row"),
-          each_of(access, "terms", read_term),
-          {ReduceOp{access.attr("reduce_op").cast<uint8_t>()}, dtype_field(access, "slot_dtype"),
-           dtype_field(access, "dtype")},
-          field(access, "scale")};
-}
-
-Instruction read_instruction(py::handle step) {
-  return {{.opcode = fuse::Opcode{step.attr("opcode").cast<uint8_t>()},
-           .type = dtype_field(step, "type"),
-           .slot_dtype = dtype_field(step, "slot_dtype"),
-           .slot = field(step, "slot"),
-           .is_per_row = field(step, "is_per_row")},
-          field(step, "a"),
-          field(step, "b")};
-}
-
-Kernel read_kernel(py::handle given) {
-  Kernel kernel{field(given, "sizes"),
-                each_of(given, "accesses", read_access),
-                each_of(given, "instructions", read_instruction),
-                field(given, "slot_bytes"),
-                field(given, "row_slot_bytes"),
-                field(given, "row_axes"),
-                field(given, "has_whole_rows")};
+Kernel read_kernel(Field x) {
+  Kernel kernel{x("sizes"),
+                x("accesses").each(read_access),
+                x("instructions").each(read_instruction),
+                x("slot_bytes"),
+                x("row_slot_bytes"),
+                x("row_axes"),
+                x("has_whole_rows"),
+                x("makes"),
+                x("frees")};
   TORCH_INTERNAL_ASSERT(
       kernel.sizes.size() <= fuse::kMaxAxes && kernel.accesses.size() <= fuse::kMaxTensors &&
       kernel.instructions.size() <= fuse::kMaxSteps && kernel.slot_bytes <= fuse::kMaxSlotBytes);
   return kernel;
 }
 
-Action read_action(py::handle action) {
-  return {read_kernel(action.attr("kernel")), field(action, "makes"), field(action, "frees")};
+TensorSpec read_tensor(Field x) {
+  return {x("dtype"), x("sizes"), x("strides"), x("starts_at_zero")};
 }
 
-NodeSpec read_node(py::handle node) {
-  return {field(node, "outputs"), field(node, "edges"), field(node, "saved"),
-          field(node, "is_gated"), field(node, "may_defer")};
+NodeSpec read_node(Field x) {
+  return {x("outputs"), x("edges"), x("saved"), x("is_gated"), x("may_defer")};
 }
 
 }  // namespace
 
-Schedule::Schedule(py::handle schedule)
-    : input_count(field(schedule, "input_count")),
-      tensors(each_of(schedule, "tensors", read_spec)),
-      actions(each_of(schedule, "actions", read_action)),
-      nodes(each_of(schedule, "nodes", read_node)) {
-  const auto read = [&]<typename T>(T& member, const char* name) {
-    member = schedule.attr(name).cast<T>();
-  };
-  read(results, "results");
-  read(writes, "writes");
-  read(gates, "gates");
-  for (const Action& action : actions) {
-    for (const Instruction& instruction : action.kernel.instructions) {
-      TORCH_INTERNAL_ASSERT(computes_in(instruction.step.opcode, instruction.step.type));
-      is_wide |= instruction.step.type != DType::kFloat32;
-    }
+Schedule read_schedule(py::handle given) {
+  const Field x{py::reinterpret_borrow<py::object>(given)};
+  Schedule schedule{x("input_count"),
+                    x("tensors").each(read_tensor),
+                    x("kernels").each(read_kernel),
+                    x("results"),
+                    x("writes"),
+                    x("nodes").each(read_node),
+                    x("gates")};
+  for (const Kernel& kernel : schedule.kernels) {
+    for (const Instruction& one : kernel.instructions)
+      schedule.is_wide |= one.step.type != DType::kFloat32;
   }
+  return schedule;
 }
 
 py::dict opcode_table() {

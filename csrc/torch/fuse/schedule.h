@@ -1,6 +1,6 @@
 // The launches of a fused function, or of its backward, for any sizes and numbers.
 //
-// fastops/_fuse/runtime/launch_spec.py makes these, and has a class of the same name for each.
+// fastops/_fuse/runtime/launch_spec.py makes these, with the same names for the fields.
 // Whatever can change from call to call is a Ref to a table of numbers, which a Binding supplies.
 #pragma once
 
@@ -51,11 +51,7 @@ struct Kernel {
   int slot_bytes, row_slot_bytes;
   unsigned row_axes;
   bool has_whole_rows;
-};
-
-struct Action {
-  Kernel kernel;
-  // Memory is held only from the first action that needs it to the last.
+  // Memory is held only from the first kernel that needs it to the last.
   std::vector<TensorId> makes, frees;
 };
 
@@ -70,8 +66,6 @@ struct NodeSpec {
 };
 
 struct Schedule {
-  explicit Schedule(py::handle schedule);
-
   EdgeId edge_to(int node) const { return input_count + node; }
   int edge_count() const { return input_count + nodes.size(); }
   bool is_tracked_result(TensorId id) const {
@@ -80,7 +74,7 @@ struct Schedule {
 
   int input_count;
   std::vector<TensorSpec> tensors;
-  std::vector<Action> actions;
+  std::vector<Kernel> kernels;
   std::vector<std::optional<TensorId>> results;
   // How many in-place ops each of these has seen. The inputs among them are overwritten.
   std::vector<std::pair<TensorId, int>> writes;
@@ -88,6 +82,8 @@ struct Schedule {
   std::vector<std::vector<TensorId>> gates;  // The inputs of each.
   bool is_wide = false;                      // Whether any step needs 64-bit registers.
 };
+
+Schedule read_schedule(py::handle schedule);
 
 // By each opcode's name in lower case, the fields of Python's OpcodeInfo.
 py::dict opcode_table();

@@ -12,26 +12,11 @@ from typing import NamedTuple
 
 import torch
 
-from fastops._fuse.ir import dtypes, graph
-from fastops._fuse.ir.access import (
-    Access,
-)
+from fastops._fuse.ir import dtypes, graph, prims
+from fastops._fuse.ir.access import Access
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.opcodes import Opcode
-from fastops._fuse.ir.prims import (
-    Cat,
-    Clamp,
-    Compare,
-    Constant,
-    Custom,
-    Math,
-    Op,
-    Rearrange,
-    Reduce,
-    ReduceOp,
-    Reshape,
-    Slice,
-)
+from fastops._fuse.ir.prims import Compare, Math, Op, Reduce, ReduceOp
 from fastops._fuse.ir.symbols import Number, apply, holds, is_literal, key_of
 
 NEGATIVE_ZERO = -0.0  # Adding it changes no number, whereas +0.0 turns -0.0 into +0.0.
@@ -41,17 +26,8 @@ _APPROXIMATIONS = {
     Math.TANH: Opcode.FAST_TANH,
     Math.SIGMOID: Opcode.FAST_SIGMOID,
 }
-_ROW_REDUCTIONS = {
-    ReduceOp.SUM: Opcode.ROW_SUM,
-    ReduceOp.AMAX: Opcode.ROW_MAXIMUM,
-    ReduceOp.AMIN: Opcode.ROW_MINIMUM,
-}
-_ACCUMULATIONS = {
-    ReduceOp.SUM: Opcode.ACCUMULATE_SUM,
-    ReduceOp.AMAX: Opcode.ACCUMULATE_MAXIMUM,
-    ReduceOp.AMIN: Opcode.ACCUMULATE_MINIMUM,
-}
-_IN_SLOTS = {Opcode.INPUT, Opcode.STORE, Opcode.STORE_SATURATED, *_ACCUMULATIONS.values()}
+_ACCUMULATIONS = {op.across_rows for op in ReduceOp}
+_IN_SLOTS = {Opcode.INPUT, Opcode.STORE, Opcode.STORE_SATURATED, *_ACCUMULATIONS}
 
 
 class FastMath(IntEnum):
@@ -88,12 +64,14 @@ class Value:
 
     @property
     def is_accumulator(self) -> bool:
-        return self.op in _ACCUMULATIONS.values()
+        return self.op in _ACCUMULATIONS
 
-    @property
-    def is_scaling(self) -> bool:
-        """Whether it only multiplies its argument by `a`."""
-        return self.op is Opcode.AFFINE and is_negative_zero(self.b)
+    def is_pure(self, *ops: Opcode) -> bool:
+        """Whether it is one of `ops`, with no `b` added."""
+        return self.op in ops and is_negative_zero(self.b)
+
+    def scales_by(self, factor: float) -> bool:
+        return self.is_pure(Opcode.AFFINE) and is_literal(self.a, factor)
 
     @property
     def is_constant(self) -> bool:
@@ -134,10 +112,10 @@ class Values:
 
     def accumulator(self, reduction: ReduceOp, term: Value) -> Value:
         """The kernel's epilogue scales and casts it in place, so no two outputs share one."""
-        return Value(_ACCUMULATIONS[reduction], term.dtype, (term,))
+        return Value(reduction.across_rows, term.dtype, (term,))
 
     def reduce_row(self, reduction: ReduceOp, term: Value, scale: Number = 1) -> Value:
-        return self._make(_ROW_REDUCTIONS[reduction], term.dtype, term, a=scale, b=NEGATIVE_ZERO)
+        return self._make(reduction.along_row, term.dtype, term, a=scale, b=NEGATIVE_ZERO)
 
     def _reduce(self, node: Node, args: list[Value]) -> Value:
         count, scale = graph.term_count(node), node.reduce.scale
@@ -254,13 +232,13 @@ class Values:
 
     def _compute(self, node: Node, args: list[Value]) -> Value:
         match node.op:
-            case Constant(number):
+            case prims.Constant(number):
                 return self.constant(number, node.dtype)
             case Reduce():
                 return self._reduce(node, args)
-            case Rearrange() | Slice() | Reshape() | Cat():
+            case prims.Rearrange() | prims.Slice() | prims.Reshape() | prims.Cat():
                 return args[0]  # The scheduler has put the view into the argument's index.
-            case Op.INPUT | Op.DOWNCAST | Op.DETACH | Op.STRAIGHT_THROUGH | Custom():
+            case Op.INPUT | Op.DOWNCAST | Op.DETACH | Op.STRAIGHT_THROUGH | prims.Custom():
                 return args[0]
             case Op.CAST:
                 return self._cast(args[0], node.args[0].dtype, node.dtype)
@@ -276,7 +254,7 @@ class Values:
                 )
             case Op.WHERE:
                 return self._where(*args)
-            case Clamp(low, high, orders_zeros):
+            case prims.Clamp(low, high, orders_zeros):
                 opcode = Opcode.CLAMP if orders_zeros else Opcode.CLAMP_KEEPING_ZEROS
                 return self._make(opcode, args[0].dtype, args[0], a=low, b=high)
             case Compare():
@@ -341,7 +319,7 @@ def _halves_at_tie(value: Value, comparison: Value) -> bool:
         return False
     slot, half, whole = value.args
     is_tie = slot.op is Opcode.STORE and slot.args[0].op is Opcode.EQUAL
-    is_half = half.is_scaling and is_literal(half.a, 0.5) and half.args[0] is whole
+    is_half = half.scales_by(0.5) and half.args[0] is whole
     return is_tie and is_half and {*slot.args[0].args} == {*comparison.args}
 
 
@@ -357,6 +335,7 @@ def _without_scale(value: Value, fast_math: FastMath) -> tuple[Value, Number]:
     """Splits off a factor that is a number, for a later step that can apply it for free."""
     # Two factors must have a finite product. One that is put off must not cause an overflow.
     limit = 2**12 if fast_math is FastMath.REASSOCIATE else 2**60
-    if value.is_scaling and fast_math and value.fast_math and holds(_is_within, value.a, limit):
+    may_split = fast_math and value.fast_math and value.is_pure(Opcode.AFFINE)
+    if may_split and holds(_is_within, value.a, limit):
         return value.args[0], value.a
     return value, 1

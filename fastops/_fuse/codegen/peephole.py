@@ -23,12 +23,11 @@ def _scales_exactly(number: Number) -> bool:
 
 def _affine(v: Value, x: Value) -> Value:
     """Merges the AFFINE `v` into its argument `x`. That changes last bits, so needs fast math."""
-    is_product = x.op in (Opcode.MULTIPLY, Opcode.SQUARE) and is_negative_zero(x.b)
+    is_product = x.is_pure(Opcode.MULTIPLY, Opcode.SQUARE)
     if is_product and is_literal(v.a, 1):
         return replace(x, b=v.b)
-    if not is_negative_zero(v.b) or (
-        x.op is not Opcode.AFFINE and v.fast_math < FastMath.REASSOCIATE
-    ):
+    may_merge = x.op is Opcode.AFFINE or v.fast_math is FastMath.REASSOCIATE
+    if not (may_merge and is_negative_zero(v.b)):
         return v
     if is_product and x.op is Opcode.MULTIPLY:
         return replace(x, op=Opcode.AFFINE_MULTIPLY, a=v.a, b=NEGATIVE_ZERO)
@@ -63,11 +62,7 @@ def _cast(v: Value, shared: set[Value]) -> Value:
 
 def _sign_of_exact_product(x: Value) -> int:
     """1 for a product of two 16-bit slots, which is exact in float32; -1 for its negation; or 0."""
-    if (
-        x.op not in (Opcode.MULTIPLY, Opcode.AFFINE_MULTIPLY)
-        or not x.fast_math
-        or not is_negative_zero(x.b)
-    ):
+    if not (x.fast_math and x.is_pure(Opcode.MULTIPLY, Opcode.AFFINE_MULTIPLY)):
         return 0
     if not all(arg.op is Opcode.LOAD and arg.args[0].dtype in dtypes.HALVES for arg in x.args):
         return 0
@@ -90,11 +85,8 @@ def _merged(v: Value, shared: set[Value]) -> Value:
     """`shared` values have other users, so merging them would save nothing."""
     if v.op is Opcode.MULTIPLY and v.args[0] is v.args[1]:
         return replace(v, op=Opcode.SQUARE, args=v.args[:1])
-    if (
-        v.op is Opcode.SCALE_ADD
-        and v.dtype is torch.float32
-        and (merged := _add_product(v, shared))
-    ):
+    is_float_sum = v.op is Opcode.SCALE_ADD and v.dtype is torch.float32
+    if is_float_sum and (merged := _add_product(v, shared)):
         return merged
     for place, x in enumerate(v.args):
         if x in shared:
@@ -103,9 +95,9 @@ def _merged(v: Value, shared: set[Value]) -> Value:
             return _affine(v, x)
         if x.op is not Opcode.AFFINE:
             continue
-        if v.op is Opcode.MULTIPLY and is_negative_zero(v.b) and v.dtype is not torch.int64:
+        if v.is_pure(Opcode.MULTIPLY) and v.dtype is not torch.int64:
             return _affine_multiply(v, x, v.args[1 - place], shared)
-        negates = x.is_scaling and is_literal(x.a, -1)
+        negates = x.scales_by(-1)
         if v.op is Opcode.SCALE_ADD and negates and (place == 0 or is_literal(v.a, 1)):
             return replace(v, args=(x.args[0], v.args[1 - place]), a=-v.a)
     return v

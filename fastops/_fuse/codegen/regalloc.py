@@ -17,28 +17,18 @@ from fastops import _extension
 from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, Value
 from fastops._fuse.codegen.peephole import peephole
 from fastops._fuse.codegen.row_scalars import with_row_scalars
-from fastops._fuse.ir import dtypes
-from fastops._fuse.ir.access import (
-    Access,
-)
+from fastops._fuse.ir import dtypes, opcodes
+from fastops._fuse.ir.access import Access
 from fastops._fuse.ir.opcodes import Opcode
 from fastops._fuse.ir.prims import Compare
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.ir.toposort import in_order
 
-_COMMUTATIVE = (
-    Opcode.MULTIPLY,
-    Opcode.MULTIPLY_ADD,
-    Opcode.ROW_DOT,
-    Opcode.MAXIMUM,
-    Opcode.MINIMUM,
-    Opcode.AND,
-    Opcode.OR,
-    Opcode.XOR,
-)
+_PRODUCTS = (Opcode.MULTIPLY, Opcode.MULTIPLY_ADD, Opcode.ROW_DOT)
+_EXTREMES_AND_BITWISE = (Opcode.MAXIMUM, Opcode.MINIMUM, Opcode.AND, Opcode.OR, Opcode.XOR)
 # The step that gives the same result with x and y exchanged.
 _EXCHANGED = {
-    **{opcode: opcode for opcode in _COMMUTATIVE},
+    **{opcode: opcode for opcode in _PRODUCTS + _EXTREMES_AND_BITWISE},
     **{compare.opcode: compare.mirrored.opcode for compare in Compare},
     Opcode.SCALE_ADD: Opcode.ADD_SCALED,
     Opcode.SELECT: Opcode.SELECT_SWAPPED,
@@ -53,7 +43,7 @@ _WITH_SLOT = {
     Opcode.ROW_DOT: Opcode.ROW_DOT_SLOT,
     Opcode.ADD_TIMES_ROW: Opcode.ADD_TIMES_ROW_SLOT,
 }
-_OPERAND_DTYPES = (torch.float32, *dtypes.HALVES)
+_SLOT_DTYPES = (torch.float32, *dtypes.HALVES)
 _WITH_ROW_SLOT = {Opcode.TIMES_ROW: Opcode.TIMES_ROW_SLOT, Opcode.PLUS_ROW: Opcode.PLUS_ROW_SLOT}
 # These are never spilled, but made again when needed. For each, the step that makes it in y.
 _REMATERIALIZED = {
@@ -86,7 +76,7 @@ class Code(NamedTuple):
 
 
 def _runs_per_row(value: Value) -> bool:
-    return value.is_per_row and not value.op.info.reduces_row
+    return value.is_per_row and not opcodes.info(value.op).reduces_row
 
 
 def _row_operand(value: Value) -> Value | None:
@@ -197,26 +187,18 @@ class _Allocator:
 
     def would_lose(self, value: Value | None) -> bool:
         """Whether `value` is live, and has no other copy than its register."""
-        return (
-            bool(value and self.uses_left[value] and not self.is_elsewhere(value))
-            and self.now.x is not self.now.y
-        )
+        is_live = value is not None and self.uses_left[value] > 0 and not self.is_elsewhere(value)
+        return is_live and self.now.x is not self.now.y
 
     def forms_with_slot(self, value: Value) -> list[tuple[Opcode, Value, Value]]:
         """The ways to compute `value` that leave y alone: a step, its x, and what is in a slot."""
         if value.op not in _WITH_SLOT or value.dtype is not torch.float32:
             return []
         x, y = _in_registers(value)
-        forms = [
-            (value.op, x, y),
-            *([(_EXCHANGED[value.op], y, x)] if value.op in _EXCHANGED else []),
-        ]
-        homes = [self.homes.get(other) for _, _, other in forms]
-        return [
-            form
-            for form, home in zip(forms, homes, strict=True)
-            if home and home.dtype in _OPERAND_DTYPES
-        ]
+        forms = [(value.op, x, y)]
+        if value.op in _EXCHANGED:
+            forms.append((_EXCHANGED[value.op], y, x))
+        return [f for f in forms if f[2] in self.homes and self.homes[f[2]].dtype in _SLOT_DTYPES]
 
     def is_y_idle_until(self, value: Value) -> bool:
         for later in reversed(self.work):
@@ -281,11 +263,8 @@ class _Allocator:
         self.put_in_x(x, may_use_y=False)
 
     def steps_to_arrange(self, x: Value, y: Value) -> int:
-        moves = (
-            1
-            if (self.now.x, self.now.y) == (y, x)
-            else (self.now.x is not x) + (self.now.y is not y)
-        )
+        needs_swap = (self.now.x, self.now.y) == (y, x)
+        moves = 1 if needs_swap else (self.now.x is not x) + (self.now.y is not y)
         return moves + 2 * (self.uses_left[x] > 1 and not self.is_elsewhere(x))
 
     def arrange(self, value: Value) -> tuple[Opcode, Value | None]:
@@ -306,11 +285,8 @@ class _Allocator:
             self.put_in_both(x, y)
         elif opcode is Opcode.AFFINE and self.now.y is first and self.now.x is not first:
             is_done_with = self.uses_left[first] == 1 or self.is_elsewhere(first)
-            opcode = (
-                Opcode.AFFINE_Y
-                if is_done_with and self.would_lose(self.now.x)
-                else Opcode.AFFINE_FROM_Y
-            )
+            stays_in_y = is_done_with and self.would_lose(self.now.x)
+            opcode = Opcode.AFFINE_Y if stays_in_y else Opcode.AFFINE_FROM_Y
         else:
             self.put_in_x(first, may_use_y=True)
         return opcode, slot
@@ -325,7 +301,7 @@ class _Allocator:
         """Readies the row's register for a step that reads or overwrites it."""
         if (row := _row_operand(value)) and not self.row_slot_for(value):
             self.put_in_row(row)
-        elif value.op.info.reduces_row:
+        elif opcodes.info(value.op).reduces_row:
             with self.for_the_row():
                 self.save_x(may_use_y=True)
 
@@ -348,7 +324,7 @@ class _Allocator:
             return self.store(opcode, operands[0], value)
         if value.is_accumulator:
             return self.emit(opcode, value, value)
-        if opcode is not Opcode.AFFINE_Y and not opcode.info.reduces_row:
+        if opcode is not Opcode.AFFINE_Y and not opcodes.info(opcode).reduces_row:
             is_binary = len(operands) == 2 and opcode not in _WITH_SLOT.values()
             reads_y = is_binary or opcode is Opcode.AFFINE_FROM_Y
             self.save_x(may_use_y=not reads_y)

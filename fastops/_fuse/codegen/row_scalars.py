@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fastops._fuse.codegen.kernel_ir import Value, is_negative_zero
-from fastops._fuse.ir import dtypes
-from fastops._fuse.ir.access import (
-    Access,
-)
+from fastops._fuse.ir import dtypes, opcodes
+from fastops._fuse.ir.access import Access
 from fastops._fuse.ir.opcodes import Opcode
 from fastops._fuse.ir.symbols import is_literal
 from fastops._fuse.ir.toposort import in_order
@@ -31,42 +29,33 @@ class _Placement:
         if not value.is_per_row:
             return value
         if value not in self._broadcasts:
-            if not value.is_slot:
-                broadcast = Value(Opcode.FILL_FROM_ROW, value.dtype, (value,))
-            else:
+            op, source = Opcode.FILL_FROM_ROW, value
+            if value.is_slot:
                 kind = dtypes.register_type(value.dtype)
-                held = (
-                    value.args[0]
-                    if value.args
-                    else Value(Opcode.LOAD, kind, (value,), is_per_row=True)
-                )
-                broadcast = Value(Opcode.STORE, value.dtype, (self.for_elements(held),))
-            self._broadcasts[value] = broadcast
+                load = Value(Opcode.LOAD, kind, (value,), is_per_row=True)
+                op, source = Opcode.STORE, self.for_elements(value.args[0] if value.args else load)
+            self._broadcasts[value] = Value(op, value.dtype, (source,))
         return self._broadcasts[value]
 
     def _row_reduction(self, v: Value) -> Value:
         (x,) = v.args
-        if v.op is Opcode.ROW_SUM and x.is_scaling and is_literal(x.a, -1) and x not in self.shared:
+        if v.op is Opcode.ROW_SUM and x.scales_by(-1) and x not in self.shared:
             v, x = replace(v, a=-v.a, b=0), x.args[0]
         op = v.op
         args: tuple[Value, ...] = (self.for_elements(x),)
         if x not in self.shared and not x.is_per_row:
-            if op is Opcode.ROW_SUM and x.op is Opcode.MULTIPLY and is_negative_zero(x.b):
-                is_square = x.args[0] is x.args[1]
-                op, args = (
-                    (Opcode.ROW_SUM_OF_SQUARES, x.args[:1])
-                    if is_square
-                    else (Opcode.ROW_DOT, x.args)
-                )
+            if op is Opcode.ROW_SUM and x.is_pure(Opcode.MULTIPLY):
+                args = tuple(dict.fromkeys(x.args))
+                op = Opcode.ROW_DOT if len(args) == 2 else Opcode.ROW_SUM_OF_SQUARES
             elif op is Opcode.ROW_MAXIMUM and x.op is Opcode.ABS:
                 op, args = Opcode.ROW_MAGNITUDE, x.args
         return replace(v, op=op, args=args, is_per_row=True)
 
     def _times_row(self, v: Value, x: Value, row: Value) -> Value:
         scale = 1
-        if row.is_scaling and row not in self.shared and row.args[0].is_per_row:
+        if row.is_pure(Opcode.AFFINE) and row not in self.shared and row.args[0].is_per_row:
             row, scale = row.args[0], row.a
-        if x.is_scaling and x not in self.shared and row in self.summed:
+        if x.is_pure(Opcode.AFFINE) and x not in self.shared and row in self.summed:
             x, scale = x.args[0], scale * x.a
         return replace(v, op=Opcode.TIMES_ROW, args=(x, row), a=scale)
 
@@ -76,7 +65,7 @@ class _Placement:
             if scaled.is_per_row:
                 return replace(v, op=Opcode.PLUS_ROW, args=(other, scaled))
         for scaled, other in orders:
-            is_product = scaled.op is Opcode.TIMES_ROW and is_negative_zero(scaled.b)
+            is_product = scaled.is_pure(Opcode.TIMES_ROW)
             if is_product and scaled not in self.shared and scaled.args[1] in self.summed:
                 args = (self.for_elements(other), *scaled.args)
                 return replace(v, op=Opcode.ADD_TIMES_ROW, args=args, a=v.a * scaled.a)
@@ -84,16 +73,12 @@ class _Placement:
 
     def place(self, v: Value) -> Value:
         """`v`'s arguments have been placed."""
-        if v.op.info.reduces_row:
+        if opcodes.info(v.op).reduces_row:
             return self._row_reduction(v)
         if not v.is_accumulator and all(x.is_per_row or x.is_constant for x in v.args):
             x = v.args[0]
-            if (
-                v.op is Opcode.AFFINE
-                and x.op in _SUMS
-                and is_literal(x.b, 0)
-                and x not in self.shared
-            ):
+            is_own_sum = x.op in _SUMS and is_literal(x.b, 0) and x not in self.shared
+            if v.op is Opcode.AFFINE and is_own_sum:
                 return replace(x, a=x.a * v.a, b=x.b if is_negative_zero(v.b) else v.b)
             return replace(v, is_per_row=True)
         if v.op is Opcode.MULTIPLY and any(x.is_per_row for x in v.args):

@@ -12,23 +12,8 @@ from typing import TypeAlias
 
 import torch
 
-from fastops._fuse.ir import dtypes
-from fastops._fuse.ir.prims import (
-    Cat,
-    Compare,
-    Constant,
-    Custom,
-    Math,
-    Op,
-    Primitive,
-    Rearrange,
-    Reduce,
-    ReduceOp,
-    Reshape,
-    Rule,
-    Slice,
-    View,
-)
+from fastops._fuse.ir import dtypes, prims
+from fastops._fuse.ir.prims import Compare, Math, Op, Primitive, Reduce, ReduceOp, Rule
 from fastops._fuse.ir.symbols import Number, Shape, current_scope, is_literal, key_of, product
 
 Operand: TypeAlias = "Node | Number"
@@ -66,7 +51,7 @@ class Node:
     @property
     def replaces_gradient(self) -> bool:
         """Whether its value is that of its first argument, and its gradient goes to the others."""
-        return isinstance(self.op, Custom) or self.op is Op.STRAIGHT_THROUGH
+        return isinstance(self.op, prims.Custom) or self.op is Op.STRAIGHT_THROUGH
 
     @property
     def is_reduction(self) -> bool:
@@ -139,7 +124,7 @@ def make(op: Primitive, args: tuple[Node, ...], dtype: torch.dtype, shape: Shape
 def _op_key(op: Primitive) -> object:
     if isinstance(op, Enum):
         return op
-    return op.rule if isinstance(op, Custom) else (type(op), *map(key_of, vars(op).values()))
+    return op.rule if isinstance(op, prims.Custom) else (type(op), *map(key_of, vars(op).values()))
 
 
 def placeholder(dtype: torch.dtype, shape: Shape, requires_grad: bool = False) -> Node:
@@ -155,7 +140,7 @@ def incoming_gradient(output: Node) -> Node:
 
 
 def constant(number: Number, dtype: torch.dtype, shape: Shape) -> Node:
-    return make(Constant(number), (), dtype, shape)
+    return make(prims.Constant(number), (), dtype, shape)
 
 
 def _nodes(operands: Iterable[Operand], like: Node) -> tuple[Node, ...]:
@@ -202,7 +187,7 @@ def mark_rounded(x: Node) -> None:
         if node.follows_downcast and not node.rounds:
             node.rounds = True
             is_widening = node.op is Op.CAST and dtypes.holds_all(node.dtype, node.args[0].dtype)
-            is_copy = isinstance(node.op, View | Cat) or node.op is Op.DETACH
+            is_copy = isinstance(node.op, prims.View | prims.Cat) or node.op is Op.DETACH
             if is_widening or is_copy or node.replaces_gradient:
                 waiting += node.value_args()
 
@@ -217,7 +202,7 @@ def detach(x: Node) -> Node:
 
 def with_gradient(value: Node, rule: Rule, *operands: Node) -> Node:
     """`value`, with `rule` for its gradient: where PyTorch's differs at edges, or is shorter."""
-    return make(Custom(rule), (value, *operands), value.dtype, value.shape)
+    return make(prims.Custom(rule), (value, *operands), value.dtype, value.shape)
 
 
 def distinct(x: Node) -> Node:
@@ -227,20 +212,18 @@ def distinct(x: Node) -> Node:
 
 def straight_through(value: Node, old: Node) -> Node:
     """`value` in the place of `old`, whose history stays, as after a write under `no_grad()`."""
-    return (
-        make(Op.STRAIGHT_THROUGH, (value, old), old.dtype, old.shape)
-        if old.requires_grad
-        else detach(value)
-    )
+    if not old.requires_grad:
+        return detach(value)
+    return make(Op.STRAIGHT_THROUGH, (value, old), old.dtype, old.shape)
 
 
 def rearrange(x: Node, shape: Shape, dims: Sequence[int | None]) -> Node:
     """Dimension i of `x` becomes `dims[i]`, or with None is dropped. The rest are broadcast."""
     if list(dims) == list(range(len(shape))):
         return x
-    if isinstance(x.op, Constant):
+    if isinstance(x.op, prims.Constant):
         return constant(x.op.number, x.dtype, shape)
-    return make(Rearrange(tuple(dims)), (x,), x.dtype, shape)
+    return make(prims.Rearrange(tuple(dims)), (x,), x.dtype, shape)
 
 
 def rearrange_back(x: Node, shape: Shape, dims: Sequence[int | None]) -> Node:
@@ -269,17 +252,17 @@ def resized(shape: Shape, dim: int, size: Number) -> Shape:
 
 
 def slice_of(x: Node, dim: int, start: Number, length: Number, step: Number = 1) -> Node:
-    return make(Slice(dim, start, step), (x,), x.dtype, resized(x.shape, dim, length))
+    return make(prims.Slice(dim, start, step), (x,), x.dtype, resized(x.shape, dim, length))
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    return make(Reshape(), (x,), x.dtype, shape)
+    return make(prims.Reshape(), (x,), x.dtype, shape)
 
 
 def cat(pieces: Sequence[Node], dim: int, size: Number | None = None) -> Node:
     total = sum(piece.shape[dim] for piece in pieces) if size is None else size
     first = pieces[0]
-    return make(Cat(dim), tuple(pieces), first.dtype, resized(first.shape, dim, total))
+    return make(prims.Cat(dim), tuple(pieces), first.dtype, resized(first.shape, dim, total))
 
 
 def slice_scatter(base: Node, dim: int, start: Number, value: Node, step: Number = 1) -> Node:
@@ -295,11 +278,9 @@ def slice_scatter(base: Node, dim: int, start: Number, value: Node, step: Number
         firsts = reshape(slice_of(value, dim, 0, rows), (*before, rows, 1, *after))
         table = reshape(slice_scatter(table, dim + 1, column, firsts), (*before, span, *after))
         base = slice_scatter(base, dim, start - column, table)
-        return (
-            base
-            if rows is length
-            else slice_scatter(base, dim, start + span, slice_of(value, dim, rows, 1))
-        )
+        if rows is length:
+            return base
+        return slice_scatter(base, dim, start + span, slice_of(value, dim, rows, 1))
     end = start + length
     return cat(
         [slice_of(base, dim, 0, start), value, slice_of(base, dim, end, size - end)], dim, size

@@ -5,19 +5,19 @@ Each stage matches on `Primitive` exhaustively, so mypy names the places that a 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum, auto
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import torch
 
-from fastops._fuse.ir.opcodes import FastEnum, Opcode
+from fastops._fuse.ir.opcodes import Opcode
 from fastops._fuse.ir.symbols import Number
 
 # Takes the gradient, the result and the operands, and gives each operand's gradient. None is zero.
 Rule: TypeAlias = Callable[..., Sequence[Any]]
 
 
-class Op(FastEnum):
+class Op(Enum):
     INPUT = auto()
     CAST = auto()
     DOWNCAST = auto()  # Ends an op of 16 bits that was computed in float32. It need not round.
@@ -28,7 +28,7 @@ class Op(FastEnum):
     WHERE = auto()
 
 
-class Math(FastEnum):
+class Math(Enum):
     """Elementwise functions, each with its step and its PyTorch function."""
 
     ABS = Opcode.ABS, torch.abs
@@ -60,7 +60,7 @@ class Math(FastEnum):
         self.opcode, self.in_torch = opcode, in_torch
 
 
-class Compare(FastEnum):
+class Compare(Enum):
     """Comparisons, each with its steps for two values and for a constant."""
 
     LESS = Opcode.LESS, Opcode.LESS_CONSTANT, torch.lt
@@ -82,12 +82,15 @@ class Compare(FastEnum):
         return (pairs | {b: a for a, b in pairs.items()}).get(self, self)
 
 
-class ReduceOp(IntEnum):
-    """Numbered as in csrc/kernels/core/reduce_op.h."""
+class ReduceOp(Enum):
+    """Each has its number in csrc/kernels/core/reduce_op.h, and its steps along and across rows."""
 
-    SUM = 1
-    AMAX = 2
-    AMIN = 3
+    SUM = 1, Opcode.ROW_SUM, Opcode.ACCUMULATE_SUM
+    AMAX = 2, Opcode.ROW_MAXIMUM, Opcode.ACCUMULATE_MAXIMUM
+    AMIN = 3, Opcode.ROW_MINIMUM, Opcode.ACCUMULATE_MINIMUM
+
+    def __init__(self, number: int, along_row: Opcode, across_rows: Opcode) -> None:
+        self.number, self.along_row, self.across_rows = number, along_row, across_rows
 
 
 # The primitives below have attributes. They compare by identity, since `==` on a symbol is a guard.

@@ -1,84 +1,22 @@
 """A partition in the form that the extension reads. csrc/torch/fuse/schedule.h has the fields."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from types import SimpleNamespace as Struct
 
 import torch
 
-from fastops._fuse.ir import access as ir_access
-from fastops._fuse.ir.access import Buffer, index_key
+from fastops._fuse.ir import opcodes
+from fastops._fuse.ir.access import Access, Buffer, index_key
 from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
-from fastops._fuse.schedule import partition
+from fastops._fuse.schedule.partition import Kernel
 
 _START, _MEMORY = -1, -1
 
 
-class TensorSpec(NamedTuple):
-    dtype: torch.dtype
-    sizes: list[int]
-    strides: list[int]
-    starts_at_zero: int
-
-
-class Term(NamedTuple):
-    axis: int
-    dim: int
-    step: int
-
-
-class Access(NamedTuple):
-    tensor: int
-    slot: int
-    is_output: bool
-    owns_slot: bool
-    is_bits: bool
-    is_per_row: bool
-    terms: list[Term]
-    # These are for a reduction output.
-    reduce_op: int
-    slot_dtype: torch.dtype
-    dtype: torch.dtype
-    scale: int
-
-
-class Instruction(NamedTuple):
-    opcode: int
-    type: torch.dtype
-    slot_dtype: torch.dtype
-    slot: int
-    a: int
-    b: int
-    is_per_row: bool
-
-
-class Kernel(NamedTuple):
-    sizes: list[int]
-    accesses: list[Access]
-    instructions: list[Instruction]
-    slot_bytes: int
-    row_slot_bytes: int
-    row_axes: int
-    has_whole_rows: bool
-
-
-class Action(NamedTuple):
-    kernel: Kernel
-    makes: list[int]
-    frees: list[int]
-
-
-class NodeSpec(NamedTuple):
-    outputs: list[int]
-    edges: list[int]
-    saved: list[int]
-    is_gated: bool
-    may_defer: bool
-
-
 def _autograd(
     computation: Computation, ids: dict[Input | Output, int]
-) -> tuple[list[NodeSpec], list[list[int]]]:
+) -> tuple[list[Struct], list[list[int]]]:
     """The nodes, and the gates that csrc/torch/fuse/gradients.h describes."""
     grad_fns = computation.grad_fns
     edge_ids = {x: i for i, x in enumerate(computation.edges)}
@@ -93,20 +31,21 @@ def _autograd(
         if not gated.isdisjoint(users[x]) and users[x] != (oldest,):
             gates.setdefault(users[x], []).append(ids[x])
     nodes = [
-        NodeSpec(
-            [ids[y] for y in fn.outputs],
-            [edge_ids[x] for x in fn.edges],
-            [ids[x] for x in fn.saved],
-            fn in gated,
+        Struct(
+            outputs=[ids[y] for y in fn.outputs],
+            edges=[edge_ids[x] for x in fn.edges],
+            saved=[ids[x] for x in fn.saved],
+            is_gated=fn in gated,
             # An overwritten input's hooks may be on any node between it and ours.
-            fn is not oldest and not any(isinstance(x, Output) and x.into for x in fn.edges),
+            may_defer=fn is not oldest
+            and not any(isinstance(x, Output) and x.into for x in fn.edges),
         )
         for fn in grad_fns
     ]
     return nodes, list(gates.values())
 
 
-def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[partition.Kernel]) -> Number:
+def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[Kernel]) -> Number:
     """Not 0 if it may be. A kernel then reads the word around each bit, which should be defined.
 
     No result depends on this, so it notes no guards.
@@ -133,7 +72,7 @@ class Schedule:
         self,
         computation: Computation,
         buffers: dict[Input | Output, Buffer],
-        launches: Sequence[partition.Kernel],
+        launches: Sequence[Kernel],
         formulas: Formulas,
     ) -> None:
         self._place_of = formulas.place_of
@@ -143,21 +82,18 @@ class Schedule:
 
         self.input_count = len(computation.inputs)
         self.tensors = [self._spec(buffer, launches) for buffer in every]
-        self.actions = [Action(self._kernel(launch), [], []) for launch in launches]
+        self.kernels = [self._kernel(launch) for launch in launches]
         lasting = set(buffers.values())
         # Memory must not run out once an input has been overwritten.
         overwritten = {buffers[y] for y in computation.outputs if y.into}
-        writers = (
-            i
-            for i, x in enumerate(launches)
-            if any(access.buffer in overwritten for access in x.outputs)
-        )
+        written = ({access.buffer for access in x.outputs} for x in launches)
+        writers = (i for i, own in enumerate(written) if own & overwritten)
         first_write = next(writers, len(launches))
         for buffer, tensor in list(self._ids.items())[self.input_count :]:
             users = [i for i, used in enumerate(uses) if buffer in used]
-            self.actions[min(users[0], first_write)].makes.append(tensor)
+            self.kernels[min(users[0], first_write)].makes.append(tensor)
             if buffer not in lasting:
-                self.actions[users[-1]].frees.append(tensor)
+                self.kernels[users[-1]].frees.append(tensor)
 
         ids = {x: self._ids[buffer] for x, buffer in buffers.items()}
         self.results = [None if x is None else ids[x] for x in computation.results]
@@ -167,54 +103,53 @@ class Schedule:
     def _places(self, numbers: Shape) -> list[int]:
         return [self._place_of(number) for number in numbers]
 
-    def _spec(self, buffer: Buffer, launches: Sequence[partition.Kernel]) -> TensorSpec:
+    def _spec(self, buffer: Buffer, launches: Sequence[Kernel]) -> Struct:
         dtype, sizes, strides, is_cleared = buffer.dtype, buffer.shape, buffer.strides or (), 0
         if buffer.is_bits:
             dtype, sizes, strides = torch.uint8, ((product(buffer.shape) + 31) // 32 * 4,), (1,)
             is_cleared = _is_written_bit_by_bit(buffer, launches)
-        return TensorSpec(
-            dtype, self._places(sizes), self._places(strides), self._place_of(is_cleared)
-        )
+        layout = {"sizes": self._places(sizes), "strides": self._places(strides)}
+        return Struct(dtype=dtype, **layout, starts_at_zero=self._place_of(is_cleared))
 
-    def _access(
-        self, access: ir_access.Access, slot: int, row_axes: Sequence[int], *, is_output: bool
-    ) -> Access:
-        buffer, reduction = access.buffer, access.reduction
+    def _access(self, access: Access, slot: int, rows: Sequence[int], *, is_output: bool) -> Struct:
+        buffer, reduction, place = access.buffer, access.reduction, self._place_of
         terms = [
-            Term(axis, dim if buffer.strides is None else _MEMORY, self._place_of(step))
+            Struct(axis=axis, dim=dim if buffer.strides is None else _MEMORY, step=place(step))
             for dim, position in enumerate(access.index)
             for axis, step in ((_START, position.start), *position.steps)
             if type(step) is not int or step
         ]
-        return Access(
-            self._ids[buffer],
-            slot,
-            is_output,
-            access.is_broadcast and not is_output,
-            buffer.is_bits,
-            access.is_per_row(row_axes),
-            terms,
-            reduction.reduce.op if reduction else 0,
-            (reduction or buffer).dtype,
-            buffer.dtype,
-            self._place_of(reduction.reduce.scale if reduction else 1),
+        return Struct(
+            tensor=self._ids[buffer],
+            slot=slot,
+            is_output=is_output,
+            owns_slot=access.is_broadcast and not is_output,
+            is_bits=buffer.is_bits,
+            is_per_row=access.is_per_row(rows),
+            terms=terms,
+            reduce_op=reduction.reduce.op.number if reduction else 0,
+            slot_dtype=(reduction or buffer).dtype,
+            dtype=buffer.dtype,
+            scale=place(reduction.reduce.scale if reduction else 1),
         )
 
-    def _kernel(self, launch: partition.Kernel) -> Kernel:
+    def _kernel(self, launch: Kernel) -> Struct:
         code, rows, place = launch.code, launch.row_axes, self._place_of
         outputs = zip(launch.outputs, code.output_slots, strict=True)
         accesses = [self._access(x, slot, rows, is_output=True) for x, slot in outputs]
         accesses += [self._access(x, slot, rows, is_output=False) for x, slot in code.inputs]
         instructions = [
-            Instruction(opcode.info.number, kind, dtype, slot, place(a), place(b), is_per_row)
-            for opcode, kind, dtype, slot, a, b, is_per_row in code.steps
+            Struct(step=x, opcode=opcodes.info(x.opcode).number, a=place(x.a), b=place(x.b))
+            for x in code.steps
         ]
-        return Kernel(
-            self._places(launch.sizes),
-            accesses,
-            instructions,
-            code.slot_bytes,
-            code.row_slot_bytes,
-            sum(1 << axis for axis in rows),
-            launch.has_whole_rows,
+        return Struct(
+            sizes=self._places(launch.sizes),
+            accesses=accesses,
+            instructions=instructions,
+            slot_bytes=code.slot_bytes,
+            row_slot_bytes=code.row_slot_bytes,
+            row_axes=sum(1 << axis for axis in rows),
+            has_whole_rows=launch.has_whole_rows,
+            makes=[],
+            frees=[],
         )

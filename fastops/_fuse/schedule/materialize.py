@@ -1,19 +1,15 @@
 """Which nodes are materialized: stored in global memory, for later kernels to load."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 import torch
 
 from fastops._fuse.ir import dtypes, graph
-from fastops._fuse.ir.computation import Computation
+from fastops._fuse.ir.computation import Computation, Output
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import (
-    Constant,
-    Op,
-    Rearrange,
-    View,
-)
-from fastops._fuse.ir.symbols import Number, product, value_of, values_of
+from fastops._fuse.ir.prims import Constant, Custom, Op, Rearrange, View
+from fastops._fuse.ir.symbols import Number, Shape, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule.indexing import NotOnChip, Refinement
 from fastops._fuse.schedule.memory_order import MemoryOrders
@@ -55,12 +51,46 @@ class Materializer:
             node = node.args[0]
         return node
 
+    def direct_reductions(self, needed: set[Node]) -> dict[Output, tuple[Node, Shape]]:
+        """The outputs that a kernel can reduce straight into, since nothing else needs them.
+
+        For each, the reduction, and the output's strides along that one's dimensions.
+        """
+        outputs, found = self._computation.outputs if self.reduction_outputs else (), {}
+        uses = Counter(y.node for y in outputs)
+        uses.update(x for node in self.nodes for x in self.args(node))
+        for y in outputs:
+            node, layout = y.node, y.strides
+            while uses[node] == 1 and node not in needed and self.args(node) and not y.into:
+                if node in self.reduction_outputs:
+                    found[y] = node, layout
+                    break
+                op, source = node.op, node.args[0]
+                if isinstance(op, Rearrange) and product(node.shape) == product(source.shape):
+                    layout = tuple(0 if dim is None else layout[dim] for dim in op.dims)
+                elif not (op in (Op.DOWNCAST, Op.DETACH) or isinstance(op, Custom)):
+                    break
+                node = source
+        return found
+
+    def stage_numbers(self, stored: Collection[Node], hoisted: set[Node]) -> dict[Node, int]:
+        """How many stored nodes lie before each, on the longest way to it.
+
+        Hoisted values do not wait for each other: they are cheaper to compute twice. All else waits
+        for them, so that what needs them and what does not can share a kernel.
+        """
+        small = set(self.sources(hoisted, self.reduction_outputs))
+        stages: dict[Node, int] = {}
+        for node in self.nodes:
+            args = self.args(node)
+            same_stage = hoisted if node in small and node not in self.reduction_outputs else ()
+            after = (stages[x] + (x in stored and x not in same_stage) for x in args)
+            stages[node] = max([*after, int(bool(hoisted and args) and node not in small)])
+        return stages
+
     def largest_count(self) -> Number:
         """Of the elements that one kernel might compute."""
-        nodes = [
-            *(y.node for y in self._computation.outputs),
-            *(x.args[0] for x in self._reductions),
-        ]
+        nodes = [y.node for y in self._computation.outputs] + [x.args[0] for x in self._reductions]
         return max((product(node.shape) for node in nodes), key=value_of)
 
     def worth_hoisting(self) -> set[Node]:
@@ -72,17 +102,15 @@ class Materializer:
         for node in reversed(self.nodes):
             if isinstance(node.op, Rearrange) and self.args(node) and node not in inner:
                 source = self._unwrapped(node)
-                new_sizes = [
-                    n for d, n in enumerate(values_of(node.shape)) if d not in node.op.dims
-                ]
+                sizes = enumerate(values_of(node.shape))
+                is_broadcast = any(n > 1 for dim, n in sizes if dim not in node.op.dims)
                 sources = self.sources([source], self.reduction_outputs)
                 if values_of(source.shape) in row_shapes or not set(on_chip).isdisjoint(sources):
                     continue
                 work = [x for x in sources if x in self._leaves or not _is_free(x)]
-                is_plain = all(
-                    x in self._leaves or x in self.reduction_outputs or x.op is Op.FMA for x in work
-                )
-                if max(new_sizes, default=0) > 1 and len(work) > (2 if is_plain else 1):
+                loaded = self._leaves | self.reduction_outputs
+                is_plain = all(x in loaded or x.op is Op.FMA for x in work)
+                if is_broadcast and len(work) > (2 if is_plain else 1):
                     found.add(source)
                     inner.update(sources)
         return found
@@ -94,12 +122,8 @@ class Materializer:
         stretch: set[Node] = set()
         spent = 0
         for i, node in enumerate(self.nodes):
-            if self.args(node):
-                loads = [
-                    x
-                    for x in self.args(node)
-                    if x not in stretch and not isinstance(x.op, Constant)
-                ]
+            if args := self.args(node):
+                loads = [x for x in args if x not in stretch and not isinstance(x.op, Constant)]
                 spent += (not _is_free(node)) * 2 + len(loads) * 4
                 stretch.add(node)
             if spent >= budget:
@@ -121,17 +145,10 @@ class Materializer:
     def _statistics_from(self, reduction: Node) -> set[Node]:
         """What is made from `reduction`, no larger than it, and then broadcast."""
         count = value_of(product(reduction.shape))
-        spread = (
-            self._unwrapped(node)
-            for node in self.nodes
-            if isinstance(node.op, Rearrange) and value_of(product(node.shape)) > count
-        )
-        return {
-            node
-            for node in spread
-            if value_of(product(node.shape)) == count
-            and reduction in self.sources([node], self.reduction_outputs)
-        }
+        views = (x for x in self.nodes if isinstance(x.op, Rearrange))
+        sources = (self._unwrapped(x) for x in views if value_of(product(x.shape)) > count)
+        small = (x for x in sources if value_of(product(x.shape)) == count)
+        return {x for x in small if reduction in self.sources([x], self.reduction_outputs)}
 
     def resolve(self, failure: Refinement, needed: set[Node]) -> None:
         """Adds to what is stored, so that the same failure cannot come again."""

@@ -4,8 +4,8 @@ It starts by storing as little as it can between them. Whenever a kernel turns o
 materializes a node and tries again.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,20 +13,12 @@ import torch
 from fastops import _extension
 from fastops._fuse.codegen.kernel_ir import Value
 from fastops._fuse.codegen.regalloc import Code, TooLarge, allocate_registers
-from fastops._fuse.ir import dtypes, graph, strides
-from fastops._fuse.ir.access import (
-    Access,
-    Buffer,
-)
+from fastops._fuse.ir import dtypes, graph, opcodes, strides
+from fastops._fuse.ir.access import Access, Buffer
 from fastops._fuse.ir.budget import TooMuchWork
 from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import (
-    Custom,
-    Op,
-    Rearrange,
-    Reshape,
-)
+from fastops._fuse.ir.prims import Op, Reshape
 from fastops._fuse.ir.symbols import Shape, product, value_of
 from fastops._fuse.schedule.grouping import regions_for
 from fastops._fuse.schedule.indexing import NotOnChip, Refinement
@@ -71,12 +63,8 @@ class Partition:
 
     def _buffer_for(self, node: Node) -> Buffer:
         is_soft = node.dtype in dtypes.HALVES and not node.rounds
-        is_contiguous = isinstance(node.op, Reshape)
-        layout = (
-            strides.dense(node.shape)
-            if is_contiguous
-            else self._computation.strides_for(node.shape)
-        )
+        is_reshape, shape = isinstance(node.op, Reshape), node.shape
+        layout = strides.dense(shape) if is_reshape else self._computation.strides_for(shape)
         return Buffer(torch.float32 if is_soft else node.dtype, node.shape, layout)
 
     def _kernels(self, region: Region, stores: Sequence[tuple[Access, Value]]) -> list[Kernel]:
@@ -101,82 +89,28 @@ class Partition:
             self._computation.device, widest, code.slot_bytes, code.row_slot_bytes
         )
 
-    def _reduction_target(self, node: Node, buffer: Buffer, layout: Shape | None) -> Target:
+    def _reduction_target(self, buffer: Buffer, node: Node, layout: Shape | None) -> Target:
         row_dims = self.materializer.orders.fast_reduced_dims(node)
         run = value_of(product([node.args[0].shape[dim] for dim in row_dims]))
         accumulates = run < _MIN_RUN and value_of(graph.term_count(node)) >= run * _MIN_RUNS
         return Target(node, buffer, layout, True, () if accumulates else row_dims)
 
-    def _direct_reductions(self, needed: set[Node]) -> dict[Output, Target]:
-        """The outputs that a kernel can reduce straight into, since nothing else needs them."""
-        outputs, found = self._computation.outputs, {}
-        uses = Counter(
-            [
-                *(y.node for y in outputs),
-                *(x for y in self.materializer.nodes for x in self.materializer.args(y)),
-            ]
-        )
-        for y in outputs if self.materializer.reduction_outputs else ():
-            node, layout = y.node, y.strides
-            while (
-                uses[node] == 1
-                and node not in needed
-                and self.materializer.args(node)
-                and not y.into
-            ):
-                if node in self.materializer.reduction_outputs:
-                    found[y] = self._reduction_target(node, self.buffers[y], layout)
-                    break
-                if isinstance(node.op, Rearrange) and product(node.shape) == product(
-                    node.args[0].shape
-                ):
-                    layout = tuple(0 if dim is None else layout[dim] for dim in node.op.dims)
-                elif not (node.op in (Op.DOWNCAST, Op.DETACH) or isinstance(node.op, Custom)):
-                    break
-                node = node.args[0]
-        return found
-
-    def _stage_numbers(self, stored: Collection[Node], hoisted: set[Node]) -> dict[Node, int]:
-        """How many stored nodes lie before each, on the longest way to it.
-
-        Hoisted values do not wait for each other: they are cheaper to compute twice. All else waits
-        for them, so that what needs them and what does not can share a kernel.
-        """
-        small = set(self.materializer.sources(hoisted, self.materializer.reduction_outputs))
-        stages: dict[Node, int] = {}
-        for node in self.materializer.nodes:
-            shares_stage = (
-                hoisted if node in small and node not in self.materializer.reduction_outputs else ()
-            )
-            after = (
-                stages[x] + (x in stored and x not in shares_stage)
-                for x in self.materializer.args(node)
-            )
-            stages[node] = max(
-                [*after, int(bool(hoisted and self.materializer.args(node)) and node not in small)]
-            )
-        return stages
-
     def _launches(
         self, needed: set[Node], hoisted: set[Node], *, writes_apart: bool
     ) -> list[Kernel]:
-        direct = self._direct_reductions(needed - self.materializer.reduction_outputs)
-        needed = (needed | self.materializer.reduction_outputs) - {
-            target.node for target in direct.values()
-        }
-        needed |= self.materializer.matched_sources(needed)
+        materializer, reductions = self.materializer, self.materializer.reduction_outputs
+        direct = materializer.direct_reductions(needed - reductions)
+        needed = (needed | reductions) - {node for node, _ in direct.values()}
+        needed |= materializer.matched_sources(needed)
         kept = (needed | hoisted) - self._inputs.keys()
-        buffers = {node: self._buffer_for(node) for node in self.materializer.nodes if node in kept}
+        buffers = {node: self._buffer_for(node) for node in materializer.nodes if node in kept}
         # What is an output anyway needs no other buffer.
         for y in self._computation.outputs:
             own = buffers.get(y.node)
-            if (
-                own
-                and own.dtype is y.node.dtype
-                and not (y.into or y.is_bits or isinstance(y.node.op, Reshape))
-            ):
+            is_plain = not (y.into or y.is_bits or isinstance(y.node.op, Reshape))
+            if own and own.dtype is y.node.dtype and is_plain:
                 buffers[y.node] = self.buffers[y]
-        stage_of = self._stage_numbers(buffers, hoisted - needed)
+        stage_of = materializer.stage_numbers(buffers, hoisted - needed)
 
         stages: dict[int, _Stage] = defaultdict(lambda: _Stage([], {}))
         for node, buffer in buffers.items():
@@ -189,7 +123,7 @@ class Partition:
             if buffers.get(node) is buffer:
                 continue
             if y in direct:
-                stages[stage].targets.append(direct[y])
+                stages[stage].targets.append(self._reduction_target(buffer, *direct[y]))
                 continue
             if y.into and writes_apart:
                 copy = Buffer(node.dtype, node.shape, strides.dense(node.shape, y.into.order))
@@ -203,8 +137,8 @@ class Partition:
         launches: list[Kernel] = []
         for _, (targets, stores) in sorted(stages.items()):
             for node, buffer in stores.items():
-                if node in self.materializer.reduction_outputs:
-                    targets.append(self._reduction_target(node, buffer, buffer.strides))
+                if node in reductions:
+                    targets.append(self._reduction_target(buffer, node, buffer.strides))
                 elif isinstance(node.op, Reshape):
                     # Its source is written to the same contiguous memory.
                     targets.append(Target(node.args[0], buffer, strides.dense(node.args[0].shape)))
@@ -243,7 +177,7 @@ def _reads_overwritten(launches: Sequence[Kernel], inputs: set[Buffer]) -> bool:
         if any(x.buffer in written and x not in kernel.outputs for x, _ in kernel.code.inputs):
             return True
         # All of a row group's warps read a row's scalar, and only a reduction synchronises them.
-        reduces_rows = any(step.opcode.info.reduces_row for step in kernel.code.steps)
+        reduces_rows = any(opcodes.info(step.opcode).reduces_row for step in kernel.code.steps)
         if not reduces_rows and any(access.is_per_row(kernel.row_axes) for access in own):
             return True
     return False
