@@ -1,7 +1,9 @@
 // The C++ types that kernels are instantiated for, and how a run-time dtype picks one.
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #include "kernels/core/call.h"
@@ -22,33 +24,14 @@ struct Pair {
   uint32_t bits;
 };
 
-// The type that moves `kBytes` without looking at them.
+struct alignas(16) Bits128 {
+  uint32_t words[4];
+};
+
+// The type that moves `kBytes`, a power of two, without looking at them.
 template <int kBytes>
-struct BitsOfWidth;
-template <>
-struct BitsOfWidth<1> {
-  using type = uint8_t;
-};
-template <>
-struct BitsOfWidth<2> {
-  using type = uint16_t;
-};
-template <>
-struct BitsOfWidth<4> {
-  using type = uint32_t;
-};
-template <>
-struct BitsOfWidth<8> {
-  using type = uint64_t;
-};
-template <>
-struct BitsOfWidth<16> {
-  struct alignas(16) type {
-    uint32_t words[4];
-  };
-};
-template <int kBytes>
-using Bits = typename BitsOfWidth<kBytes>::type;
+using Bits = std::tuple_element_t<std::countr_zero<unsigned>(kBytes),
+                                  std::tuple<uint8_t, uint16_t, uint32_t, uint64_t, Bits128>>;
 
 template <typename... T>
 constexpr DType kMathDType = math_dtype_for_width(std::max({int{sizeof(T)}...}));
@@ -82,28 +65,17 @@ Status dispatch_integer(DType dtype, F&& f) {
   }
 }
 
-template <typename F>
+template <int kWidest = 16, typename F>
 Status dispatch_width(int bytes, F&& f) {
-  switch (bytes) {
-    case 1: return f(Bits<1>{});
-    case 2: return f(Bits<2>{});
-    case 4: return f(Bits<4>{});
-    case 8: return f(Bits<8>{});
-    case 16: return f(Bits<16>{});
-    default: return kUnsupportedDType;
-  }
+  if (bytes == kWidest) return f(Bits<kWidest>{});
+  if constexpr (kWidest > 1) return dispatch_width<kWidest / 2>(bytes, f);
+  return kUnsupportedDType;
 }
 
 // For a kernel that serves every dtype of one width, and converts at run time.
 template <typename F>
 Status dispatch_dtype_width(DType dtype, F&& f) {
-  switch (dtype == DType::kOpaque ? 0 : width_of(dtype)) {
-    case 1: return f(Bits<1>{});
-    case 2: return f(Bits<2>{});
-    case 4: return f(Bits<4>{});
-    case 8: return f(Bits<8>{});
-    default: return kUnsupportedDType;
-  }
+  return dispatch_width<8>(dtype == DType::kOpaque ? 0 : width_of(dtype), f);
 }
 
 }  // namespace fastops

@@ -4,11 +4,11 @@
 #include "kernels/functors/scaling.h"
 #include "kernels/reduce/run.cuh"
 
+namespace fastops::reduce {
 // Here, because summing float and double has these kernels anyway.
-template fastops::Status fastops::reduce::reduce_partials<fastops::reduce::Plain<float>>(
-    const Job&);
-template fastops::Status fastops::reduce::reduce_partials<fastops::reduce::Plain<double>>(
-    const Job&);
+template Status reduce_partials<Plain<float>>(const Job&);
+template Status reduce_partials<Plain<double>>(const Job&);
+}  // namespace fastops::reduce
 
 namespace fastops::kernels {
 

@@ -11,7 +11,7 @@ namespace {
 
 Status launch_piece(const Piece& piece) {
   const Plan& plan = piece.plan;
-  if (plan.row_groups)
+  if (plan.groups)
     return plan.is_wide ? launch_rows<double, 8>(piece) : launch_rows<float, 16>(piece);
   if (plan.is_scalar()) return launch_scalar(piece);
   if (plan.is_wide) return launch_pointwise<double, 8>(piece);
@@ -47,17 +47,15 @@ class Runner {
     if (!problem.has_rows && !problem.accumulates()) {
       return launch(problem, plan_pointwise(problem, program_, context_));
     }
-    const RowGroups row_groups = plan_row_groups(problem, program_, context_);
+    const RowGroups groups = plan_row_groups(problem, program_, context_);
     std::vector<Partials> pending;
     for (int k = 0; k < problem.operand_count; ++k) {
-      if (!problem.operands[k].is_reduction() || !needs_second_pass(problem, row_groups, k))
-        continue;
-      Partials& partials = pending.emplace_back(problem, row_groups, k);
+      if (!problem.operands[k].is_reduction() || !needs_second_pass(problem, groups, k)) continue;
+      Partials& partials = pending.emplace_back(problem, groups, k);
       if (const Status status = partials.allocate(context_); !status.ok()) return status;
       partials.redirect(problem);
     }
-    return reduce_after(launch(problem, plan_rows(problem, program_, row_groups, context_)),
-                        pending);
+    return reduce_after(launch(problem, plan_rows(problem, program_, groups, context_)), pending);
   }
 
   Status run_pieces(Problem& first, Cut cut) {

@@ -12,18 +12,19 @@
 
 namespace fastops::map {
 
-template <typename Functor, typename KernelPlan>
-constexpr bool is_compiled() {
+template <typename Functor>
+constexpr bool is_compiled(Kernel kernel) {
   constexpr CompiledKernels kHas = compiled_kernels<Functor>();
-  if (std::is_same_v<KernelPlan, StridedPlan>) return true;
-  if (std::is_same_v<KernelPlan, TilePlan> || std::is_same_v<KernelPlan, BoxPlan>)
-    return kHas.tile_and_box;
-  if (std::is_same_v<KernelPlan, PeriodicPlan>) return kHas.periodic;
-  if (std::is_same_v<KernelPlan, RepeatPlan>) return kHas.repeat;
-  if (std::is_same_v<KernelPlan, QuadsPlan>) return kHas.quads;
-  if (std::is_same_v<KernelPlan, RaggedRowsPlan> && kVecSize<Functor> <= kMaxScalarVecSize)
-    return false;
-  return kHas.flat_and_rows;
+  switch (kernel) {
+    case Kernel::kStrided: return true;
+    case Kernel::kTile:
+    case Kernel::kBox: return kHas.tile_and_box;
+    case Kernel::kPeriodic: return kHas.periodic;
+    case Kernel::kRepeat: return kHas.repeat;
+    case Kernel::kQuads: return kHas.quads;
+    case Kernel::kRows: return kHas.flat_and_rows && kVecSize<Functor> > kMaxScalarVecSize;
+    default: return kHas.flat_and_rows;
+  }
 }
 
 template <typename Functor>
@@ -36,7 +37,7 @@ Status launch_piece(const Functor& functor, const Piece& piece) {
     if (!status.ok()) return status;
   }
   const auto launch_if_compiled = [&]<typename KernelPlan>(const KernelPlan& kernel) -> Status {
-    if constexpr (is_compiled<Functor, KernelPlan>()) {
+    if constexpr (is_compiled<Functor>(KernelPlan::kKernel)) {
       return launch_kernel(kernel, functor, piece);
     } else {
       return kNotCompiled;

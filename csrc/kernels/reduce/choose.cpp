@@ -4,16 +4,18 @@
 namespace fastops::reduce {
 namespace {
 
-// For a call whose fastest dimension is reduced, and that would otherwise take `rows`.
-bool prefers_scalar_columns(const Input& input, const Pass& rows, const RowsPlan& plan) {
+// Whether scalar columns beat the `rows` kernel.
+bool beats_rows(const Input& input, const Pass& rows) {
+  const RowsPlan& plan = std::get<RowsPlan>(rows.kernel);
   const bool has_long_segments =
       input.layout[0].size * input.width >= kVectorBytes &&
       rows.reduced.numel() <= kRows.small_segments * plan.across * rows.splits;
   return input.is_small(kSmall.scalar_rows) && !has_long_segments;
 }
 
-// For a call whose fastest dimension is kept, and that would otherwise take vectors of columns.
-bool prefers_scalar_columns(const Input& input, const Pass& columns, const ColumnsPlan& plan) {
+// Whether they beat vectors of columns.
+bool beats_vectors(const Input& input, const Pass& columns) {
+  const ColumnsPlan& plan = std::get<ColumnsPlan>(columns.kernel);
   const int64_t rows = columns.reduced.numel(), outputs = input.layout.numel() / rows;
   // Vectors that are shifted, or whose results are scattered, need a larger call to pay.
   const bool is_plain = plan.aligned && columns.inner.stride[kOut] == 1;
@@ -34,15 +36,13 @@ Pass plan_rows_or_columns(const Input& input) {
   const bool of_rows = input.reduces_rows();
   const Pass pass = of_rows ? plan_rows(input) : plan_columns(input, input.vec_size());
   if (input.functor.is_compound && !input.may_split) return pass;  // See kMinVecSize.
-  bool is_scalar = of_rows
-                       ? prefers_scalar_columns(input, pass, std::get<RowsPlan>(pass.kernel))
-                       : prefers_scalar_columns(input, pass, std::get<ColumnsPlan>(pass.kernel));
-  if (of_rows) is_scalar = input.overrides.prefers(Kernel::kColumns, Kernel::kRows, is_scalar);
+  const bool is_scalar =
+      of_rows ? input.overrides.prefers(Kernel::kColumns, Kernel::kRows, beats_rows(input, pass))
+              : beats_vectors(input, pass);
   const int64_t terms = input.layout.select(reduced_dims(input.layout)).numel();
   const bool can_count = std::max(terms, input.layout.numel() / terms) <= kMaxCount;
-  return can_count && input.overrides.takes(Kernel::kScalarColumns, is_scalar)
-             ? plan_columns(input, 1)
-             : pass;
+  const bool takes_scalars = can_count && input.overrides.takes(Kernel::kScalarColumns, is_scalar);
+  return takes_scalars ? plan_columns(input, 1) : pass;
 }
 
 }  // namespace
@@ -65,8 +65,8 @@ Pass choose_pass(const Input& input) {
     const bool is_forced = overrides.forces(Kernel::kScalarColumns);
     if (!best || overrides.prefers(kernel_of(general), kernel_of(*best), is_forced)) best = general;
   }
-  return direct && overrides.prefers(Kernel::kDirect, kernel_of(*best), is_direct) ? *direct
-                                                                                   : *best;
+  if (direct && overrides.prefers(Kernel::kDirect, kernel_of(*best), is_direct)) return *direct;
+  return *best;
 }
 
 }  // namespace fastops::reduce

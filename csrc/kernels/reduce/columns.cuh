@@ -37,10 +37,9 @@ struct Column {
   Value<Functor> results[N];
 };
 
-template <int N, typename Functor>
+template <int N, typename Functor, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE void accumulate_near_an_end(const ColumnsParams<Functor>& p,
                                            Column<Functor, N>& column, int row, int end) {
-  using M = typename Functor::Monoid;
 #pragma unroll 1
   for (; row < end; row += p.across) {
     const Place<Functor> at = p.row_offsets(row, column.top);
@@ -57,7 +56,7 @@ FASTOPS_DEVICE void accumulate_near_an_end(const ColumnsParams<Functor>& p,
 template <bool kAligned, bool kWhole, int kCount, int N, typename Functor>
 FASTOPS_DEVICE void accumulate_rows(const ColumnsParams<Functor>& p, Column<Functor, N>& column,
                                     int first, int end) {
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
   using T = typename Functor::In;
   const auto exists = [&](int u) { return kWhole || u == 0 || first + u * p.across < end; };
   Place<Functor> rows[kCount];
@@ -118,10 +117,9 @@ FASTOPS_DEVICE void accumulate_rows(const ColumnsParams<Functor>& p, Column<Func
 }
 
 // With few threads across the rows, the first of them combines the others' results with its own.
-template <typename Functor, int N>
+template <typename Functor, int N, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE void collect_in_first_row(const ColumnsParams<Functor>& p, int y,
                                          Value<Functor> (&results)[N]) {
-  using M = typename Functor::Monoid;
   Value<Functor>* slot = shared_memory<Value<Functor>>() + threadIdx.x;
   if (y > 0) {
 #pragma unroll
@@ -137,11 +135,10 @@ FASTOPS_DEVICE void collect_in_first_row(const ColumnsParams<Functor>& p, int y,
 }
 
 // With many, or with several rows to a load, the whole block reduces a matrix of them by column.
-template <typename Functor, int N>
+template <typename Functor, int N, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Functor>& p,
                                       const Value<Functor> (&results)[N], int first_item,
                                       int64_t split_offset) {
-  using M = typename Functor::Monoid;
   Value<Functor>* matrix = shared_memory<Value<Functor>>();
 #pragma unroll
   for (int i = 0; i < N; ++i) matrix[threadIdx.x * N + i] = results[i];
@@ -174,7 +171,7 @@ FASTOPS_DEVICE void combine_and_store(const ColumnsParams<Functor>& p,
 template <typename Functor, int N, bool kAligned, bool kLong>
 __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
     reduce_columns(const __grid_constant__ ColumnsParams<Functor> p) {
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
   p.operands.order_passes();
   const auto [y, x] = p.along.divmod(threadIdx.x);
 #pragma unroll 1

@@ -19,7 +19,7 @@ struct DirectParams {
 template <typename Functor, int kMaxTerms, int kUnroll>
 __global__ void __launch_bounds__(kThreads)
     reduce_direct(const __grid_constant__ DirectParams<Functor> p) {
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
   p.operands.order_passes();
 #pragma unroll 1
   for (unsigned first = blockIdx.x * blockDim.x * kUnroll + threadIdx.x; first < p.outputs;

@@ -55,6 +55,8 @@ struct Plain {
 };
 
 template <typename Functor>
+using MonoidOf = typename Functor::Monoid;
+template <typename Functor>
 using Value = typename Functor::Monoid::Value;
 
 // Partial results lie side by side, so a struct, which only they have, is always loaded in vectors.

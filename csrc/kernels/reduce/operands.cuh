@@ -14,7 +14,7 @@ using Flags = Vec<uint8_t, N>;
 template <typename Functor>
 struct Operands {
   using T = typename Functor::In;
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
 
   Functor functor;
   bool has_second_pass;
@@ -91,8 +91,7 @@ template <typename Functor, int N>
 FASTOPS_DEVICE Value<Functor> reduce_vector(const Operands<Functor>& operands,
                                             const Vec<typename Functor::In, N>& vec,
                                             const Flags<N>& flags = {}) {
-  return tree_reduce<typename Functor::Monoid, N>(
-      [&](int i) { return operands.term(vec[i], flags[i]); });
+  return tree_reduce<MonoidOf<Functor>, N>([&](int i) { return operands.term(vec[i], flags[i]); });
 }
 
 // Of `term` at `count` places in shared memory, `step` apart.

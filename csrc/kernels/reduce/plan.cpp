@@ -122,15 +122,14 @@ Plan plan_two_passes(const Problem& problem, FunctorInfo functor, const Context&
 }
 
 // Every kernel is described in the terms of the general ones.
-Reading reading_of(const DirectPlan&) { return {.aligned = true, .along = 1, .across = 1}; }
-Reading reading_of(const ShortRowsPlan&) { return {.aligned = true, .along = 1, .across = 1}; }
-Reading reading_of(const WarpRowsPlan& plan) {
-  return {.aligned = true, .along = plan.row_vectors, .across = 1};
+template <typename KernelPlan>
+Reading reading_of(const KernelPlan& plan) {
+  Reading reading{.aligned = true, .along = 1, .across = 1};
+  if constexpr (std::is_base_of_v<Reading, KernelPlan>) reading = plan;
+  if constexpr (KernelPlan::kKernel == Kernel::kWarpRows) reading.along = plan.row_vectors;
+  if constexpr (KernelPlan::kKernel == Kernel::kSlabs) reading.across = plan.across;
+  return reading;
 }
-Reading reading_of(const SlabsPlan& plan) {
-  return {.aligned = true, .along = 1, .across = plan.across};
-}
-Reading reading_of(const Reading& reading) { return reading; }
 
 }  // namespace
 

@@ -28,10 +28,9 @@ struct RowsParams {
 };
 
 // Reduces kCount vectors, every `along`-th from `first` on, or those among the next `count`.
-template <int N, int kCount, bool kWhole, typename Functor>
+template <int N, int kCount, bool kWhole, typename Functor, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE Value<Functor> reduce_batch(const RowsParams<Functor>& p,
                                            const Place<Functor>& first, int count) {
-  using M = typename Functor::Monoid;
   const auto place = [&](int u) { return first.template along<N>(u * N << p.along_log2, p.step); };
   const auto exists = [&](int u) { return kWhole || u << p.along_log2 < count; };
   Vec<typename Functor::In, N> batch[kCount];
@@ -56,10 +55,9 @@ FASTOPS_DEVICE Value<Functor> reduce_batch(const RowsParams<Functor>& p,
 }
 
 // Reduces every `along`-th of `count` vectors.
-template <int N, typename Functor>
+template <int N, typename Functor, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE Value<Functor> reduce_vectors(const RowsParams<Functor>& p, Place<Functor> at,
                                              int count) {
-  using M = typename Functor::Monoid;
   Value<Functor> result = M::identity();
   const auto take_whole_batches = [&](auto size) {
     constexpr int kCount = decltype(size)::value;
@@ -77,10 +75,9 @@ FASTOPS_DEVICE Value<Functor> reduce_vectors(const RowsParams<Functor>& p, Place
 }
 
 // Thread x's part of one stretch of a segment. The first stretch also has the edges.
-template <int N, typename Functor>
+template <int N, typename Functor, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE Value<Functor> reduce_stretch(const RowsParams<Functor>& p,
                                              const Place<Functor>& segment, int stretch, int x) {
-  using M = typename Functor::Monoid;
   using T = typename Functor::In;
   const T* data = p.operands.in.data;
   const auto place = [&](int64_t i) { return segment.template along<N>(i, p.step); };
@@ -115,7 +112,7 @@ FASTOPS_DEVICE Value<Functor> reduce_stretch(const RowsParams<Functor>& p,
 template <typename Functor, int N>
 __global__ void __launch_bounds__(kThreads, blocks_per_sm(kIsMasked<Functor>))
     reduce_rows(const __grid_constant__ RowsParams<Functor> p) {
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
   p.operands.order_passes();
   const int group = 1 << p.group_log2;
   const int member = threadIdx.x & (group - 1);

@@ -37,7 +37,7 @@ Status reduce_partials(const Job& job) {
   using V = Value<Functor>;
   const Pass& pass = *job.plan.second;
   const Span<V, int64_t> partials{static_cast<const V*>(job.partials), pass.extent};
-  const auto out = Sink<typename Functor::Monoid>::for_result(job.problem);
+  const auto out = Sink<MonoidOf<Functor>>::for_result(job.problem);
   return launch_pass<Functor>({{}, false, partials, out}, pass, job.context);
 }
 extern template Status reduce_partials<Plain<float>>(const Job&);
@@ -45,7 +45,7 @@ extern template Status reduce_partials<Plain<double>>(const Job&);
 
 template <typename Functor>
 Status launch_job(const Functor& functor, const Job& job) {
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
   const Problem& problem = job.problem;
   const Pass& first = job.plan.first;
   const bool has_second_pass = job.plan.second.has_value();

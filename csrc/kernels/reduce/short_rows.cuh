@@ -23,10 +23,9 @@ FASTOPS_DEVICE Value<Functor> reduce_staged_vector(const ShortRowsParams<Functor
 }
 
 // Runs of a fixed size need no address arithmetic, and every thread takes the same ones.
-template <int N, int kRun, typename Functor>
+template <int N, int kRun, typename Functor, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE Value<Functor> reduce_row(const ShortRowsParams<Functor>& p,
                                          const typename Functor::In* from, int length) {
-  using M = typename Functor::Monoid;
   Value<Functor> result = M::identity();
 #pragma unroll 1
   for (; length >= kRun * N; length -= kRun * N, from += kRun * N) {
@@ -40,10 +39,9 @@ FASTOPS_DEVICE Value<Functor> reduce_row(const ShortRowsParams<Functor>& p,
 }
 
 // A thread reduces kBatch rows at once, so that they share the cost of the loops and of the store.
-template <int N, typename Functor>
+template <int N, typename Functor, typename M = MonoidOf<Functor>>
 FASTOPS_DEVICE void reduce_many_rows(const ShortRowsParams<Functor>& p,
                                      const typename Functor::In* staged, int first_row, int rows) {
-  using M = typename Functor::Monoid;
   const int threads = blockDim.x;
 #pragma unroll 1
   for (int row = threadIdx.x; row < rows; row += kBatch * threads) {

@@ -21,7 +21,7 @@ struct SlabsParams {
 template <typename Functor>
 __global__ void __launch_bounds__(kThreads)
     reduce_slabs(const __grid_constant__ SlabsParams<Functor> p) {
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
   p.operands.order_passes();
   const int width = p.width.value();
   const int across = 1 << p.across_log2, member = threadIdx.x & (across - 1);

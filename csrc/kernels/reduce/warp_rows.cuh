@@ -17,7 +17,7 @@ struct WarpRowsParams {
 template <typename Functor>
 __global__ void __launch_bounds__(kThreads)
     reduce_warp_rows(const __grid_constant__ WarpRowsParams<Functor> p) {
-  using M = typename Functor::Monoid;
+  using M = MonoidOf<Functor>;
   constexpr int N = kVecSizeOf<typename Functor::In>;
   p.operands.order_passes();
   const int lane = threadIdx.x % kWarpSize, member = lane & ((1 << p.lanes_log2) - 1);

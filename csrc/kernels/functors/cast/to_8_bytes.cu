@@ -1,7 +1,4 @@
 #include "kernels/functors/cast/cast.cuh"
 
-namespace fastops::kernels {
-
-template Status cast_to<Bits<8>>(const Encoding&, DType, map::Problem&, const Context&);
-
-}  // namespace fastops::kernels
+template fastops::Status fastops::kernels::cast_to<fastops::Bits<8>>(const Encoding&, DType,
+                                                                     map::Problem&, const Context&);

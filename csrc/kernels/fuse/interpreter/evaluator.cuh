@@ -166,10 +166,10 @@ class Evaluator {
     else if constexpr (kOpcode == kMaximumGradient) share<M>(slot, [](M y, M rival) { return y < rival; });
     else if constexpr (kOpcode == kMinimumGradient) share<M>(slot, [](M y, M rival) { return y > rival; });
 
-    else if constexpr (kOpcode == kSelect) choose(slot, [](bool c, Word x, Word y) { return c ? x : y; });
-    else if constexpr (kOpcode == kSelectSwapped) choose(slot, [](bool c, Word x, Word y) { return c ? y : x; });
-    else if constexpr (kOpcode == kSelectConstant) choose(slot, [&](bool c, Word x, Word) { return c ? x : step.a; });
-    else if constexpr (kOpcode == kSelectConstantSwapped) choose(slot, [&](bool c, Word x, Word) { return c ? step.a : x; });
+    else if constexpr (kOpcode == kSelect) combine<uint8_t>(slot, [](bool c, Word x, Word y) { return c ? x : y; });
+    else if constexpr (kOpcode == kSelectSwapped) combine<uint8_t>(slot, [](bool c, Word x, Word y) { return c ? y : x; });
+    else if constexpr (kOpcode == kSelectConstant) combine<uint8_t>(slot, [&](bool c, Word x, Word) { return c ? x : step.a; });
+    else if constexpr (kOpcode == kSelectConstantSwapped) combine<uint8_t>(slot, [&](bool c, Word x, Word) { return c ? step.a : x; });
 
     else if constexpr (kOpcode == kAnd) binary([](M x, M y) { return x & y; });
     else if constexpr (kOpcode == kOr) binary([](M x, M y) { return x | y; });
@@ -316,11 +316,6 @@ class Evaluator {
         assign<M>(x_, [&](M x, M y) { return any_quotient(f(x, y), g(x, y)); });
       }
     }
-  }
-
-  template <typename F>
-  FASTOPS_DEVICE void choose(int slot, F f) {
-    combine<uint8_t>(slot, f);
   }
 
   template <typename M, typename F>

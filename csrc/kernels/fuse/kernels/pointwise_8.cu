@@ -1,7 +1,3 @@
 #include "kernels/fuse/kernels/pointwise.cuh"
 
-namespace fastops::fuse {
-
-template Status launch_pointwise<float, 8>(const Piece&);
-
-}  // namespace fastops::fuse
+template fastops::Status fastops::fuse::launch_pointwise<float, 8>(const Piece&);

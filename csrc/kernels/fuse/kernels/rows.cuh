@@ -1,4 +1,4 @@
-// The kernel for a program with reductions. plan/row_groups.h says how it divides the work.
+// The kernel for a program with reductions. plan/groups.h says how it divides the work.
 //
 // In each iteration, a row group reads a segment of every input into its slots, evaluates, and
 // writes the outputs. One more iteration runs the epilogue, and writes the accumulators.
@@ -14,13 +14,13 @@ namespace fastops::fuse {
 
 template <typename Word>
 struct RowsParams {
-  explicit RowsParams(const Piece& piece) : RowsParams(piece, *piece.plan.row_groups, piece.plan) {}
+  explicit RowsParams(const Piece& piece) : RowsParams(piece, *piece.plan.groups, piece.plan) {}
 
-  RowsParams(const Piece& piece, const RowGroups& row_groups, const Plan& plan)
-      : segment_end(unsigned(row_groups.iterations + row_groups.accumulates) * row_groups.count),
+  RowsParams(const Piece& piece, const RowGroups& groups, const Plan& plan)
+      : segment_end(unsigned(groups.iterations + groups.accumulates) * groups.count),
         bytes_per_warp(plan.slots.warp_bytes()),
         partials_offset(plan.grid.shared_bytes - kWarpPartialsBytes),
-        geometry(piece.problem.numel(), row_groups, plan.slots.elements, plan.vec_size),
+        geometry(piece.problem.numel(), groups, plan.slots.elements, plan.vec_size),
         operands(piece.problem, plan),
         code(piece.rules) {
     const Program& program = piece.program;
@@ -46,16 +46,16 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
   const Slots<E> slots(params.bytes_per_warp);
   const Operands& operands = params.operands;
   const RowGeometry& geometry = params.geometry;
-  const unsigned row_groups = geometry.row_group_count;
+  const unsigned groups = geometry.row_group_count;
   RowTile<E> tile(geometry);
   WarpPartials partials(Slots<1>(slots), params.partials_offset);
   // To save a register, `segment` holds both loop counters: it is `iteration * row_group_count +
   // the block's first row group`.
-  for (unsigned segment = blockIdx.x * geometry.row_groups_per_block; segment < row_groups;
+  for (unsigned segment = blockIdx.x * geometry.row_groups_per_block; segment < groups;
        segment += gridDim.x * geometry.row_groups_per_block - params.segment_end) {
     do {
       tile.go_to(segment);
-      const bool is_first = segment < row_groups, is_body = segment < geometry.segment_count;
+      const bool is_first = segment < groups, is_body = segment < geometry.segment_count;
       if (is_body) {
         const int inputs = is_first ? operands.input_groups : operands.varying_groups;
         move_flat<false, Word>(operands.flat_inputs, slots, tile);
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
       move_operands<true>(operands,
                           is_body ? operands.first_other_output : operands.first_accumulator,
                           is_body ? operands.first_accumulator : operands.group_count, slots, tile);
-    } while ((segment += row_groups) < params.segment_end);
+    } while ((segment += groups) < params.segment_end);
   }
 }
 

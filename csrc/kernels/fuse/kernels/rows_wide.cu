@@ -1,7 +1,3 @@
 #include "kernels/fuse/kernels/rows.cuh"
 
-namespace fastops::fuse {
-
-template Status launch_rows<double, 8>(const Piece&);
-
-}  // namespace fastops::fuse
+template fastops::Status fastops::fuse::launch_rows<double, 8>(const Piece&);

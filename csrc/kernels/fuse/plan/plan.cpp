@@ -244,44 +244,43 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   return plan;
 }
 
-Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& row_groups,
+Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& groups,
                const Context& context) {
   Plan plan;
   plan.is_wide = is_wide(program);
-  plan.slots = row_groups.slots;
-  plan.vec_size = choose_row_vec_size(problem, row_groups.row_length);
-  plan.row_groups = row_groups;
-  const int threads = row_groups.threads * row_groups.per_block;
-  plan.grid = {row_groups.blocks(), threads,
+  plan.slots = groups.slots;
+  plan.vec_size = choose_row_vec_size(problem, groups.row_length);
+  plan.groups = groups;
+  const int threads = groups.threads * groups.per_block;
+  plan.grid = {groups.blocks(), threads,
                threads / kWarpSize * plan.slots.warp_bytes() + kWarpPartialsBytes};
 
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     Layout& layout = plan.operands[k].layout;
-    if (operand.is_per_row) layout.append({row_groups.segments_per_row, {operand.is_reduction()}});
+    if (operand.is_per_row) layout.append({groups.segments_per_row, {operand.is_reduction()}});
     problem.lay_out(layout, k, operand.is_per_row ? problem.row_rank : 0);
   }
   // A prefetched line waits in the L2 while the blocks in between go through all of their
   // iterations, so the distance shrinks with those. A kernel that accumulates runs all blocks at
   // once.
-  const int64_t waits = row_groups.accumulates ? 1 : row_groups.iterations;
+  const int64_t waits = groups.accumulates ? 1 : groups.iterations;
   const int64_t prefetch_distance =
       elements_ahead(problem, plan, context.sm_count) / waits & -(kWarpSize * plan.slots.elements);
   // With vectors of four, two neighbouring threads share a byte of packed bits, so the row group's
   // width counts too.
-  const int whole = std::gcd(std::gcd<int64_t>(row_groups.row_length, problem.numel()),
-                             row_groups.threads * plan.vec_size);
+  const int whole = std::gcd(std::gcd<int64_t>(groups.row_length, problem.numel()),
+                             groups.threads * plan.vec_size);
 
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     OperandPlan& own = plan.operands[k];
     own.path =
         operand.is_per_row ? Path::kPerRow : choose_path(operand, own.layout, plan.vec_size, whole);
-    const int64_t distance = operand.is_per_row ? row_groups.count : row_groups.iteration_stride();
-    own.is_invariant = operand.owns_slot && row_groups.iterations > 1 &&
-                       is_invariant(own.layout, distance, row_groups.iterations);
-    const int64_t unit =
-        operand.is_per_row ? row_groups.row_length / row_groups.segments_per_row : 1;
+    const int64_t distance = operand.is_per_row ? groups.count : groups.iteration_stride();
+    own.is_invariant = operand.owns_slot && groups.iterations > 1 &&
+                       is_invariant(own.layout, distance, groups.iterations);
+    const int64_t unit = operand.is_per_row ? groups.row_length / groups.segments_per_row : 1;
     own.prefetch_distance =
         operand.is_output ? 0 : distance_ahead(own.layout, prefetch_distance / unit);
   }
@@ -307,13 +306,13 @@ std::string describe(const Problem& problem, const Program& program, const Plan&
   std::string text = "steps=" + std::to_string(program.step_count) + (plan.is_wide ? " wide" : "") +
                      " elements=" + std::to_string(plan.slots.elements) +
                      " lanes=" + std::to_string(plan.vec_size);
-  if (const auto& row_groups = plan.row_groups) {
-    text += " team=" + std::to_string(row_groups->threads);
-    if (problem.has_rows) text += " segments=" + std::to_string(row_groups->segments_per_row);
+  if (const auto& groups = plan.groups) {
+    text += " team=" + std::to_string(groups->threads);
+    if (problem.has_rows) text += " segments=" + std::to_string(groups->segments_per_row);
   }
   if (plan.is_scalar()) text += " singles";
-  text += " rounds=" +
-          std::to_string(plan.row_groups ? plan.row_groups->iterations : plan.iterations.count);
+  text +=
+      " rounds=" + std::to_string(plan.groups ? plan.groups->iterations : plan.iterations.count);
   return text + " in=" + lists[0] + " out=" + lists[1];
 }
 

@@ -64,17 +64,17 @@ struct Plan {
   Iterations iterations;
   // The pointwise kernel takes the elements before `vectors_end` in tiles, with this many warps.
   int vectors_end, vector_warps;
-  std::optional<RowGroups> row_groups;
+  std::optional<RowGroups> groups;
   OperandPlan operands[kMaxTensors];
   Grid grid;
 
-  bool is_scalar() const { return !row_groups && vectors_end == 0; }
+  bool is_scalar() const { return !groups && vectors_end == 0; }
 };
 
 Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context);
 
 // If there is a second pass, the problem's reduction outputs have been redirected to Partials.
-Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& row_groups,
+Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& groups,
                const Context& context);
 
 const char* kernel_name(const Problem& problem);

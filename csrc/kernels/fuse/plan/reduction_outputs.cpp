@@ -29,8 +29,8 @@ std::vector<Step> epilogue(const Problem& problem) {
   return steps;
 }
 
-bool needs_second_pass(const Problem& problem, const RowGroups& row_groups, int k) {
-  if (!problem.operands[k].is_accumulated() || row_groups.splits > 1) return true;
+bool needs_second_pass(const Problem& problem, const RowGroups& groups, int k) {
+  if (!problem.operands[k].is_accumulated() || groups.splits > 1) return true;
   return std::any_of(problem.axes.begin(), problem.axes.begin() + problem.kept_rank,
                      [&](const Axis& axis) { return axis.stride[k] == 0 && axis.size > 1; });
 }
@@ -42,18 +42,18 @@ Partials::Partials(int k, const Operand& output) : k_(k), output_(output), writt
   written_.reduction.scale = 1;
 }
 
-Partials::Partials(const Problem& problem, const RowGroups& row_groups, int k)
+Partials::Partials(const Problem& problem, const RowGroups& groups, int k)
     : Partials(k, problem.operands[k]) {
   const Axes& axes = problem.axes;
   const bool is_per_row = output_.is_per_row;
-  if (is_per_row) add_dim(row_groups.segments_per_row, 0);
+  if (is_per_row) add_dim(groups.segments_per_row, 0);
   const int end = is_per_row ? axes.rank() : problem.kept_rank;
   for (int d = is_per_row ? problem.row_rank : 0; d < end; ++d) {
     written_strides_[d] = add_dim(axes[d].size, axes[d].stride[k]);
   }
   // A row group writes its accumulator where its first segment would be in a dense tensor.
   for (int d = end; d < axes.rank(); ++d) written_strides_[d] = axes.numel(0, d);
-  if (!is_per_row) add_dim(row_groups.splits, 0);
+  if (!is_per_row) add_dim(groups.splits, 0);
 }
 
 Partials::Partials(const Problem& problem, int k) : Partials(k, problem.operands[k]) {

@@ -14,14 +14,14 @@ std::vector<Step> prologue(const Problem& problem);
 std::vector<Step> epilogue(const Problem& problem);
 
 // Whether no row group sees all the terms of an element of output `k`.
-bool needs_second_pass(const Problem& problem, const RowGroups& row_groups, int k);
+bool needs_second_pass(const Problem& problem, const RowGroups& groups, int k);
 
 // A dense temporary that takes the place of output `k`. The reduction engine then reduces it into
 // that output.
 class Partials {
  public:
   // For one kernel, which writes a value for each segment of a row, or a row for each split.
-  Partials(const Problem& problem, const RowGroups& row_groups, int k);
+  Partials(const Problem& problem, const RowGroups& groups, int k);
   // For the two pieces of a problem that was cut along a reduced axis.
   Partials(const Problem& problem, int k);
 

@@ -51,23 +51,22 @@ RowGroups plan_row_groups(const Problem& problem, const Program& program, const 
   const int64_t depth = problem.axes.numel(problem.kept_rank, problem.axes.rank());
   int64_t length = problem.axes.numel(0, problem.row_rank);
 
-  RowGroups row_groups{.slots = slots, .splits = 1, .accumulates = problem.accumulates()};
-  row_groups.threads = problem.has_rows
-                           ? row_group_threads(length, slots.elements, problem.has_whole_rows)
-                           : kWarpSize;
-  row_groups.per_block =
-      std::max(warps_per_block(slots.warp_bytes()) * kWarpSize / row_groups.threads, 1);
-  const int segment_length = row_groups.threads * slots.elements;
+  RowGroups groups{.slots = slots, .splits = 1, .accumulates = problem.accumulates()};
+  groups.threads = problem.has_rows
+                       ? row_group_threads(length, slots.elements, problem.has_whole_rows)
+                       : kWarpSize;
+  groups.per_block = std::max(warps_per_block(slots.warp_bytes()) * kWarpSize / groups.threads, 1);
+  const int segment_length = groups.threads * slots.elements;
   const int64_t padded =
       problem.has_rows ? kept / length * round_up<int64_t>(length, segment_length) : kept;
 
-  const int warps = row_groups.threads * row_groups.per_block / kWarpSize;
-  const double resident = double(row_groups.per_block) * segment_length *
+  const int warps = groups.threads * groups.per_block / kWarpSize;
+  const double resident = double(groups.per_block) * segment_length *
                           resident_blocks(warps, slots, is_wide(program), context);
   int64_t rows_per_iteration = kept / length;
-  if (row_groups.accumulates) {
-    row_groups.splits = choose_splits(depth, kept, padded / resident);
-    rows_per_iteration *= row_groups.splits;
+  if (groups.accumulates) {
+    groups.splits = choose_splits(depth, kept, padded / resident);
+    rows_per_iteration *= groups.splits;
   } else {
     const int64_t iterations =
         std::clamp<int64_t>(padded / resident / kMinWaves, 1, kMaxIterations);
@@ -76,16 +75,16 @@ RowGroups plan_row_groups(const Problem& problem, const Program& program, const 
   if (!problem.has_rows) {
     // Each iteration must start on a whole vector, unless there is a single split.
     const int unit = 8 / std::gcd<int64_t>(kept, 8);
-    if (row_groups.splits > 1)
-      row_groups.splits = unit > depth ? 1 : std::max(row_groups.splits / unit, 1) * unit;
-    length = kept * row_groups.splits;
+    if (groups.splits > 1)
+      groups.splits = unit > depth ? 1 : std::max(groups.splits / unit, 1) * unit;
+    length = kept * groups.splits;
     rows_per_iteration = 1;
   }
-  row_groups.row_length = length;
-  row_groups.segments_per_row = ceil_div<int64_t>(length, segment_length);
-  row_groups.count = rows_per_iteration * row_groups.segments_per_row;
-  row_groups.iterations = ceil_div<int64_t>(problem.numel(), row_groups.iteration_stride());
-  return row_groups;
+  groups.row_length = length;
+  groups.segments_per_row = ceil_div<int64_t>(length, segment_length);
+  groups.count = rows_per_iteration * groups.segments_per_row;
+  groups.iterations = ceil_div<int64_t>(problem.numel(), groups.iteration_stride());
+  return groups;
 }
 
 }  // namespace fastops::fuse

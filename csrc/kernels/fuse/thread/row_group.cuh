@@ -29,9 +29,9 @@ class WarpPartials {
 
 class RowGroup {
  public:
-  explicit RowGroup(const RowGroups& row_groups)
-      : threads_(row_groups.threads),
-        warps_(row_groups.threads / kWarpSize),
+  explicit RowGroup(const RowGroups& groups)
+      : threads_(groups.threads),
+        warps_(groups.threads / kWarpSize),
         warp_mask_(ceil_power_of_two(warps_) - 1) {}
 
   // The calling thread's row group within its block, and its place in that.

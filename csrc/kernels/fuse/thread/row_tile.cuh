@@ -1,4 +1,4 @@
-// Which elements a thread of the rows kernel has in each iteration. See plan/row_groups.h.
+// Which elements a thread of the rows kernel has in each iteration. See plan/groups.h.
 #pragma once
 
 #include <bit>
@@ -10,18 +10,18 @@
 namespace fastops::fuse {
 
 struct RowGeometry {
-  RowGeometry(int numel, const RowGroups& row_groups, int elements, int vec_size)
-      : row_group(row_groups),
-        row_groups_per_block(row_groups.per_block),
-        row_group_count(row_groups.count),
-        segments_per_row(row_groups.segments_per_row),
-        segment_length(row_groups.threads * elements),
-        row_length(row_groups.row_length),
+  RowGeometry(int numel, const RowGroups& groups, int elements, int vec_size)
+      : row_group(groups),
+        row_groups_per_block(groups.per_block),
+        row_group_count(groups.count),
+        segments_per_row(groups.segments_per_row),
+        segment_length(groups.threads * elements),
+        row_length(groups.row_length),
         numel(numel),
-        iteration_stride(row_groups.iteration_stride()),
-        segment_count(row_groups.iterations * row_groups.count),
+        iteration_stride(groups.iteration_stride()),
+        segment_count(groups.iterations * groups.count),
         vec_size(vec_size),
-        step(std::min(row_groups.threads, kWarpSize) * vec_size),
+        step(std::min(groups.threads, kWarpSize) * vec_size),
         step_bits(std::countr_zero<unsigned>(step)),
         is_ragged(std::gcd(row_length, numel) % kQuad != 0) {
     for (int q = 0; q < kMaxQuads; ++q) {
