@@ -21,6 +21,7 @@ from fastops._instance_methods import Override
 UNKNOWN = object()
 NUMBER = object()  # Or a tuple of them, a dtype or the like: anything of no concern to a kernel.
 
+_COMPOUNDS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.Tuple, ast.Starred)
 QUESTIONS = {
     *("shape", "ndim", "dtype", "device", "size", "stride", "dim", "ndimension", "numel"),
     *("element_size", "is_floating_point", "is_complex", "is_contiguous", "requires_grad"),
@@ -79,11 +80,8 @@ class Guesses:
         self._known = closure_of(function) | dict.fromkeys(self.variables, UNKNOWN)
         # From the syntax, since to evaluate an annotation may raise.
         for arg in (*args.posonlyargs, *args.args, *args.kwonlyargs):
-            if arg.annotation and ast.unparse(arg.annotation).strip("'") in (
-                "int",
-                "float",
-                "bool",
-            ):
+            annotation = ast.unparse(arg.annotation).strip("'") if arg.annotation else None
+            if annotation in ("int", "float", "bool"):
                 self._known[arg.arg] = NUMBER
         last_first = code.co_varnames[: code.co_argcount][::-1]
         defaults = dict(zip(last_first, (function.__defaults__ or ())[::-1], strict=False))
@@ -113,14 +111,7 @@ class Guesses:
                 return NUMBER
             case ast.IfExp():
                 return self._number_if_all([node.body, node.orelse])
-            case (
-                ast.BinOp()
-                | ast.UnaryOp()
-                | ast.Compare()
-                | ast.BoolOp()
-                | ast.Tuple()
-                | ast.Starred()
-            ):
+            case _ if isinstance(node, _COMPOUNDS):
                 return self._number_if_all(operands_of(node))
         return UNKNOWN
 
@@ -146,20 +137,15 @@ class Guesses:
                 truth = self.truth_of(test.operand)
                 return None if truth is None else not truth
             case ast.BoolOp():
-                truths, decisive = (
-                    set(map(self.truth_of, test.values)),
-                    isinstance(test.op, ast.Or),
-                )
+                truths = set(map(self.truth_of, test.values))
+                decisive = isinstance(test.op, ast.Or)
                 return decisive if decisive in truths else None if None in truths else not decisive
             case ast.Compare(
                 left=ast.Attribute() as left, ops=[op], comparators=[ast.Constant() as right]
             ):
                 value = self.value_of(left)
-                if (
-                    value is not UNKNOWN
-                    and value is not NUMBER
-                    and isinstance(op, (ast.Is, ast.IsNot))
-                ):
+                is_known = value is not UNKNOWN and value is not NUMBER
+                if is_known and isinstance(op, (ast.Is, ast.IsNot)):
                     return (value is right.value) == isinstance(op, ast.Is)
             case ast.Attribute() if isinstance(value := self.value_of(test), bool):
                 return value

@@ -174,13 +174,10 @@ class Outliner:
         place = f"{self._definition.name}, {_lines_of(run)}{self._ending(follower)}"
         work = self._work(*run) or Work()
         gains_only_in_backward = not work.gains_in_forward
-        return self._outline(
-            run,
-            later,
-            partial(
-                Chain, place=place, exact=self._exact, gains_only_in_backward=gains_only_in_backward
-            ),
+        make = partial(
+            Chain, place=place, exact=self._exact, gains_only_in_backward=gains_only_in_backward
         )
+        return self._outline(run, later, make)
 
     def _inputs(self, run: Block, outputs: Sequence[str]) -> list[str]:
         needed = Later(frozenset(outputs), frozenset()).before(run).needed

@@ -4,6 +4,7 @@ A wrong guess costs a little time and never a result: each chain is traced befor
 """
 
 import ast
+import operator
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass
@@ -47,11 +48,7 @@ class Work:
     costly_gradients: int = 0  # Of the kernels: means, and products that may have a weight.
 
     def __add__(self, other: "Work") -> "Work":
-        return Work(
-            self.kernels + other.kernels,
-            self.casts + other.casts,
-            self.costly_gradients + other.costly_gradients,
-        )
+        return Work(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def __bool__(self) -> bool:
         return bool(self.kernels or self.casts)
@@ -109,10 +106,8 @@ class Reader:
 
     def _work_of_calling(self, callee: object) -> Work | None:
         if isinstance(callee, torch.nn.Module):
-            if (
-                id(callee) in self._excluded
-                or type(callee).__call__ is not torch.nn.Module.__call__
-            ):
+            has_own_call = type(callee).__call__ is not torch.nn.Module.__call__
+            if has_own_call or id(callee) in self._excluded:
                 return None
             callee = attribute_of(callee, "forward")
         instance = UNKNOWN

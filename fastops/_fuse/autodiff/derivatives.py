@@ -7,23 +7,10 @@ from itertools import accumulate
 
 import torch
 
-from fastops._fuse.ir import dtypes, graph
+from fastops._fuse.ir import dtypes, graph, prims
 from fastops._fuse.ir.computation import Computation
 from fastops._fuse.ir.graph import Node, primitive, where
-from fastops._fuse.ir.prims import (
-    Cat,
-    Clamp,
-    Compare,
-    Constant,
-    Custom,
-    Math,
-    Op,
-    Rearrange,
-    Reduce,
-    ReduceOp,
-    Reshape,
-    Slice,
-)
+from fastops._fuse.ir.prims import Compare, Math, Op, Reduce, ReduceOp
 from fastops._fuse.ir.symbols import is_literal
 
 
@@ -38,7 +25,7 @@ def _maximum(grad: Node, a: Node, b: Node) -> list[Node]:
 
 
 def _times(grad: Node, factor: Node) -> Node:
-    is_one = isinstance(factor.op, Constant) and is_literal(factor.op.number, 1)
+    is_one = isinstance(factor.op, prims.Constant) and is_literal(factor.op.number, 1)
     return grad if is_one else grad * factor
 
 
@@ -100,7 +87,7 @@ def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
     match node.op:
         case Math():
             return _of_math(node.op, grad, out, args)
-        case Custom(rule):
+        case prims.Custom(rule):
             return rule(grad, out, *args)
         case Op.FMA if x is args[1]:
             return [grad * (x * 2), None, grad]
@@ -116,19 +103,19 @@ def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
             if op is ReduceOp.SUM:
                 return [graph.broadcast(graph.sum_over(grad, (), scale), x.shape)]
             return [among_ties(op, x, dims, grad, finds_nan=False)]
-        case Rearrange(kept):
+        case prims.Rearrange(kept):
             new = [d for d, n in enumerate(node.shape) if d not in kept and not is_literal(n, 1)]
             return [graph.rearrange_back(graph.sum_over(grad, new), x.shape, kept)]
-        case Slice(dim, start, step):
+        case prims.Slice(dim, start, step):
             zeros = graph.constant(0, grad.dtype, x.shape)
             return [graph.slice_scatter(zeros, dim, start, grad, step)]
-        case Reshape():
+        case prims.Reshape():
             return [graph.reshape(grad, x.shape)]
-        case Cat(dim):
+        case prims.Cat(dim):
             starts = accumulate((arg.shape[dim] for arg in args[:-1]), initial=0)
             pieces = zip(args, starts, strict=True)
             return [graph.slice_of(grad, dim, start, arg.shape[dim]) for arg, start in pieces]
-        case Op.INPUT | Op.DETACH | Constant() | Compare() | Clamp():
+        case Op.INPUT | Op.DETACH | prims.Constant() | Compare() | prims.Clamp():
             # A clamp's gradient depends on the op that it stands for, which wraps it in a Custom.
             raise AssertionError(f"a gradient has reached {node.op}")
 

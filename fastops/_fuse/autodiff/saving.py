@@ -11,10 +11,7 @@ from fastops._fuse.autodiff.min_cut import cheapest_cut
 from fastops._fuse.ir import graph
 from fastops._fuse.ir.computation import Computation, GradFn, Input, Output
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import (
-    Constant,
-    View,
-)
+from fastops._fuse.ir.prims import Constant, View
 from fastops._fuse.ir.symbols import Symbol, value_of
 from fastops._fuse.ir.toposort import in_order
 

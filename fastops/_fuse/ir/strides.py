@@ -68,11 +68,8 @@ def is_contiguous(
 ) -> bool:
     rank = len(layout.shape)
     if memory_format is torch.contiguous_format:
-        return (
-            is_plain(layout)
-            or not all(layout.shape)
-            or _fills(layout, order_of(memory_format, rank))
-        )
+        order = order_of(memory_format, rank)
+        return is_plain(layout) or not all(layout.shape) or _fills(layout, order)
     if memory_format is torch.preserve_format:
         raise ValueError(f"{memory_format} is no layout")
     fits = memory_format is _CHANNELS_LAST_OF_RANK.get(rank)

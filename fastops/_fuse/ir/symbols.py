@@ -182,12 +182,8 @@ def _shortcut(name: str, a: Number, b: Number) -> Number | None:
     """Keeps the formulas of sizes and indices short."""
     if is_float(a) or is_float(b):
         return None
-    if is_literal(b, 0 if name in ("add", "sub") else 1) and name in (
-        "add",
-        "sub",
-        "mul",
-        "floordiv",
-    ):
+    identity = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(name)
+    if identity is not None and is_literal(b, identity):
         return a
     if (name, key_of(a)) in (("add", 0), ("mul", 1)):
         return b

@@ -6,24 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastops._fuse.ir import dtypes
+from fastops._fuse.ir import dtypes, prims
 from fastops._fuse.ir.computation import Computation, Input
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import (
-    Cat,
-    Clamp,
-    Compare,
-    Constant,
-    Custom,
-    Math,
-    Op,
-    Rearrange,
-    Reduce,
-    ReduceOp,
-    Reshape,
-    Slice,
-    View,
-)
+from fastops._fuse.ir.prims import Compare, Math, Op, Reduce, ReduceOp
 from fastops._fuse.ir.symbols import Number
 
 
@@ -44,7 +30,7 @@ def _evaluate(
             return x + args[1]
         case Op.WHERE:
             return torch.where(x, args[1], args[2])
-        case Op.INPUT | Op.DOWNCAST | Custom():
+        case Op.INPUT | Op.DOWNCAST | prims.Custom():
             return x
         case Op.DETACH:
             return x.detach()
@@ -53,21 +39,21 @@ def _evaluate(
         case Op.CAST:
             is_exact = dtypes.holds_all(node.dtype, node.args[0].dtype)
             return (x if is_exact else x.to(node.dtype)).to(_held_as(node.dtype))
-        case Constant(number):
+        case prims.Constant(number):
             dtype = _held_as(node.dtype)
             return torch.full((), value_of(number), dtype=dtype, device=x.device).expand(shape)
-        case Clamp(low, high):
+        case prims.Clamp(low, high):
             return x.clamp(value_of(low), value_of(high))
-        case Rearrange(kept):
+        case prims.Rearrange(kept):
             order = sorted(range(len(kept)), key=lambda dim: kept[dim] or 0)
             sizes = [size if dim in kept else 1 for dim, size in enumerate(shape)]
             return x.permute(order).reshape(sizes).expand(shape)
-        case Slice(dim, start, step):
+        case prims.Slice(dim, start, step):
             start, step = value_of(start), value_of(step)
             return torch.ops.aten.slice(x, dim, start, start + shape[dim] * step, step)  # type: ignore[no-any-return]
-        case Reshape():
+        case prims.Reshape():
             return x.reshape(shape)
-        case Cat(dim):
+        case prims.Cat(dim):
             return torch.cat(args, dim)
         case Reduce(op, dims, scale):
             if op is ReduceOp.SUM:
@@ -102,7 +88,7 @@ def run(
         if not (keeps_sparsity and node.is_gradient):
             return tensor
         ops = (x.op for x in computation.nodes([node]) if x.is_gradient)
-        is_moved = any(isinstance(op, View | Cat | Reduce) for op in ops)
+        is_moved = any(isinstance(op, prims.View | prims.Cat | Reduce) for op in ops)
         return tensor if is_moved else tensor.sparse_mask(sparse[0].coalesce())
 
     return [result(x.node) if x else None for x in computation.results]

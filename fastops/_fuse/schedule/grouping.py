@@ -5,16 +5,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from fastops._fuse.codegen.regalloc import TooLarge
-from fastops._fuse.ir.access import (
-    Buffer,
-    Index,
-    axes_of,
-    whole,
-)
+from fastops._fuse.ir.access import Buffer, Index, axes_of, whole
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import (
-    Constant,
-)
+from fastops._fuse.ir.prims import Constant
 from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule import indexing
@@ -94,11 +87,8 @@ class _Grouping:
                     continue
                 new, *more = Regions(self._stored).of(host.sizes, [*host.placed, (target, index)])
                 is_as_large = product(new.sizes) == product(host.sizes)
-                if (
-                    not more
-                    and is_as_large
-                    and (not target.is_reduction or _accumulates_enough(new))
-                ):
+                fits = not more and is_as_large
+                if fits and (not target.is_reduction or _accumulates_enough(new)):
                     self.regions[place] = new
                     return True
         return False

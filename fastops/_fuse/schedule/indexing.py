@@ -8,19 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fastops._fuse.ir import strides
-from fastops._fuse.ir.access import (
-    Index,
-    Position,
-    flattened,
-)
+from fastops._fuse.ir.access import Index, Position, flattened
 from fastops._fuse.ir.graph import Node, resized
-from fastops._fuse.ir.prims import (
-    Cat,
-    Rearrange,
-    Reshape,
-    Slice,
-    View,
-)
+from fastops._fuse.ir.prims import Cat, Rearrange, Reshape, Slice, View
 from fastops._fuse.ir.symbols import Number, Shape, guard_equal, is_literal, value_of, values_of
 
 

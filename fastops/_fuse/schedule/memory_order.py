@@ -5,10 +5,7 @@ from itertools import takewhile
 
 from fastops._fuse.ir.computation import Computation
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import (
-    Rearrange,
-    Reshape,
-)
+from fastops._fuse.ir.prims import Rearrange, Reshape
 from fastops._fuse.ir.strides import Order
 from fastops._fuse.ir.symbols import value_of
 

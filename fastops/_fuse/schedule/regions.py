@@ -8,21 +8,10 @@ from fastops import _extension
 from fastops._fuse.codegen.kernel_ir import Value, Values
 from fastops._fuse.codegen.regalloc import TooLarge
 from fastops._fuse.ir import budget, graph
-from fastops._fuse.ir.access import (
-    Access,
-    Buffer,
-    Index,
-    Position,
-    axes_of,
-    flattened,
-    index_key,
-)
+from fastops._fuse.ir.access import Access, Buffer, Index, Position, axes_of, flattened, index_key
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.opcodes import Opcode
-from fastops._fuse.ir.prims import (
-    Cat,
-    View,
-)
+from fastops._fuse.ir.prims import Cat, View
 from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule import indexing
@@ -218,8 +207,6 @@ class Regions:
                 if len(regions) + len(waiting) >= _MAX_REGIONS and not is_target:
                     raise
                 first, second = cut.sizes(sizes)
-                waiting += [
-                    (second, [(x, cut.second_index(i)) for x, i in placed]),
-                    (first, placed),
-                ]
+                moved = [(x, cut.second_index(i)) for x, i in placed]
+                waiting += [(second, moved), (first, placed)]
         return regions

@@ -11,22 +11,13 @@ MAX_READS = 4096
 MISSING = object()
 
 
-class Kind(IntEnum):
-    CONSTANT = 0
-    ITEM = 1
-    ATTRIBUTE = 2
-    CALL = 3
-    IS_MISSING = 4
-    IS = 5
-    HAS_TYPE = 6
-    EQUALS = 7
-    HAS_LENGTH = 8
-    HAS_NO_HOOKS = 9
-    CLASS_HAS = 10
-    IS_SAME_AS = 11
-    IS_DISTINCT = 12
-    NUMBER = 13
-    TENSOR = 14
+# In the order of csrc/torch/fuse/reads.h, which says what each does.
+Kind = IntEnum(
+    "Kind",
+    "CONSTANT ITEM ATTRIBUTE CALL IS_MISSING IS HAS_TYPE EQUALS HAS_LENGTH HAS_NO_HOOKS CLASS_HAS "
+    "IS_SAME_AS IS_DISTINCT NUMBER TENSOR",
+    start=0,
+)
 
 
 @dataclass(slots=True)

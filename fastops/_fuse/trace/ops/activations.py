@@ -4,15 +4,14 @@ One that has no `with_gradient` gets its derivative from its formula.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 
 from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.graph import Node, fma, primitive, where, with_gradient
-from fastops._fuse.ir.prims import (
-    Math,
-)
+from fastops._fuse.ir.prims import Math, Rule
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.trace.ops.elementwise import (
     Kind,
@@ -39,6 +38,15 @@ def _sigmoid(x: Node) -> Node:
 
 def _softplus(x: Node) -> Node:
     return primitive(Math.LOG1P, primitive(Math.EXP, x))
+
+
+def _activation(
+    input: Traced, value: Callable[[Node], Node], rule: Rule, *, has_kink: bool = False
+) -> Traced:
+    def formula(x: Node) -> Node:
+        return with_gradient(value(x), rule, rounded(x) if has_kink else x)
+
+    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 
 
 @op("relu")
@@ -71,10 +79,7 @@ def hardsigmoid(input: Traced) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
         return [where(primitive(Math.ABS, x) < 3, grad * _ONE_SIXTH, 0)]
 
-    def formula(x: Node) -> Node:
-        return with_gradient(limited(x + 3, 0, 6) * _ONE_SIXTH, rule, rounded(x))
-
-    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+    return _activation(input, lambda x: limited(x + 3, 0, 6) * _ONE_SIXTH, rule, has_kink=True)
 
 
 @op("hardswish")
@@ -82,10 +87,7 @@ def hardswish(input: Traced) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
         return [where(x <= -3, 0, where(x < 3, grad * fma(x, 1 / 3, 0.5), grad))]
 
-    def formula(x: Node) -> Node:
-        return with_gradient(x * limited(x + 3, 0, 6) * _ONE_SIXTH, rule, rounded(x))
-
-    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+    return _activation(input, lambda x: x * limited(x + 3, 0, 6) * _ONE_SIXTH, rule, has_kink=True)
 
 
 @op("leaky_relu")
@@ -93,11 +95,8 @@ def leaky_relu(input: Traced, negative_slope: Number = 0.01) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
         return [where(x > 0, grad, grad * negative_slope)]
 
-    def formula(x: Node) -> Node:
-        return with_gradient(where(x > 0, x, x * negative_slope), rule, rounded(x))
-
     numbers(negative_slope)
-    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+    return _activation(input, lambda x: where(x > 0, x, x * negative_slope), rule, has_kink=True)
 
 
 @op("elu")
@@ -106,11 +105,10 @@ def elu(input: Traced, alpha: Number = 1.0) -> Traced:
         # The inner choice makes the second derivative 0 from 0 on, and never 0 * inf.
         return [where(x <= 0, grad * alpha * primitive(Math.EXP, where(x < 0, x, 0)), grad)]
 
-    def formula(x: Node) -> Node:
-        return with_gradient(where(x > 0, x, primitive(Math.EXPM1, x) * alpha), rule, rounded(x))
-
     numbers(alpha)
-    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+    return _activation(
+        input, lambda x: where(x > 0, x, primitive(Math.EXPM1, x) * alpha), rule, has_kink=True
+    )
 
 
 @op("softplus")
@@ -144,10 +142,7 @@ def mish(input: Traced) -> Traced:
         gate = primitive(Math.TANH, _softplus(x))
         return [grad * (gate + x * _sigmoid(x) * (1 - gate * gate))]
 
-    def formula(x: Node) -> Node:
-        return with_gradient(x * primitive(Math.TANH, _softplus(x)), rule, x)
-
-    return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
+    return _activation(input, lambda x: x * primitive(Math.TANH, _softplus(x)), rule)
 
 
 def _erf_gelu(x: Node) -> Node:

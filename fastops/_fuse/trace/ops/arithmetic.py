@@ -9,9 +9,7 @@ import torch
 
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, fma, primitive, where
-from fastops._fuse.ir.prims import (
-    Math,
-)
+from fastops._fuse.ir.prims import Math
 from fastops._fuse.ir.symbols import Number, apply, is_float, is_number
 from fastops._fuse.trace.ops.elementwise import (
     Kind,

@@ -10,9 +10,7 @@ import torch
 from fastops import _extension
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import (
-    Math,
-)
+from fastops._fuse.ir.prims import Math
 from fastops._fuse.ir.symbols import Shape, is_float, is_number
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.trace.ops.registry import require

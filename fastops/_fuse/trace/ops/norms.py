@@ -8,10 +8,7 @@ import torch.nn.functional as F
 
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, broadcast, primitive, with_gradient
-from fastops._fuse.ir.prims import (
-    Math,
-    ReduceOp,
-)
+from fastops._fuse.ir.prims import Math, ReduceOp
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.trace.ops.elementwise import autocast, fast_math_for, finish, numbers, tensors
 from fastops._fuse.trace.ops.reductions import (

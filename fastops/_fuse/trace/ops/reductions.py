@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -11,10 +11,7 @@ import torch
 from fastops._fuse.autodiff.derivatives import among_ties
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, primitive, where, with_gradient
-from fastops._fuse.ir.prims import (
-    Math,
-    ReduceOp,
-)
+from fastops._fuse.ir.prims import Math, ReduceOp
 from fastops._fuse.ir.symbols import Number, apply, holds, product, value_of
 from fastops._fuse.trace.ops import selection
 from fastops._fuse.trace.ops.arithmetic import inverse
@@ -36,6 +33,8 @@ Dims = Sequence[int]
 
 _EXACT_COUNT = 2**24  # A float32 counts up to here, which spares the kernel its 64-bit registers.
 _ALL: Any = object()  # An omitted `dim`, which PyTorch does not always take for None.
+
+power = partial(primitive, Math.POWER)
 
 
 def _with_numpy_names(definition: Definition) -> Definition:
@@ -182,14 +181,10 @@ def root(x: Node, degree: Number = 2) -> Node:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
         # With a 1 in the place of 0, a second derivative is finite too.
         safe = where(x.equals(0), 1, x)
-        slope = (
-            primitive(Math.RSQRT, safe)
-            if degree == 2
-            else primitive(Math.POWER, safe, 1 / degree - 1)
-        )
+        slope = primitive(Math.RSQRT, safe) if degree == 2 else power(safe, 1 / degree - 1)
         return [where(x.equals(0), 0, grad * slope * (1 / degree))]
 
-    value = primitive(Math.SQRT, x) if degree == 2 else primitive(Math.POWER, x, 1 / degree)
+    value = primitive(Math.SQRT, x) if degree == 2 else power(x, 1 / degree)
     return with_gradient(value, rule, x)
 
 
@@ -206,18 +201,14 @@ def _moments(x: Node, dims: Dims, freedom: Number) -> tuple[Node, Node]:
     have a variance of exactly 0, as they do in PyTorch.
     """
     deviations, center = centered(x, dims)
-    error, squares = (
-        average(deviations, dims),
-        graph.sum_over(deviations * deviations, dims, 1 / freedom),
-    )
+    error = average(deviations, dims)
+    squares = graph.sum_over(deviations * deviations, dims, 1 / freedom)
     corrected = graph.fma(error * error, -count_of(x, dims) / freedom, squares)
     # What is left may be no more than the rounding of those two sums.
     corrected = where(corrected < squares * (128 * torch.finfo(x.dtype).eps), 0, corrected)
     # Neither correction has a gradient.
-    return (
-        with_gradient(corrected, lambda grad, *_: [grad], squares),
-        with_gradient(center + error, lambda grad, *_: [grad], center),
-    )
+    variance = with_gradient(corrected, lambda grad, *_: [grad], squares)
+    return variance, with_gradient(center + error, lambda grad, *_: [grad], center)
 
 
 def _define_spread(name: str, finish_variance: Callable[[Node], Node]) -> None:
@@ -264,7 +255,7 @@ def _norm(x: Node, order: Number, dims: Dims) -> Node:
             ReduceOp.AMAX if order > 0 else ReduceOp.AMIN, magnitudes, dims, finds_nan=True
         )
     require(order > 1, "the order is less than 1")
-    return root(graph.sum_over(primitive(Math.POWER, magnitudes, order), dims), order)
+    return root(graph.sum_over(power(magnitudes, order), dims), order)
 
 
 def vector_norm(

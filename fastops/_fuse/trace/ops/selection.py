@@ -10,11 +10,7 @@ import torch
 from fastops import _extension
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, primitive, where, with_gradient
-from fastops._fuse.ir.prims import (
-    Clamp,
-    Compare,
-    Math,
-)
+from fastops._fuse.ir.prims import Clamp, Compare, Math
 from fastops._fuse.ir.symbols import Number, is_number
 from fastops._fuse.trace.ops.elementwise import (
     Kind,

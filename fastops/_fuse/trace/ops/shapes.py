@@ -219,11 +219,9 @@ def _slice_of(item: slice, dim: int, size: Number) -> Slice:
     _check_integers(step)
     require(step > 0, "the step is not positive")
     length = max(stop - start, 0)
-    return (
-        Slice(dim, start, length)
-        if step == 1
-        else Slice(dim, start, (length + step - 1) // step, step)
-    )
+    if step == 1:
+        return Slice(dim, start, length)
+    return Slice(dim, start, (length + step - 1) // step, step)
 
 
 def getitem(input: Traced, index: Any) -> Traced:
@@ -244,11 +242,9 @@ def getitem(input: Traced, index: Any) -> Traced:
             elif not (item.start is item.stop is item.step is None):
                 result = _sliced(result, _slice_of(item, dim, result.layout.shape[dim]))
             dim += 1
-    return (
-        input.seen_as((), input.layout, Replay(operator.getitem, (...,)))
-        if result is input
-        else result
-    )
+    if result is input:
+        return input.seen_as((), input.layout, Replay(operator.getitem, (...,)))
+    return result
 
 
 def setitem(input: Traced, index: Any, value: Any) -> None:
