@@ -69,7 +69,7 @@ def gains(results: list[Result]) -> str:
     """For the calls that each kernel takes: their time without it, over that with it."""
     groups = defaultdict(list)
     for result in results:
-        name = f"`{result['kernel']}`{', reducing' * ('mean' in result['eager'])}"
+        name = f"`{result['kernel']}`{', in a mean' * ('mean' in result['eager'])}"
         groups[name].append(result["us"]["without"] / result["us"]["default"])
     rows = [["Kernel", "Calls", "Without it: geometric mean", "Worst"]]
     for kernel, ratios in sorted(groups.items()):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import everyday, report
+from benchmarks import everyday, kernel_gains, report
 from benchmarks.report import Result
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -82,6 +82,33 @@ def everyday_calls(results: list[Result]) -> str:
     return "\n\n".join(lines)
 
 
+def summary() -> str:
+    """A row for each part of the page, which links to it."""
+    groups = report.by_group(load("cases") + load("chains"))
+    steps = load("fused_models")
+    parts = {
+        "[Training steps](#whole-models)": [r for r in steps if "training" in r["case"]],
+        "[Decoding](#whole-models)": [r for r in steps if "decoding" in r["case"]],
+        "[Everyday calls](#everyday-calls)": load("everyday"),
+        "[Host time](#host-time)": groups["host"],
+        "[Activations and clamps](#activations-and-clamps)": groups["clamp"],
+        "[Forward plus backward](#forward-plus-backward)": groups["train"],
+        "[Copies](#copies)": groups["copy"],
+        "[Means](#means)": groups["mean"],
+        "[Fused ops](#fused-ops)": groups["fused"] + groups["more_fused"],
+        "[Elementwise chains](#chains)": groups["chains"] + groups["more_chains"],
+        "[Chains that reduce](#chains)": groups["summing_chains"] + groups["more_summing_chains"],
+    }
+    rows = [["Work", "Cases", "Over eager", "Over compile", "Over stream"]]
+    for title, results in parts.items():
+        times = [result.get("us") or result["ms"] for result in results]
+        rows.append([title, str(len(times))])
+        for peer in ("eager", "compile", "stream"):
+            ratios = [time["fastops"] / time[peer] for time in times if peer in time]
+            rows[-1].append(f"{statistics.geometric_mean(ratios):.2f}" if ratios else "")
+    return report.markdown(rows)
+
+
 def sections() -> dict[str, str]:
     tables = {
         group: report.table(members) for group, members in report.by_group(load("cases")).items()
@@ -93,12 +120,14 @@ def sections() -> dict[str, str]:
     }
     chains["chains"] = f"{hardware('chains')}\n\n{chains['chains']}"
     return {
+        "summary": summary(),
         "hardware": hardware("cases"),
         "models": with_hardware("models", report.models_table),
         "fused_models": with_hardware("fused_models", report.models_table),
         "architectures": report.architectures_table(load("architectures")),
         "conformance": with_hardware("conformance", report.conformance_table),
         "everyday": with_hardware("everyday", everyday_calls),
+        "kernel_gains": with_hardware("kernel_gains", kernel_gains.gains),
         "scaling": scaling(load("scaling")),
         **tables,
         **sweeps,

@@ -1,7 +1,8 @@
 """Asks the installed torch about the results that differ between its versions.
 
 The formulas are the same on every device, so the CPU can answer. csrc/torch/runtime/torch_rules.h
-says what each rule means.
+says what each rule means. Asking at run time would start autograd's threads on import, or disturb a
+checkpoint's first call.
 """
 
 import math

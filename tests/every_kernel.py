@@ -196,7 +196,7 @@ def normalized(x, weight):
 
 
 @fastops.fuse
-def totals(x, other):
+def reduction_outputs(x, other):
     y = x * other
     return y.sum(0), y.amax(0), y.sum(), y.amin(), (y > 0).long().sum(0)
 
@@ -216,7 +216,7 @@ def run_rows(sms):
                     y, _ = normalized(layout.requires_grad_(), weight)
                     torch.autograd.grad(y, (layout, weight), y)
                     with_backward(centered_and_gated, layout)
-                    totals(layout.detach(), x.detach()[:, :1])
+                    reduction_outputs(layout.detach(), x.detach()[:, :1])
 
 
 @fastops.fuse

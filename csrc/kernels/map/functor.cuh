@@ -43,7 +43,7 @@ struct Traits {
   Takes takes = Takes::kElements;
   BitsUse saved_bits = BitsUse::kNone;
   int broadcast_params = 0;        // In its member `broadcast_params`. See broadcast_params.cuh.
-  bool has_second_output = false;  // Returns Twins. The second goes to the problem's second output.
+  bool has_second_output = false;  // It returns TwoOutputs.
   Compiles compiles = Compiles::kEveryKernel;
   bool has_far_tiles = false;  // Compiles the tile for Far<Functor> too.
 };

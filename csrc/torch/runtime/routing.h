@@ -1,4 +1,7 @@
 // fastops.enable(): PyTorch's own copy_, clamp, mean and sum, sent through our kernels.
+//
+// A route is a kernel for an overload's CUDA key, below autograd; a torch function mode would slow
+// every other op. It is boxed, since the dispatcher gives the previous kernel in no other form.
 #pragma once
 
 #include <ATen/core/ivalue.h>
