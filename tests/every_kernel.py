@@ -40,6 +40,9 @@ MAP_LAYOUTS = [
     lambda make: make(91, 4)[:, :3],
     lambda make: make(92, 4)[:, :3],
     lambda make: make(4, 3, 9, 3).transpose(1, 2),
+]
+
+TILE_LAYOUTS = [
     lambda make: make(96, 80).t(),
     lambda make: make(98, 83).t(),
     lambda make: make(3, 34, 61)[:, 1:33].permute(2, 0, 1),
@@ -152,7 +155,7 @@ def reductions(sms):
     yield from [((rows, 20 * many), 1, 1) for rows in (1, 3, 5)]
     yield from [((12 * many // width, 8 * width), 0, 1) for width in (1, 16, 128)]
     yield from [((many // 2, width), 0, 1) for width in (3, 49, 257)]
-    yield (3, many // 2 + 1, 33), 1, 1
+    yield from [((3, many // 2 + 1, 33), 1, 1), ((17, many // 8, 16, 64), (0, 2), 1)]
     yield from [((16, many // 8, length), (0, 2), 1) for length in (3, 4, 7, 16, 17, 40)]
     yield from [((16, many, length), (0, 2), 1) for length in (4, 5, 6, 8)]
     yield from [((20, terms, 301, 3), (0, 2), 1) for terms in (2, 9)]
@@ -249,6 +252,9 @@ def run_all():
         with kernels(**OVERRIDES["vectorized"]):
             for layout in MAP_LAYOUTS:
                 run_elementwise(layout)
+            with kernels(force=["tile"]):
+                for layout in TILE_LAYOUTS:
+                    run_elementwise(layout)
             with kernels(force=["strided"]):
                 run_elementwise(lambda make: make(9, 900)[:, ::9])
             run_far_tiles()

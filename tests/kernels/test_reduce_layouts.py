@@ -154,7 +154,7 @@ def test_windows_that_overlap(batch, dtype):
         ("direct", "", lambda x: x.view(100, -1).unfold(1, 3, 2), 2),
         ("short_rows", "", lambda x: x.unfold(0, 3, 1), 1),
         ("columns", "lanes=8", lambda x: x.view(100, -1)[:, :1498].unfold(1, 3, 1), 2),
-        ("direct", "unroll=4", lambda x: x.view(100, -1)[:, :1499].unfold(1, 3, 1), 2),
+        ("direct", "", lambda x: x.view(100, -1)[:, :1499].unfold(1, 3, 1), 2),
         ("columns", "lanes=1", lambda x: x.view(-1, 20)[:, :6:2], 0),
     ],
 )
@@ -174,7 +174,6 @@ def test_each_kernel_on_rows_shorter_than_a_vector(kernel, detail, view, dim):
         ("columns", "aligned=0", (40, 1023), 0),
         ("columns", "fold=4", (50_001, 3), 0),
         ("columns", "then=", (20_000, 16), 0),
-        ("columns", "then=", (64, 20, 49), (0, 2)),
         ("columns", "aligned=1", (9003, 257), 0),
         ("columns", "", (400, 255), 0),
         ("short_rows", "lanes=1", (9000, 49), 1),
@@ -198,6 +197,14 @@ def test_each_kernel_and_its_paths(kernel, detail, shape, dims):
         with fastops.launch_limits(**limits), uses(kernel) as calls:
             check_sum(whole_numbers(*shape), dims)
         assert detail in calls[0].plan
+
+
+def test_a_narrow_fastest_dimension_is_left_to_the_second_pass():
+    x = whole_numbers(64, 10 * sm_count(), 49)
+    for limits in ({}, {"blocks": 1}, {"blocks": 3}):
+        with fastops.launch_limits(**limits), uses("columns") as calls:
+            check_sum(x, (0, 2))
+        assert "then=" in calls[0].plan
 
 
 @pytest.mark.parametrize("dtype", WIDTHS[:2])
@@ -230,7 +237,7 @@ def test_outputs_in_another_order_than_the_input(shape, keepdim):
 
 
 @pytest.mark.parametrize("dtype", WIDTHS)
-def test_rows_that_are_folded_leave_a_few_over(dtype):
+def test_rows_that_are_merged_leave_a_few_over(dtype):
     for shape in [(2053, 131), (2, 1101, 129), (1030, 1026)]:
         check_sum(among_nans(whole_numbers(*shape, dtype=dtype), 0), -2)
 

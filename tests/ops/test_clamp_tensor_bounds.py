@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import fastops
+from benchmarks.overrides import kernels
 from tests.helpers import (
     FLOATS,
     INTEGERS,
@@ -74,20 +75,18 @@ def test_in_place_and_out(layout):
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
 @pytest.mark.parametrize("shape", [(2, 128, 192), (2, 77, 733)], ids=str)
-@pytest.mark.parametrize(
-    ("_overrides", "kernel"), [("vectorized", "tile"), ("in_boxes", "box")], indirect=["_overrides"]
-)
+@pytest.mark.parametrize("kernel", ["tile", "box"])
 def test_bounds_that_are_transposed_against_the_input(shape, dtype, kernel):
     x, dense = rand(*shape, dtype=dtype), rand(*shape, dtype=dtype)
     across, other = (rand(2, shape[2], shape[1], dtype=dtype).mT for _ in range(2))
     pairs = [(across, None), (None, across), (across, dense), (dense, across), (across, other)]
     for low, high in [*pairs, (dense[0, 0], across[0]), (across, across.flip(0))]:
-        with fastops.record() as calls:
-            assert_same(fastops.clamp(x, low, high), x.clamp(low, high))
+        ours, theirs = (partial(op, min=low, max=high) for op in (fastops.clamp, torch.clamp))
+        with kernels(force=[kernel]), fastops.record() as calls:
+            assert_same(ours(x), theirs(x))
+            if ONE_BIT_GRADIENT and dtype.is_floating_point:
+                assert_same(gradient(ours, x, dense), gradient(theirs, x, dense), strides=False)
         assert calls[0].kernel.endswith(kernel)
-        if ONE_BIT_GRADIENT and dtype.is_floating_point:
-            ours, theirs = (partial(op, min=low, max=high) for op in (fastops.clamp, torch.clamp))
-            assert_same(gradient(ours, x, dense), gradient(theirs, x, dense), strides=False)
 
 
 def test_transposed_input_into_out():

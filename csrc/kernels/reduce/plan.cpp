@@ -69,6 +69,13 @@ bool scatters(const Layout& kept) {
   return kept.select((1u << kept.fastest_dim(kOut)) - 1).numel() > kReorder.max_store_distance;
 }
 
+// Whether only the output's order cuts the input into narrow runs that are not whole vectors.
+bool cuts_vectors(const Layout& kept, int width) {
+  const int64_t run_bytes = kept[0].size * width;
+  return kept[0].stride[kIn] == 1 && kept[1].stride[kIn] == kept[0].size &&
+         run_bytes < kTwoPasses.narrow_bytes && run_bytes % kVectorBytes != 0;
+}
+
 Input input_of(const Problem& problem, const Layout& walked, FunctorInfo functor,
                const Context& context) {
   return {walked,           problem.in,        width_of(problem.in_dtype), functor,
@@ -152,8 +159,9 @@ bool prefers_input_order(const Problem& problem, const Context& context) {
   if (kept.rank() > 0 && kept[kept.rank() - 1].stride[kIn] == 0) return true;
   if (kept.rank() < 2 || layout.numel() < least) return false;
   const Input input = input_of(problem, layout, {}, context);
-  return scatters(kept) && layout.numel() / kept.numel() < kReorder.max_terms &&
-         !(plan_direct(input) && prefers_direct(input));
+  if (plan_direct(input) && prefers_direct(input)) return false;
+  const bool has_few_terms = layout.numel() / kept.numel() < kReorder.max_terms;
+  return (has_few_terms && scatters(kept)) || cuts_vectors(kept, input.width);
 }
 
 Plan make_plan(const Problem& problem, FunctorInfo functor, const Context& context) {
