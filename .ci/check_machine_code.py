@@ -19,7 +19,7 @@ def is_vectorized(name: str, code: str) -> bool:
 
 
 def is_evaluator(name: str) -> bool:
-    return bool(re.search("fuse_(pointwise|scalar|rows)", name))
+    return bool(re.search("fuse_(pointwise|scalar|rows|long_rows)", name))
 
 
 def is_wide(name: str) -> bool:

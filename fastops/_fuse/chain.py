@@ -11,10 +11,11 @@ from torch.compiler import is_dynamo_compiling
 from fastops import _checkpoints, _extension
 from fastops._fuse.ir.budget import TOO_MUCH_WORK
 from fastops._fuse.ir.computation import Computation
+from fastops._fuse.ir.picking import is_pick
 from fastops._fuse.ir.symbols import Number, Scope, Shape, product
 from fastops._fuse.runtime.cache import Args, Entry, Kwargs, TraceCache, entry_of
 from fastops._fuse.runtime.variants import Variant, Variants
-from fastops._fuse.schedule.partition import Kernel
+from fastops._fuse.schedule.kernels import Kernel
 from fastops._fuse.trace.tracer import trace
 
 if TYPE_CHECKING:
@@ -32,10 +33,14 @@ def _count(shape: Shape, scope: Scope) -> int:
 
 def _cost(launch: Kernel, scope: Scope) -> int:
     row = tuple(launch.sizes[axis] for axis in launch.row_axes)
-    return _RAGGED_COST if row and _count(row, scope) % _ELEMENTS_IN_A_VECTOR else 1
+    is_ragged = row and not launch.code.loops and _count(row, scope) % _ELEMENTS_IN_A_VECTOR
+    return _RAGGED_COST if is_ragged else 1
 
 
 def _gains_in_backward(computation: Computation, scope: Scope) -> bool:
+    # For the gradient of a pick, PyTorch fills a whole tensor with zeros, and then reads it.
+    if computation.grad_fns and any(map(is_pick, computation.computed())):
+        return True
     largest = max(_count(y.node.shape, scope) for y in computation.outputs)
     for x in computation.tracked_inputs():
         count = _count(x.node.shape, scope)

@@ -8,8 +8,8 @@ import torch
 
 from fastops import _extension
 from fastops._fuse.autodiff.backward import Request
+from fastops._fuse.codegen.code import Operand, Step
 from fastops._fuse.codegen.kernel_ir import is_negative_zero
-from fastops._fuse.codegen.regalloc import Step
 from fastops._fuse.ir import opcodes
 from fastops._fuse.ir.access import Access, Buffer, axes_of
 from fastops._fuse.ir.budget import TOO_MUCH_WORK
@@ -17,7 +17,7 @@ from fastops._fuse.ir.computation import Input, Output
 from fastops._fuse.ir.symbols import Scope, value_of, values_of
 from fastops._fuse.runtime.cache import variants_of
 from fastops._fuse.runtime.variants import Variant, backward_variants
-from fastops._fuse.schedule.partition import Kernel
+from fastops._fuse.schedule.kernels import Kernel
 from fastops._fuse.trace.tracer import Refusal, trace
 
 
@@ -31,7 +31,7 @@ def _size(count: float) -> str:
 
 
 def _width(buffer: Buffer) -> float:
-    return 1 / 8 if buffer.is_bits else buffer.dtype.itemsize
+    return 1 / 8 if buffer.is_bits else buffer.dtype.itemsize * buffer.has_memory
 
 
 def _bytes_of(launch: Kernel) -> float:
@@ -56,13 +56,24 @@ def _step(step: Step) -> str:
     return " ".join(parts)
 
 
-def _slots(launch: Kernel, pairs: Iterable[tuple[Access, int]]) -> str:
+def _slots(launch: Kernel, operands: Iterable[Operand]) -> str:
     def describe(access: Access, slot: int) -> str:
         kind = "bits" if access.buffer.is_bits else _name(access.buffer.dtype)
+        if not access.buffer.has_memory:
+            kind = "an assertion" if access.buffer.dtype is torch.bool else "positions"
         reduce_op = f"the {access.reduction.reduce.op.name.lower()} in " if access.reduction else ""
         return f"{reduce_op}{kind} ({'row ' * access.is_per_row(launch.row_axes)}slot {slot})"
 
-    return ", ".join(describe(*pair) for pair in pairs) or "nothing"
+    return ", ".join(describe(x.access, x.slot) for x in operands)
+
+
+def _part(launch: Kernel, part: int) -> Iterator[str]:
+    code = launch.code
+    if inputs := _slots(launch, (x for x in code.inputs if x.part == part)):
+        yield f"reads {inputs}"
+    yield from (f"  {_step(step)}" for step in code.steps if step.part == part)
+    if outputs := _slots(launch, (x for x in code.outputs if x.part == part)):
+        yield f"writes {outputs}"
 
 
 def _launch(launch: Kernel) -> Iterator[str]:
@@ -70,11 +81,13 @@ def _launch(launch: Kernel) -> Iterator[str]:
     kind, rows = "columns" if any(x.reduction for x in launch.outputs) else "pointwise", ""
     if launch.row_axes:
         length = math.prod(sizes[axis] for axis in launch.row_axes)
-        kind, rows = "rows", f" in rows of {length}{' on chip' * launch.has_whole_rows}"
+        is_on_chip = launch.has_whole_rows and not code.loops
+        kind = "long_rows" if code.loops else "rows"
+        rows = f" in rows of {length}{' on chip' * is_on_chip}"
     yield f"  {kind} kernel over {list(sizes)}{rows}, {len(code.steps)} steps"
-    yield f"    reads {_slots(launch, code.inputs)}"
-    yield from (f"      {_step(step)}" for step in code.steps)
-    yield f"    writes {_slots(launch, zip(launch.outputs, code.output_slots, strict=True))}"
+    for part in range(2 * code.loops + 1):
+        yield from ["    in a loop over the row:"] * (part % 2)
+        yield from (f"    {'  ' * (part % 2)}{line}" for line in _part(launch, part))
 
 
 def _direction(title: str, variant: Variant, comparison: str = "") -> Iterator[str]:

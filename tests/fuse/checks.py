@@ -46,17 +46,24 @@ def assert_as_on_cuda(actual, expected):
     assert_same(actual, expected, strides=False) if ON_GPU else assert_near(actual, expected)
 
 
-def _looks(tensors, strides):
+def _looks(tensors, strides, versions):
     def shares(x):
         return [x.numel() > 0 and x.untyped_storage() is y.untyped_storage() for y in tensors]
 
     return [
-        (x.stride() if strides and x.numel() else None, x._version, x.requires_grad, shares(x))
+        (
+            x.stride() if strides and x.numel() else None,
+            x._version * versions,
+            x.requires_grad,
+            shares(x),
+        )
         for x in tensors
     ]
 
 
-def check_forward(function, *args, compare=assert_as_on_cuda, fused=None, strides=True, **kwargs):
+def check_forward(
+    function, *args, compare=assert_as_on_cuda, fused=None, strides=True, versions=True, **kwargs
+):
     """Results and arguments alike: values, strides, aliasing and versions."""
     outcomes = []
     for f in (fused or fastops.fuse(function, exact=True), function):
@@ -69,7 +76,9 @@ def check_forward(function, *args, compare=assert_as_on_cuda, fused=None, stride
             compare(actual, expected)
         else:
             assert (type(actual), actual) == (type(expected), expected)
-    assert _looks(tensors_in(ours), strides) == _looks(tensors_in(theirs), strides)
+    assert _looks(tensors_in(ours), strides, versions) == _looks(
+        tensors_in(theirs), strides, versions
+    )
 
 
 def derivatives(function, args, dtype=None, order=1):

@@ -8,6 +8,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <cassert>
 #include <type_traits>
 
 #include "kernels/core/elements.h"
@@ -135,6 +136,19 @@ FASTOPS_DEVICE void let_next_kernel_start() {
 FASTOPS_DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// A device-side assertion, as PyTorch's kernels have: every later CUDA call of the process reports
+// its failure. Unlike assert(), NDEBUG does not remove it. The whole warp must call this, since
+// after a branch of one thread's own to an exit, nvcc no longer takes any loop to be uniform.
+FASTOPS_DEVICE void assert_in_range(bool holds) {
+#ifdef __CUDA_ARCH__
+  if (__all_sync(0xffffffff, holds)) return;
+  __assert_fail("an index, a label or a probability is in range", __FILE__, __LINE__,
+                "fastops.fuse");
+  __trap();
+  __builtin_unreachable();
 #endif
 }
 

@@ -11,6 +11,7 @@ namespace {
 
 Status launch_piece(const Piece& piece) {
   const Plan& plan = piece.plan;
+  if (plan.loops) return launch_long_rows(piece);
   if (plan.groups)
     return plan.is_wide ? launch_rows<double, 8>(piece) : launch_rows<float, 16>(piece);
   if (plan.is_scalar()) return launch_scalar(piece);
@@ -47,7 +48,14 @@ class Runner {
     if (!problem.has_rows && !problem.accumulates()) {
       return launch(problem, plan_pointwise(problem, program_, context_));
     }
-    const RowGroups groups = plan_row_groups(problem, program_, context_);
+    int shared_bytes = 0;
+    if (program_.loops) {
+      if (const Status status = kernels::count_shared_bytes(&shared_bytes); !status.ok())
+        return status;
+    }
+    const RowGroups groups = program_.loops
+                                 ? plan_long_row_groups(problem, program_, shared_bytes, context_)
+                                 : plan_row_groups(problem, program_, context_);
     std::vector<Partials> pending;
     for (int k = 0; k < problem.operand_count; ++k) {
       if (!problem.operands[k].is_reduction() || !needs_second_pass(problem, groups, k)) continue;
@@ -76,8 +84,8 @@ class Runner {
   Status launch(const Problem& problem, const Plan& plan) {
     const Status status = launch_piece({problem, program_, rules_, plan, context_});
     if (context_.report) {
-      write_report(context_, kernel_name(problem), describe(problem, program_, plan), plan.grid,
-                   remark_);
+      write_report(context_, kernel_name(problem, plan), describe(problem, program_, plan),
+                   plan.grid, remark_);
       context_.report = nullptr;  // Only the first launch is reported.
     }
     return status;

@@ -52,7 +52,7 @@ at::DimVector Binding::integers(const std::vector<Ref>& refs) const {
 }
 
 int64_t Binding::distance_of(const Term& term, const Access& access, const Tensors& tensors) const {
-  const int64_t unit = term.dim == Term::kMemory ? 1 : tensors[access.tensor].strides()[term.dim];
+  const int64_t unit = term.dim == Term::kMemory ? 1 : tensors[*access.tensor].strides()[term.dim];
   return numbers_[term.step].integer * unit;
 }
 
@@ -110,17 +110,20 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   fuse::Operand operands[fuse::kMaxTensors];
   int operand_count = 0;
   for (const Access& access : kernel.accesses) {
-    const at::Tensor& tensor = tensors[access.tensor];
     const int k = operand_count++;
     fuse::Operand& operand = operands[k];
-    operand = {.data = access.is_output ? tensor.mutable_data_ptr()
-                                        : const_cast<void*>(tensor.const_data_ptr()),
-               .width = access.is_bits ? 0 : static_cast<int>(tensor.itemsize()),
+    operand = {.width = access.is_bits ? 0 : width_of(access.reduction.dtype),
                .slot = access.slot,
                .is_output = access.is_output,
                .owns_slot = access.owns_slot,
                .is_per_row = access.is_per_row,
+               .part = access.part,
                .reduction = access.reduction};
+    if (access.tensor) {
+      const at::Tensor& tensor = tensors[*access.tensor];
+      operand.data =
+          access.is_output ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr());
+    }
     operand.reduction.scale = numbers_[access.scale].real;
     for (const Term& term : access.terms) {
       (term.axis == Term::kStart ? operand.offset : axes[term.axis].stride[k]) +=
@@ -132,9 +135,8 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   int step_count = 0;
   for (const Instruction& instruction : kernel.instructions) {
     const auto constant = [&](Ref ref) {
-      return instruction.step.type == DType::kInt64
-                 ? fuse::Constant{.integer = numbers_[ref].integer}
-                 : fuse::Constant{.real = numbers_[ref].real};
+      return is_integer(instruction.step.type) ? fuse::Constant{.integer = numbers_[ref].integer}
+                                               : fuse::Constant{.real = numbers_[ref].real};
     };
     steps[step_count] = instruction.step;
     steps[step_count].a = constant(instruction.a);
@@ -144,7 +146,8 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   LibraryCall call(tensors[0].device());
   const fuse::Launch launch{axis_count,           axes, operand_count, operands, kernel.row_axes,
                             kernel.has_whole_rows};
-  const fuse::Program program{steps, step_count, kernel.slot_bytes, kernel.row_slot_bytes};
+  const fuse::Program program{steps, step_count, kernel.slot_bytes, kernel.row_slot_bytes,
+                              kernel.loops};
   const Reason declined =
       call.finish(step, kernels::evaluate(call.context(), launch, program, torch_rules::kCasts));
   TORCH_INTERNAL_ASSERT(!declined, declined);  // Lack of memory has been raised as such.

@@ -203,6 +203,8 @@ void define_functions(py::module_& module) {
 
   module.def("signature_of", signature_of);
   module.def("longest_row", longest_row);
+  module.def("sm_count", [](c10::Device where) { return known_gpu(where).sm_count; });
+  module.def("check_thread", check_thread);
   module.def("check_tensor", check_tensor);
   module.def("count_own_tensors", count_own_tensors);
   module.def("report_unfused", [](const std::string& reason, bool is_routed) {
@@ -211,11 +213,12 @@ void define_functions(py::module_& module) {
 
   using namespace py::literals;
   module.attr("OPCODES") = opcode_table();
-  module.attr("LIMITS") = py::dict("steps"_a = fuse::kMaxSteps, "tensors"_a = fuse::kMaxTensors,
-                                   "slot_bytes"_a = fuse::kMaxSlotBytes, "axes"_a = fuse::kMaxAxes,
-                                   "slot_bytes_in_rows"_a = fuse::kMaxSlotBytesInRows,
-                                   "steps_per_accumulator"_a = fuse::kStepsPerAccumulator,
-                                   "whole_row_axes"_a = fuse::kMaxWholeRowAxes);
+  module.attr("LIMITS") =
+      py::dict("steps"_a = fuse::kMaxSteps, "tensors"_a = fuse::kMaxTensors,
+               "slot_bytes"_a = fuse::kMaxSlotBytes, "axes"_a = fuse::kMaxAxes,
+               "slot_bytes_in_rows"_a = fuse::kMaxSlotBytesInRows,
+               "steps_per_accumulator"_a = fuse::kStepsPerAccumulator, "loops"_a = fuse::kMaxLoops,
+               "whole_row_axes"_a = fuse::kMaxWholeRowAxes);
   module.attr("TORCH_RULES") =
       py::dict("clamp_passes_ties"_a = torch_rules::kClampPassesTies,
                "tensor_clamp_needs_one_bit"_a = torch_rules::kTensorClampNeedsOneBit,

@@ -32,8 +32,9 @@ struct Field {
 
 Access read_access(Field x) {
   const auto term = [](Field t) { return Term{t("axis"), t("dim"), t("step")}; };
-  return {x("tensor"),
+  return {x("tensor").value.cast<std::optional<TensorId>>(),
           x("slot"),
+          x("part"),
           x("is_output"),
           x("owns_slot"),
           x("is_bits"),
@@ -47,6 +48,7 @@ Instruction read_instruction(Field x) {
   const Field own = x("step");
   fuse::Step step{x("opcode"), own("type"), own("slot_dtype"), own("slot")};
   step.is_per_row = own("is_per_row").value.cast<bool>();
+  step.part = own("part").value.cast<int>();
   TORCH_INTERNAL_ASSERT(computes_in(step.opcode, step.type));
   return {step, x("a"), x("b")};
 }
@@ -57,13 +59,15 @@ Kernel read_kernel(Field x) {
                 x("instructions").each(read_instruction),
                 x("slot_bytes"),
                 x("row_slot_bytes"),
+                x("loops"),
                 x("row_axes"),
                 x("has_whole_rows"),
                 x("makes"),
                 x("frees")};
   TORCH_INTERNAL_ASSERT(
       kernel.sizes.size() <= fuse::kMaxAxes && kernel.accesses.size() <= fuse::kMaxTensors &&
-      kernel.instructions.size() <= fuse::kMaxSteps && kernel.slot_bytes <= fuse::kMaxSlotBytes);
+      kernel.instructions.size() <= fuse::kMaxSteps && kernel.slot_bytes <= fuse::kMaxSlotBytes &&
+      kernel.loops <= fuse::kMaxLoops);
   return kernel;
 }
 
@@ -88,7 +92,7 @@ Schedule read_schedule(py::handle given) {
                     x("gates")};
   for (const Kernel& kernel : schedule.kernels) {
     for (const Instruction& one : kernel.instructions)
-      schedule.is_wide |= one.step.type != DType::kFloat32;
+      schedule.is_wide |= width_of(one.step.type) == 8;
   }
   return schedule;
 }

@@ -31,8 +31,8 @@ struct Term {
 };
 
 struct Access {
-  TensorId tensor;
-  int slot;
+  std::optional<TensorId> tensor;  // See fuse::Operand for those that have none.
+  int slot, part;
   bool is_output, owns_slot, is_bits, is_per_row;
   std::vector<Term> terms;
   fuse::Reduction reduction;  // Without its scale.
@@ -48,7 +48,7 @@ struct Kernel {
   std::vector<Ref> sizes;
   std::vector<Access> accesses;
   std::vector<Instruction> instructions;
-  int slot_bytes, row_slot_bytes;
+  int slot_bytes, row_slot_bytes, loops;
   unsigned row_axes;
   bool has_whole_rows;
   // Memory is held only from the first kernel that needs it to the last.

@@ -115,7 +115,7 @@ def _of_args(node: Node, grad: Node, out: Node) -> Sequence[Node | None]:
             starts = accumulate((arg.shape[dim] for arg in args[:-1]), initial=0)
             pieces = zip(args, starts, strict=True)
             return [graph.slice_of(grad, dim, start, arg.shape[dim]) for arg, start in pieces]
-        case Op.INPUT | Op.DETACH | prims.Constant() | Compare() | prims.Clamp():
+        case Op.INPUT | Op.IOTA | Op.DETACH | prims.Constant() | Compare() | prims.Clamp():
             # A clamp's gradient depends on the op that it stands for, which wraps it in a Custom.
             raise AssertionError(f"a gradient has reached {node.op}")
 

@@ -11,7 +11,7 @@ from fastops._fuse.autodiff.min_cut import cheapest_cut
 from fastops._fuse.ir import graph
 from fastops._fuse.ir.computation import Computation, GradFn, Input, Output
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import Constant, View
+from fastops._fuse.ir.prims import Constant, ReduceOp, View
 from fastops._fuse.ir.symbols import Symbol, value_of
 from fastops._fuse.ir.toposort import in_order
 
@@ -140,8 +140,9 @@ def with_grad_fns(forward: Computation) -> Computation:
     gradients = [_Gradients(forward, y) for y in results]
     active = forward.depending_on(x.node for x in forward.tracked_inputs())
     overwritten = {output.into for output in forward.outputs}
+    stored = [y for y in forward.outputs if not (y.into or y.is_assertion)]
     at_hand: dict[Node, Input | Output] = {
-        **{y.node: y for y in forward.outputs if not y.into and y.is_tracked == (y.node in active)},
+        **{y.node: y for y in stored if y.is_tracked == (y.node in active)},
         **{x.node: x for x in forward.inputs if x not in overwritten},
     }
     cut = dict.fromkeys(_cut(forward, gradients, at_hand, active))
@@ -154,6 +155,10 @@ def with_grad_fns(forward: Computation) -> Computation:
         for node in cut
         if node not in at_hand
     }
+    # Backward's `exp(x - max)` needs the very x that gave the maximum, so forward rounds it too.
+    peaks = (x for x in forward.nodes(cut) if x.is_reduction and x.reduce.op is ReduceOp.AMAX)
+    for node in extra.keys() & forward.nodes(peaks):
+        graph.mark_rounded(node)
     saved = {node: extra.get(node) or at_hand[node] for node in cut}
     tracked = {node: x for node, x in extra.items() if node in active}
     grad_fns = [_grad_fn(forward, x, saved, tracked) for x in gradients]

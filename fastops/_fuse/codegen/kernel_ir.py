@@ -26,7 +26,14 @@ _APPROXIMATIONS = {
     Math.TANH: Opcode.FAST_TANH,
     Math.SIGMOID: Opcode.FAST_SIGMOID,
 }
-_ACCUMULATIONS = {op.across_rows for op in ReduceOp}
+_ACCUMULATIONS = {
+    *(op.across_rows for op in ReduceOp),
+    Opcode.PARTIAL_SUM,
+    Opcode.PARTIAL_MAXIMUM,
+    Opcode.PARTIAL_MINIMUM,
+    Opcode.PARTIAL_SOFTMAX,
+    Opcode.PARTIAL_PICK,
+}
 _IN_SLOTS = {Opcode.INPUT, Opcode.STORE, Opcode.STORE_SATURATED, *_ACCUMULATIONS}
 
 
@@ -52,6 +59,7 @@ class Value:
     fast_math: FastMath = FastMath.NONE
     access: Access | None = None  # Of an input.
     is_per_row: bool = False
+    fixed_slot: int | None = None  # Among the row's, for what outlasts one part of a program.
 
     @property
     def source(self) -> Access:
@@ -238,7 +246,9 @@ class Values:
                 return self._reduce(node, args)
             case prims.Rearrange() | prims.Slice() | prims.Reshape() | prims.Cat():
                 return args[0]  # The scheduler has put the view into the argument's index.
-            case Op.INPUT | Op.DOWNCAST | Op.DETACH | Op.STRAIGHT_THROUGH | prims.Custom():
+            case (
+                Op.INPUT | Op.IOTA | Op.DOWNCAST | Op.DETACH | Op.STRAIGHT_THROUGH | prims.Custom()
+            ):
                 return args[0]
             case Op.CAST:
                 return self._cast(args[0], node.args[0].dtype, node.dtype)

@@ -95,7 +95,7 @@ def _merged(v: Value, shared: set[Value]) -> Value:
             return _affine(v, x)
         if x.op is not Opcode.AFFINE:
             continue
-        if v.is_pure(Opcode.MULTIPLY) and v.dtype is not torch.int64:
+        if v.is_pure(Opcode.MULTIPLY) and v.dtype.is_floating_point:
             return _affine_multiply(v, x, v.args[1 - place], shared)
         negates = x.scales_by(-1)
         if v.op is Opcode.SCALE_ADD and negates and (place == 0 or is_literal(v.a, 1)):

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import torch
 
 from fastops import _extension
+from fastops._fuse.codegen.code import Operand, Step, TooLarge
 from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, Value
 from fastops._fuse.codegen.peephole import peephole
-from fastops._fuse.codegen.row_scalars import with_row_scalars
 from fastops._fuse.ir import dtypes, opcodes
-from fastops._fuse.ir.access import Access
 from fastops._fuse.ir.opcodes import Opcode
 from fastops._fuse.ir.prims import Compare
 from fastops._fuse.ir.symbols import Number
@@ -53,35 +52,14 @@ _REMATERIALIZED = {
 }
 
 
-class TooLarge(Exception):
-    """The work does not fit in one launch."""
-
-
-class Step(NamedTuple):
-    opcode: Opcode
-    type: torch.dtype
-    slot_dtype: torch.dtype
-    slot: int
-    a: Number
-    b: Number
-    is_per_row: bool
-
-
-class Code(NamedTuple):
-    steps: list[Step]
-    inputs: list[tuple[Access, int]]  # Each access, and its slot.
-    output_slots: list[int]
-    slot_bytes: int
-    row_slot_bytes: int
-
-
 def _runs_per_row(value: Value) -> bool:
     return value.is_per_row and not opcodes.info(value.op).reduces_row
 
 
 def _row_operand(value: Value) -> Value | None:
     """The row's scalar that an elementwise step takes, if any."""
-    return value.args[-1] if not value.is_per_row and value.args[-1].is_per_row else None
+    last = value.args[-1]
+    return last if last.is_per_row and not last.is_slot and not _runs_per_row(value) else None
 
 
 def _in_registers(value: Value) -> list[Value]:
@@ -123,17 +101,21 @@ class _State:
 class _Allocator:
     """Tracks what the registers and slots hold, while it emits the steps."""
 
-    def __init__(self, slots: Sequence[Value]) -> None:
+    def __init__(self, slots: Sequence[Value], fixed_bytes: int) -> None:
         values = _work_in_order(slots)
         self.work = [v for v in values if v.op is not Opcode.INPUT and v.op not in _REMATERIALIZED][
             ::-1
         ]
         self.steps: list[Step] = []
         self.states = _State(is_per_row=False), _State(is_per_row=True)
+        self.states[1].taken, self.states[1].slot_bytes = set(range(fixed_bytes)), fixed_bytes
         self.now = self.states[0]  # Whose registers the next step uses.
         self.inputs = [value for value in values if value.op is Opcode.INPUT]
         # Outputs keep their slots. So do broadcast inputs, which a warp may then load only once.
-        kept = [*slots, *(value for value in self.inputs if value.source.is_broadcast)]
+        kept = [
+            *slots,
+            *(value for value in self.inputs if value.access and value.access.is_broadcast),
+        ]
         self.uses_left = Counter([*kept, *(arg for value in values for arg in value.args)])
         self.places: dict[Value, int] = {}
         self.homes: dict[Value, Value] = {}  # The slot that a value can be loaded from.
@@ -149,6 +131,9 @@ class _Allocator:
         self.now = before
 
     def allocate(self, value: Value) -> None:
+        if value.fixed_slot is not None:
+            self.places[value] = value.fixed_slot
+            return
         state, place, width = self.states[value.is_per_row], 0, value.dtype.itemsize
         while not state.taken.isdisjoint(range(place, place + width)):
             place += width
@@ -164,7 +149,7 @@ class _Allocator:
             self.release(value.args[0])
         elif value in self.homes:
             self.release(self.homes[value])
-        elif (place := self.places.get(value)) is not None:
+        elif (place := self.places.get(value)) is not None and value.fixed_slot is None:
             self.states[value.is_per_row].taken -= set(range(place, place + value.dtype.itemsize))
 
     def emit(
@@ -270,7 +255,10 @@ class _Allocator:
     def arrange(self, value: Value) -> tuple[Opcode, Value | None]:
         """Puts the operands where some step takes them, and gives that step and its slot."""
         opcode, operands = value.op, _in_registers(value)
-        first, slot = operands[0], value.args[0] if value.args[0].is_slot else None
+        slot = value.args[0] if value.args[0].is_slot else None
+        if not operands:
+            return opcode, slot
+        first = operands[0]
         forms = sorted(self.forms_with_slot(value), key=lambda form: form[1] is not self.now.x)
         is_in_y = self.now.y in operands and self.now.y is not self.now.x
         if forms and not is_in_y:
@@ -301,7 +289,7 @@ class _Allocator:
         """Readies the row's register for a step that reads or overwrites it."""
         if (row := _row_operand(value)) and not self.row_slot_for(value):
             self.put_in_row(row)
-        elif opcodes.info(value.op).reduces_row:
+        if opcodes.info(value.op).reduces_row:
             with self.for_the_row():
                 self.save_x(may_use_y=True)
 
@@ -337,23 +325,26 @@ class _Allocator:
             self.states[value.is_per_row].x = value
 
 
-def allocate_registers(stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]) -> Code:
-    """Steps that fill the slots of `stores`, which are a kernel's outputs."""
-    limits = _extension.native.LIMITS
-    slots = peephole(
-        with_row_scalars(stores, row_axes) if row_axes else [slot for _, slot in stores]
-    )
-    accumulators = sum(slot.is_accumulator for slot in slots)
-    most_steps = limits["steps"] - accumulators * limits["steps_per_accumulator"]
-    most_bytes = limits["slot_bytes_in_rows" if row_axes or accumulators else "slot_bytes"]
+class Allocation(NamedTuple):
+    steps: list[Step]
+    inputs: list[Operand]
+    output_slots: list[int]
+    slot_bytes: int
+    row_slot_bytes: int
+
+
+def allocate_registers(slots: Sequence[Value], fixed_bytes: int = 0) -> Allocation:
+    """Steps that fill `slots`. The first `fixed_bytes` of the row's slots are taken."""
+    slots = peephole(slots)
     # Accumulators come first, so that the values that only they need die early.
-    allocator = _Allocator(sorted(slots, key=lambda slot: not slot.is_accumulator))
-    if len(allocator.work) > most_steps or len(allocator.inputs) + len(slots) > limits["tensors"]:
+    allocator = _Allocator(sorted(slots, key=lambda slot: not slot.is_accumulator), fixed_bytes)
+    limits = _extension.native.LIMITS
+    inputs = [Operand(x.access, allocator.places[x]) for x in allocator.inputs if x.access]
+    if len(allocator.work) > limits["steps"] or len(inputs) >= limits["tensors"]:
         raise TooLarge
     while allocator.work:
         allocator.run(allocator.work[-1])
-    slot_bytes = [state.slot_bytes for state in allocator.states]
-    if len(allocator.steps) > most_steps or max(slot_bytes) > most_bytes:
-        raise TooLarge
-    inputs = [(value.source, allocator.places[value]) for value in allocator.inputs]
-    return Code(allocator.steps, inputs, [allocator.places[slot] for slot in slots], *slot_bytes)
+    output_slots = [allocator.places[slot] for slot in slots]
+    return Allocation(
+        allocator.steps, inputs, output_slots, *(x.slot_bytes for x in allocator.states)
+    )

@@ -54,6 +54,8 @@ class Buffer:
     shape: Shape
     strides: Shape | None  # None if only the call knows them.
     is_bits: bool = False
+    # Without memory, reading gives each element's offset, and writing True fails an assertion.
+    has_memory: bool = True
 
 
 @dataclass(eq=False)

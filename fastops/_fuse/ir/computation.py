@@ -35,6 +35,7 @@ class Output:
     is_bits: bool = False
     saved_by: Sequence[Node] = ()  # As for an Input.
     feeds_others: bool = False  # Other results may be made from it, and then have an edge to it.
+    is_assertion: bool = False  # It is not stored: any True fails a device-side assertion.
 
     @property
     def bit_strides(self) -> Shape | None:

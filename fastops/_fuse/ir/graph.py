@@ -143,6 +143,12 @@ def constant(number: Number, dtype: torch.dtype, shape: Shape) -> Node:
     return make(prims.Constant(number), (), dtype, shape)
 
 
+def iota(shape: Shape, dim: int) -> Node:
+    """Each element's position along `dim`, as an int64."""
+    positions = make(Op.IOTA, (), torch.int32, (shape[dim],))
+    return rearrange(cast(positions, torch.int64), shape, [dim])
+
+
 def _nodes(operands: Iterable[Operand], like: Node) -> tuple[Node, ...]:
     return tuple(
         x if isinstance(x, Node) else constant(x, like.dtype, like.shape) for x in operands

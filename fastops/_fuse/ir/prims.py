@@ -19,6 +19,7 @@ Rule: TypeAlias = Callable[..., Sequence[Any]]
 
 class Op(Enum):
     INPUT = auto()
+    IOTA = auto()  # 0, 1, 2 and so on, in one dimension of int32.
     CAST = auto()
     DOWNCAST = auto()  # Ends an op of 16 bits that was computed in float32. It need not round.
     DETACH = auto()

@@ -5,11 +5,12 @@ from types import SimpleNamespace as Struct
 
 import torch
 
+from fastops._fuse.codegen.code import Operand
 from fastops._fuse.ir import opcodes
-from fastops._fuse.ir.access import Access, Buffer, index_key
+from fastops._fuse.ir.access import Buffer, index_key
 from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
-from fastops._fuse.schedule.partition import Kernel
+from fastops._fuse.schedule.kernels import Kernel
 
 _START, _MEMORY = -1, -1
 
@@ -78,10 +79,10 @@ class Schedule:
         self._place_of = formulas.place_of
         uses = [dict.fromkeys(x.buffer for x in launch.accesses()) for launch in launches]
         every = dict.fromkeys([*buffers.values(), *(buffer for used in uses for buffer in used)])
-        self._ids = {buffer: i for i, buffer in enumerate(every)}
+        self._ids = {buffer: i for i, buffer in enumerate(x for x in every if x.has_memory)}
 
         self.input_count = len(computation.inputs)
-        self.tensors = [self._spec(buffer, launches) for buffer in every]
+        self.tensors = [self._spec(buffer, launches) for buffer in self._ids]
         self.kernels = [self._kernel(launch) for launch in launches]
         lasting = set(buffers.values())
         # Memory must not run out once an input has been overwritten.
@@ -95,7 +96,7 @@ class Schedule:
             if buffer not in lasting:
                 self.kernels[users[-1]].frees.append(tensor)
 
-        ids = {x: self._ids[buffer] for x, buffer in buffers.items()}
+        ids = {x: self._ids[buffer] for x, buffer in buffers.items() if buffer.has_memory}
         self.results = [None if x is None else ids[x] for x in computation.results]
         self.writes = [(ids[y], y.version) for y in computation.outputs if y.into or y.version]
         self.nodes, self.gates = _autograd(computation, ids)
@@ -111,7 +112,8 @@ class Schedule:
         layout = {"sizes": self._places(sizes), "strides": self._places(strides)}
         return Struct(dtype=dtype, **layout, starts_at_zero=self._place_of(is_cleared))
 
-    def _access(self, access: Access, slot: int, rows: Sequence[int], *, is_output: bool) -> Struct:
+    def _access(self, operand: Operand, rows: Sequence[int], *, is_output: bool) -> Struct:
+        access, slot, part = operand
         buffer, reduction, place = access.buffer, access.reduction, self._place_of
         terms = [
             Struct(axis=axis, dim=dim if buffer.strides is None else _MEMORY, step=place(step))
@@ -120,8 +122,9 @@ class Schedule:
             if type(step) is not int or step
         ]
         return Struct(
-            tensor=self._ids[buffer],
+            tensor=self._ids.get(buffer),
             slot=slot,
+            part=part,
             is_output=is_output,
             owns_slot=access.is_broadcast and not is_output,
             is_bits=buffer.is_bits,
@@ -135,9 +138,8 @@ class Schedule:
 
     def _kernel(self, launch: Kernel) -> Struct:
         code, rows, place = launch.code, launch.row_axes, self._place_of
-        outputs = zip(launch.outputs, code.output_slots, strict=True)
-        accesses = [self._access(x, slot, rows, is_output=True) for x, slot in outputs]
-        accesses += [self._access(x, slot, rows, is_output=False) for x, slot in code.inputs]
+        accesses = [self._access(x, rows, is_output=True) for x in code.outputs]
+        accesses += [self._access(x, rows, is_output=False) for x in code.inputs]
         instructions = [
             Struct(step=x, opcode=opcodes.info(x.opcode).number, a=place(x.a), b=place(x.b))
             for x in code.steps
@@ -148,6 +150,7 @@ class Schedule:
             instructions=instructions,
             slot_bytes=code.slot_bytes,
             row_slot_bytes=code.row_slot_bytes,
+            loops=code.loops,
             row_axes=sum(1 << axis for axis in rows),
             has_whole_rows=launch.has_whole_rows,
             makes=[],

@@ -32,6 +32,8 @@ def _evaluate(
             return torch.where(x, args[1], args[2])
         case Op.INPUT | Op.DOWNCAST | prims.Custom():
             return x
+        case Op.IOTA:
+            return torch.arange(shape[0], dtype=node.dtype, device=x.device)
         case Op.DETACH:
             return x.detach()
         case Op.STRAIGHT_THROUGH:

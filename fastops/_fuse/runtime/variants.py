@@ -17,8 +17,9 @@ from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.symbols import Formulas, Guards, Number, Pool, Scope, Symbol, apply
 from fastops._fuse.runtime import torch_fallback
 from fastops._fuse.runtime.launch_spec import Schedule
+from fastops._fuse.schedule.kernels import Kernel
 from fastops._fuse.schedule.materialize import Materializer
-from fastops._fuse.schedule.partition import Kernel, Partition
+from fastops._fuse.schedule.partition import Partition
 from fastops._fuse.trace.results import Builder
 
 if TYPE_CHECKING:

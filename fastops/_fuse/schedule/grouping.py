@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from fastops._fuse.codegen.regalloc import TooLarge
+from fastops._fuse.codegen.code import TooLarge
 from fastops._fuse.ir.access import Buffer, Index, axes_of, whole
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.prims import Constant

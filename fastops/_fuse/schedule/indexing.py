@@ -59,6 +59,11 @@ class NotOnChip(Refinement):
 
 
 @dataclass
+class ReducesRows(NotOnChip):
+    """The node is a reduction of the results of others, whose rows its kernel has on chip."""
+
+
+@dataclass
 class Cut(Refinement):
     """Makes two launches of one. The second starts `at` elements along the axis."""
 

@@ -11,14 +11,16 @@ from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.prims import Constant, Custom, Op, Rearrange, View
 from fastops._fuse.ir.symbols import Number, Shape, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
-from fastops._fuse.schedule.indexing import NotOnChip, Refinement
+from fastops._fuse.schedule.indexing import NotOnChip, ReducesRows, Refinement
 from fastops._fuse.schedule.memory_order import MemoryOrders
+
+_MAX_STORED_TERMS = 16384  # One block then reduces them.
 
 
 def _is_free(node: Node) -> bool:
     """Whether it takes no arithmetic."""
     is_move = isinstance(node.op, View | Constant) or node.replaces_gradient
-    return is_move or node.op in (Op.CAST, Op.DOWNCAST, Op.DETACH)
+    return is_move or node.op in (Op.IOTA, Op.CAST, Op.DOWNCAST, Op.DETACH)
 
 
 class Materializer:
@@ -150,9 +152,21 @@ class Materializer:
         small = (x for x in sources if value_of(product(x.shape)) == count)
         return {x for x in small if reduction in self.sources([x], self.reduction_outputs)}
 
+    def _should_store_terms(self, reduction: Node) -> bool:
+        """One kernel can reduce few terms and use the result, which spares a second pass."""
+        users = (x for x in self.nodes if x is not reduction and not _is_free(x))
+        is_small = value_of(graph.term_count(reduction)) <= _MAX_STORED_TERMS
+        return is_small and reduction in self.sources(users)
+
     def resolve(self, failure: Refinement, needed: set[Node]) -> None:
         """Adds to what is stored, so that the same failure cannot come again."""
         node = failure.node
+        if (
+            isinstance(failure, ReducesRows)
+            and node.args[0] not in needed
+            and self._should_store_terms(node)
+        ):
+            return needed.add(node.args[0])
         if not node.is_reduction:
             assert node not in needed
             needed.add(node)

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from fastops import _extension
-from fastops._fuse.codegen.kernel_ir import Value
-from fastops._fuse.codegen.regalloc import Code, TooLarge, allocate_registers
+from fastops._fuse.codegen.code import TooLarge
 from fastops._fuse.ir import dtypes, graph, opcodes, strides
 from fastops._fuse.ir.access import Access, Buffer
 from fastops._fuse.ir.budget import TooMuchWork
@@ -21,24 +19,14 @@ from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.prims import Op, Reshape
 from fastops._fuse.ir.symbols import Shape, product, value_of
 from fastops._fuse.schedule.grouping import regions_for
-from fastops._fuse.schedule.indexing import NotOnChip, Refinement
+from fastops._fuse.schedule.indexing import Refinement
+from fastops._fuse.schedule.kernels import Kernel, kernels_for
 from fastops._fuse.schedule.materialize import Materializer
-from fastops._fuse.schedule.regions import Region, Target
+from fastops._fuse.schedule.regions import Target
 
 _LONGEST_STRETCH = 192  # In the units of `Materializer.cuts`.
 # A reduction output whose terms lie in shorter runs accumulates, if it has enough of those runs.
 _MIN_RUN, _MIN_RUNS = 512, 16
-
-
-class Kernel(NamedTuple):
-    sizes: Shape
-    outputs: list[Access]
-    code: Code
-    row_axes: Sequence[int]
-    has_whole_rows: bool
-
-    def accesses(self) -> list[Access]:
-        return [*self.outputs, *(access for access, _ in self.code.inputs)]
 
 
 class _Stage(NamedTuple):
@@ -56,7 +44,7 @@ class Partition:
             for x in computation.inputs
         }
         for y in computation.outputs:
-            own = Buffer(y.node.dtype, y.node.shape, y.strides, y.is_bits)
+            own = Buffer(y.node.dtype, y.node.shape, y.strides, y.is_bits, not y.is_assertion)
             self.buffers[y] = self.buffers[y.into] if y.into else own
         self._inputs = {x.node: self.buffers[x] for x in computation.inputs}
         self.materializer = Materializer(computation)
@@ -66,28 +54,6 @@ class Partition:
         is_reshape, shape = isinstance(node.op, Reshape), node.shape
         layout = strides.dense(shape) if is_reshape else self._computation.strides_for(shape)
         return Buffer(torch.float32 if is_soft else node.dtype, node.shape, layout)
-
-    def _kernels(self, region: Region, stores: Sequence[tuple[Access, Value]]) -> list[Kernel]:
-        if not stores:
-            return []
-        try:
-            code = allocate_registers(stores, region.row_axes)
-        except TooLarge:
-            if len(stores) == 1:
-                raise
-            half = len(stores) // 2
-            return self._kernels(region, stores[:half]) + self._kernels(region, stores[half:])
-        if region.on_chip and region.count(region.row_axes) > self._longest_row(code):
-            raise NotOnChip(region.on_chip[0])
-        outputs = [access for access, _ in stores]
-        return [Kernel(region.sizes, outputs, code, region.row_axes, bool(region.on_chip))]
-
-    def _longest_row(self, code: Code) -> int:
-        types = (step.type for step in code.steps)
-        widest = max(types, key=lambda dtype: dtype.itemsize, default=torch.float32)
-        return _extension.native.longest_row(
-            self._computation.device, widest, code.slot_bytes, code.row_slot_bytes
-        )
 
     def _reduction_target(self, buffer: Buffer, node: Node, layout: Shape | None) -> Target:
         row_dims = self.materializer.orders.fast_reduced_dims(node)
@@ -107,7 +73,7 @@ class Partition:
         # What is an output anyway needs no other buffer.
         for y in self._computation.outputs:
             own = buffers.get(y.node)
-            is_plain = not (y.into or y.is_bits or isinstance(y.node.op, Reshape))
+            is_plain = not (y.into or y.is_bits or y.is_assertion or isinstance(y.node.op, Reshape))
             if own and own.dtype is y.node.dtype and is_plain:
                 buffers[y.node] = self.buffers[y]
         stage_of = materializer.stage_numbers(buffers, hoisted - needed)
@@ -118,8 +84,13 @@ class Partition:
         ready = {y: stage_of[y.node] + (y.node in buffers) for y in self._computation.outputs}
         # Inputs are overwritten last, when nothing else will read them.
         last = max([*stages, *ready.values()], default=0)
+        # An assertion or a single number can wait for the last kernel, if that has its work anyway.
+        final = [y.node for y in ready if ready[y] == last and not y.is_assertion]
+        in_last = set(materializer.sources(final, buffers)) if last else set()
         for y, stage in ready.items():
             node, buffer = y.node, self.buffers[y]
+            is_single = node in in_last and value_of(product(node.shape)) == 1 and y not in direct
+            stage = last if is_single or y.is_assertion else stage
             if buffers.get(node) is buffer:
                 continue
             if y in direct:
@@ -145,7 +116,7 @@ class Partition:
                 elif node.op is not Op.INPUT:
                     targets.append(Target(node, buffer, buffer.strides))
             for region in regions_for(targets, stored):
-                launches += self._kernels(region, region.stores)
+                launches += kernels_for(region, self._computation.device)
             stored |= stores
         return launches
 
@@ -174,7 +145,8 @@ def _reads_overwritten(launches: Sequence[Kernel], inputs: set[Buffer]) -> bool:
         own = [access for access in kernel.outputs if access.buffer in inputs]
         earlier += own
         written = {access.buffer for access in earlier}
-        if any(x.buffer in written and x not in kernel.outputs for x, _ in kernel.code.inputs):
+        reads = (x.access for x in kernel.code.inputs)
+        if any(x.buffer in written and x not in kernel.outputs for x in reads):
             return True
         # All of a row group's warps read a row's scalar, and only a reduction synchronises them.
         reduces_rows = any(opcodes.info(step.opcode).reduces_row for step in kernel.code.steps)

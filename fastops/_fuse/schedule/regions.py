@@ -5,20 +5,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fastops import _extension
+from fastops._fuse.codegen.code import TooLarge
 from fastops._fuse.codegen.kernel_ir import Value, Values
-from fastops._fuse.codegen.regalloc import TooLarge
 from fastops._fuse.ir import budget, graph
 from fastops._fuse.ir.access import Access, Buffer, Index, Position, axes_of, flattened, index_key
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.opcodes import Opcode
-from fastops._fuse.ir.prims import Cat, View
+from fastops._fuse.ir.prims import Cat, Op, View
 from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule import indexing
-from fastops._fuse.schedule.indexing import Cut, Grow, NotOnChip, Refinement, Split
+from fastops._fuse.schedule.indexing import Cut, Grow, NotOnChip, ReducesRows, Refinement, Split
 
 # More launches than this cost more than a copy of the `cat` that calls for them.
 _MAX_REGIONS = 32
+# So does any cut, if each element of the `cat` is used this often, as a padded label is.
+_MIN_CAT_REUSE = 512
 # Nested views and cats can make the visits to nodes grow exponentially, as in a Hadamard transform.
 # Past this many, and so many more for each node, it is better to store values on the way.
 _FREE_VISITS, _VISITS_PER_NODE = 2048, 6
@@ -70,7 +72,7 @@ def _terms(reduction: Node, index: Index, region: Region) -> Index:
     shape, moving = tuple(source.shape[dim] for dim in dims), axes_of(index)
     free = [axis for axis in region.long_axes() if axis not in moving]
     if not free and region.on_chip:
-        raise NotOnChip(region.on_chip[0])  # It reduces rows' results, so the rows are this one's.
+        raise ReducesRows(region.on_chip[0])
     if not free:
         raise Grow(reduction, tuple(size for size in shape if value_of(size) > 1))
     if region.count(free) != product(shape) or (region.on_chip and free != region.row_axes):
@@ -90,6 +92,7 @@ class Regions:
         self._stored = stored
         self._values = Values()
         self._slots: dict[object, Value] = {}
+        self._iotas: dict[Node, Buffer] = {}
         self._visited: set[Node] = set()
         self._visit_count = 0
 
@@ -110,6 +113,12 @@ class Regions:
             self._slots[key] = Value(Opcode.INPUT, buffer.dtype, access=access)
         guard_equal(self._slots[key].source.index, index)
         return self._slots[key]
+
+    def _buffer_of(self, node: Node) -> Buffer | None:
+        if node.op is Op.IOTA and node not in self._stored:
+            offsets = Buffer(node.dtype, node.shape, (1,), has_memory=False)
+            return self._iotas.setdefault(node, offsets)
+        return self._stored.get(node)
 
     def _compute(self, region: Region) -> list[Value]:
         """The value of each target's domain."""
@@ -138,7 +147,7 @@ class Regions:
         values: dict[object, Value] = {}
         for key in in_order(results, args_of):
             node = key[0]
-            if buffer := self._stored.get(node):
+            if buffer := self._buffer_of(node):
                 slot = self._input(buffer, buffer.strides, known[key], region)
                 values[key] = self._values.load(slot)
             else:
@@ -193,7 +202,7 @@ class Regions:
         if not all(sizes):
             zeros = [self._values.constant(0, target.node.dtype) for target, _ in placed]
             return [self._store(Region(sizes, placed), zeros)]
-        waiting, regions = [(sizes, placed)], []
+        waiting, regions, cats = [(sizes, placed)], [], []
         while waiting:
             sizes, placed = waiting.pop()
             try:
@@ -206,7 +215,12 @@ class Regions:
                 is_target = any(cut.node is target.node for target, _ in placed)
                 if len(regions) + len(waiting) >= _MAX_REGIONS and not is_target:
                     raise
+                cats.append(cut.node)
                 first, second = cut.sizes(sizes)
                 moved = [(x, cut.second_index(i)) for x, i in placed]
                 waiting += [(second, moved), (first, placed)]
+        count = sum(value_of(product(region.sizes)) for region in regions)
+        for cat in cats:
+            if count >= _MIN_CAT_REUSE * value_of(product(cat.shape)):
+                raise Refinement(cat)
         return regions

@@ -5,6 +5,8 @@
 
 namespace fastops::fuse {
 
+constexpr float kLog2E = 1.4426950408889634f;
+
 // These are too long to repeat for every element.
 template <typename M>
 FASTOPS_OUT_OF_LINE M sine(M x) {

@@ -20,10 +20,10 @@
 
 namespace fastops::fuse {
 
-// Calls `execute(instruction, M{})` for each instruction from `place` on, until that returns false.
-// M is the type that the instruction computes in.
+// Calls `execute(instruction, M{})` for each instruction from number `start` on, until that returns
+// false. M is the type that the instruction computes in.
 template <typename Word, typename F>
-FASTOPS_DEVICE void run_from(const Code<Word>& code, int place, F execute) {
+FASTOPS_DEVICE void run_from(const Code<Word>& code, int start, F execute) {
   const auto goes_on = [&](const Instruction<Word> step) FASTOPS_INLINE_LAMBDA {
     if constexpr (sizeof(Word) == 8) {
       if (step.type() == DType::kInt64) return execute(step, int64_t{});
@@ -32,6 +32,9 @@ FASTOPS_DEVICE void run_from(const Code<Word>& code, int place, F execute) {
     return execute(step, float{});
   };
   const char* const first = reinterpret_cast<const char*>(code.instructions);
+  // Counting bytes saves a multiplication at each step. But nvcc must see this one, to know that an
+  // instruction is aligned: otherwise it takes four loads from the constant cache, and not two.
+  int place = start * sizeof(Instruction<Word>);
 #pragma unroll 1
   while (goes_on(*reinterpret_cast<const Instruction<Word>*>(first + place))) {
     place += sizeof(Instruction<Word>);
@@ -39,16 +42,19 @@ FASTOPS_DEVICE void run_from(const Code<Word>& code, int place, F execute) {
 }
 
 template <typename M>
-constexpr DType kStepType = std::is_integral_v<M> ? DType::kInt64 : kMathDType<M>;
+constexpr DType kStepType = !std::is_integral_v<M> ? kMathDType<M>
+                            : sizeof(M) == 8       ? DType::kInt64
+                                                   : DType::kInt32;
 
 // Ends a chain of `if constexpr`, so that an opcode that it lacks does not compile.
 template <Opcode>
 constexpr bool kIsImplemented = false;
 
-// Executes the one or two steps of a case, in type M.
-template <typename M, const Cases& kList, int kNumber, typename AnyEvaluator, typename Word>
+// Executes the one or two steps of a case, in `Type` unless it is a case for int32.
+template <typename Type, const Cases& kList, int kNumber, typename AnyEvaluator, typename Word>
 FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word>& step) {
   constexpr Case kCase = kList.list[kNumber];
+  using M = std::conditional_t<kCase.is_int32, int32_t, Type>;
   constexpr bool kCasts = has(kCase.first, flag::kCastsSlot);
   constexpr bool kFirstHasSlot = has(kCase.first, flag::kSlot);
   // With a constant dtype, the branches on it in a load or a store compile away.
@@ -67,7 +73,7 @@ FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word
   }
 }
 
-template <typename Word, int E>
+template <typename Word, int E, bool kLoops>
 class RowEvaluator;
 
 // For a kernel that never stores an out-of-bounds element, and so need not test for one.
@@ -88,15 +94,16 @@ class Evaluator {
       : slots_(slots), code_(code), bounds_(bounds) {}
 
   FASTOPS_DEVICE void run() {
-    run_from(code_, 0, [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
-      return dispatch<kCases.count_for<Word>()>(
+    // Given a plain 0, nvcc would have the scalar kernel fetch its steps by a uniform index.
+    const int start = E == 1 ? shuffle(threadIdx.x % kWarpSize, 0) : 0;
+    run_from(code_, start, [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
+      return dispatch<kCases.count_for<Word>(/*has_int32=*/E < 16)>(
           step.switch_case, [&](auto number) { execute_case<M, kCases, number>(*this, step); });
     });
   }
 
   template <typename M, Opcode kOpcode>
   FASTOPS_DEVICE void execute(const Instruction<Word>& step, int slot, DType dtype) {
-    constexpr float kLog2E = 1.4426950408889634f;
     const M a = from_word<M>(step.a), b = from_word<M>(step.b);
 
     const auto binary = [&](auto f) { assign<M>(x_, f); };
@@ -200,7 +207,7 @@ class Evaluator {
   }
 
  private:
-  template <typename, int>
+  template <typename, int, bool>
   friend class RowEvaluator;
 
   template <typename M, typename F>

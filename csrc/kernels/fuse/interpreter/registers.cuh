@@ -7,8 +7,8 @@
 
 namespace fastops::fuse {
 
-// A Word is a float, or else a double, which can stand for any of a step's three types: a float
-// by its value, and an int64_t by its bits.
+// A Word is a float or a double. It holds any float by its value, and an integer of its own width
+// by its bits.
 template <typename M, typename Word>
 FASTOPS_DEVICE M from_word(Word word) {
   if constexpr (std::is_integral_v<M>) {
@@ -56,6 +56,17 @@ FASTOPS_DEVICE Vec<To, N> cast(const Encoding& to, const Vec<M, N>& x) {
   }
 }
 
+// An int64 saturates, so that it still compares rightly with what is smaller.
+template <typename M, typename T, int N>
+FASTOPS_DEVICE Vec<M, N> decode_slot(DType dtype, const Vec<T, N>& x) {
+  if constexpr (std::is_same_v<M, int32_t> && sizeof(T) == 8) {
+    return transform<M>(
+        [](int64_t v) { return at_most<int64_t>(at_least<int64_t>(v, INT32_MIN), INT32_MAX); }, x);
+  } else {
+    return decode<M>(dtype, x);
+  }
+}
+
 // One value for each of a thread's E elements.
 template <typename Word, int E>
 struct Register {
@@ -66,7 +77,7 @@ struct Register {
     constexpr int N = Slot<T, E>::kRowVecSize;
 #pragma unroll
     for (int first = 0; first < E; first += N) {
-      const Vec<M, N> row = decode<M>(dtype, slot.read(first));
+      const Vec<M, N> row = decode_slot<M>(dtype, slot.read(first));
 #pragma unroll
       for (int i = 0; i < N; ++i) words[first + i] = to_word<Word>(row[i]);
     }

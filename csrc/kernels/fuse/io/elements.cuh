@@ -14,7 +14,7 @@ struct Element {
 
   static FASTOPS_DEVICE T read(const Member& operand, unsigned offset) {
     if constexpr (kWidth > 0) return reinterpret_cast<const T*>(operand.data)[offset];
-    const unsigned bit = operand.first_bit + offset;
+    const unsigned bit = operand.first + offset;
     return operand.data[bit / 8] >> bit % 8 & 1;
   }
 
@@ -22,7 +22,7 @@ struct Element {
     if constexpr (kWidth > 0) {
       reinterpret_cast<T*>(operand.data)[offset] = value;
     } else {
-      const unsigned bit = operand.first_bit + offset;
+      const unsigned bit = operand.first + offset;
       uint32_t* word = reinterpret_cast<uint32_t*>(operand.data) + bit / 32;
       value ? atomic_or(word, 1u << bit % 32) : atomic_and(word, ~(1u << bit % 32));
     }
@@ -38,6 +38,20 @@ struct Element {
     } else {
       start_staging</*kThroughL1=*/true, kWidth>(in_slot,
                                                  reinterpret_cast<const T*>(operand.data) + offset);
+    }
+  }
+
+  // The same if `is_in_bounds`, for an operand that may have no memory. The whole warp must call
+  // it.
+  template <bool kIsOutput>
+  static FASTOPS_DEVICE void move_any(const Member& operand, unsigned offset, T* in_slot,
+                                      bool is_in_bounds) {
+    if (kWidth != (kIsOutput ? 1 : 4) || operand.data) {
+      if (is_in_bounds) move<kIsOutput>(operand, offset, in_slot);
+    } else if constexpr (kIsOutput) {
+      assert_in_range(!(is_in_bounds && *in_slot));
+    } else {
+      *in_slot = operand.first + offset;
     }
   }
 };

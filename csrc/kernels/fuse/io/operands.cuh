@@ -20,7 +20,7 @@ struct Route {
   int width;  // 0 for packed bits.
   int vec_size;
 
-  static constexpr int kCount = 7 * 5 * 2;
+  static constexpr int kCount = 8 * 5 * 2;
 
   constexpr int number() const {
     return (static_cast<int>(path) * 5 + std::bit_width(unsigned(width))) * 2 + vec_size / 8;
@@ -33,6 +33,7 @@ struct Route {
 class Addressing : Indexer<int, 1, kMaxPieceRank> {
  public:
   using Indexer::Indexer;
+  using Indexer::linear_stride;
 
   FASTOPS_DEVICE bool is_flat() const { return linear_stride() == 1 && is_linear(); }
 
@@ -48,18 +49,24 @@ class Addressing : Indexer<int, 1, kMaxPieceRank> {
 
 struct Member {
   char* data;
-  int slot;       // A slot_offset().
-  int first_bit;  // For packed bits, whose `data` is a word's address.
+  int slot;  // A slot_offset().
+  // The first element's offset from `data`: for packed bits, where that is a word's address, and
+  // for an input with no memory.
+  int first;
+
+  bool operator==(const Member&) const = default;
 };
 
 struct OperandGroup {
   struct alignas(8) Head {
-    uint32_t route_and_members;  // A byte each: the route, the first member, and the end.
+    // A byte each: the route, the first member, the end, and the route at a long row's edges.
+    uint32_t route_and_members;
     uint32_t prefetch_distance;
 
     constexpr int route() const { return route_and_members & 0xff; }
     constexpr int first() const { return route_and_members >> 8 & 0xff; }
-    constexpr int end() const { return route_and_members >> 16; }
+    constexpr int end() const { return route_and_members >> 16 & 0xff; }
+    constexpr int edge_route() const { return route_and_members >> 24; }
   } head;
   Addressing addressing;
   int extent;
@@ -77,8 +84,15 @@ struct FlatGroup {
   Member members[kMaxMembers];
 };
 
+// One part of a program with loops, in one word.
+struct ProgramPart {
+  unsigned first_input : 5, first_output : 5, end : 5;  // Among the groups.
+  unsigned has_flat_input : 1, has_flat_output : 1;     // The FlatGroup stands for the first one.
+  unsigned start : 15;                                  // Among the instructions.
+};
+
 struct Operands {
-  Operands(const Problem& problem, const Plan& plan) {
+  Operands(const Problem& problem, const Plan& plan, ProgramPart* parts = nullptr) {
     // Asynchronous copies start first, and are in flight while the synchronous loads are awaited.
     enum Phase { kFlatInput, kStaged, kAwaited, kInvariant, kFlatOutput, kOutput, kAccumulated };
     const auto phase_of = [&](const Operand& operand, const OperandPlan& own) {
@@ -94,59 +108,84 @@ struct Operands {
                   Route{plan.operands[k].path, operand.width, plan.vec_size}.number()};
     }
 
-    const auto choose_flat = [&](Phase from, Phase to, FlatGroup& flat) {
+    const auto choose_flat = [&](Phase from, Phase to, int part) {
       const int other_width = plan.vec_size == 8 ? 1 : plan.is_wide ? 8 : -1;
+      FlatGroup flat;
       for (const int width : {kVectorBytes / plan.vec_size, other_width}) {
         for (int k = 0; k < problem.operand_count && flat.count < flat.kMaxMembers; ++k) {
-          const bool is_flat = plan.operands[k].path == Path::kFlat;
-          if (kinds[k].first != from || !is_flat || problem.operands[k].width != width) continue;
+          const Operand& operand = problem.operands[k];
+          const bool is_flat = plan.operands[k].path == Path::kFlat && operand.part == part;
+          if (kinds[k].first != from || !is_flat || operand.width != width) continue;
           kinds[k].first = to;
           flat.width = width;
           ++flat.count;
         }
-        if (flat.count) return;
+        if (flat.count) break;
       }
+      return flat;
     };
-    choose_flat(kStaged, kFlatInput, flat_inputs);
-    choose_flat(kOutput, kFlatOutput, flat_outputs);
 
     bool is_placed[kMaxTensors] = {};
     uint32_t member_count = 0;
     const auto place = [&](int k) {
       const Operand& x = problem.operands[k];
       is_placed[k] = true;
-      members[member_count++] = {
-          static_cast<char*>(x.data) + (x.width ? x.offset * x.width : x.offset / 32 * 4),
-          plan.slots.offset_of(x.slot, x.is_per_row), static_cast<int>(x.offset % 32)};
+      const int64_t bytes = !x.data ? 0 : x.width ? x.offset * x.width : x.offset / 32 * 4;
+      members[member_count++] = {static_cast<char*>(x.data) + bytes,
+                                 plan.slots.offset_of(x.slot, x.is_per_row),
+                                 static_cast<int>(x.data ? x.offset % 32 : x.offset)};
     };
-    for (const Phase phase :
-         {kFlatInput, kStaged, kAwaited, kInvariant, kFlatOutput, kOutput, kAccumulated}) {
-      if (phase == kStaged) first_other_input = group_count;
-      if (phase == kInvariant) varying_groups = group_count;
-      if (phase == kFlatOutput) input_groups = group_count;
-      if (phase == kOutput) first_other_output = group_count;
-      if (phase == kAccumulated) first_accumulator = group_count;
+    const auto add_groups = [&](Phase phase, int part) {
+      const auto belongs = [&](int k) {
+        return !is_placed[k] && kinds[k].first == phase && problem.operands[k].part == part;
+      };
       for (int leader = 0; leader < problem.operand_count; ++leader) {
-        if (is_placed[leader] || kinds[leader].first != phase) continue;
+        if (!belongs(leader)) continue;
         const uint32_t first = member_count;
         const Layout& layout = plan.operands[leader].layout;
         for (int k = leader; k < problem.operand_count; ++k) {
           const OperandPlan& own = plan.operands[k];
-          if (kinds[k] != kinds[leader] || !are_alike(layout, own.layout)) continue;
+          if (!belongs(k) || kinds[k] != kinds[leader] || !are_alike(layout, own.layout)) continue;
           if (own.path != Path::kInterleaved) place(k);
           if (own.odd) place(k), place(*own.odd);
         }
-        groups[group_count++] = {{kinds[leader].second | first << 8 | member_count << 16,
-                                  static_cast<uint32_t>(plan.operands[leader].prefetch_distance)},
-                                 Addressing(layout),
-                                 static_cast<int>(layout.extent(0)),
-                                 Divisor(layout[0].size)};
-        if (phase == kFlatInput || phase == kFlatOutput) {
-          FlatGroup& flat = phase == kFlatInput ? flat_inputs : flat_outputs;
-          flat.group = groups[group_count - 1];
-          std::copy_n(members + first, flat.count, flat.members);
-        }
+        Route at_edges = Route::with_number(kinds[leader].second);
+        at_edges.path = at_edges.path == Path::kNoMemory ? at_edges.path : Path::kElements;
+        groups[group_count++] = {
+            {kinds[leader].second | first << 8 | member_count << 16 | at_edges.number() << 24,
+             static_cast<uint32_t>(plan.operands[leader].prefetch_distance)},
+            Addressing(layout),
+            static_cast<int>(layout.extent(0)),
+            Divisor(layout[0].size)};
       }
+    };
+    // Returns where the groups start that `shared` does not stand for. It serves the first part
+    // that has flat operands, and any other that has the same ones.
+    const auto add_flat_group = [&](Phase from, Phase phase, int part, FlatGroup& shared) {
+      FlatGroup own = choose_flat(from, phase, part);
+      if (own.count == 0) return group_count;
+      add_groups(phase, part);
+      own.group = groups[group_count - 1];
+      std::copy_n(members + member_count - own.count, own.count, own.members);
+      if (shared.count == 0) shared = own;
+      const bool is_same = std::ranges::equal(std::span(own.members, own.count),
+                                              std::span(shared.members, shared.count));
+      return is_same && own.width == shared.width ? group_count : group_count - 1;
+    };
+    for (int part = 0; part <= 2 * plan.loops; ++part) {
+      const unsigned first_input = group_count;
+      first_other_input = add_flat_group(kStaged, kFlatInput, part, flat_inputs);
+      add_groups(kStaged, part), add_groups(kAwaited, part);
+      varying_groups = group_count;
+      add_groups(kInvariant, part);
+      input_groups = group_count;
+      first_other_output = add_flat_group(kOutput, kFlatOutput, part, flat_outputs);
+      add_groups(kOutput, part);
+      first_accumulator = group_count;
+      add_groups(kAccumulated, part);
+      if (!parts) continue;
+      parts[part] = {first_input, unsigned(input_groups), unsigned(group_count),
+                     first_other_input - first_input, first_other_output > input_groups};
     }
   }
 

@@ -19,9 +19,10 @@ FASTOPS_DEVICE void move_row_values(const OperandGroup& group, const Slots<1>& s
   const bool moves = tile.template moves_row_values<kIsOutput>();
   for_members([&](const Member& member) {
     T* const slot = slots.own<T>(member.slot).address(0);
-    if (moves) Element<kWidth>::template move<kIsOutput>(member, offset, slot);
+    Element<kWidth>::template move_any<kIsOutput>(member, offset, slot, moves);
     if constexpr (!kIsOutput && kWidth >= 4) {
-      if (later < group.extent) prefetch(reinterpret_cast<const T*>(member.data) + later);
+      if (later < group.extent && member.data)
+        prefetch(reinterpret_cast<const T*>(member.data) + later);
     }
   });
 }
@@ -37,13 +38,15 @@ FASTOPS_DEVICE void move_group(const OperandGroup& group, const Member* members,
       f(members[k]);
     } while (++k < head.end());
   };
-  dispatch<Route::kCount>(head.route(), [&](auto number) {
+  const int route = tile.is_edge() ? head.edge_route() : head.route();
+  dispatch<Route::kCount>(route, [&](auto number) {
     constexpr Route kRoute = Route::with_number(number);
     constexpr Path kPath = kRoute.path;
     constexpr int kWidth = kRoute.width, N = kRoute.vec_size;
     using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile>;
     constexpr Path kOfOtherKernel = Tile::kHasRows ? Path::kInterleaved : Path::kPerRow;
-    if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kPath == kOfOtherKernel) {
+    if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kPath == kOfOtherKernel ||
+                  (kPath == Path::kShifted && kIsOutput && !Tile::kHasRows)) {
       __builtin_unreachable();
     } else if constexpr (kPath == Path::kPerRow) {
       move_row_values<kIsOutput, kWidth>(group, Slots<1>(slots), tile, for_members);
@@ -64,7 +67,17 @@ FASTOPS_DEVICE void move_group(const OperandGroup& group, const Member* members,
       for_members([&](const Member& member) {
         Mover mover(group, head.prefetch_distance, tile);
         mover.aim(member, slots);
-        mover.read();
+        if constexpr (kIsOutput) {
+          mover.write_shifted();
+        } else {
+          mover.read();
+        }
+      });
+    } else if constexpr (kPath == Path::kNoMemory) {
+      for_members([&](const Member& member) {
+        Mover mover(group, 0, tile);
+        mover.aim(member, slots);
+        kIsOutput ? mover.assert_none() : mover.fill_with_offsets();
       });
     } else {
       Mover mover(group, kIsOutput ? 0 : head.prefetch_distance, tile);
@@ -127,7 +140,7 @@ FASTOPS_DEVICE void move_scalars(const Operands& operands, int first, int end,
       const Member& member = operands.members[k];
       const auto move = [&]<int kWidth>(Element<kWidth> element) {
         auto* const slot = slots.template own<typename Element<kWidth>::T>(member.slot).address(0);
-        if (number < numel) element.template move<kAreOutputs>(member, offsets[0], slot);
+        element.template move_any<kAreOutputs>(member, offsets[0], slot, number < numel);
       };
       if (width == 0) {
         move(Element<0>{});

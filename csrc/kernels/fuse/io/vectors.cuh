@@ -27,7 +27,7 @@ class VectorMover {
     if constexpr (kPath == Path::kFlat)
       own_data_ = optimization_barrier(data_ + static_cast<unsigned>(share_.first));
     slot_ = slots.template own<T>(member.slot);
-    first_bit_ = member.first_bit;
+    first_ = member.first;
   }
 
   // The copies that this starts need finish_own_staging().
@@ -47,6 +47,63 @@ class VectorMover {
     for_accesses([&](int vector, int e) {
       slot_.template read<L>(vector * N + e).store(address(vector) + e);
     });
+  }
+
+  // Neighbouring lanes have neighbouring vectors. So a thread stores the aligned vector that starts
+  // within its own and ends in the next lane's. What no such vector covers goes element by element.
+  FASTOPS_DEVICE void write_shifted() const {
+    const int lane = fresh_thread_index() % kWarpSize, last = distance(1) / N - 1;
+    const bool has_previous = lane & last, has_next = ~lane & last;
+#pragma unroll
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const Vec<T, N> own = slot_.template read<N>(vector * N);
+      Vec<T, N> next;
+#pragma unroll
+      for (int i = 0; i < next.kWords; ++i)
+        next.words[i] = shuffle(own.words[i], (lane + 1) % kWarpSize);
+      if (!in_bounds(vector)) continue;
+      T* const to = address(vector);
+      const int head = -misalignment<N>(to) & (N - 1), left = share_.left - distance(vector);
+      uint32_t uncovered = (1u << at_most(left, N)) - 1;
+      if (has_previous && left >= head) uncovered &= ~0u << head;
+      if ((has_next || head == 0) && left >= head + N) {
+        Window window{.shift = static_cast<uint32_t>(head * sizeof(T))};
+        window.put(own), window.put(next, 1);
+        window.extract<T, N>().store(to + head);
+        uncovered &= ~(~0u << head);
+      }
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (uncovered >> i & 1) to[i] = own[i];
+      }
+    }
+  }
+
+  // For an input with no memory. Unless vectors cross the ends of rows, one lookup serves each.
+  FASTOPS_DEVICE void fill_with_offsets() const {
+    const int stride = group_.addressing.linear_stride();
+    bool may_cross = group_.row.value() % N != 0;
+    if constexpr (Tile::kHasRows) may_cross = group_.row.value() != tile_.row_length();
+#pragma unroll
+    for (int first = 0; first < E; first += L) {
+      int offsets[L];
+#pragma unroll
+      for (int i = 0; i < L; ++i) {
+        const int e = first % N + i;
+        offsets[i] = may_cross ? index_of(first / N) + e : offsets_.of[first / N] + e * stride;
+      }
+      if (may_cross) group_.addressing.find(offsets);
+      slot_.write(first, Vec<T, L>::generate([&](int i) { return T(first_) + offsets[i]; }));
+    }
+  }
+
+  // For an output with no memory.
+  FASTOPS_DEVICE void assert_none() const {
+    bool is_any = false;
+#pragma unroll
+    for (int i = 0; i < E; ++i)
+      is_any |= distance(i / N) + i % N < share_.left && *slot_.address(i);
+    assert_in_range(!is_any);
   }
 
   // For Path::kInterleaved. The member has the even elements, and the slot `odd` gets the others.
@@ -117,7 +174,7 @@ class VectorMover {
   FASTOPS_DEVICE int distance(int vector) const { return tile_.template distance<N>(vector); }
   FASTOPS_DEVICE int index_of(int vector) const { return share_.first + distance(vector); }
   FASTOPS_DEVICE bool in_bounds(int vector) const { return distance(vector) < share_.left; }
-  FASTOPS_DEVICE unsigned bit_of(int vector) const { return first_bit_ + offsets_.of[vector]; }
+  FASTOPS_DEVICE unsigned bit_of(int vector) const { return first_ + offsets_.of[vector]; }
 
   FASTOPS_DEVICE T* address(int vector) const {
     return kPath == Path::kFlat ? own_data_ + distance(vector)
@@ -239,7 +296,7 @@ class VectorMover {
   T* data_ = nullptr;
   T* own_data_ = nullptr;  // Of a flat operand, whose vectors all share this register.
   Slot<T, E> slot_{nullptr};
-  int first_bit_ = 0;
+  int first_ = 0;
 };
 
 }  // namespace fastops::fuse

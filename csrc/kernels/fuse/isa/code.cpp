@@ -28,8 +28,9 @@ bool fits(const Case& one, std::span<const Step> steps) {
     return one.slot_dtype == DType::kOpaque || !has(own.opcode, flag::kTypedSlot) ||
            own.slot_dtype == one.slot_dtype;
   };
+  if (one.is_int32 != (steps[0].type == DType::kInt32)) return false;
   if (!one.second) return has_dtype(steps[0]);
-  return steps.size() > 1 && steps[1].opcode == one.second &&
+  return steps.size() > 1 && steps[1].opcode == one.second && steps[1].type == steps[0].type &&
          steps[1].is_per_row == steps[0].is_per_row && has_dtype(steps[0]) && has_dtype(steps[1]);
 }
 
@@ -44,7 +45,7 @@ std::optional<Choice> find(const Cases& cases, const Candidates& candidates, uin
   const int opcode = static_cast<int>(steps[0].opcode);
   for (const int number : std::span(candidates.numbers[opcode], candidates.counts[opcode])) {
     const Case& one = cases.list[number];
-    if (number < cases.count_for<Word>() && fits(one, steps)) {
+    if (number < cases.count_for<Word>(/*has_int32=*/true) && fits(one, steps)) {
       return Choice{first_number + number, one.second.has_value()};
     }
   }
@@ -62,6 +63,13 @@ Choice choose(std::span<const Step> steps) {
   return of_rows ? *of_rows : *find<Word>(kCases, kCandidates, 0, steps);
 }
 
+// A word carries an integer's bits as they are.
+template <typename Word>
+Word word_of(Constant constant, DType type) {
+  if (type == DType::kInt32) return std::bit_cast<float>(static_cast<int32_t>(constant.integer));
+  return std::bit_cast<double>(constant);
+}
+
 }  // namespace
 
 template <typename Word>
@@ -74,21 +82,19 @@ int Code<Word>::append(std::span<const Step> steps, const SlotMap& slots) {
       return slots.offset_of(step.slot, step.is_per_row || has(step.opcode, flag::kRowSlot));
     };
     const uint32_t dtypes = static_cast<int>(first.slot_dtype) << 8 | static_cast<int>(first.type);
-    // A double carries an integer's bits as they are.
     instructions[count++] = {number,
                              offset(has(first.opcode, flag::kSlot) ? first : last) << 16 |
                                  (is_pair ? offset(last) : dtypes),
-                             static_cast<Word>(std::bit_cast<double>(op.a)),
-                             static_cast<Word>(std::bit_cast<double>(op.b))};
+                             word_of<Word>(op.a, op.type), word_of<Word>(op.b, op.type)};
     steps = steps.subspan(1 + is_pair);
   }
-  return count * sizeof(Instruction<Word>);
+  return count;
 }
 
 template <typename Word>
 int Code<Word>::append_stop() {
   instructions[count++] = {Instruction<Word>::kStop, static_cast<uint32_t>(DType::kFloat32)};
-  return count * sizeof(Instruction<Word>);
+  return count;
 }
 
 template struct Code<float>;

@@ -16,18 +16,20 @@ struct Case {
   Opcode first;
   DType slot_dtype = DType::kOpaque;  // Any.
   std::optional<Opcode> second = std::nullopt;
+  bool is_int32 = false;  // The kernels with 32-bit registers otherwise compute in float.
 };
 
 struct Cases {
-  Case list[192];
+  Case list[256];
   int count = 0;
-  int wide_count = 0;  // The kernels with 64-bit registers have only the first so many.
+  int wide_count = 0;   // The kernels with 64-bit registers have only the first so many,
+  int float_count = 0;  // and those that are short of registers lack the cases for int32.
 
   constexpr void add(Case one) { list[count++] = one; }
 
   template <typename Word>
-  constexpr int count_for() const {
-    return sizeof(Word) == 8 ? wide_count : count;
+  constexpr int count_for(bool has_int32 = false) const {
+    return sizeof(Word) == 8 ? wide_count : has_int32 ? count : float_count;
   }
 };
 
@@ -70,6 +72,12 @@ constexpr Cases kCases = [] {
   cases.add({kStoreY, kFloat32}), cases.add({kStoreSaturated, kFloat8E4M3});
   cases.add({kRsqrt, kFloat32, kStore});
   cases.add({kLoad, kUInt8}), cases.add({kLoad, kUInt8, kAffine});  // Images.
+
+  cases.float_count = cases.count;
+  for (int number = 0; number < cases.wide_count; ++number) {
+    const Opcode opcode = cases.list[number].first;
+    if (computes_in(opcode, kInt32)) cases.add({.first = opcode, .is_int32 = true});
+  }
   return cases;
 }();
 
@@ -82,13 +90,15 @@ constexpr Cases kRowCases = [] {
 
   for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
     for (const Opcode op : {kRowSum, kRowSumOfSquares, kRowMaximum, kRowMagnitude, kTimesRow,
-                            kTimesRowSlot, kPlusRowSlot}) {
+                            kTimesRowSlot, kPlusRowSlot, kPartialSoftmax, kPartialPick}) {
       cases.add({kLoad, dtype, op});
     }
-    for (const Opcode op : {kTimesRow, kAddTimesRowSlot}) cases.add({op, dtype, kStore});
+    for (const Opcode op : {kTimesRow, kTimesRowSlot, kAddTimesRowSlot})
+      cases.add({op, dtype, kStore});
     for (const Opcode op : {kLoad, kMultiplySlot}) cases.add({op, dtype, kAccumulateSum});
   }
   cases.add({kTimesRow, kOpaque, kRoundToBFloat16}), cases.add({kTimesRow, kOpaque, kRoundToHalf});
+  cases.float_count = cases.count;
   return cases;
 }();
 
@@ -136,12 +146,11 @@ struct alignas(8) Instruction {
   constexpr DType type() const { return DType(fields & 0xff); }
 };
 
-// The program counter counts bytes, which saves the evaluator a multiplication at each step.
 template <typename Word>
 struct Code {
   explicit Code(CastRules rules) : rules(rules) {}
 
-  // Each returns the program counter after what it added. In code.cpp, for float and double.
+  // Each returns the number of the next instruction. In code.cpp, for float and double.
   int append(std::span<const Step> steps, const SlotMap& slots);
   int append_stop();
 

@@ -19,10 +19,10 @@ namespace flag {
 // The constants that a step reads.
 constexpr unsigned kA = 1 << 0, kB = 1 << 1;
 
-// The only types that it computes in. Otherwise it has all three: float, double and int64_t.
+// The only types that it computes in. Otherwise it has float, double and the integers.
 constexpr unsigned kFloatOnly = 1 << 2, kRealOnly = 1 << 3, kIntegerOnly = 1 << 4;
 
-// Only the rows kernel has it. Such a step may also reduce a row into r.
+// Only the kernels with rows have it. Such a step may also reduce a row into r.
 constexpr unsigned kRowsKernel = 1 << 5, kReducesRow = 1 << 6 | kRowsKernel;
 
 // It reads or writes a slot, which has the step's own type unless a further flag says otherwise.
@@ -31,6 +31,10 @@ constexpr unsigned kTypedSlot = 1 << 8 | kSlot;                     // Either of
 constexpr unsigned kCastsSlot = 1 << 9 | kTypedSlot;                // Any dtype.
 constexpr unsigned kFloatSlot = 1 << 10 | kTypedSlot | kFloatOnly;  // float32, or 16 bits.
 constexpr unsigned kRowSlot = 1 << 11 | kSlot | kRowsKernel;        // One of the row's slots.
+
+// Each of these is for one of the two kernels with rows.
+constexpr unsigned kAccumulates = 1 << 12 | kSlot | kRowsKernel;
+constexpr unsigned kOfLongRow = 1 << 13 | kRowSlot | kFloatOnly;
 
 constexpr struct {
   const char* name;
@@ -55,7 +59,7 @@ constexpr bool has(Opcode opcode, unsigned flags) {
 
 constexpr bool computes_in(Opcode opcode, DType type) {
   if (has(opcode, flag::kFloatOnly)) return type == DType::kFloat32;
-  return !has(opcode, type == DType::kInt64 ? flag::kRealOnly : flag::kIntegerOnly);
+  return !has(opcode, is_integer(type) ? flag::kRealOnly : flag::kIntegerOnly);
 }
 
 }  // namespace fastops::fuse

@@ -17,6 +17,13 @@
 // x, a y and slots of their own. That x is called r, and links the two kinds of step:
 //
 //   each element's x  -- kRowSum, kRowMaximum... -->  r  -- kTimesRow, kPlusRow... -->  x
+//
+// A row that is too long for the chip is read in loops, and its program has numbered parts. The
+// even ones work on the row's scalars, once. The odd ones run for each tile of the row in turn, and
+// have their own inputs and outputs. A softmax has five:
+//
+//   0: clear the partial results    1: find the maximum and the sum    2: combine those
+//   3: read the row again, and write the result                        4: nothing
 #pragma once
 
 #include "kernels/core/call.h"
@@ -35,21 +42,24 @@ constexpr int kMaxSlotBytesInRows = 88;  // The row's own slots may have as many
 constexpr int kStepsPerAccumulator = 5;  // For its prologue and epilogue.
 constexpr int kMaxWholeRowAxes = 5;
 constexpr int64_t kMaxWholeRowExtent = INT32_MAX;
+constexpr int kMaxLoops = 4, kMaxParts = 2 * kMaxLoops + 1;  // A loop counts as two steps.
 
 union Constant {
   double real;
-  int64_t integer;  // Where the step's type is kInt64.
+  int64_t integer;  // Where the step's type is an integer.
 };
 
 struct Step {
   Opcode opcode;
-  // What the step computes in: kFloat32, kFloat64 or kInt64. Bools and the integers of up to 16
-  // bits travel as floats, which hold them exactly.
+  // What the step computes in: kFloat32, kFloat64 or kInt64. A program with no rows, accumulators
+  // or 64-bit steps may also have kInt32. Bools and the integers of up to 16 bits travel as floats,
+  // which hold them exactly.
   DType type;
   DType slot_dtype;
   int slot;  // Its offset among one element's slots, in bytes. A multiple of its width.
   Constant a, b;
   bool is_per_row = false;  // Works on the row's scalars.
+  int part = 0;
 };
 
 struct Program {
@@ -57,6 +67,8 @@ struct Program {
   int step_count;
   int slot_bytes;
   int row_slot_bytes = 0;
+  int loops =
+      0;  // Over each long row. A program with loops has only float steps and no accumulator.
 };
 
 // For an output that has a stride of 0 along some axes, and gets the reduction of all values along
@@ -68,7 +80,9 @@ struct Reduction {
   double scale;  // For a sum of floats.
 };
 
-// One tensor of a launch.
+// One tensor of a launch, or one of two operands that have no memory, and so no `data`. Such an
+// input has each element's own offset, as an int32. Such an output has bools, and any that is true
+// fails a device-side assertion.
 struct Operand {
   void* data;
   int64_t offset;  // From `data` to the first element.
@@ -77,6 +91,7 @@ struct Operand {
   bool is_output;
   bool owns_slot;   // An input whose slot is never reused, so one load may serve many tiles.
   bool is_per_row;  // It has one value for each row, in one of the row's slots.
+  int part;
   Reduction reduction;
 
   bool is_reduction() const { return reduction.op != ReduceOp::kNone; }

@@ -18,6 +18,7 @@ template <typename Word, int E>
 Status launch_pointwise(const Piece& piece);
 template <typename Word, int E>
 Status launch_rows(const Piece& piece);
+Status launch_long_rows(const Piece& piece);
 Status launch_scalar(const Piece& piece);
 
 }  // namespace fastops::fuse

@@ -1,4 +1,4 @@
-// The kernel for a program with reductions. plan/groups.h says how it divides the work.
+// The kernel for a program with reductions. plan/row_groups.h says how it divides the work.
 //
 // In each iteration, a row group reads a segment of every input into its slots, evaluates, and
 // writes the outputs. One more iteration runs the epilogue, and writes the accumulators.
@@ -33,8 +33,7 @@ struct RowsParams {
 
   unsigned segment_end;
   int bytes_per_warp, partials_offset;
-  int body_start,
-      epilogue_start;  // Program counters. The prologue starts at 0.
+  int body_start, epilogue_start;  // Numbers of instructions. The prologue starts at 0.
   RowGeometry geometry;
   Operands operands;
   Code<Word> code;
@@ -48,7 +47,7 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
   const RowGeometry& geometry = params.geometry;
   const unsigned groups = geometry.row_group_count;
   RowTile<E> tile(geometry);
-  WarpPartials partials(Slots<1>(slots), params.partials_offset);
+  WarpPartials partials(Slots<1>(slots), params.partials_offset, !kCountersTakeRegisters);
   // To save a register, `segment` holds both loop counters: it is `iteration * row_group_count +
   // the block's first row group`.
   for (unsigned segment = blockIdx.x * geometry.row_groups_per_block; segment < groups;
@@ -62,7 +61,8 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
         move_operands<false>(operands, operands.first_other_input, inputs, slots, tile);
         finish_inputs();
       }
-      RowEvaluator<Word, E>(slots, params.code, geometry.row_group, partials, tile.bounds())
+      RowEvaluator<Word, E, /*kLoops=*/false>(slots, params.code, geometry.row_group, partials,
+                                              tile.bounds())
           .run(is_first  ? 0
                : is_body ? params.body_start
                          : params.epilogue_start);

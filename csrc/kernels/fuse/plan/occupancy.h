@@ -33,7 +33,7 @@ constexpr int resident_blocks(int warps, const SlotMap& slots, bool is_wide,
 // Whether a program needs the kernels with 64-bit registers.
 inline bool is_wide(const Program& program) {
   return std::any_of(program.steps, program.steps + program.step_count,
-                     [](const Step& step) { return step.type != DType::kFloat32; });
+                     [](const Step& step) { return width_of(step.type) == 8; });
 }
 
 }  // namespace fastops::fuse

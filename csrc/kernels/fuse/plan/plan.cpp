@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace fastops::fuse {
 namespace {
@@ -20,11 +21,13 @@ bool takes_single_elements(const Problem& problem, const Plan& plan) {
 
 // Elements for each thread. More of them amortize a step's dispatch, but leave fewer warps to hide
 // latency, which is longest for gathers. 32 elements with 16 warps on an SM measure no faster than
-// 16 with 32.
-int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
+// 16 with 32. Only float steps leave the registers for 16.
+int choose_elements(const Problem& problem, const Plan& plan, const Program& program,
                     const Context& context) {
+  const auto is_float32 = [](const Step& step) { return step.type == DType::kFloat32; };
+  if (!std::all_of(program.steps, program.steps + program.step_count, is_float32)) return 8;
   constexpr int kEnoughWarps = 12, kEnoughGatheringWarps = 16;
-  const int warp_bytes = bytes_per_warp(slot_bytes, 16);
+  const int warp_bytes = bytes_per_warp(program.slot_bytes, 16);
   const int64_t warps = takes_single_elements(problem, plan) ? kEnoughGatheringWarps : kEnoughWarps;
   const bool fills_gpu = problem.numel() >= warps * context.sm_count * kWarpSize * 16;
   return fills_gpu && warp_bytes * kEnoughWarps <= context.shared_bytes_per_sm ? 16 : 8;
@@ -35,6 +38,7 @@ int choose_elements(const Problem& problem, const Plan& plan, int slot_bytes,
 int choose_vec_size(const Problem& problem, const Plan& plan) {
   for (int k = 0; k < problem.operand_count; ++k) {
     const int width = problem.operands[k].width;
+    if (!problem.operands[k].data) continue;
     if (width == 8 || (width == 4 && !is_broadcast(plan.operands[k].layout))) return 4;
   }
   return 8;
@@ -54,7 +58,9 @@ int choose_row_vec_size(const Problem& problem, int row_length) {
 }
 
 // Every vector starts at a multiple of `whole` elements, and a row ends only at such a multiple.
-Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int whole = 8) {
+// The pointwise kernel has no `row_length`.
+Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int whole = 8,
+                 int row_length = 0) {
   // In a row shorter than this, too many vectors would cross its end.
   constexpr int kMinShiftedRow = 128;
   const int64_t length = layout[0].size, stride = layout[0].stride[0];
@@ -62,6 +68,7 @@ Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int
   const auto may_take = [&](Path path) {
     return is_possible(path, operand.width, vec_size, operand.is_output);
   };
+  if (!operand.data) return Path::kNoMemory;
   if (stride == 0 && length >= vec_size && may_take(Path::kRepeated)) return Path::kRepeated;
   if (stride != 1) return Path::kElements;
 
@@ -71,7 +78,11 @@ Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int
     if (layout.rank() == 1) return Path::kFlat;
     if (length % unit == 0 && layout.keeps_alignment(0, 1, unit)) return Path::kRows;
   }
-  return may_take(Path::kShifted) && length >= kMinShiftedRow ? Path::kShifted : Path::kElements;
+  // A vector that is written must not cross the end of the operand's row.
+  const bool may_shift =
+      !operand.is_output || (row_length >= kMinShiftedRow && length % row_length == 0);
+  return may_take(Path::kShifted) && may_shift && length >= kMinShiftedRow ? Path::kShifted
+                                                                           : Path::kElements;
 }
 
 // Finds pairs of operands that can take Path::kInterleaved, which needs vectors of four. Returns
@@ -82,7 +93,8 @@ bool pair_off(const Problem& problem, Plan& plan) {
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& even = problem.operands[k];
     const Layout& layout = plan.operands[k].layout;
-    if (layout[0].stride[0] != 2 || !is_possible(Path::kInterleaved, even.width, kVecSize, false)) {
+    if (!even.data || layout[0].stride[0] != 2 ||
+        !is_possible(Path::kInterleaved, even.width, kVecSize, false)) {
       continue;
     }
     const auto address = [](const Operand& x) {
@@ -95,7 +107,7 @@ bool pair_off(const Problem& problem, Plan& plan) {
     for (int other = 0; other < problem.operand_count && !plan.operands[k].odd; ++other) {
       const Operand& odd = problem.operands[other];
       OperandPlan& own = plan.operands[other];
-      if (odd.width != even.width || address(odd) != address(even) + even.width ||
+      if (!odd.data || odd.width != even.width || address(odd) != address(even) + even.width ||
           odd.is_output != even.is_output || odd.owns_slot != even.owns_slot ||
           own.path == Path::kInterleaved || !are_alike(layout, own.layout)) {
         continue;
@@ -126,7 +138,9 @@ int streamed_bytes(const Problem& problem, const Plan& plan) {
   int bytes = 0;
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
-    bytes += operand.is_per_row || is_broadcast(plan.operands[k].layout) ? 0 : operand.width;
+    bytes += !operand.data || operand.is_per_row || is_broadcast(plan.operands[k].layout)
+                 ? 0
+                 : operand.width;
   }
   return std::max(bytes, 1);
 }
@@ -197,6 +211,49 @@ int distance_ahead(const Layout& layout, int64_t elements) {
   return is_broadcast(layout) || steps >= slowest.size ? 0 : steps * slowest.stride[0];
 }
 
+// An operand's offset from a multiple of `vec_size` elements, if its rows are contiguous.
+std::optional<int> row_misalignment(const Problem& problem, int k, int vec_size) {
+  const Operand& operand = problem.operands[k];
+  const bool has_vectors = operand.data && operand.width && !operand.is_per_row;
+  if (!has_vectors || problem.row_rank != 1 || problem.axes[0].stride[k] != 1) return std::nullopt;
+  return reinterpret_cast<uintptr_t>(first_element(operand)) / operand.width % vec_size;
+}
+
+// Chooses the operand that a long row's tiles are aligned to, and gives vectors to all that are
+// aligned alike in every row.
+void align_long_rows(const Problem& problem, Plan& plan) {
+  const int vec_size = plan.vec_size, length = plan.groups->row_length;
+  // Shifting a store costs more than shifting a load, and a broadcast input comes from the cache.
+  const auto claim = [&](int k) {
+    const bool is_streamed = !is_broadcast(plan.operands[k].layout);
+    return std::tuple(row_misalignment(problem, k, vec_size).has_value(),
+                      problem.operands[k].is_output, is_streamed);
+  };
+  const int leader = std::ranges::max(std::views::iota(0, problem.operand_count), {}, claim);
+  const std::optional<int> misalignment = row_misalignment(problem, leader, vec_size);
+  const auto outer_axes = std::ranges::subrange(problem.axes.begin() + 1, problem.axes.end());
+
+  RowAlignment& alignment = plan.alignment;
+  if (misalignment) {
+    alignment = {plan.operands[leader].layout, *misalignment,
+                 *misalignment || !problem.axes.keeps_alignment(leader, 1, vec_size)};
+  }
+  alignment.has_edges |= length % vec_size != 0;
+  for (int k = 0; k < problem.operand_count; ++k) {
+    OperandPlan& own = plan.operands[k];
+    const auto keeps_step = [&](const Axis& axis) {
+      return (axis.stride[k] - axis.stride[leader]) % vec_size == 0;
+    };
+    if (misalignment && row_misalignment(problem, k, vec_size) == misalignment &&
+        std::ranges::all_of(outer_axes, keeps_step)) {
+      own.path = own.layout.rank() == 1 ? Path::kFlat : Path::kRows;
+    } else if (alignment.has_edges && own.path < Path::kNoMemory) {
+      const Path shifted = choose_path(problem.operands[k], own.layout, vec_size, 1, length);
+      own.path = shifted == Path::kShifted ? shifted : Path::kElements;
+    }
+  }
+}
+
 }  // namespace
 
 Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context) {
@@ -212,8 +269,7 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
     if (own.path == Path::kInterleaved) continue;
     own.path = choose_path(problem.operands[k], own.layout, plan.vec_size);
   }
-  plan.slots = {plan.is_wide ? 8 : choose_elements(problem, plan, program.slot_bytes, context),
-                program.slot_bytes, 0};
+  plan.slots = {choose_elements(problem, plan, program, context), program.slot_bytes, 0};
 
   const int warp_bytes = plan.slots.warp_bytes();
   const int warps = warps_per_block(warp_bytes);
@@ -249,7 +305,8 @@ Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& 
   Plan plan;
   plan.is_wide = is_wide(program);
   plan.slots = groups.slots;
-  plan.vec_size = choose_row_vec_size(problem, groups.row_length);
+  plan.vec_size = choose_row_vec_size(problem, program.loops ? 0 : groups.row_length);
+  plan.loops = program.loops;
   plan.groups = groups;
   const int threads = groups.threads * groups.per_block;
   plan.grid = {groups.blocks(), threads,
@@ -275,25 +332,35 @@ Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& 
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     OperandPlan& own = plan.operands[k];
-    own.path =
-        operand.is_per_row ? Path::kPerRow : choose_path(operand, own.layout, plan.vec_size, whole);
+    own.path = operand.is_per_row
+                   ? Path::kPerRow
+                   : choose_path(operand, own.layout, plan.vec_size, whole, groups.row_length);
     const int64_t distance = operand.is_per_row ? groups.count : groups.iteration_stride();
     own.is_invariant = operand.owns_slot && groups.iterations > 1 &&
                        is_invariant(own.layout, distance, groups.iterations);
     const int64_t unit = operand.is_per_row ? groups.row_length / groups.segments_per_row : 1;
     own.prefetch_distance =
         operand.is_output ? 0 : distance_ahead(own.layout, prefetch_distance / unit);
+    // In a loop, a warp prefetches its own next tile.
+    if (plan.loops && !operand.is_output) {
+      const bool is_streamed =
+          !operand.is_per_row && !is_broadcast(own.layout) && own.layout[0].stride[0] == 1;
+      const int distance = groups.threads * plan.slots.elements;
+      own.prefetch_distance = is_streamed && distance < groups.row_length ? distance : 0;
+    }
   }
+  if (plan.loops) align_long_rows(problem, plan);
   return plan;
 }
 
-const char* kernel_name(const Problem& problem) {
+const char* kernel_name(const Problem& problem, const Plan& plan) {
+  if (plan.loops) return "long_rows";
   return problem.has_rows ? "rows" : problem.accumulates() ? "columns" : "pointwise";
 }
 
 std::string describe(const Problem& problem, const Program& program, const Plan& plan) {
-  constexpr const char* kPaths[] = {"flat",        "rows",     "repeated", "shifted",
-                                    "interleaved", "elements", "per_row"};
+  constexpr const char* kPaths[] = {"flat",        "rows",      "repeated", "shifted",
+                                    "interleaved", "no_memory", "elements", "per_row"};
   std::string lists[2];
   for (int k = 0; k < problem.operand_count; ++k) {
     std::string& list = lists[problem.operands[k].is_output];
@@ -310,6 +377,7 @@ std::string describe(const Problem& problem, const Program& program, const Plan&
     text += " team=" + std::to_string(groups->threads);
     if (problem.has_rows) text += " segments=" + std::to_string(groups->segments_per_row);
   }
+  if (plan.loops) text += " loops=" + std::to_string(plan.loops);
   if (plan.is_scalar()) text += " singles";
   text +=
       " rounds=" + std::to_string(plan.groups ? plan.groups->iterations : plan.iterations.count);

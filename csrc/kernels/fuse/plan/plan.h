@@ -16,8 +16,9 @@ enum class Path : uint8_t {
   kFlat,         // It is one aligned row.
   kRows,         // Its rows are whole, aligned vectors.
   kRepeated,     // An input that is constant along rows of a vector or more.
-  kShifted,      // An input with long, contiguous rows that are not aligned.
+  kShifted,      // Long, contiguous rows that are not aligned. Only kernels with rows write so.
   kInterleaved,  // One of two operands that alternate in memory, and together fill whole vectors.
+  kNoMemory,     // Offsets that come in, or an assertion that goes out. See Operand.
   kElements,     // Anything else that has a value for each element.
   kPerRow,       // One value for each row. Its layout counts segments, not elements.
 };
@@ -28,7 +29,9 @@ constexpr bool is_possible(Path path, int width, int vec_size, bool is_output) {
   if (width == 8 && vec_size == 8) return false;
   if (path == Path::kInterleaved) return vec_size == 4 && width > 0 && width < 8;
   if (path == Path::kRepeated) return !is_output && width > 0;
-  return path != Path::kShifted || (!is_output && width > 0 && width < 8);
+  if (path == Path::kNoMemory) return width == (is_output ? 1 : 4);
+  return path != Path::kShifted ||
+         (width > 0 && width < 8 && (!is_output || width * vec_size <= kVectorBytes));
 }
 
 struct OperandPlan {
@@ -57,6 +60,13 @@ struct Iterations {
   int spacing = 1;
 };
 
+// The tiles of a long row are aligned to one operand's memory. thread/long_row_tile.cuh draws that.
+struct RowAlignment {
+  Layout layout;
+  int misalignment = 0;    // Of its first element.
+  bool has_edges = false;  // Whether any row has elements outside its whole vectors.
+};
+
 struct Plan {
   bool is_wide;  // Has 64-bit registers.
   SlotMap slots;
@@ -65,6 +75,8 @@ struct Plan {
   // The pointwise kernel takes the elements before `vectors_end` in tiles, with this many warps.
   int vectors_end, vector_warps;
   std::optional<RowGroups> groups;
+  int loops = 0;
+  RowAlignment alignment;
   OperandPlan operands[kMaxTensors];
   Grid grid;
 
@@ -77,7 +89,7 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
 Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& groups,
                const Context& context);
 
-const char* kernel_name(const Problem& problem);
+const char* kernel_name(const Problem& problem, const Plan& plan);
 std::string describe(const Problem& problem, const Program& program, const Plan& plan);
 
 }  // namespace fastops::fuse

@@ -13,6 +13,15 @@ constexpr int kFewPartials = 256 * 1024;
 // leaves more of the GPU idle.
 constexpr int kMaxIterations = 2, kMinWaves = 4;
 
+// Every warp of a long row runs the steps around its loops, which cost about as much as five tiles.
+// So a row has as few warps as keep the GPU busy.
+constexpr struct {
+  int max_warps = 16;
+  double min_waves = 0.55;
+  // More waves even out the last one, and more warps shorten a running sum.
+  int smooth_waves = 2, min_tiles = 32, max_tiles = 128;
+} kLongRows;
+
 // Into how many splits to divide `depth` iterations. Each split takes up `part` of the GPU.
 int64_t choose_splits(int64_t depth, int64_t split_elements, double part) {
   // One wave of blocks is best if it nearly fills the GPU, and else several.
@@ -33,7 +42,8 @@ int row_group_threads(int64_t row_length, int elements, bool is_whole) {
 }
 
 SlotMap row_slots(const Program& program) {
-  return {is_wide(program) ? 8 : 16, std::max(program.slot_bytes, 1), program.row_slot_bytes};
+  return {kRowElements / (is_wide(program) ? 2 : 1), std::max(program.slot_bytes, 1),
+          program.row_slot_bytes};
 }
 
 }  // namespace
@@ -85,6 +95,31 @@ RowGroups plan_row_groups(const Problem& problem, const Program& program, const 
   groups.count = rows_per_iteration * groups.segments_per_row;
   groups.iterations = ceil_div<int64_t>(problem.numel(), groups.iteration_stride());
   return groups;
+}
+
+RowGroups plan_long_row_groups(const Problem& problem, const Program& program, int shared_bytes,
+                               const Context& context) {
+  const SlotMap slots = row_slots(program);
+  const int length = problem.axes.numel(0, problem.row_rank), rows = problem.numel() / length;
+  const int tile = kWarpSize * slots.elements, tiles = ceil_div(length, tile);
+  const int64_t resident = max_resident_warps(/*is_wide=*/false) * context.sm_count;
+  const int most_warps =
+      std::min({longest_row(program, shared_bytes) / tile, tiles, kLongRows.max_warps});
+  int warps = 1;
+  const auto wants_more = [&] {
+    const double waves = double(rows) * warps / resident;
+    return waves < kLongRows.min_waves || tiles > kLongRows.max_tiles * warps ||
+           (waves < kLongRows.smooth_waves && tiles >= 2 * warps * kLongRows.min_tiles);
+  };
+  while (2 * warps <= most_warps && wants_more()) warps *= 2;
+  return {.slots = slots,
+          .row_length = length,
+          .threads = warps * kWarpSize,
+          .per_block = std::max(warps_per_block(slots.warp_bytes()) / warps, 1),
+          .segments_per_row = 1,
+          .count = rows,
+          .iterations = 1,
+          .splits = 1};
 }
 
 }  // namespace fastops::fuse

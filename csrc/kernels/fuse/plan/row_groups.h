@@ -24,6 +24,8 @@ namespace fastops::fuse {
 // The shared memory of row_group.cuh's WarpPartials, for the most warps that a block can have.
 constexpr int kWarpPartialBytes = 8, kWarpPartialsBytes = 32 * 2 * kWarpPartialBytes;
 
+constexpr int kRowElements = 16;  // Of a thread at a time, or half as many in 64-bit registers.
+
 struct RowGroups {
   SlotMap slots;
   int row_length;
@@ -43,5 +45,10 @@ struct RowGroups {
 int longest_row(const Program& program, int shared_bytes);
 
 RowGroups plan_row_groups(const Problem& problem, const Program& program, const Context& context);
+
+// For a program with loops. A group then has one row, and the kernel has no iterations of this
+// kind.
+RowGroups plan_long_row_groups(const Problem& problem, const Program& program, int shared_bytes,
+                               const Context& context);
 
 }  // namespace fastops::fuse

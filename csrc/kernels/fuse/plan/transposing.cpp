@@ -29,7 +29,8 @@ constexpr int kMinCutReadAxis = 128;
 // The axis along which an input is contiguous, if the output's is another, and else 0.
 int read_axis(const Problem& problem, int k) {
   const Axes& axes = problem.axes;
-  if (problem.operands[k].is_output || axes[0].stride[k] <= 1) return 0;
+  if (problem.operands[k].is_output || !problem.operands[k].data || axes[0].stride[k] <= 1)
+    return 0;
   for (int d = 1; d < axes.rank(); ++d) {
     if (axes[d].stride[k] == 1) return d;
   }

@@ -8,22 +8,26 @@
 
 namespace fastops::fuse {
 
-// Shared memory for one partial result from each warp of a block. It is double-buffered, so a warp
+// Shared memory for one partial result from each warp of a block. If it is double-buffered, a warp
 // may write for the next reduction while others still read the last, and each needs one barrier.
-// Before Hopper no register is free for the buffer's index, so a second barrier is used instead.
+// That takes a register for the buffer's index. Without it, a second barrier is needed.
 class WarpPartials {
  public:
-  FASTOPS_DEVICE WarpPartials(const Slots<1>& slots, int offset)
-      : place_(kCountersTakeRegisters ? offset : slots.place_of(offset)) {}
+  FASTOPS_DEVICE WarpPartials(const Slots<1>& slots, int offset, bool is_double_buffered)
+      : is_double_buffered_(is_double_buffered),
+        place_(is_double_buffered ? slots.place_of(offset) : offset) {}
+
+  FASTOPS_DEVICE bool is_double_buffered() const { return is_double_buffered_; }
 
   // The first warp's partial result, for the next reduction.
   FASTOPS_DEVICE char* next_buffer(const Slots<1>& slots) {
-    if (kCountersTakeRegisters) return shared_memory<char>() + place_;
+    if (!is_double_buffered_) return shared_memory<char>() + place_;
     place_ ^= kWarpPartialBytes;
     return slots.own<char>(place_).address(0);
   }
 
  private:
+  const bool is_double_buffered_;
   int place_;  // When double-buffered, relative to the slots, whose address has a register.
 };
 
@@ -40,7 +44,8 @@ class RowGroup {
   // Gives every thread its row group's result. The whole block must call this. The order of
   // combining depends only on the row group's size.
   template <typename Monoid, typename M>
-  FASTOPS_DEVICE M all_reduce(M value, char* partials) const {
+  FASTOPS_DEVICE M all_reduce(M value, WarpPartials& buffers, const Slots<1>& slots) const {
+    char* const partials = buffers.next_buffer(slots);
     if (warps_ == 0) return warp_reduce<Monoid, /*kUnrolls=*/true>(value, threads_.value());
     value = warp_reduce<Monoid, true>(value, kWarpSize);
     if (warps_ == 1) return value;
@@ -49,7 +54,7 @@ class RowGroup {
       return *reinterpret_cast<M*>(partials + warp * 2 * kWarpPartialBytes);
     };
     const unsigned thread = fresh_thread_index();
-    if (kCountersTakeRegisters) sync_block();
+    if (!buffers.is_double_buffered()) sync_block();
     return block_reduce<Monoid, true>(value, thread, warps_, warp_mask_, partial);
   }
 

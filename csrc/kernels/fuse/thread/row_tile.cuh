@@ -1,4 +1,4 @@
-// Which elements a thread of the rows kernel has in each iteration. See plan/groups.h.
+// Which elements a thread of the rows kernel has in each iteration. See plan/row_groups.h.
 #pragma once
 
 #include <bit>
@@ -15,15 +15,17 @@ struct RowGeometry {
         row_groups_per_block(groups.per_block),
         row_group_count(groups.count),
         segments_per_row(groups.segments_per_row),
-        segment_length(groups.threads * elements),
         row_length(groups.row_length),
+        segment_length(groups.threads * elements),
         numel(numel),
         iteration_stride(groups.iteration_stride()),
         segment_count(groups.iterations * groups.count),
         vec_size(vec_size),
         step(std::min(groups.threads, kWarpSize) * vec_size),
         step_bits(std::countr_zero<unsigned>(step)),
-        is_ragged(std::gcd(row_length, numel) % kQuad != 0) {
+        step_mask(step - 1),
+        tile_span((elements / vec_size - 1) * step + vec_size),
+        is_ragged(std::gcd(groups.row_length, numel) % kQuad != 0) {
     for (int q = 0; q < kMaxQuads; ++q) {
       quad_distances[q] = q * kQuad / vec_size * step + q * kQuad % vec_size;
     }
@@ -35,10 +37,12 @@ struct RowGeometry {
   RowGroup row_group;
   int row_groups_per_block, row_group_count;
   Divisor segments_per_row;
-  int segment_length, row_length, numel, iteration_stride;
+  Divisor row_length;
+  int segment_length, numel, iteration_stride;
   unsigned segment_count;  // Of all iterations.
   int vec_size;
-  int step, step_bits;  // From one of a thread's vectors to the next.
+  int step, step_bits, step_mask;  // From one of a thread's vectors to the next.
+  int tile_span;                   // From a thread's first element to past its last.
   int is_ragged;
   int quad_distances[kMaxQuads];  // From a thread's first element.
 };
@@ -46,18 +50,32 @@ struct RowGeometry {
 // Says which of a thread's elements are in bounds.
 struct RowBounds {
   const RowGeometry& geometry;
-  int left;
+  Share share;
+
+  FASTOPS_DEVICE bool has_whole_tile() const {
+    return geometry.tile_span <= optimization_barrier(share.left);
+  }
+
+  // Which of the thread's elements is at that column of its row. If none is, a larger number.
+  FASTOPS_DEVICE unsigned element_at(int column) const {
+    const int first = geometry.row_length.divmod(optimization_barrier(share.first)).remainder;
+    const unsigned distance = static_cast<unsigned>(column) - first, vec_size = geometry.vec_size;
+    const unsigned in_vector = distance & geometry.step_mask;
+    const bool is_own =
+        in_vector < vec_size && distance < static_cast<unsigned>(at_least(share.left, 0));
+    return is_own ? (distance >> geometry.step_bits) * vec_size + in_vector : ~0u;
+  }
 
   FASTOPS_DEVICE bool has_quad(int q) const {
-    return geometry.quad_distances[q] < optimization_barrier(left);
+    return geometry.quad_distances[q] < optimization_barrier(share.left);
   }
 
   // In-bounds elements are a prefix. The barrier stops nvcc from hoisting 16 predicates out of the
   // loop over the steps, and spilling them.
   FASTOPS_DEVICE auto test() const {
-    const int own = at_least(optimization_barrier(left), 0), vec_size = geometry.vec_size;
+    const int own = at_least(optimization_barrier(share.left), 0), vec_size = geometry.vec_size;
     const int count =
-        (own >> geometry.step_bits) * vec_size + at_most(own & (geometry.step - 1), vec_size);
+        (own >> geometry.step_bits) * vec_size + at_most(own & geometry.step_mask, vec_size);
     return [count](int i) { return i < count; };
   }
 };
@@ -82,8 +100,8 @@ class RowTile {
       const auto [row, in_row] = g_.segments_per_row.divmod(row_group);
       const int lane = member & (kWarpSize - 1);
       const int column = in_row * g_.segment_length + (member - lane) * E + lane * g_.vec_size;
-      first_ = row * g_.row_length + column;
-      left_ = row_group < g_.row_group_count ? g_.row_length - column : 0;
+      first_ = row * g_.row_length.value() + column;
+      left_ = row_group < g_.row_group_count ? g_.row_length.value() - column : 0;
     } else {
       first_ += g_.iteration_stride;
     }
@@ -100,9 +118,12 @@ class RowTile {
     return vector * optimization_barrier(g_.step);
   }
 
+  FASTOPS_DEVICE int row_length() const { return g_.row_length.value(); }
+  FASTOPS_DEVICE bool is_edge() const { return false; }
+
   FASTOPS_DEVICE int within_piece(int number) const { return at_most(number, g_.numel - 1); }
 
-  FASTOPS_DEVICE RowBounds bounds() const { return {g_, left_}; }
+  FASTOPS_DEVICE RowBounds bounds() const { return {g_, {first_, left_}}; }
 
   // A thread with no elements has no use for its row's inputs, and one thread writes the outputs.
   template <bool kAreOutputs>

@@ -36,6 +36,9 @@ struct FlatTile {
     return vector * kWarpSize * N;
   }
 
+  // Whether its elements lie in no whole vector, so that every operand moves them one by one.
+  FASTOPS_DEVICE bool is_edge() const { return false; }
+
   FASTOPS_DEVICE int within_piece(int number) const { return number; }
 };
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, broadcast, primitive, with_gradient
+from fastops._fuse.ir.picking import sum_of_gradient
 from fastops._fuse.ir.prims import Math, ReduceOp
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.trace.ops.elementwise import autocast, fast_math_for, finish, numbers, tensors
@@ -17,6 +18,7 @@ from fastops._fuse.trace.ops.reductions import (
     average,
     below,
     centered,
+    exp_for_gradient,
     float_terms,
     norm,
     read_dims,
@@ -31,11 +33,21 @@ def _contiguous(node: Node, dtype: torch.dtype, *operands: Traced | None) -> Tra
     return Traced.new(finish(node, dtype), strides.dense(node.shape), *given)
 
 
+def _lowered(x: Node, dims: Dims) -> Node:
+    """`x` less its maximum.
+
+    If `x` is detached, so are the row's statistics. Backward may then keep those and `x`, which may
+    be narrower than the result, since no second derivative goes through them.
+    """
+    return below(x, graph.extreme(ReduceOp.AMAX, x, dims))
+
+
 def _softmax(x: Node, dims: Dims) -> Node:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
         return [(grad - broadcast(graph.sum_over(grad * out, dims), x.shape)) * out]
 
-    powers = primitive(Math.EXP, below(x, graph.extreme(ReduceOp.AMAX, x, dims)))
+    # In a row that a large number masks, one other last bit in a recomputed x would overflow.
+    powers = primitive(Math.EXP, _lowered(x if x.follows_downcast else graph.detach(x), dims))
     total = graph.sum_over(powers, dims)
     if graph.is_fast_math():
         return with_gradient(
@@ -46,9 +58,9 @@ def _softmax(x: Node, dims: Dims) -> Node:
 
 def _log_softmax(x: Node, dims: Dims) -> Node:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
-        return [grad - primitive(Math.EXP, out) * broadcast(graph.sum_over(grad, dims), x.shape)]
+        return [grad - exp_for_gradient(out, x) * broadcast(sum_of_gradient(grad, dims), x.shape)]
 
-    lowered = below(x, graph.extreme(ReduceOp.AMAX, x, dims))
+    lowered = _lowered(graph.detach(x), dims)
     log_total = primitive(Math.LOG, graph.sum_over(primitive(Math.EXP, lowered), dims))
     return with_gradient(lowered - broadcast(log_total, x.shape), rule, x)
 

@@ -11,8 +11,9 @@ import torch
 from fastops._fuse.autodiff.derivatives import among_ties
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.graph import Node, primitive, where, with_gradient
-from fastops._fuse.ir.prims import Math, ReduceOp
-from fastops._fuse.ir.symbols import Number, apply, holds, product, value_of
+from fastops._fuse.ir.prims import Constant, Math, Op, ReduceOp
+from fastops._fuse.ir.symbols import Number, apply, holds, product, value_of, values_of
+from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.trace.ops import selection
 from fastops._fuse.trace.ops.arithmetic import inverse
 from fastops._fuse.trace.ops.elementwise import (
@@ -31,13 +32,13 @@ from fastops._fuse.trace.tensor import Traced
 
 Dims = Sequence[int]
 
-_EXACT_COUNT = 2**24  # A float32 counts up to here, which spares the kernel its 64-bit registers.
+EXACT_COUNT = 2**24  # A float32 counts up to here, which spares the kernel its 64-bit registers.
 _ALL: Any = object()  # An omitted `dim`, which PyTorch does not always take for None.
 
 power = partial(primitive, Math.POWER)
 
 
-def _with_numpy_names(definition: Definition) -> Definition:
+def with_numpy_names(definition: Definition) -> Definition:
     @wraps(definition)
     def renamed(*args: Any, **kwargs: Any) -> Any:
         names = {"axis": "dim", "keepdims": "keepdim"}
@@ -79,11 +80,23 @@ def autocast_dtype(x: Traced, dtype: torch.dtype | None) -> torch.dtype:
     return dtype or (torch.float32 if is_autocasting() and x.dtype in dtypes.HALVES else x.dtype)
 
 
+def total(x: Node, dims: Dims, scale: Number = 1) -> Node:
+    """A sum. If `x` comes from a reduction of its rows, those are summed first, in that kernel."""
+    last = len(x.shape) - 1
+    if len(dims) > 1 and last in dims:
+        for node in in_order([x], Node.value_args):
+            reduces_rows = node.is_reduction and node.reduce.dims == (last,)
+            if reduces_rows and values_of(node.args[0].shape) == values_of(x.shape):
+                rows = graph.sum_over(x, [last])
+                return graph.sum_over(rows, [dim for dim in dims if dim != last], scale)
+    return graph.sum_over(x, dims, scale)
+
+
 def average(x: Node, dims: Dims) -> Node:
     return graph.sum_over(x, dims, apply(inverse, count_of(x, dims)))
 
 
-def _result(node: Node, dtype: torch.dtype, x: Traced, dims: Dims, keepdim: bool) -> Traced:
+def reduced(node: Node, dtype: torch.dtype, x: Traced, dims: Dims, keepdim: bool) -> Traced:
     require(isinstance(keepdim, bool), "keepdim is not a bool")
     node = finish(node, dtype)
     if not keepdim:
@@ -103,29 +116,29 @@ def _dims_unless_omitted(x: Traced, dim: Any, keepdim: Any) -> tuple[Dims, bool]
 
 
 @op("sum", in_place=False)
-@_with_numpy_names
+@with_numpy_names
 def add_up(
     input: Traced, dim: Any = _ALL, keepdim: Any = _ALL, *, dtype: torch.dtype | None = None
 ) -> Traced:
     dims, keepdim = _dims_unless_omitted(input, dim, keepdim)
     if (dtype or input.dtype).is_floating_point:
         dtype = autocast_dtype(input, dtype)
-        return _result(graph.sum_over(float_terms(input, dtype), dims), dtype, input, dims, keepdim)
+        return reduced(total(float_terms(input, dtype), dims), dtype, input, dims, keepdim)
     require(dtype in (None, *dtypes.SUPPORTED), f"{dtype} is not supported")
     terms = converted(input.operand(), dtype or input.dtype)
-    is_count = terms.dtype is torch.bool and count_of(input, dims) <= _EXACT_COUNT
+    is_count = terms.dtype is torch.bool and count_of(input, dims) <= EXACT_COUNT
     result = graph.sum_over(graph.cast(terms, torch.float32 if is_count else torch.int64), dims)
-    return _result(result, dtype or torch.int64, input, dims, keepdim)
+    return reduced(result, dtype or torch.int64, input, dims, keepdim)
 
 
 @op("mean", in_place=False)
-@_with_numpy_names
+@with_numpy_names
 def mean(
     input: Traced, dim: Any = _ALL, keepdim: Any = _ALL, *, dtype: torch.dtype | None = None
 ) -> Traced:
     dims, keepdim = _dims_unless_omitted(input, dim, keepdim)
-    result = average(float_terms(input, dtype), dims)
-    return _result(result, dtype or input.dtype, input, dims, keepdim)
+    result = total(float_terms(input, dtype), dims, apply(inverse, count_of(input, dims)))
+    return reduced(result, dtype or input.dtype, input, dims, keepdim)
 
 
 def _extreme(which: ReduceOp, x: Node, dims: Dims, *, finds_nan: bool) -> Node:
@@ -150,15 +163,15 @@ def _define_extreme(name: str, which: ReduceOp, of_two: Callable[[Traced, Traced
         require(input.dtype not in dtypes.FLOAT8S, "float8 has no arithmetic")
         terms = graph.cast(rounded(input.operand()), dtypes.register_type(input.dtype))
         result = _extreme(which, terms, dims, finds_nan=finds_nan)
-        return _saving_both(_result(result, input.dtype, input, dims, keepdim), input)
+        return _saving_both(reduced(result, input.dtype, input, dims, keepdim), input)
 
     @op(f"a{name}", in_place=False)
-    @_with_numpy_names
+    @with_numpy_names
     def over_dims(input: Traced, dim: Any = (), keepdim: bool = False) -> Traced:
         return reduce(input, dim, keepdim, finds_nan=False)
 
     @op(name, in_place=False)
-    @_with_numpy_names
+    @with_numpy_names
     def any_form(input: Traced, dim: Any = _ALL, keepdim: Any = _ALL, *, other: Any = None) -> Any:
         if keepdim is _ALL and (isinstance(dim, Traced) or (dim is _ALL and other is not None)):
             return of_two(input, dim if other is None else other)
@@ -213,7 +226,7 @@ def _moments(x: Node, dims: Dims, freedom: Number) -> tuple[Node, Node]:
 
 def _define_spread(name: str, finish_variance: Callable[[Node], Node]) -> None:
     @op(f"{name}_mean", in_place=False)
-    @_with_numpy_names
+    @with_numpy_names
     def with_mean(
         input: Traced,
         dim: Any = None,
@@ -232,7 +245,7 @@ def _define_spread(name: str, finish_variance: Callable[[Node], Node]) -> None:
         require(freedom > 0 and product(input.layout.shape) > 0, "there are too few elements")
         variance, center = _moments(float_terms(input), dims, freedom)
         spread = finish_variance(variance)
-        results = [_result(x, input.dtype, input, dims, keepdim) for x in (spread, center)]
+        results = [reduced(x, input.dtype, input, dims, keepdim) for x in (spread, center)]
         results = [x.saving(input) for x in results]
         return results[0], results[1]
 
@@ -271,7 +284,7 @@ def vector_norm(
     dtype = autocast_dtype(x, dtype)
     require(x.dtype.is_floating_point and dtypes.holds_all(dtype, x.dtype), "the dtype narrows")
     return _saving_both(
-        _result(_norm(float_terms(x, dtype), ord, dims), dtype, x, dims, keepdim), x
+        reduced(_norm(float_terms(x, dtype), ord, dims), dtype, x, dims, keepdim), x
     )
 
 
@@ -310,24 +323,32 @@ def below(x: Node, peak: Node) -> Node:
         return x - graph.broadcast(peak, x.shape)
 
 
+def exp_for_gradient(exponent: Node, x: Node) -> Node:
+    """A factor of the gradient of `x`, which is approximated if that will have 16 bits."""
+    while x.op is Op.FMA and all(isinstance(arg.op, Constant) for arg in x.args[1:]):
+        x = x.args[0]
+    is_widened = x.op is Op.CAST and x.args[0].dtype in dtypes.HALVES
+    with graph.fast_math(is_widened or graph.is_fast_math()):
+        return primitive(Math.EXP, exponent)
+
+
 @op("logsumexp", in_place=False)
-@_with_numpy_names
+@with_numpy_names
 def logsumexp(input: Traced, dim: Any, keepdim: bool = False) -> Traced:
     def rule(grad: Node, out: Node, x: Node) -> list[Node]:
-        return [graph.broadcast(grad, x.shape) * primitive(Math.EXP, below(x, out))]
+        return [graph.broadcast(grad, x.shape) * exp_for_gradient(below(x, out), x)]
 
     require(dim is not None and dim not in ((), []), "there is no dimension")
     dims, input = read_dims(input, dim), autocast(input)
     dtype = input.dtype if input.dtype.is_floating_point else torch.get_default_dtype()
     x = float_terms(input, dtype)
     peak = graph.extreme(ReduceOp.AMAX, x, dims)
-    peak = where(primitive(Math.ABS, peak).equals(math.inf), 0, peak)
     with fast_math_for(dtype):
-        value = (
-            primitive(Math.LOG, graph.sum_over(primitive(Math.EXP, below(x, peak)), dims)) + peak
-        )
+        powers = graph.sum_over(primitive(Math.EXP, below(x, peak)), dims)
+        is_infinite = primitive(Math.ABS, peak).equals(math.inf)
+        value = where(is_infinite, peak, primitive(Math.LOG, powers) + peak)
         result = with_gradient(value, rule, x)
-    return _saving_both(_result(result, dtype, input, dims, keepdim), input)
+    return _saving_both(reduced(result, dtype, input, dims, keepdim), input)
 
 
 define_function(torch.special.logsumexp, "torch.special.logsumexp", logsumexp)

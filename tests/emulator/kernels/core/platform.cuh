@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "fibers.h"
 #include "kernels/core/elements.h"
@@ -83,6 +84,10 @@ T shuffle_xor(T value, int lane_mask) {
 inline int shuffle(int value, int from_lane) {
   return shuffle_xor(value, from_lane ^ threadIdx.x % kWarpSize);
 }
+
+// Unlike on a GPU, the kernel goes on, its own launch reports the failure, and later ones work.
+inline bool has_failed_assertion = false;
+inline void assert_in_range(bool holds) { has_failed_assertion |= !holds; }
 
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() {}
@@ -238,7 +243,11 @@ int32_t to_nearest_int32(T x) {
 }
 inline int64_t to_int64(double x) { return saturate<int64_t>(x, INT64_MIN); }
 
-inline const char* text_of_error(int) { return "invalid launch configuration"; }
+constexpr int kAssertionError = 710;
+
+inline const char* text_of_error(int error) {
+  return error == kAssertionError ? "device-side assert triggered" : "invalid launch configuration";
+}
 
 inline Obstacle obstacle_on_current_device(const void*) {
   const char* chosen = getenv("FASTOPS_EMULATE_OBSTACLE");
@@ -274,7 +283,7 @@ Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
   if (blocks < 1 || grid.threads > 1024 || grid.shared_bytes > kEmulatedSharedBytes)
     return Status::from_cuda(1);
   emulator::run_grid(blocks, grid.threads, grid.shared_bytes, [&] { kernel(params); });
-  return {};
+  return Status::from_cuda(std::exchange(has_failed_assertion, false) ? kAssertionError : 0);
 }
 
 inline Status clear_bytes(void* data, size_t bytes, const Context&) {

@@ -1,0 +1,98 @@
+// Which elements a thread has as its warp goes along a long row.
+//
+// The tiles start where the row's first aligned vector does, and end with its last. What lies
+// outside them is one more tile, in which the first two lanes have less than a vector each:
+//
+//   | head |  tile 0  |  tile 1  |  tile 2  | tile 3 | tail |
+//    lane 0   warp 0     warp 1     warp 0    warp 1  lane 1      with two warps to a row
+//
+// So a row of any length, at any address, moves in aligned vectors.
+#pragma once
+
+#include "kernels/fuse/io/operands.cuh"
+#include "kernels/fuse/thread/row_tile.cuh"
+
+namespace fastops::fuse {
+
+struct LongRowGeometry : RowGeometry {
+  LongRowGeometry(int numel, const Plan& plan)
+      : RowGeometry(numel, *plan.groups, plan.slots.elements, plan.vec_size),
+        warps(plan.groups->threads / kWarpSize),
+        edge_tile(ceil_div(plan.groups->row_length, kWarpSize * plan.slots.elements)),
+        tile_count(edge_tile + plan.alignment.has_edges),
+        misalignment(plan.alignment.misalignment),
+        aligned(plan.alignment.layout) {}
+
+  int warps;  // Of a row.
+  int edge_tile, tile_count;
+  int misalignment;
+  Addressing aligned;
+};
+
+template <int E>
+class LongRowTile {
+ public:
+  static constexpr bool kHasRows = true;
+  static constexpr int kNoTile = -1;  // For the parts of a program that work on the row's scalars.
+
+  FASTOPS_DEVICE LongRowTile(const LongRowGeometry& geometry, unsigned block)
+      : g_(geometry), block_(block) {}
+
+  // A warp must take all of its tiles, in turn.
+  FASTOPS_DEVICE void go_to(int tile) {
+    tile_ = tile;
+    if (tile >= g_.warps && !is_edge()) {
+      first_ += g_.segment_length;
+      left_ -= g_.segment_length;
+      return;
+    }
+    const int row = segment(), length = row < g_.row_group_count ? g_.row_length.value() : 0;
+    int offsets[] = {row * length};
+    g_.aligned.find(offsets);
+    const int head = at_most(-(offsets[0] + g_.misalignment) & (g_.vec_size - 1), length);
+    const int tail = (length - head) & (g_.vec_size - 1), lane = fresh_thread_index() % kWarpSize;
+    int column = head + tile * kWarpSize * E + lane * g_.vec_size;
+    left_ = tile == kNoTile ? length : length - tail - column;
+    if (is_edge()) {
+      column = lane == 0 ? 0 : length - tail;
+      left_ = lane == 0 ? head : lane == 1 ? tail : 0;
+    }
+    first_ = row * length + at_least(column, 0);
+  }
+
+  template <int N>
+  FASTOPS_DEVICE Share share() const {
+    return {optimization_barrier(first_), optimization_barrier(left_)};
+  }
+
+  template <int N>
+  FASTOPS_DEVICE int distance(int vector) const {
+    return vector * kWarpSize * N;
+  }
+
+  FASTOPS_DEVICE int row_length() const { return g_.row_length.value(); }
+  FASTOPS_DEVICE bool is_edge() const { return tile_ == g_.edge_tile; }
+
+  FASTOPS_DEVICE int within_piece(int number) const { return at_most(number, g_.numel - 1); }
+
+  FASTOPS_DEVICE RowBounds bounds() const { return {g_, {first_, left_}}; }
+
+  // As for a RowTile.
+  template <bool kAreOutputs>
+  FASTOPS_DEVICE bool moves_row_values() const {
+    const bool leads = g_.row_group.place().remainder == 0;
+    return (left_ > 0) & (leads || !kAreOutputs);
+  }
+
+  // The calling thread's row, which is one segment.
+  FASTOPS_DEVICE int segment() const {
+    return block_ * g_.row_groups_per_block + g_.row_group.place().quotient;
+  }
+
+ private:
+  const LongRowGeometry& g_;
+  const unsigned block_;
+  int tile_ = 0, first_ = 0, left_ = 0;
+};
+
+}  // namespace fastops::fuse
