@@ -37,14 +37,17 @@ NAMES = """
     zeros_like ones_like full_like new_zeros new_ones new_full view reshape view_as reshape_as
     flatten unflatten squeeze unsqueeze expand expand_as broadcast_to transpose t permute narrow
     select chunk split split_with_sizes unbind cat stack
-    amax amin
+    amax amin argmax argmin gather take_along_dim one_hot
 """.split()  # noqa: SIM905
 # The last bits of these depend on the order of a sum.
 SUMMING = """
     sum mean var std var_mean std_mean norm linalg.vector_norm logsumexp softmax log_softmax
-    normalize layer_norm rms_norm
+    normalize layer_norm rms_norm cross_entropy nll_loss kl_div mse_loss l1_loss huber_loss
+    smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity
 """.split()  # noqa: SIM905
 NAMES += SUMMING
+# PyTorch makes these with in-place ops, whose count shows in the new tensor's version.
+MADE_IN_PLACE = ("one_hot", "binary_cross_entropy", "binary_cross_entropy_with_logits")
 DTYPES = [
     torch.float64,
     torch.float32,
@@ -61,10 +64,23 @@ MOST_ELEMENTS = 100_000 if ON_GPU else 2000
 MOST_SAMPLES = 60 if ON_GPU else 25  # Of one op and dtype, spread over all.
 
 
+def with_one_index_for_each_row(*args):
+    dim = next((x for x in args if isinstance(x, int)), None)
+
+    def first(index):
+        if not index.numel() or not index.dim():
+            return index
+        return index.flatten()[:1] if dim is None else index.narrow(dim, 0, 1)
+
+    return tuple(first(x) if torch.is_tensor(x) else x for x in args)
+
+
 def samples_of(op, dtype):
     make = op.reference_inputs if op.reference_inputs_func else op.sample_inputs
     samples = list(make(DEVICE, dtype, requires_grad=False))
     for sample in samples[:: len(samples) // MOST_SAMPLES + 1]:
+        if op.name in ("gather", "take_along_dim"):
+            sample.args = with_one_index_for_each_row(*sample.args)
         tensors = tensors_in([sample.input, sample.args])
         # Which integer a float that is out of range becomes depends on the processor.
         if (
@@ -91,9 +107,11 @@ def plain_function(op):
     return op.op
 
 
-def check_sums(call, fused, flat):
+def check_sums(call, fused, flat, versions):
     """PyTorch rounds some 16-bit results several times, so its float32 ones are the oracle."""
-    check_forward(call, *flat, fused=fused, compare=assert_same_kind, strides=ON_GPU)
+    check_forward(
+        call, *flat, fused=fused, compare=assert_same_kind, strides=ON_GPU, versions=versions
+    )
     wide = [
         copy_of(x, torch.float32 if torch.is_tensor(x) and x.itemsize == 2 else None) for x in flat
     ]
@@ -105,7 +123,7 @@ def assert_same_kind(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
 
 
-def check(function, sample, has_sums):
+def check(function, sample, name):
     """Returns whether our kernels ran."""
     flat, form = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
 
@@ -128,10 +146,10 @@ def check(function, sample, has_sums):
         assert not ON_GPU and ("overflow" in str(error) or "not implemented" in str(error)), error
         return False
     with fastops.record() as calls:
-        if has_sums:
-            check_sums(call, fused, flat)
+        if name in SUMMING:
+            check_sums(call, fused, flat, versions=name not in MADE_IN_PLACE)
         else:
-            check_forward(call, *flat, fused=fused)
+            check_forward(call, *flat, fused=fused, versions=name not in MADE_IN_PLACE)
     is_fused = not any(x.fallback for x in calls)
     tensors = tensors_in(flat)
     if is_fused and all(x.isfinite().all() for x in tensors) and tensors[0].dtype is torch.float64:
@@ -168,7 +186,7 @@ def main(names):
                     continue  # What a write to such a tensor does is not defined.
                 ran[name] += 1
                 try:
-                    fused[name] += check(function, sample, name in SUMMING)
+                    fused[name] += check(function, sample, name)
                 except BaseException as error:
                     failures.append(f"{name} {dtype} {sample.summary()}: {error!s:.300}")
     # A fallback equals PyTorch trivially.

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
+from fastops._fuse.ir.graph import Node
+
 MAX_OPS = 1024
 HIDDEN = "."  # Starts a name that traced code must not find on a proxy. See bytecode.py.
 
@@ -44,6 +46,7 @@ class TraceState:
     eager_bytes: int = 0  # What the same ops read and write in PyTorch.
     eager_kernels: int = 0
     refusal: Unfusable | None = None  # In case the traced code did catch it.
+    out_of_range: list[Node] = field(default_factory=list)  # Says which indices are.
     last_test: int = 0  # The latest op that tested what 16-bit arithmetic had made.
 
     @property

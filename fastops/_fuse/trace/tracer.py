@@ -9,8 +9,10 @@ import torch
 
 from fastops._fuse.ir import graph, strides
 from fastops._fuse.ir.computation import Computation, Input, Output
+from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.symbols import Formulas, Number, Pool, Scope
 from fastops._fuse.trace.calls import Caller, Globals
+from fastops._fuse.trace.ops.indices import check_picks_pay
 from fastops._fuse.trace.reads import Reads
 from fastops._fuse.trace.results import Builder, ResultForm, Results
 from fastops._fuse.trace.state import Hints, Ineligible, TraceState, Unfusable, tracing
@@ -36,7 +38,9 @@ class Trace:
     eager_kernels: int
 
 
-def _computation(device: torch.device, given: list[Traced], results: Results) -> Computation:
+def _computation(
+    device: torch.device, given: list[Traced], results: Results, out_of_range: list[Node]
+) -> Computation:
     inputs, outputs = [], []
     places: dict[Memory, Input | Output] = {}
 
@@ -57,6 +61,8 @@ def _computation(device: torch.device, given: list[Traced], results: Results) ->
         if memory not in places:
             graph.mark_rounded(memory.node)
             places[memory] = output(memory, memory in results.tracked)
+    for node in dict.fromkeys(out_of_range):
+        outputs.append(Output(node, strides.dense(node.shape), False, is_assertion=True))
     return Computation(device, inputs, outputs, [places[memory] for memory in results.memories])
 
 
@@ -80,7 +86,8 @@ def _run(reads: Reads, state: TraceState) -> tuple[Computation, Results, Hints]:
         raise state.refusal
     if not caller.inputs or state.device is None:
         raise Ineligible("there is no tensor")
-    computation = _computation(state.device, caller.inputs, results)
+    computation = _computation(state.device, caller.inputs, results, state.out_of_range)
+    check_picks_pay([y.node for y in computation.outputs])
     memories = [*results.memories, *(x.memory for x in caller.inputs)]
     feeding_ops = _feeding_ops(computation, memories)
     return computation, results, Hints(feeding_ops, state.last_test, caller.misses_identity)

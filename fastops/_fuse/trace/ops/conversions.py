@@ -29,6 +29,11 @@ def _check_target(dtype: torch.dtype, device: Any) -> None:
         require(given == own or (given.type == own.type and is_only), "another device")
 
 
+def check_new_tensor(dtype: torch.dtype, device: Any) -> None:
+    require(device is not None and tracing.get().device, "it is not on the tensors' device")
+    _check_target(dtype, device)
+
+
 def _copy(x: Traced, dtype: torch.dtype, memory_format: torch.memory_format | None) -> Traced:
     return Traced.new(
         converted(x.operand(), dtype), strides.like(x.layout, memory_format or _PRESERVE), x
@@ -159,11 +164,9 @@ def new_full(
 def full(
     size: Any, fill_value: Number, *, dtype: torch.dtype | None = None, device: Any = None
 ) -> Traced:
-    require(device is not None and tracing.get().device, "it is not on the tensors' device")
-    shape = read_sizes([size])
-    return _filled(
-        fill_value, dtype or dtypes.dtype_of_number(fill_value), device, shape, strides.dense(shape)
-    )
+    shape, dtype = read_sizes([size]), dtype or dtypes.dtype_of_number(fill_value)
+    check_new_tensor(dtype, device)
+    return _filled(fill_value, dtype, device, shape, strides.dense(shape))
 
 
 def _define_filling(name: str, value: float) -> None:
@@ -186,6 +189,26 @@ _define_filling("ones", 1.0)
 _define_filling("empty", 0.0)
 define_function(torch.tensor, "torch.tensor", lambda data, **options: full((), data, **options))
 define_method("new_tensor", lambda input, data, **options: new_full(input, (), data, **options))
+
+
+def pad(input: Traced, pad: Any, mode: str = "constant", value: Number | None = None) -> Traced:
+    amounts, value = read_sizes([pad]), 0 if value is None else value
+    require(mode == "constant", f"the mode {mode}")
+    require(len(amounts) % 2 == 0 and len(amounts) <= 2 * input.ndim, "the padding does not fit")
+    require(all(amount >= 0 for amount in amounts) and any(amounts), "it does not only add")
+    numbers(value)
+    check_fits(value, input.dtype)
+    node = input.operand()
+    for dim, *sides in zip(reversed(range(input.ndim)), amounts[::2], amounts[1::2], strict=False):
+        before, after = (
+            spread(value, input.dtype, graph.resized(node.shape, dim, n)) for n in sides
+        )
+        node = graph.cat([before, node, after], dim)
+    layout = strides.in_format(node.shape, strides.suggested_format(input.layout))
+    return Traced.new(node, layout, input)
+
+
+define_function(torch.nn.functional.pad, "F.pad", pad)
 
 
 def _question(name: str, answer: Callable[..., Any]) -> None:
