@@ -3,6 +3,8 @@
 from fastops import nn
 from fastops._fuse.explain import explain
 from fastops._fuse.function import fuse
+from fastops._losses.drop_ins import cross_entropy, log_softmax, softmax
+from fastops._losses.linear import linear_cross_entropy
 from fastops._models.conversion import Conversion
 from fastops._models.convert import convert, revert
 from fastops._models.report import ConversionReport
@@ -34,6 +36,7 @@ __all__ = [
     "convert",
     "copy",
     "copy_",
+    "cross_entropy",
     "disable",
     "enable",
     "enabled",
@@ -45,6 +48,8 @@ __all__ = [
     "hardtanh_",
     "is_enabled",
     "launch_limits",
+    "linear_cross_entropy",
+    "log_softmax",
     "masked_mean",
     "mean",
     "nn",
@@ -54,6 +59,7 @@ __all__ = [
     "relu_",
     "revert",
     "scale_clamp",
+    "softmax",
     "strict",
     "sum",
 ]

@@ -11,6 +11,7 @@ from torch.fx import Proxy
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from fastops import _extension
+from fastops._losses.drop_ins import cross_entropy
 from fastops._ops.activations import hardsigmoid, hardswish, hardtanh, relu
 from fastops._ops.clamp import Bound, clamp, clamp_
 from fastops._ops.fused_means import clamp_mean, masked_mean
@@ -25,6 +26,7 @@ __all__ = [
     "Clamp",
     "ClampMean",
     "ClampedSwiGLU",
+    "CrossEntropyLoss",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
@@ -85,6 +87,20 @@ class Hardsigmoid(torch.nn.Hardsigmoid, _DropIn):
 class Hardswish(torch.nn.Hardswish, _DropIn):
     def forward(self, input: Tensor) -> Tensor:
         return hardswish(input, self.inplace)
+
+
+class CrossEntropyLoss(torch.nn.CrossEntropyLoss, _DropIn):
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(
+            input,
+            target,
+            self.weight,
+            None,
+            self.ignore_index,
+            None,
+            self.reduction,
+            self.label_smoothing,
+        )
 
 
 def _is_global(output_size: object, spatial_dims: int) -> bool:

@@ -107,3 +107,10 @@ def fuse(fn: Function | None = None, *, exact: bool = False) -> Any:
     if not callable(fn):
         raise TypeError(f"fuse(): fn must be callable, not {type(fn).__name__}")
     return cast(Function, Fused(fn, exact))
+
+
+def fuse_quietly(fn: Function) -> Function:
+    """For fastops's own ops, which leave a call to PyTorch with no warning."""
+    fused = Fused(fn, exact=False)
+    fused._has_warned = True
+    return cast(Function, fused)
