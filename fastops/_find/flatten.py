@@ -9,9 +9,9 @@ becomes `f = self.down`, `g = self.act`, `a = self.gate(x)`, `b = g(a)`, `c = se
 import ast
 import copy
 import itertools
-from collections.abc import Callable, Collection
 from typing import Any
 
+from fastops._find.guesses import Guesses
 from fastops._find.source import PREFIX
 
 _VALUE, _CALLEE = f"{PREFIX}value_", f"{PREFIX}callee_"
@@ -55,9 +55,8 @@ def _is_unpacked(node: ast.AST) -> bool:
 
 
 class Flattener:
-    def __init__(self, variables: Collection[str], is_op: Callable[[ast.expr], bool]) -> None:
-        """`is_op` says that a callee is a tensor's method, which may be looked up late."""
-        self._variables, self._is_op = variables, is_op
+    def __init__(self, guesses: Guesses) -> None:
+        self._guesses, self._variables = guesses, guesses.variables
         self._numbers = itertools.count()
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -122,7 +121,8 @@ class Flattener:
                 node.args, node.keywords = list(node.args), list(node.keywords)
                 lists = node.args, node.keywords
                 arguments = [(x, i) for x in lists for i in range(len(x))]
-                if not self._is_op(node.func):
+                # A tensor's method may be looked up late.
+                if not self._guesses.is_tensor_method(node.func):
                     return [(vars(node), "func"), *arguments]
                 node.func = copy.copy(node.func)
                 return [(vars(node.func), "value"), *arguments]
@@ -131,6 +131,8 @@ class Flattener:
     def _operation(self, node: Any, done: list[ast.stmt]) -> Any:
         """`node`, with operands that are no operations."""
         node = _copied(node)
+        if isinstance(node, ast.Call) and self._guesses.property_of(node.func):
+            node.func = self._stored(node.func, done, _CALLEE)
         places = self._places(node)
         for i, (owner, key) in enumerate(places):
             own: list[ast.stmt] = []

@@ -4,10 +4,10 @@ import ast
 import builtins
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,6 +26,13 @@ QUESTIONS = {
     *("shape", "ndim", "dtype", "device", "size", "stride", "dim", "ndimension", "numel"),
     *("element_size", "is_floating_point", "is_complex", "is_contiguous", "requires_grad"),
 }
+
+
+class Property(NamedTuple):
+    """Whatever `getter` returns for `owner`."""
+
+    getter: FunctionType
+    owner: object
 
 
 def attribute_of(owner: object, name: str) -> object:
@@ -122,9 +129,26 @@ class Guesses:
         callee = self.value_of(call.func)
         if callee is super and isinstance(owner := self._known.get("__class__"), type):
             return super(owner, self._instance) if isinstance(self._instance, owner) else UNKNOWN
+        if isinstance(callee, type) and callee.__module__ == "torch.nn.modules.loss":
+            return MethodType(callee.forward, callee())  # type: ignore[attr-defined]
         if any(callee is x for x in (NUMBER, len, int, float, range)):
             return NUMBER
         return self._number_if_all(call.args) if knows(callee) else UNKNOWN
+
+    def property_of(self, node: ast.AST) -> Property | None:
+        if not isinstance(node, ast.Attribute):
+            return None
+        owner = self.value_of(node.value)
+        found = inspect.getattr_static(type(owner), node.attr, None)
+        is_known = isinstance(found, property) and isinstance(found.fget, FunctionType)
+        return Property(found.fget, owner) if is_known else None
+
+    def results_of(self, definition: ast.FunctionDef) -> Iterator[object]:
+        """What it may return. An item of a table may be any of them."""
+        for node in ast.walk(definition):
+            if isinstance(node, ast.Return) and (result := node.value):
+                table = self.value_of(result.value) if isinstance(result, ast.Subscript) else None
+                yield from table.values() if type(table) is dict else [self.value_of(result)]
 
     def is_tensor_method(self, callee: ast.expr) -> bool:
         value = self.value_of(callee)

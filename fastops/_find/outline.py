@@ -75,7 +75,7 @@ class Outliner:
         code, guesses = function.__code__, reader.guesses
         self._self = code.co_varnames[:1]
 
-        body = Flattener(guesses.variables, guesses.is_tensor_method).block(definition.body)
+        body = Flattener(guesses).block(definition.body)
         reader.read(body)
         captured = self._captured = frozenset(code.co_cellvars)
         self._body = self._block(body, Later(captured, captured))

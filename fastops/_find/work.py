@@ -15,12 +15,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from fastops._find.flatten import as_in_source, blocks_of
+from fastops._find.flatten import as_in_source, blocks_of, is_callee
 from fastops._find.guesses import (
     NUMBER,
     QUESTIONS,
     UNKNOWN,
     Guesses,
+    Property,
     attribute_of,
     is_number,
     operands_of,
@@ -37,6 +38,7 @@ _VIEWS = {
 }
 _CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool", "contiguous"}
 _SCALINGS = {"mul", "multiply", "div", "divide", "layer_norm", "rms_norm"}
+_LOSSES = ("_loss", "cross_entropy", "with_logits", "kl_div", "cosine_similarity")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.BitAnd, ast.BitOr, ast.BitXor)
 _MOST_NESTED_CALLS = 8
 
@@ -94,7 +96,9 @@ class Reader:
         self._statement: ast.stmt = definition
 
     def _work_of_function(self, function: FunctionType, instance: object) -> Work | None:
-        if function.__globals__.get("__name__", "").startswith("fastops._ops."):
+        if function.__globals__.get("__name__", "").startswith(
+            ("fastops._ops.", "fastops._losses.")
+        ):
             return Work(kernels=1)
         inner = undecorated(function)
         if self._depth == _MOST_NESTED_CALLS or not is_traced_through(inner):
@@ -105,6 +109,12 @@ class Reader:
         return total(map(reader._work_in_callee, definition.body))
 
     def _work_of_calling(self, callee: object) -> Work | None:
+        if isinstance(callee, Property):
+            definition = self._sources.definition(callee.getter)
+            if definition is None:
+                return None
+            results = Guesses(callee.getter, definition.args, callee.owner).results_of(definition)
+            return next(filter(None, map(self._work_of_calling, results)), None)
         if isinstance(callee, torch.nn.Module):
             has_own_call = type(callee).__call__ is not torch.nn.Module.__call__
             if has_own_call or id(callee) in self._excluded:
@@ -120,6 +130,8 @@ class Reader:
     def _work_of_op(self, name: str, operands: list[ast.expr]) -> Work:
         if name in _VIEWS or name in QUESTIONS:
             return Work()
+        if name.endswith(_LOSSES):
+            return Work(kernels=2)
         if name in _CASTS:
             is_move = len(operands) == 2 and ast.unparse(operands[1]).endswith("device")
             return Work(casts=not is_move)
@@ -201,6 +213,12 @@ class Reader:
 
     def _work_of_simple(self, statement: ast.stmt) -> Work | None:
         match statement:
+            # A getter is left out of the chain that calls its result, since it may log or cache.
+            case ast.Assign(targets=[ast.Name(id=name) as target], value=value) if is_callee(
+                name
+            ) and (found := self.guesses.property_of(value)):
+                self.guesses.assign(target, found)
+                return None
             case (
                 ast.Assign(targets=[target], value=value)
                 | ast.AnnAssign(target=target, value=ast.expr() as value)
