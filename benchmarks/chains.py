@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from benchmarks import layers
 from benchmarks.operands import full_label
 
 
@@ -210,6 +211,7 @@ LABELS: dict[Callable[..., Any], str] = {
     swiglu_to_float8: "SwiGLU to float8 blocks",
     squared_error: "Mean squared error",
     pooled: "Masked mean over tokens",
+    **layers.LABELS,
 }
 
 
@@ -221,6 +223,7 @@ class Chain:
     setup: str
     trains: str = ""
     rereads: str = ""
+    passes: int = 0  # If given, the stream time is that of so many times the first input's bytes.
 
     def __str__(self) -> str:
         return f"{self.function.__name__}{'.backward()' if self.trains else ''}: {self.setup}"
@@ -243,6 +246,9 @@ POLICY = (
     "logp=R(f32,2048,8192)/20; old=R(f32,2048,8192)/20; advantage=R(f32,2048,1); "
     "mask=R(f32,2048,8192)>0"
 )
+LOGITS = "x=R(bf16,{0},{1}); y=Y({0},{1})".format
+STATISTICS = "; w=R(f32,{0}); b=R(f32,{0}); mean=R(f32,{0}); var=R(f32,{0}).abs()".format
+AFFINE = "; w=R(bf16,{0}); b=R(bf16,{0})".format
 
 # fmt: off
 CHAINS = {
@@ -305,13 +311,44 @@ CHAINS = {
         Chain(pooled, "x=R(f32,96,347,1024); mask=R(f32,96,347,1)>0"),
         Chain(excite, "x=R(bf16,256,672,14,14); gate=R(bf16,256,672,1,1)", "x gate", "x"),
     ],
+    "losses": [
+        Chain(layers.cross_entropy, LOGITS(4096, 128256), "x", "x"),
+        Chain(layers.cross_entropy, LOGITS(8192, 50257), "x", "x"),
+        Chain(layers.capped_cross_entropy, LOGITS(2048, 256000), "x", "x"),
+        Chain(layers.token_log_probs, LOGITS(4096, 151936)),
+        Chain(layers.softmax, "x=R(bf16,1024,50257)"),
+    ],
+    "more_losses": [
+        Chain(layers.cross_entropy, LOGITS(65536, 1000), "x", "x"),
+        Chain(layers.cross_entropy, LOGITS(16384, 8191), "x", "x"),
+        Chain(layers.cross_entropy, LOGITS(300, 262144), "x", "x"),
+        Chain(layers.smoothed_cross_entropy, LOGITS(4096, 32000), "x", "x"),
+        Chain(layers.with_z_loss, LOGITS(2048, 100352), "x", "x"),
+        Chain(layers.entropy, "x=R(bf16,2048,151936)"),
+        Chain(layers.distillation, "x=R(bf16,2048,49152); teacher=R(bf16,2048,49152)",
+              "x", "x teacher"),
+        Chain(layers.softmax, "x=R(f32,512,131072)"),
+    ],
+    # `fuse` runs these as written.
+    "unfused_layers": [
+        Chain(layers.batch_norm_relu, "x=R(bf16,128,256,56,56,cl=1)" + STATISTICS(256),
+              "x w b", passes=8),
+        Chain(layers.batch_norm_residual, "x=R(bf16,256,1024,14,14,cl=1); skip=x+1"
+              + STATISTICS(1024), "x skip w b", passes=10),
+        Chain(layers.batch_norm_silu, "x=R(bf16,256,672,14,14)" + STATISTICS(672),
+              "x w b", passes=8),
+        Chain(layers.group_norm_silu, "x=R(bf16,64,128,64,64)" + AFFINE(128), "x w b", passes=8),
+        Chain(layers.group_norm_silu, "x=R(bf16,1,128,20,256,256)" + AFFINE(128), passes=3),
+        Chain(layers.dropout_add_norm, "x=R(bf16,64,512,768); skip=x+1" + AFFINE(768),
+              "x skip w b", passes=8),
+    ],
 }
 
 # About 128 MiB each, forward and then with backward.
 NORM_WIDTHS = [32, 49, 64, 80, 128, 256, 384, 768, 1001, 1024, 2048, 2880, 4095, 4096, 8192, 16384]
 CHAINS["norm_widths"] = [
     Chain(rms_norm, f"x=R(bf16,{2**26 // width},{width}); weight=R(bf16,{width})", *backward)
-    for backward in [(), ("x weight", "x")]
+    for backward in [("", ""), ("x weight", "x")]
     for width in NORM_WIDTHS
 ]
 

@@ -33,6 +33,8 @@ def as_tuple(result: Any) -> tuple[Tensor, ...]:
 def bytes_moved(chain: Chain) -> int:
     """Each input and output once. Backward adds the gradients, and what it must read again."""
     operands = make_operands(chain.setup, "meta")
+    if chain.passes:
+        return chain.passes * next(iter(operands.values())).nbytes
     versions = {name: x._version for name, x in operands.items()}
     results = as_tuple(chain.function(*operands.values()))
     written = [x for name, x in operands.items() if x._version > versions[name]]
@@ -101,7 +103,7 @@ def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
     sets = [
         make_operands(chain.setup, "cuda") for _ in range(math.ceil(measure.ROTATED_BYTES / moved))
     ]
-    ran = check(chain, sets[0])
+    ran = [] if group == "unfused_layers" else check(chain, sets[0])
     functions = functions_of(chain, with_compile)
     if group == "norm_widths":
         functions["F.rms_norm"] = builtin_rms_norm

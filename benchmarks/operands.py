@@ -21,8 +21,11 @@ def make_operands(setup: str, device: str) -> dict[str, torch.Tensor]:
             return x.normal_(std=4)
         return x.random_(-100 if dtype.is_signed else 0, 100)
 
+    def labels(count: int, classes: int) -> torch.Tensor:
+        return torch.randint(classes, (count,), device=device)
+
     operands: dict[str, torch.Tensor] = {}
-    exec(setup, {"R": random, **DTYPES}, operands)
+    exec(setup, {"R": random, "Y": labels, **DTYPES}, operands)
     return operands
 
 
