@@ -84,11 +84,11 @@ struct FlatGroup {
   Member members[kMaxMembers];
 };
 
-// One part of a program with loops, in one word.
+// One part of a program with loops. Its fields are read for every tile, so they are whole bytes.
 struct ProgramPart {
-  unsigned first_input : 5, first_output : 5, end : 5;  // Among the groups.
-  unsigned has_flat_input : 1, has_flat_output : 1;     // The FlatGroup stands for the first one.
-  unsigned start : 15;                                  // Among the instructions.
+  uint8_t first_input, first_output, end;   // Among the groups.
+  uint8_t has_flat_input, has_flat_output;  // The FlatGroup stands for the first one.
+  uint16_t start;                           // Among the instructions.
 };
 
 struct Operands {
@@ -173,7 +173,7 @@ struct Operands {
       return is_same && own.width == shared.width ? group_count : group_count - 1;
     };
     for (int part = 0; part <= 2 * plan.loops; ++part) {
-      const unsigned first_input = group_count;
+      const uint8_t first_input = group_count;
       first_other_input = add_flat_group(kStaged, kFlatInput, part, flat_inputs);
       add_groups(kStaged, part), add_groups(kAwaited, part);
       varying_groups = group_count;
@@ -184,8 +184,8 @@ struct Operands {
       first_accumulator = group_count;
       add_groups(kAccumulated, part);
       if (!parts) continue;
-      parts[part] = {first_input, unsigned(input_groups), unsigned(group_count),
-                     first_other_input - first_input, first_other_output > input_groups};
+      parts[part] = {first_input, uint8_t(input_groups), uint8_t(group_count),
+                     first_other_input > first_input, first_other_output > input_groups};
     }
   }
 

@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kResidentWarps* kWarpSize, 1)
       for (int index = part % 2 ? warp : tile.kNoTile; index < tile_count;
            index += geometry.warps) {
         tile.go_to(index);
-        const bool reads_flat = own.has_flat_input && !tile.is_edge();
+        const int reads_flat = tile.is_edge() ? 0 : own.has_flat_input;
         if (reads_flat) move_flat<false, float>(operands.flat_inputs, slots, tile);
         move_operands<false>(operands, own.first_input + reads_flat, own.first_output, slots, tile);
         finish_inputs();
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kResidentWarps* kWarpSize, 1)
         RowEvaluator<float, E, /*kLoops=*/true>(slots, params.code, geometry.row_group, partials,
                                                 tile.bounds())
             .run(optimization_barrier<int>(own.start));
-        const bool writes_flat = own.has_flat_output && !tile.is_edge();
+        const int writes_flat = tile.is_edge() ? 0 : own.has_flat_output;
         if (writes_flat) move_flat<true, float>(operands.flat_outputs, slots, tile);
         move_operands<true>(operands, own.first_output + writes_flat, own.end, slots, tile);
       }

@@ -18,8 +18,9 @@ constexpr int kMaxIterations = 2, kMinWaves = 4;
 constexpr struct {
   int max_warps = 16;
   double min_waves = 0.55;
-  // More waves even out the last one, and more warps shorten a running sum.
-  int smooth_waves = 2, min_tiles = 32, max_tiles = 128;
+  // Once the GPU is about full, more waves even out the last one.
+  double full_waves = 0.75, smooth_waves = 2;
+  int min_tiles = 32, max_tiles = 128;  // Of a warp. The most bounds the error of a running sum.
 } kLongRows;
 
 // Into how many splits to divide `depth` iterations. Each split takes up `part` of the GPU.
@@ -108,8 +109,9 @@ RowGroups plan_long_row_groups(const Problem& problem, const Program& program, i
   int warps = 1;
   const auto wants_more = [&] {
     const double waves = double(rows) * warps / resident;
+    const bool is_uneven = waves > kLongRows.full_waves && waves < kLongRows.smooth_waves;
     return waves < kLongRows.min_waves || tiles > kLongRows.max_tiles * warps ||
-           (waves < kLongRows.smooth_waves && tiles >= 2 * warps * kLongRows.min_tiles);
+           (is_uneven && tiles >= 2 * warps * kLongRows.min_tiles);
   };
   while (2 * warps <= most_warps && wants_more()) warps *= 2;
   return {.slots = slots,
