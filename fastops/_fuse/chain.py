@@ -38,9 +38,6 @@ def _cost(launch: Kernel, scope: Scope) -> int:
 
 
 def _gains_in_backward(computation: Computation, scope: Scope) -> bool:
-    # For the gradient of a pick, PyTorch fills a whole tensor with zeros, and then reads it.
-    if computation.grad_fns and any(map(is_pick, computation.computed())):
-        return True
     largest = max(_count(y.node.shape, scope) for y in computation.outputs)
     for x in computation.tracked_inputs():
         count = _count(x.node.shape, scope)
@@ -54,10 +51,14 @@ def _gains_in_backward(computation: Computation, scope: Scope) -> bool:
 
 
 def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
-    scope = Scope(variant.pool, numbers)
+    scope, computation = Scope(variant.pool, numbers), variant.computation
+    # PyTorch stores all of what a pick reads, and fills as much with zeros for its gradient. That
+    # outweighs a loss's small kernels, which have one element for each row.
+    if (eager_kernels > 1 or computation.grad_fns) and any(map(is_pick, computation.computed())):
+        return True
     cost = sum(_cost(launch, scope) for launch in variant.launches)
     is_tie = cost == eager_kernels > 0
-    return _gains_in_backward(variant.computation, scope) if is_tie else cost < eager_kernels
+    return _gains_in_backward(computation, scope) if is_tie else cost < eager_kernels
 
 
 def _bind_if_it_gains(eager_kernels: int, variants: Variants, numbers: list[Number]) -> object:
