@@ -10,7 +10,7 @@ from fastops._find.source import PREFIX
 
 Block = list[ast.stmt]
 
-RESULT, PROBE, _EARLY = (PREFIX + name for name in ("result", "probe", "early"))
+RESULT, PROBE, HEAD, _EARLY = (PREFIX + name for name in ("result", "probe", "head", "early"))
 # Under names that the model's code cannot have taken.
 BUILTINS = {f"{PREFIX}NotImplemented": NotImplemented, f"{PREFIX}NameError": NameError}
 _NOT_IMPLEMENTED, _NAME_ERROR = BUILTINS
@@ -98,3 +98,18 @@ def waiting(start: Outlined, middle: Block, whole: Outlined, original: Block) ->
         statement(f"{_EARLY} = {start.name}.prepare({args})", like),
         _choice(f"{_EARLY} is None", as_written(original), as_written(middle) + later),
     ]
+
+
+def deferring(call: ast.Assign, model: str, guards: Iterable[ast.expr]) -> ast.stmt:
+    """`y = self.linear(x)` as `y = head.call(self, labels is not None, self.linear, x)`."""
+    assert isinstance(call.value, ast.Call)
+    has_labels = " and ".join(map(ast.unparse, guards)) or "True"
+    result: Any = statement(
+        f"{ast.unparse(call.targets[0])} = {HEAD}.call({model}, {has_labels})", call
+    )
+    result.value.args += [call.value.func, *call.value.args]
+    return result  # type: ignore[no-any-return]
+
+
+def through_head(method: str, names: Iterable[str], like: ast.stmt) -> Block:
+    return [statement(f"{name} = {HEAD}.{method}({name})", like) for name in sorted(names)]

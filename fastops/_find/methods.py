@@ -9,16 +9,17 @@ from typing import Any
 import torch
 
 from fastops._find import source
-from fastops._find.outline import Outliner, name_of_obstacle, why_it_cannot_be_rewritten
+from fastops._find.outline import Options, Outliner, name_of_obstacle, why_it_cannot_be_rewritten
 from fastops._find.work import Reader
 from fastops._fuse.chain import Chain
 from fastops._fuse.trace.calls import is_traced_through
+from fastops._losses.head import Head
 
 
 @dataclass
 class Findings:
     methods: dict[str, FunctionType] = field(default_factory=dict)  # Without their decorators.
-    chains: list[Chain] = field(default_factory=list)
+    chains: list[Chain | Head] = field(default_factory=list)
     reason: str = ""  # Why there are none.
 
 
@@ -37,7 +38,7 @@ def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
     return methods
 
 
-def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Chain]]:
+def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Chain | Head]]:
     """A trace needs no source, but takes all of a function or nothing."""
     chain = Chain(function, function.__name__, exact=exact)
 
@@ -53,14 +54,14 @@ def _rewrite(
     method: FunctionType,
     sources: source.Sources,
     excluded: Collection[int],
-    exact: bool,
-) -> tuple[FunctionType, list[Chain]] | str:
+    options: Options,
+) -> tuple[FunctionType, list[Chain | Head]] | str:
     function = source.undecorated(method)
     if not is_traced_through(function) or function.__module__ == "fastops.nn":
         return "its code is a library's"
     if definition := sources.definition(function):
         reader = Reader(sources, excluded, function, definition, module)
-        outliner = Outliner(function, definition, reader, exact)
+        outliner = Outliner(function, definition, reader, options)
         if not outliner.has_chains:
             if calls := [x for x in reader.obstacles.values() if isinstance(x, ast.Call)]:
                 return f"it has no chain, and calls {name_of_obstacle(calls[0])}"
@@ -71,11 +72,11 @@ def _rewrite(
             return outliner.build()
     if next(module.children(), None) is not None:
         return "its source is missing or has changed"
-    return _traced_whole(function, exact)
+    return _traced_whole(function, options.exact)
 
 
 def find_chains(
-    module: torch.nn.Module, sources: source.Sources, excluded: Collection[int], *, exact: bool
+    module: torch.nn.Module, sources: source.Sources, excluded: Collection[int], options: Options
 ) -> Findings:
     """`module` only guides the search: the methods are right for any of its class.
 
@@ -84,7 +85,7 @@ def find_chains(
     findings, methods = Findings(), _methods_of(type(module))
     for name, method in methods.items():
         try:
-            outcome = _rewrite(module, method, sources, excluded, exact)
+            outcome = _rewrite(module, method, sources, excluded, options)
         except Exception as error:  # Any object at all may be among what the search looks at.
             outcome = findings.reason = f"searching its {name} failed with {error!r}"
         if isinstance(outcome, str):

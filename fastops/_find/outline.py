@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import CellType, FunctionType
+from typing import NamedTuple
 
 from fastops._find import emit, source
 from fastops._find.emit import Block, Outlined, as_written
@@ -19,9 +20,11 @@ from fastops._find.flatten import (
     is_temporary,
     with_blocks,
 )
+from fastops._find.heads import Logits, find_logits
 from fastops._find.liveness import Later, reads, surely_writes, writes
 from fastops._find.work import Reader, Work, total
 from fastops._fuse.chain import Chain, Start
+from fastops._losses.head import ChainOfLogits, Head
 
 _NOT_PLAIN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
 _SEE_THE_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "currentframe", "_getframe"])
@@ -63,11 +66,18 @@ def name_of_obstacle(node: ast.AST) -> str:
     return f"`{text if len(text) <= 40 else text[:37] + '...'}`"
 
 
+class Options(NamedTuple):
+    """As `convert` takes them."""
+
+    exact: bool = False
+    keep_logits: bool = True
+
+
 class Outliner:
     def __init__(
-        self, function: FunctionType, definition: ast.FunctionDef, reader: Reader, exact: bool
+        self, function: FunctionType, definition: ast.FunctionDef, reader: Reader, options: Options
     ) -> None:
-        self._exact = exact
+        self._exact = options.exact
         self._function, self._definition, self._reader = function, definition, reader
         self._definitions: Block = []
         self._wrappers: dict[str, Callable[[FunctionType], object]] = {}
@@ -78,20 +88,39 @@ class Outliner:
         body = Flattener(guesses).block(definition.body)
         reader.read(body)
         captured = self._captured = frozenset(code.co_cellvars)
+        self._logits: Logits | None = None
+        if not options.keep_logits and (logits := find_logits(definition, body, reader)):
+            self._defer(logits, body)
         self._body = self._block(body, Later(captured, captured))
+
+    def _defer(self, logits: Logits, body: Block) -> None:
+        reader, call, obstacle = self._reader, logits.head, None
+        if logits.obstacle:
+            obstacle = f"{name_of_obstacle(logits.obstacle)} may need them"
+        elif writes(*body[body.index(call) :]) & self._captured:
+            obstacle = "a nested function could read them"
+        elif id(reader.children[call]) in reader.excluded:
+            obstacle = "the head is excluded"
+        place = f"{self._definition.name}, {_lines_of([call])}, the logits"
+        self._cells[emit.HEAD] = CellType(Head(place, exact=self._exact, obstacle=obstacle))
+        if not obstacle:
+            self._logits = logits
+            body[body.index(call)] = own = emit.deferring(call, self._self[0], logits.guards)
+            reader.works[own] = None
+            reader.never_run.clear()  # A change of settings must not lead them into unknown code.
 
     @property
     def has_chains(self) -> bool:
         return bool(self._wrappers)
 
-    def build(self) -> tuple[FunctionType, list[Chain]]:
+    def build(self) -> tuple[FunctionType, list[Chain | Head]]:
         name, like, cells = f"{source.PREFIX}whole", self._definition, self._cells
         whole = source.define(like, name, like.args, self._body)
         functions = source.build(self._function, like, [whole, *self._definitions], cells)
         for own, wrap in self._wrappers.items():
             cells[own].cell_contents = wrap(functions[f"{own}_body"])
         wrappers = [cell.cell_contents for cell in cells.values()]
-        return functions[name], [x for x in wrappers if isinstance(x, Chain)]
+        return functions[name], [x for x in wrappers if isinstance(x, (Chain, Head))]
 
     def _work(self, *statements: ast.stmt) -> Work | None:
         # A nested function must see each new value, so a run is cut after such a write.
@@ -126,6 +155,9 @@ class Outliner:
         first = piece[0]
         if self._work(first) is not None:
             return self._run(piece, later, follower)
+        if self._logits and first in self._logits.in_results:
+            names = reads(first) & self._logits.names
+            return emit.through_head("returned", names, first) + as_written(piece)
         if not blocks_of(first):
             return as_written(piece)
         blocks = {
@@ -152,6 +184,12 @@ class Outliner:
         return bool(others) or first not in self._reader.children  # Which has this chain itself.
 
     def _run(self, run: Block, later: Later, follower: ast.stmt | None) -> Block:
+        if self._logits and any(x in self._logits.in_chains for own in run for x in ast.walk(own)):
+            make = partial(ChainOfLogits, place=self._place(run, follower), exact=self._exact)
+            chain = self._outline(run, later, make)
+            others = writes(*chain.after[:1]) - self._logits.names - {emit.RESULT}
+            chain.after.extend(emit.through_head("real", others, run[-1]))
+            return emit.fused_or_as_written(chain)
         if not self._is_worth_a_chain(run):
             return as_written(run)
         if cut := next(self._cuts(run, later), None):
@@ -160,18 +198,20 @@ class Outliner:
             return done + self._run(rest, later, follower)
         return emit.fused_or_as_written(self._chain(run, later, follower))
 
-    def _ending(self, follower: ast.stmt | None) -> str:
+    def _place(self, run: Block, follower: ast.stmt | None) -> str:
+        place = f"{self._definition.name}, {_lines_of(run)}"
         if follower is None:
-            return ""
+            return place
         obstacles = self._reader.obstacles
         inside = (
             obstacles[x] for x in ast.walk(follower) if isinstance(x, ast.stmt) and x in obstacles
         )
         obstacle = next(inside, as_in_source(follower))
-        return "" if isinstance(obstacle, ast.Return) else f", up to {name_of_obstacle(obstacle)}"
+        is_end = isinstance(obstacle, ast.Return)
+        return place if is_end else f"{place}, up to {name_of_obstacle(obstacle)}"
 
     def _chain(self, run: Block, later: Later, follower: ast.stmt | None) -> Outlined:
-        place = f"{self._definition.name}, {_lines_of(run)}{self._ending(follower)}"
+        place = self._place(run, follower)
         work = self._work(*run) or Work()
         gains_only_in_backward = not work.gains_in_forward
         make = partial(

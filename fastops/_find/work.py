@@ -48,6 +48,7 @@ class Work:
     kernels: int = 0
     casts: int = 0  # Each runs a kernel only if it changes something.
     costly_gradients: int = 0  # Of the kernels: means, and products that may have a weight.
+    cross_entropies: int = 0
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -86,7 +87,7 @@ class Reader:
         instance: object = UNKNOWN,
         depth: int = 0,
     ) -> None:
-        self._sources, self._excluded, self._depth = sources, excluded, depth
+        self._sources, self.excluded, self._depth = sources, excluded, depth
         self.guesses = Guesses(function, definition.args, instance)
         self.works: dict[ast.stmt, Work | None] = {}
         self.children: dict[ast.stmt, torch.nn.Module] = {}  # That a statement calls, and stores.
@@ -99,13 +100,13 @@ class Reader:
         if function.__globals__.get("__name__", "").startswith(
             ("fastops._ops.", "fastops._losses.")
         ):
-            return Work(kernels=1)
+            return Work(kernels=1, cross_entropies=function.__name__ == "cross_entropy")
         inner = undecorated(function)
         if self._depth == _MOST_NESTED_CALLS or not is_traced_through(inner):
             return None
         if (definition := self._sources.definition(inner)) is None:
             return None
-        reader = Reader(self._sources, self._excluded, inner, definition, instance, self._depth + 1)
+        reader = Reader(self._sources, self.excluded, inner, definition, instance, self._depth + 1)
         return total(map(reader._work_in_callee, definition.body))
 
     def _work_of_calling(self, callee: object) -> Work | None:
@@ -117,7 +118,7 @@ class Reader:
             return next(filter(None, map(self._work_of_calling, results)), None)
         if isinstance(callee, torch.nn.Module):
             has_own_call = type(callee).__call__ is not torch.nn.Module.__call__
-            if has_own_call or id(callee) in self._excluded:
+            if has_own_call or id(callee) in self.excluded:
                 return None
             callee = attribute_of(callee, "forward")
         instance = UNKNOWN
@@ -131,7 +132,7 @@ class Reader:
         if name in _VIEWS or name in QUESTIONS:
             return Work()
         if name.endswith(_LOSSES):
-            return Work(kernels=2)
+            return Work(kernels=2, cross_entropies=name == "cross_entropy")
         if name in _CASTS:
             is_move = len(operands) == 2 and ast.unparse(operands[1]).endswith("device")
             return Work(casts=not is_move)

@@ -13,9 +13,11 @@ from torch.nn import Module
 from fastops import nn
 from fastops._checkpoints import Recompute, current_pass
 from fastops._find.methods import Findings, find_chains
+from fastops._find.outline import Options
 from fastops._find.source import Sources, decorated_like, undecorated
 from fastops._fuse.chain import Chain
 from fastops._instance_methods import Function, class_method, override_methods, stored_methods
+from fastops._losses.head import Head
 
 Reference = Callable[[], Module]
 
@@ -88,19 +90,17 @@ class Conversion:
     `excluded` names the modules inside that must stay out of chains.
     """
 
-    def __init__(
-        self, base: type[Module], excluded: tuple[str, ...] = (), exact: bool = False
-    ) -> None:
-        self._base, self._excluded, self._exact = base, excluded, exact
+    def __init__(self, base: type[Module], excluded: tuple[str, ...] = (), *options: bool) -> None:
+        self._base, self._excluded, self._options = base, excluded, Options(*options)
         self._methods: dict[str, Function] | None = None
-        self.chains: list[Chain] = []
+        self.chains: list[Chain | Head] = []
 
     def search(self, module: Module, sources: Sources) -> Findings:
         if self._base in DROP_INS:
             self._methods = {"forward": _drop_in(self._base)}
             return Findings()
         excluded = {id(module.get_submodule(name)) for name in self._excluded}
-        findings = find_chains(module, sources, excluded, exact=self._exact)
+        findings = find_chains(module, sources, excluded, self._options)
         self.chains = findings.chains
         self._methods = {k: _dispatcher(self._base, k, x) for k, x in findings.methods.items()}
         return findings
@@ -139,7 +139,7 @@ class Conversion:
         return module
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Conversion, (self._base, self._excluded, self._exact)
+        return Conversion, (self._base, self._excluded, *self._options)
 
     def __deepcopy__(self, memo: object) -> "Conversion":
         return self

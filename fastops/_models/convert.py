@@ -6,6 +6,7 @@ from types import MethodType
 import torch
 
 from fastops import nn
+from fastops._find.outline import Options
 from fastops._instance_methods import has_overrides, remove_overrides, stored_methods
 from fastops._models.conversion import DROP_INS, Conversion, hides_forward
 from fastops._models.report import ConversionReport
@@ -56,12 +57,12 @@ def _takes_drop_in(module: torch.nn.Module) -> bool:
     return kind not in _POOL_DIMS or nn._is_global(module.output_size, _POOL_DIMS[kind])
 
 
-def _fuse(modules: Modules, excluded: set[int], exact: bool, report: ConversionReport) -> None:
+def _fuse(modules: Modules, excluded: set[int], options: Options, report: ConversionReport) -> None:
     drop_ins = {*DROP_INS, *_TORCH_CLASSES}
     others = {name: x for name, x in modules.items() if type(x) not in drop_ins}
     for module in others.values():
         remove_overrides(module)
-    survey = Survey(excluded, exact)
+    survey = Survey(excluded, options)
     for name, module in others.items():
         kind = type(module).__name__
         outcome = survey.conversion_for(module)
@@ -70,6 +71,8 @@ def _fuse(modules: Modules, excluded: set[int], exact: bool, report: ConversionR
             report.fused[name], report._chains[name] = kind, outcome.chains
         elif outcome:
             report.left[name] = f"{kind}: {outcome}"
+    if not options.keep_logits:
+        report._note_if_there_is_no_head()
 
 
 def convert(
@@ -78,6 +81,7 @@ def convert(
     fuse: bool = False,
     exact: bool = False,
     exclude: Exclusion | Iterable[Exclusion] = (),
+    keep_logits: bool = True,
 ) -> ConversionReport:
     """Makes torch's activations and global pools in `model` run as those of `fastops.nn` do.
 
@@ -85,12 +89,17 @@ def convert(
     and runs them as `fastops.fuse(exact=exact)` would. `exclude` takes modules, their names or
     their types, and leaves those as they are, with all that they contain.
 
+    With `keep_logits=False` as well, a Linear whose result reaches only a cross-entropy runs with
+    that loss in chunks while the model trains. The model then returns None for its logits.
+
     Each module stays the same object, of the same type, with the same hooks and state.
     """
     modules = _modules_of(model, "convert")
-    for option, value in (("fuse", fuse), ("exact", exact)):
+    for option, value in (("fuse", fuse), ("exact", exact), ("keep_logits", keep_logits)):
         if not isinstance(value, bool):
             raise TypeError(f"convert(): {option} must be a bool, not {type(value).__name__}")
+    if not (fuse or keep_logits):
+        raise ValueError("convert(): keep_logits=False needs fuse=True")
     excluded = _ids_of_excluded(modules, exclude)
     report = ConversionReport({})
     drop_ins = {kind: Conversion(kind) for kind in DROP_INS}
@@ -99,7 +108,7 @@ def convert(
             drop_ins[type(module)].apply(module)
             report.swapped[name] = type(module).__name__
     if fuse:
-        _fuse(modules, excluded, exact, report)
+        _fuse(modules, excluded, Options(exact, keep_logits), report)
     return report
 
 

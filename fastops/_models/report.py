@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fastops._fuse.chain import Chain
+from fastops._losses.head import Head
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,19 @@ class ConversionReport:
     left: dict[str, str] = field(default_factory=dict)
 
     @cached_property
-    def _chains(self) -> dict[str, list[Chain]]:
+    def _chains(self) -> dict[str, list[Chain | Head]]:
         """By the names in `fused`. No field, since it can be neither compared nor stored."""
         return {}
+
+    @cached_property
+    def _notes(self) -> list[str]:
+        return []
+
+    def _note_if_there_is_no_head(self) -> None:
+        if not any(isinstance(x, Head) for chains in self._chains.values() for x in chains):
+            self._notes.append(
+                "The logits stay: no module gives a child's result to a cross-entropy"
+            )
 
     def __len__(self) -> int:
         return len(self.swapped.keys() | self.fused.keys())
@@ -51,7 +62,7 @@ class ConversionReport:
         totals = ", ".join(f"{n} {kind}" for kind, n in Counter(self.swapped.values()).items())
         swapped = f"fastops swapped {totals or 'no modules'}"
         if self.fused or self.left:
-            return "\n".join([*[swapped] * bool(totals), *self._fused_lines()])
+            return "\n".join([*[swapped] * bool(totals), *self._fused_lines(), *self._notes])
         lines = [f"  {name or '(the model)'}: {kind}" for name, kind in self.swapped.items()]
         return "\n".join([swapped, *lines])
 
@@ -60,8 +71,12 @@ def _times(count: int) -> str:
     return "once" if count == 1 else f"{count} times"
 
 
-def _runs(chains: list[Chain]) -> str:
+def _runs(chains: list[Chain | Head]) -> str:
+    first = chains[0]
+    if isinstance(first, Head) and first.obstacle:
+        return f"kept, since {first.obstacle}"
+    yes, no = ("skipped", "kept") if isinstance(first, Head) else ("fused", "as written")
     fused = sum(x.times_fused for x in chains)
     declined = sum((x.times_declined for x in chains), Counter[str]())
-    parts = [f"as written {_times(count)}, since {why}" for why, count in declined.most_common()]
-    return "; ".join([f"fused {_times(fused)}"] * bool(fused) + parts) or "never called"
+    parts = [f"{no} {_times(count)}, since {why}" for why, count in declined.most_common()]
+    return "; ".join([f"{yes} {_times(fused)}"] * bool(fused) + parts) or "never called"

@@ -5,6 +5,7 @@ from types import BuiltinFunctionType, FunctionType
 
 import torch
 
+from fastops._find.outline import Options
 from fastops._find.source import Sources
 from fastops._models.conversion import Conversion, hides_forward
 
@@ -21,9 +22,9 @@ def _outline_of(value: object) -> object:
 
 
 class Survey:
-    def __init__(self, excluded: Collection[int], exact: bool) -> None:
+    def __init__(self, excluded: Collection[int], options: Options) -> None:
         """`excluded` has the ids of modules."""
-        self._excluded, self._exact, self._sources = excluded, exact, Sources()
+        self._excluded, self._options, self._sources = excluded, options, Sources()
         self._kinds: dict[Hashable, int] = {}
         self._kind_by_id: dict[int, int] = {}
         self._outcomes: dict[int, Conversion | str] = {}
@@ -46,7 +47,7 @@ class Survey:
 
     def _search(self, module: torch.nn.Module) -> Conversion | str:
         excluded = tuple(name for name, x in module.named_modules() if id(x) in self._excluded)
-        conversion = Conversion(type(module), excluded, self._exact)
+        conversion = Conversion(type(module), excluded, *self._options)
         findings = conversion.search(module, self._sources)
         return conversion if findings.chains else findings.reason
 

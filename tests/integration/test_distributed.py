@@ -12,6 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 import fastops
 from tests import backend
+from tests.helpers import DEVICE
+from tests.models import test_no_logits
 from tests.programs import PROGRAMS, assert_close, make_input, make_program, on_our_kernels
 
 pytestmark = [
@@ -51,6 +53,32 @@ def check_fsdp(rank, ranks):
     check_data_parallel(fully_shard, rank, ranks)
 
 
+def check_no_logits(wrap, reason, rank, ranks):
+    ours, plain, report = test_no_logits.twins()
+    tokens = torch.randint(test_no_logits.CLASSES, (2 * ranks, 9), device=DEVICE)
+    parallel, own = wrap(ours), tokens.chunk(ranks)[rank]
+    for _ in range(2):
+        parallel(own, own).loss.backward()
+        plain(tokens, tokens).loss.backward()
+    assert reason in str(report)
+    grads = [parameter.grad for parameter in ours.parameters()]
+    grads = [g.full_tensor() if isinstance(g, DTensor) else g for g in grads]
+    torch.testing.assert_close(grads, [parameter.grad for parameter in plain.parameters()])
+
+
+def check_no_logits_under_ddp(rank, ranks):
+    check_no_logits(DistributedDataParallel, "skipped 2 times", rank, ranks)
+
+
+def check_no_logits_under_fsdp(rank, ranks):
+    def with_own_unit(model):
+        fully_shard([model.embed, model.head])
+        return fully_shard(model)
+
+    check_no_logits(fully_shard, "skipped 2 times", rank, ranks)
+    check_no_logits(with_own_unit, "kept 2 times, since the head is a ", rank, ranks)
+
+
 def check_dtensor(rank, ranks):
     """On the CPU, which is all that gloo's collectives are sure to take."""
     mesh = init_device_mesh("cpu", (ranks,))
@@ -82,9 +110,10 @@ def spawn(ranks, library, folder, *checks):
 
 
 def test_ddp_and_dtensor_on_two_gloo_ranks(tmp_path):
-    spawn(2, "gloo", tmp_path, check_ddp, check_dtensor)
+    spawn(2, "gloo", tmp_path, check_ddp, check_no_logits_under_ddp, check_dtensor)
 
 
 @pytest.mark.gpu
 def test_ddp_and_fsdp2_under_nccl(tmp_path):
-    spawn(min(torch.cuda.device_count(), 2), "nccl", tmp_path, check_ddp, check_fsdp)
+    checks = check_ddp, check_fsdp, check_no_logits_under_ddp, check_no_logits_under_fsdp
+    spawn(min(torch.cuda.device_count(), 2), "nccl", tmp_path, *checks)

@@ -151,6 +151,88 @@ def test_a_small_llama_converges_as_without_fastops(llama):
     torch.testing.assert_close(*curves, rtol=0.02, atol=0)
 
 
+@pytest.mark.parametrize("keep_logits", [True, False])
+@pytest.mark.parametrize("items", [None, 9])
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2", "cohere", "granite", "mixtral"])
+def test_the_loss_is_reached(name, items, keep_logits):
+    plain, _ = language_model(name)
+    ours = copy.deepcopy(plain.train())
+    report = fastops.convert(ours, fuse=True, keep_logits=keep_logits)
+    tokens = torch.randint(2, VOCABULARY, (2, 12), device=DEVICE)
+    options = {"labels": tokens.where(tokens > 20, -100)}
+    options |= {"num_items_in_batch": torch.tensor(items, device=DEVICE)} if items else {}
+    logits = []
+
+    def loss_of(model):
+        output = model(tokens, **options)
+        logits.append(output.logits)
+        return output.loss
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        actual = step(ours, loss_of)
+    assert_alike(actual, step(plain, loss_of))
+    assert not any("nll_loss" in event.name for event in profile.events()), report
+    torch.testing.assert_close(logits[0], logits[1] if keep_logits else None)
+
+
+def test_a_loss_module_that_forward_makes_is_reached():
+    plain = transformers.BertForMaskedLM(architectures.tiny_config("bert")).to(DEVICE)
+    report = fastops.convert(ours := copy.deepcopy(plain), fuse=True, keep_logits=False)
+    tokens = torch.randint(2, VOCABULARY, (2, 12), device=DEVICE)
+    assert_alike(*(step(x, lambda model: model(tokens, labels=tokens).loss) for x in (ours, plain)))
+    assert "kept once, since the head is a transformers." in str(report)
+    assert report._chains[""][-1].times_fused == 1
+
+
+def skip_without_the_hub(name):
+    from huggingface_hub import hf_hub_url
+
+    try:
+        urlopen(hf_hub_url(name, "config.json"), timeout=10).close()
+    except URLError as error:
+        if isinstance(error, HTTPError):  # The hub did answer.
+            raise
+        pytest.skip(f"there is no network: {error.reason}")
+
+
+@pytest.mark.slow
+def test_fine_tuning_with_the_trainer_follows_eagers_losses(tmp_path):
+    skip_without_the_hub(name := "HuggingFaceTB/SmolLM2-135M")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    # Of unequal lengths, so that the Trainer's count of labels matters.
+    texts = [
+        "A kernel reads each byte once.",
+        "Memory is slow, and arithmetic is fast by comparison.",
+    ]
+    data = [{"input_ids": ids, "labels": ids} for ids in tokenizer(texts).input_ids]
+    arguments = transformers.TrainingArguments(
+        tmp_path,
+        max_steps=3,
+        learning_rate=1e-4,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=2,
+        gradient_checkpointing=True,
+        logging_steps=1,
+        save_strategy="no",
+        dataloader_pin_memory=False,
+        disable_tqdm=True,
+    )
+
+    def losses(**options):
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        report = fastops.convert(model, **options) if options else None
+        trainer = transformers.Trainer(model, arguments, train_dataset=data)
+        trainer.train()
+        return [x["loss"] for x in trainer.state.log_history if "loss" in x], report
+
+    expected, _ = losses()
+    assert expected[-1] < expected[0] * 0.8
+    for keep_logits in (True, False):
+        actual, report = losses(fuse=True, keep_logits=keep_logits)
+        assert report._chains[""][0].times_fused == 6  # The loss's chain, or else the head.
+        assert actual == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "prompt"),
     [
@@ -160,14 +242,7 @@ def test_a_small_llama_converges_as_without_fastops(llama):
 )
 @pytest.mark.slow
 def test_real_weights_give_the_same_text(name, kind, prompt):
-    from huggingface_hub import hf_hub_url
-
-    try:
-        urlopen(hf_hub_url(name, "config.json"), timeout=10).close()
-    except URLError as error:
-        if isinstance(error, HTTPError):  # The hub did answer.
-            raise
-        pytest.skip(f"there is no network: {error.reason}")
+    skip_without_the_hub(name)
     model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).to(DEVICE)
     inputs = transformers.AutoTokenizer.from_pretrained(name)(prompt, return_tensors="pt")
     expected = model.generate(**inputs.to(DEVICE), max_new_tokens=12, do_sample=False)

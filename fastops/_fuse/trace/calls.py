@@ -30,6 +30,11 @@ def is_traced_through(function: FunctionType) -> bool:
     return module.partition(".")[0] != "torch" or module.startswith(_OPEN_PARTS_OF_TORCH)
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    spaces = (module, "_"), (torch.nn.modules.module, "_global_")
+    return any(getattr(owner, prefix + name) for owner, prefix in spaces for name in _HOOKS)
+
+
 class Wrapper:
     """A callable that is traced as the function that it wraps."""
 
