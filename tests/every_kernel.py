@@ -9,6 +9,7 @@ import sys
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 
 import fastops
 from benchmarks.overrides import kernels
@@ -223,6 +224,22 @@ def run_rows(sms):
 
 
 @fastops.fuse
+def loss_and_more(x, labels):
+    columns = torch.arange(x.shape[1], device=x.device, dtype=torch.int32)
+    loss = F.cross_entropy(x.float(), labels, label_smoothing=0.1)
+    return loss + x.softmax(1).amin(1).sum(), x.argmax(1), columns * 3
+
+
+def run_losses(sms):
+    """Picks on chip and in loops, with one warp to a row and with several, and with edges."""
+    for rows, width in ((3, 10), (9, 1001), (8 * sms, 1001), (3, 16392), (sms, 17001)):
+        for dtype in FLOATS[1:3]:
+            x, labels = rand(rows, width, dtype=dtype), torch.randint(width, (rows,), device=DEVICE)
+            for layout in (x, misaligned(x, 1)):
+                with_backward(lambda x, labels=labels: loss_and_more(x, labels)[0], layout)
+
+
+@fastops.fuse
 def exact_reductions(x, dim):
     return x.amax(dim), x.amin(dim), x.long().sum(dim)
 
@@ -264,6 +281,7 @@ def run_all():
                     run_reductions(*case)
             run_evaluator(sms)
             run_rows(sms)
+            run_losses(sms)
             run_second_passes()
         with kernels(**OVERRIDES["in_boxes"]):
             for layout in BOX_LAYOUTS:

@@ -234,7 +234,7 @@ def test_side_effects_happen_once_a_call(capsys, monkeypatch):
     [
         (lambda x: torch.cumsum(x, 0) + 1, r"torch\.cumsum at .*test_captures\.py:\d+ cannot"),
         (lambda x: x.sort().values, r"Tensor\.sort at"),
-        (lambda x: F.pad(x, (1, 1)), r"F\.pad at"),
+        (lambda x: F.unfold(x.view(1, 1, 1, -1), 1), r"F\.unfold at"),
         (lambda x: x * 2 if x[0] > 0 else x * 3, "a tensor's value in Python"),
         (lambda x: x[x > 0], "indexing by tensors"),
         (lambda x: F.dropout(x, 1.0), "it is random"),

@@ -235,3 +235,12 @@ def test_a_gradient_at_one_column_in_every_kernel():
             ours = derivatives(fastops.fuse(function), args)
         assert calls[-1].kernel == kernel
         torch.testing.assert_close(ours, derivatives(function, args))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64], ids=str)
+@pytest.mark.parametrize("amounts", [(0, 1), (2, 0, 1, 3), (0, 0, 0, 0, 1, 0)])
+@pytest.mark.parametrize("value", [None, -100])
+def test_padding(value, amounts, dtype):
+    x = rand(2, 3, 4, 5, dtype=dtype)
+    for layout in (x, x.mT, x.contiguous(memory_format=torch.channels_last)):
+        check_forward(lambda x: F.pad(x, amounts, value=value), layout)

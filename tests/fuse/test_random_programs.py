@@ -1,6 +1,7 @@
 """Random chains on random layouts. A failure prints the function's source."""
 
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -9,11 +10,13 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 import fastops
+from fastops._fuse.schedule import kernels
 from tests.fuse.checks import (
     JUDGED_FLOATS,
     check_forward,
     check_gradients,
     copy_of,
+    derivatives,
     mean_errors,
     tensors_in,
 )
@@ -96,6 +99,26 @@ STATISTICS = [
         "{a}.var({d}, correction=0) if {a}.numel() else {a}",
         "{a}.cos().norm(dim={d}, keepdim=True)",
     ),
+]
+COLUMNS = "torch.arange({a}.shape[-1], device={a}.device)"
+LABELS = "torch.arange(-1, len({a}) - 1, device={a}.device).clamp(max={a}.shape[1] - 1)"
+INDICES = [
+    *(
+        f"{{a}} + {COLUMNS}",
+        f"{{a}}.masked_fill({COLUMNS} > {{k}}, 2)",
+        "F.pad({a}, (1, 2), value={k})",
+    ),
+    *("{a}.gather({d}, {a}.argmin({d}, keepdim=True))", "{a} + {b}.argmax(-1, keepdim=True)"),
+    "{a}.take_along_dim({b}.expand_as({a}).argmax(-1, keepdim=True), -1)",
+    "{a} * F.one_hot({a}.argmax(-1), {a}.shape[-1])",
+]
+LOSSES = [
+    "F.cross_entropy({a}, {a}.detach().argmin(1), label_smoothing=0.1, reduction='none')",
+    f"F.cross_entropy({{a}}, {LABELS}, ignore_index=-1, reduction='sum')",
+    f"F.nll_loss({{a}}, {LABELS}, ignore_index=-1, reduction='none')",
+    "F.kl_div({a}.log_softmax(-1), {b}.log_softmax(-1), reduction='sum', log_target=True)",
+    *("F.mse_loss({a}, {a}.sin())", "F.huber_loss({a}, {a} * {k}, reduction='none')"),
+    *("F.binary_cross_entropy_with_logits({a}, {a}.sigmoid())", "F.l1_loss({a}, {a} * {k})"),
 ]
 WRITES = [
     *("{a}.mul_({k})", "{a}.add_({b} * 2)", "{a}.copy_({b} + 1)", "{a}[..., ::2].sub_({k})"),
@@ -230,8 +253,35 @@ def test_reductions_and_their_gradients(rng):
     check_gradients(random_function(rng, inputs, templates), *inputs, order=rng.choice([1, 1, 2]))
 
 
-@seeded(300)
-def test_sums_of_whole_numbers_are_exact(rng):
+@seeded(200)
+def test_indices_and_losses_and_their_gradients(rng):
+    inputs = [x.requires_grad_() for x in random_inputs(rng, [torch.float64], SIZES[:-1])]
+    views = [x for x in VIEWS if "1:" not in x]  # A loss of nothing is left to PyTorch.
+    templates = PLAIN[3:7] + views + SUMS + (INDICES + LOSSES) * 3
+    check_gradients(random_function(rng, inputs, templates), *inputs, order=rng.choice([1, 1, 2]))
+
+
+def all_rows_in_loops():
+    return mock.patch.multiple(
+        kernels, _fits_on_chip=lambda *_: False, _ROWS_PER_SM=0, _ROWS_PER_SM_FOR_SEVERAL=0
+    )
+
+
+@seeded(200)
+def test_softmaxes_and_losses_in_loops(rng):
+    inputs = random_inputs(rng, [torch.float32], [1030, 2048, *SIZES])
+    inputs = [x.requires_grad_() for x in inputs]
+    # Not the losses whose gradient jumps, nor the indices, which may tie in float32 alone.
+    templates = PLAIN[3:7] + VIEWS[:4] + VIEWS[7:9] + (STATISTICS[:3] + LOSSES[1:5]) * 3
+    function = random_function(rng, inputs, templates)
+    with all_rows_in_loops():
+        errors = mean_errors(function, *inputs)
+    largest = max(x.abs().max() for x in (*inputs, *derivatives(function, inputs)) if x.numel())
+    for ours, eager in errors:
+        assert ours <= 4 * eager + 1e-5 * largest or eager != eager
+
+
+def check_sums_of_whole_numbers(rng):
     """In float32 and on any layout, which the float64 tests do not reach the kernels for."""
     inputs = random_inputs(rng, FLOATS[:3], [1030, 2048, *SIZES])
     for x in inputs:
@@ -247,6 +297,17 @@ def test_sums_of_whole_numbers_are_exact(rng):
         (y.abs() < 2**20).all() for y in tensors_in(function(*(x.abs().double() for x in inputs)))
     ):
         check_forward(widened(function), *inputs, compare=same_values, strides=False)
+
+
+@seeded(300)
+def test_sums_of_whole_numbers_are_exact(rng):
+    check_sums_of_whole_numbers(rng)
+
+
+@seeded(150)
+def test_sums_of_whole_numbers_in_loops(rng):
+    with all_rows_in_loops():
+        check_sums_of_whole_numbers(rng)
 
 
 @seeded(150)

@@ -215,7 +215,7 @@ class Regions:
                 is_target = any(cut.node is target.node for target, _ in placed)
                 if len(regions) + len(waiting) >= _MAX_REGIONS and not is_target:
                     raise
-                cats.append(cut.node)
+                cats += [] if is_target else [cut.node]
                 first, second = cut.sizes(sizes)
                 moved = [(x, cut.second_index(i)) for x, i in placed]
                 waiting += [(second, moved), (first, placed)]
