@@ -23,7 +23,8 @@ _ROWS_PER_SM, _ROWS_PER_SM_FOR_SEVERAL, _BRIEF_ROW = 4, 0.25, 2**16
 _LONGEST_LOOP = 2**22  # This bounds the rounding error of a thread's running sum.
 
 # A loss has many steps for each row. On chip, every warp of the row runs them for its one tile, so
-# from this length a loop is faster, if the rows fill the GPU with a warp each.
+# from this length a loop is faster, if the rows fill the GPU with a warp each. From
+# _MIN_LOOPED_ROW it is with any number of rows.
 _MIN_LOOPED_LOSS, _LOSS_ROWS_PER_SM = 768, 8
 
 # The pointwise kernel loads a row's scalar, or a position, for each element. From these sizes on,
@@ -60,7 +61,8 @@ def _as_looped_loss(region: Region, stores: Stores, kernel: Kernel, device: torc
     if any(step.opcode in (Opcode.ROW_PICK, Opcode.ADD_AT_COLUMN) for step in kernel.code.steps):
         least_rows = _LOSS_ROWS_PER_SM * _extension.native.sm_count(device)
         axes = kernel.row_axes
-        if region.count(axes) >= _MIN_LOOPED_LOSS and _row_count(region, axes) >= least_rows:
+        has_many = _row_count(region, axes) >= least_rows
+        if region.count(axes) >= (_MIN_LOOPED_LOSS if has_many else _MIN_LOOPED_ROW):
             with suppress(TooLarge):
                 return kernel._replace(code=generate_for_long_rows(stores, axes))
     return kernel
@@ -98,12 +100,13 @@ def _in_rows(
         or product(region.sizes) < _MIN_ELEMENTS_PER_SM * sm_count
     ):
         return None
+    least_rows = _ROWS_PER_SM_FOR_SEVERAL * sm_count
     with suppress(TooLarge):
         if length <= _MIN_LOOPED_ROW:
             code = generate(stores, row_axes, has_whole_rows=True)
             if _fits_on_chip(code, length, device):
                 return Kernel(region.sizes, code, row_axes, True)
-        elif length <= _LONGEST_LOOP and _row_count(region, row_axes) >= sm_count:
+        elif length <= _LONGEST_LOOP and _row_count(region, row_axes) >= least_rows:
             return Kernel(region.sizes, generate_for_long_rows(stores, row_axes), row_axes, True)
     return None
 
