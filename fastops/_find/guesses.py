@@ -31,7 +31,7 @@ QUESTIONS = {
 class Property(NamedTuple):
     """Whatever `getter` returns for `owner`."""
 
-    getter: FunctionType
+    getter: Any  # A function, which mypy would take for a method.
     owner: object
 
 

@@ -49,7 +49,7 @@ class Projection:
             bias = None if self.bias is None else self.bias.to(self.dtype)
             return F.linear(x, self.weight.to(self.dtype), bias)
 
-        return Deferred.new(self, Form(x, self.dtype), compute)
+        return Deferred.of(self, Form(x, self.dtype), compute)
 
     def compute(self, reason: str) -> None:
         """All at once, so that a later write to one reaches its views and nothing else."""
@@ -83,7 +83,7 @@ class Deferred(Tensor):
     value: Tensor
 
     @staticmethod
-    def new(projection: Projection, form: Form, compute: Callable[[], Tensor]) -> "Deferred":
+    def of(projection: Projection, form: Form, compute: Callable[[], Tensor]) -> "Deferred":
         shape = *form.x.shape[:-1], len(projection.weight)
         stand_in = form.x.new_empty((), dtype=form.dtype).expand(shape)
         own = stand_in.as_subclass(Deferred)
@@ -190,7 +190,7 @@ def _without_logits(function: Callable[..., Any], args: Any, kwargs: Any) -> Ten
         if function is F.cross_entropy:
             return _cross_entropy(*args, **kwargs)
         if form := _form_after(function, logits, others, kwargs):
-            return Deferred.new(
+            return Deferred.of(
                 logits.projection, form, lambda: function(logits.value, *others, **kwargs)
             )
     raise NeedsLogits(f"`{function.__name__.strip('_')}` reads them")

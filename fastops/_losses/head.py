@@ -52,9 +52,8 @@ class Head:
             self.times_declined[reason] += 1
 
     def call(self, model: Module, has_labels: bool, head: Any, x: Tensor) -> Any:
-        if not (model.training and torch.is_grad_enabled()):
-            reason = "the model is not training"
-        else:
+        reason: str | None = "the model is not training"
+        if model.training and torch.is_grad_enabled():
             reason = _why_not_plain(head, x) if has_labels else "there are no labels"
         if not _checkpoints.as_in_forward(self, reason is None):
             self._note(reason or "they were kept in the checkpoint's forward")

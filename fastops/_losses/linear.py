@@ -257,7 +257,7 @@ def in_chunks(loss: Loss, dtype: torch.dtype, *given: Any) -> Tensor:
     They have passed the two checks above. The result is float32 or float64.
     """
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in given):
-        return _InChunks.apply(loss, dtype, *given)  # type: ignore[no-any-return, no-untyped-call]
+        return _InChunks.apply(loss, dtype, *given)  # type: ignore[no-any-return]
     tensors = _as_dtype(given, dtype)
     with torch.no_grad(), torch.autocast(given[0].device.type, enabled=False):
         return _reduced(loss, _run(loss, tensors, None, [False] * 3)[0], *tensors[3:])
