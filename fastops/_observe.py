@@ -85,6 +85,11 @@ def strict() -> Iterator[None]:
         yield
 
 
+def is_strict() -> bool:
+    requests = _requests.settings()
+    return bool(requests) and any(request.is_strict for request in requests)
+
+
 def _check_limit(name: str, value: int | None, step: int, most: int) -> None:
     if value is None:
         return

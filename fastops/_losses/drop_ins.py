@@ -1,23 +1,81 @@
-"""PyTorch's softmaxes and cross-entropy, each fused by itself."""
+"""PyTorch's softmaxes and cross-entropy, each fused by itself at the sizes where that gains.
+
+PyTorch has a tuned kernel for a softmax alone, and starts a small one sooner than the evaluator.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
+from fastops import _checkpoints, _extension
 from fastops._fuse.function import fuse_quietly
+from fastops._observe import is_strict
 
-_softmax, _log_softmax = fuse_quietly(torch.softmax), fuse_quietly(torch.log_softmax)
-_cross_entropy = fuse_quietly(F.cross_entropy)
+
+class _Sizes(NamedTuple):
+    """Of a call that gains. benchmarks/drop_ins.py measures them."""
+
+    least_elements: int
+    shortest: int
+    longest: float = math.inf
+    multiple: int = 1
+
+
+# For classes that are not the last dimension, with at least so many elements after them.
+_SPATIAL, _MIN_SPATIAL = _Sizes(2**24, 64), 512
+
+
+class _DropIn:
+    def __init__(self, function: Callable[..., Tensor], *gains: _Sizes) -> None:
+        self._function, self._fused, self._gains = function, fuse_quietly(function), gains
+        self._least_elements = min(sizes.least_elements for sizes in gains)
+
+    def _gains_on(self, x: Tensor, dim: Any) -> bool:
+        count = x.numel()
+        if count < self._least_elements or type(dim) is not int or not -x.ndim <= dim < x.ndim:
+            return False
+        length, after = x.shape[dim], math.prod(x.shape[dim:][1:])
+        return any(
+            count >= least and shortest <= length <= longest and length % multiple == 0
+            for least, shortest, longest, multiple in (
+                self._gains if after == 1 else [_SPATIAL] * (after >= _MIN_SPATIAL)
+            )
+        )
+
+    def function_for(self, x: Any, dim: Any) -> Callable[..., Tensor]:
+        if not (isinstance(x, Tensor) and x.is_cuda):
+            return self._fused
+        insists = is_strict()
+        # A checkpoint's recompute may come after the end of strict().
+        if _checkpoints.as_in_forward(self, insists or self._gains_on(x, dim)):
+            return self._fused
+        _extension.native.report_unfused("PyTorch's kernel is as fast at this size", insists)
+        return self._function
+
+
+_SOFTMAX = _DropIn(torch.softmax, _Sizes(2**22, 1025, 8192, 8), _Sizes(2**24, 2**16))
+_LOG_SOFTMAX = _DropIn(torch.log_softmax, _Sizes(2**24, 2049, 8192, 8), _Sizes(2**25, 120_000))
+_CROSS_ENTROPY = _DropIn(F.cross_entropy, _Sizes(2**22, 1, 64), _Sizes(2**25, 2048))
 
 
 def softmax(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     """As `torch.softmax`."""
-    return _softmax(input, dim, dtype)
+    if not is_scripting() and not is_dynamo_compiling():
+        return _SOFTMAX.function_for(input, dim)(input, dim, dtype)
+    return torch.softmax(input, dim, dtype)
 
 
 def log_softmax(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     """As `torch.log_softmax`."""
-    return _log_softmax(input, dim, dtype)
+    if not is_scripting() and not is_dynamo_compiling():
+        return _LOG_SOFTMAX.function_for(input, dim)(input, dim, dtype)
+    return torch.log_softmax(input, dim, dtype)
 
 
 def cross_entropy(
@@ -30,7 +88,8 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """As `F.cross_entropy`. It computes in float32 or float64, and rounds once."""
-    return _cross_entropy(
-        input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
-    )
+    """As `F.cross_entropy`."""
+    options = size_average, ignore_index, reduce, reduction, label_smoothing
+    if not is_scripting() and not is_dynamo_compiling():
+        return _CROSS_ENTROPY.function_for(input, 1)(input, target, weight, *options)
+    return F.cross_entropy(input, target, weight, *options)

@@ -74,6 +74,37 @@ def test_cross_entropy_and_its_module():
     assert_near(fastops.cross_entropy(x, y, **options), expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.falls_back
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "cross_entropy"])
+def test_only_the_sizes_that_gain_are_ours(name):
+    for rows, is_ours in ((2, False), (8192, True)):
+        x = rand(rows, 4096)
+        other = torch.randint(4096, (rows,), device=DEVICE) if name == "cross_entropy" else 1
+        with fastops.record() as calls:
+            assert_near(getattr(fastops, name)(x, other), getattr(F, name)(x, other))
+        assert calls
+        assert all(bool(call.kernel) == is_ours for call in calls)
+
+
+@pytest.mark.falls_back
+def test_a_checkpoint_may_recompute_after_the_end_of_strict():
+    x, y = rand(ROWS, CLASSES, grad=True), labels()
+    with fastops.strict():
+        loss = checkpoint(fastops.cross_entropy, x, y, use_reentrant=False)
+    assert_near(*(torch.autograd.grad(own, x)[0] for own in (loss, F.cross_entropy(x, y))))
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_compilers_see_pytorchs_own_ops():
+    x, y, module = rand(ROWS, CLASSES), labels(), fastops.nn.CrossEntropyLoss(reduction="sum")
+    compiled = torch.compile(module, fullgraph=True, backend="eager")
+    for function in (torch.jit.script(module), torch.fx.symbolic_trace(module), compiled):
+        assert_near(function(x, y), F.cross_entropy(x, y, reduction="sum"))
+    assert_near(torch.jit.script(fastops.log_softmax)(x, 1), x.log_softmax(1))
+
+
 @pytest.mark.falls_back
 def test_bad_input_gets_pytorchs_error_and_no_warning():
     x, y = rand(ROWS, CLASSES), labels()
