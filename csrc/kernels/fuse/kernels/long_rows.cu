@@ -23,6 +23,8 @@ struct LongRowsParams {
       code.append({own.begin(), own.end()}, piece.plan.slots);
       start = code.append_stop();
     }
+    // The last part has work only if a scalar is an output.
+    if (const ProgramPart& last = parts[part_count - 1]; last.end == last.first_input) --part_count;
   }
 
   unsigned blocks;
