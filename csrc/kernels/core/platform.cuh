@@ -178,12 +178,6 @@ FASTOPS_DEVICE float approximate_reciprocal(float x) {
   return x;
 }
 
-// Unlike approximate_exp2, this has subnormal results.
-FASTOPS_DEVICE float approximate_exp2_in_full_range(float x) {
-  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // Returns a number or a global address, through a move that the compiler can neither drop nor
 // hoist. It would otherwise compute what each case of a switch needs before the switch, and spill.
 template <typename T>

@@ -7,6 +7,12 @@ namespace fastops::fuse {
 
 constexpr float kLog2E = 1.4426950408889634f;
 
+// 4 to the power of x. Unlike approximate_exp2(2 * x), it has subnormal results.
+FASTOPS_DEVICE float approximate_exp4(float x) {
+  const float root = approximate_exp2(x);
+  return root * root;
+}
+
 // These are too long to repeat for every element.
 template <typename M>
 FASTOPS_OUT_OF_LINE M sine(M x) {

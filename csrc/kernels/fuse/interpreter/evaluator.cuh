@@ -199,7 +199,7 @@ class Evaluator {
     else if constexpr (kOpcode == kTanh) unary([](M x) { return tanh(x); });
     else if constexpr (kOpcode == kErf) unary([](M x) { return erf(x); });
 
-    else if constexpr (kOpcode == kFastExp) fast(a * kLog2E, [](float x) { return approximate_exp2_in_full_range(x); });
+    else if constexpr (kOpcode == kFastExp) fast(a * (kLog2E / 2), [](float x) { return approximate_exp4(x); });
     else if constexpr (kOpcode == kFastTanh) fast(a, [](float x) { return approximate_tanh(x); });
     else if constexpr (kOpcode == kFastSigmoid) fast(a * -kLog2E, [](float x) { return approximate_reciprocal(1 + approximate_exp2(x)); });
     else static_assert(kIsImplemented<kOpcode>);

@@ -108,7 +108,6 @@ inline float without_subnormals(float x) { return fpclassify(x) == FP_SUBNORMAL 
 inline float approximate_exp2(float x) { return without_subnormals(exp2f(x)); }
 inline float approximate_reciprocal(float x) { return without_subnormals(1 / x); }
 
-inline float approximate_exp2_in_full_range(float x) { return exp2f(x); }
 template <typename T>
 T optimization_barrier(T x) {
   return x;
