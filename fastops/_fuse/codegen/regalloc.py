@@ -15,7 +15,7 @@ import torch
 
 from fastops import _extension
 from fastops._fuse.codegen.code import Operand, Step, TooLarge
-from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, Value
+from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, FastMath, Value
 from fastops._fuse.codegen.peephole import peephole
 from fastops._fuse.ir import dtypes, opcodes
 from fastops._fuse.ir.opcodes import Opcode
@@ -50,6 +50,12 @@ _REMATERIALIZED = {
     Opcode.FILL: Opcode.FILL_Y,
     Opcode.FILL_FROM_ROW: Opcode.FILL_Y_FROM_ROW,
 }
+
+
+def _exchanged(value: Value) -> Opcode | None:
+    """A gradient's constant factor may go with either of the others."""
+    may_move = value.fast_math is FastMath.REASSOCIATE and value.is_pure(Opcode.AFFINE_MULTIPLY)
+    return value.op if may_move else _EXCHANGED.get(value.op)
 
 
 def _runs_per_row(value: Value) -> bool:
@@ -268,8 +274,9 @@ class _Allocator:
             self.put_in_x(first, may_use_y=True)
         elif len(operands) == 2:
             x, y = operands
-            if opcode in _EXCHANGED and self.steps_to_arrange(y, x) < self.steps_to_arrange(x, y):
-                opcode, x, y = _EXCHANGED[opcode], y, x
+            exchanged = _exchanged(value)
+            if exchanged is not None and self.steps_to_arrange(y, x) < self.steps_to_arrange(x, y):
+                opcode, x, y = exchanged, y, x
             self.put_in_both(x, y)
         elif opcode is Opcode.AFFINE and self.now.y is first and self.now.x is not first:
             is_done_with = self.uses_left[first] == 1 or self.is_elsewhere(first)
