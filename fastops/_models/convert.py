@@ -18,6 +18,7 @@ _POOL_DIMS: dict[type, int] = {
     torch.nn.AdaptiveAvgPool3d: 3,
 }
 _TORCH_CLASSES = {ours: theirs for theirs, ours in DROP_INS.items()}
+_TORCH_CLASSES[nn.CrossEntropyLoss] = torch.nn.CrossEntropyLoss
 
 Modules = dict[str, torch.nn.Module]
 Exclusion = str | torch.nn.Module | type[torch.nn.Module]

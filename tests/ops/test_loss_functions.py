@@ -72,6 +72,8 @@ def test_cross_entropy_and_its_module():
     for function in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         assert_near(function(x, y), expected)
     assert_near(fastops.cross_entropy(x, y, **options), expected)
+    fastops.revert(module)
+    assert type(module) is torch.nn.CrossEntropyLoss
 
 
 @pytest.mark.gpu
