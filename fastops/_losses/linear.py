@@ -150,40 +150,46 @@ def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     return (gradient * factor).to(dtype)
 
 
-class _InChunks(torch.autograd.Function):
+def _is_early(loss: Loss, dtype: torch.dtype) -> bool:
     """A sum's gradients are known but for one factor, so forward finds them as it goes.
 
     Otherwise backward computes the logits again. So it does for float16, whose gradients would
     underflow without the scale that only backward is given.
     """
+    return loss.reduction != "none" and dtype is not torch.float16
 
+
+class _InChunks(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, loss: Loss, dtype: torch.dtype, *given: Any) -> Tensor:
         tensors, needed = _as_dtype(given, dtype), ctx.needs_input_grad[2:5]
-        is_early = loss.reduction != "none" and dtype is not torch.float16
+        is_early = _is_early(loss, dtype)
         one = given[0].new_ones((), dtype=define.math_dtype(dtype)) if is_early else None
         with torch.autocast(given[0].device.type, enabled=False):
             losses, gradients = _run(loss, tensors, one, [is_early and x for x in needed])
         # Not saved tensors, which a checkpoint would have to compute again, at the same cost.
         ctx.loss, ctx.dtype, ctx.gradients = loss, dtype, gradients if is_early else None
+        ctx.given_dtypes = [None if x is None else x.dtype for x in given]
         ctx.save_for_backward(*given)
         return _reduced(loss, losses, *tensors[3:])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        given, needed = ctx.saved_tensors, ctx.needs_input_grad[2:5]
+        loss, dtype, needed = ctx.loss, ctx.dtype, ctx.needs_input_grad[2:5]
         # They are as large as the weight, so a second backward computes them again.
         gradients, ctx.gradients = ctx.gradients, None
+        # The saved tensors are unpacked only if needed: under autocast, eager saves copies, and so
+        # the weight may have changed.
         with torch.autocast(grad.device.type, enabled=False):
             if torch.is_grad_enabled() or not _are_plain(grad):
-                gradients = _by_autograd(ctx.loss, given, ctx.dtype, grad, needed)
+                gradients = _by_autograd(loss, ctx.saved_tensors, dtype, grad, needed)
             else:
                 factor = grad
                 if gradients is None:
-                    _, gradients = _run(ctx.loss, _as_dtype(given, ctx.dtype), grad, needed)
+                    _, gradients = _run(loss, _as_dtype(ctx.saved_tensors, dtype), grad, needed)
                     factor = grad.new_ones(())
                 for i, own in enumerate(gradients):
-                    gradients[i] = None if own is None else _scaled(own, factor, given[i].dtype)
+                    gradients[i] = own if own is None else _scaled(own, factor, ctx.given_dtypes[i])
         return None, None, *gradients, None, None
 
 
@@ -257,6 +263,11 @@ def in_chunks(loss: Loss, dtype: torch.dtype, *given: Any) -> Tensor:
     They have passed the two checks above. The result is float32 or float64.
     """
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in given):
+        if not _is_early(loss, dtype):
+            # Backward reads these. As in eager, it must not see a bias, or what autocast has cast.
+            x, head, bias, *others = given
+            bias = None if bias is None else bias.to(dtype, copy=True)
+            given = x.to(dtype), head.to(dtype), bias, *others
         return _InChunks.apply(loss, dtype, *given)  # type: ignore[no-any-return]
     tensors = _as_dtype(given, dtype)
     with torch.no_grad(), torch.autocast(given[0].device.type, enabled=False):

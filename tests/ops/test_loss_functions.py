@@ -199,6 +199,20 @@ def test_bfloat16_is_as_accurate_as_with_logits(autocasts):
         assert own_error <= 1.5 * eagers_error + 2**-8 * (truth.dim() == 0) * truth.abs().mean()
 
 
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+@pytest.mark.parametrize("autocasts", [False, True])
+def test_what_eager_does_not_save_may_be_overwritten(autocasts, reduction):
+    tensors, y, found = layer(), labels(), []
+    for overwrites in (False, True):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=autocasts):
+            loss = both(y, reduction=reduction)[0](*tensors).sum()
+        with torch.no_grad():
+            for x in tensors[0 if autocasts else 2 :] * overwrites:
+                x.zero_()
+        found.append(torch.autograd.grad(loss, tensors))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
 def test_two_backwards_and_a_checkpoint():
     tensors, (ours, theirs) = layer(), both(labels())
     expected = torch.autograd.grad(theirs(*tensors), tensors)
