@@ -161,6 +161,42 @@ def compare(plain, output_of):
     return converted, Counter(call.op for call in calls if call.kernel)["fuse"]
 
 
+def is_pytorchs(loss):
+    nodes = [loss.grad_fn]
+    for node in nodes:
+        nodes += [x for x, _ in node.next_functions if x and x not in nodes]
+    return any("NllLoss" in node.name() for node in nodes)
+
+
+def compare_losses(plain, keep_logits, **options):
+    """Returns the converted model's output, for tokens that are their own labels."""
+    ours = copy.deepcopy(plain.train())
+    fastops.convert(ours, fuse=True, keep_logits=keep_logits)
+    tokens, outputs = torch.randint(2, VOCABULARY, (2, 12), device=DEVICE), []
+
+    def loss_of(model):
+        labels = tokens.where(tokens > 20, -100)
+        outputs.append(model(tokens, labels=labels, use_cache=False, **options))
+        return outputs[-1].loss
+
+    error = distance(step(ours, loss_of), step(plain, loss_of))
+    assert error <= TOLERANCE or error <= 2 * sensitivity(plain, loss_of), error
+    assert outputs[0].logits is None or outputs[0].logits.shape == outputs[1].logits.shape
+    return outputs[0]
+
+
+def facts_of_losses(plain):
+    tokens = torch.randint(2, VOCABULARY, (2, 12), device=DEVICE)
+    try:
+        copy.deepcopy(plain).train()(tokens, labels=tokens, use_cache=False).loss.backward()
+    except Exception:
+        return {}
+    return {
+        "fuses_loss": not is_pytorchs(compare_losses(plain, True).loss),
+        "skips_logits": compare_losses(plain, False).logits is None,
+    }
+
+
 def working(model, output_of):
     for is_training in (False, True):
         if not step(copy.deepcopy(model).train(is_training), output_of)["output"].isfinite().all():
@@ -188,6 +224,7 @@ def check(library, name):
         return result | {"outcome": "does not build", "error": repr(error)[:200]}
     try:
         converted, launches = compare(model, output_of)
+        result |= facts_of_losses(model) if library == "transformers" else {}
     except Exception as error:
         return result | {"outcome": "differs", "error": repr(error)[:400]}
     return result | {"outcome": "matches", "launches": launches, "report": str(converted)}

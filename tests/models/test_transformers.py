@@ -155,24 +155,18 @@ def test_a_small_llama_converges_as_without_fastops(llama):
 @pytest.mark.parametrize("items", [None, 9])
 @pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2", "cohere", "granite", "mixtral"])
 def test_the_loss_is_reached(name, items, keep_logits):
-    plain, _ = language_model(name)
-    ours = copy.deepcopy(plain.train())
-    report = fastops.convert(ours, fuse=True, keep_logits=keep_logits)
+    options = {"num_items_in_batch": torch.tensor(items, device=DEVICE)} if items else {}
+    output = architectures.compare_losses(language_model(name)[0], keep_logits, **options)
+    assert not architectures.is_pytorchs(output.loss)
+    assert (output.logits is None) != keep_logits
+
+
+def test_the_logits_are_kept_with_their_values(llama):
+    ours, plain, _ = llama
     tokens = torch.randint(2, VOCABULARY, (2, 12), device=DEVICE)
-    options = {"labels": tokens.where(tokens > 20, -100)}
-    options |= {"num_items_in_batch": torch.tensor(items, device=DEVICE)} if items else {}
-    logits = []
-
-    def loss_of(model):
-        output = model(tokens, **options)
-        logits.append(output.logits)
-        return output.loss
-
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        actual = step(ours, loss_of)
-    assert_alike(actual, step(plain, loss_of))
-    assert not any("nll_loss" in event.name for event in profile.events()), report
-    torch.testing.assert_close(logits[0], logits[1] if keep_logits else None)
+    outputs = [model(tokens, labels=tokens) for model in (ours, plain)]
+    assert [architectures.is_pytorchs(x.loss) for x in outputs] == [False, True]
+    torch.testing.assert_close(outputs[0].logits, outputs[1].logits)
 
 
 def test_a_loss_module_that_forward_makes_is_reached():
