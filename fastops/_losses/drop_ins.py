@@ -26,9 +26,13 @@ class _Sizes(NamedTuple):
     longest: float = math.inf
     multiple: int = 1
 
+    def has(self, elements: int, length: int) -> bool:
+        is_within = self.shortest <= length <= self.longest and length % self.multiple == 0
+        return is_within and elements >= self.least_elements
 
-# For classes that are not the last dimension, with at least so many elements after them.
-_SPATIAL, _MIN_SPATIAL = _Sizes(2**24, 64), 512
+
+# For classes that are not the last dimension, and for the elements that follow each.
+_SPATIAL, _PIXELS = _Sizes(2**24, 64), _Sizes(0, 512, multiple=8)
 
 
 class _DropIn:
@@ -41,12 +45,9 @@ class _DropIn:
         if count < self._least_elements or type(dim) is not int or not -x.ndim <= dim < x.ndim:
             return False
         length, after = x.shape[dim], math.prod(x.shape[dim:][1:])
-        return any(
-            count >= least and shortest <= length <= longest and length % multiple == 0
-            for least, shortest, longest, multiple in (
-                self._gains if after == 1 else [_SPATIAL] * (after >= _MIN_SPATIAL)
-            )
-        )
+        if after > 1:
+            return _SPATIAL.has(count, length) and _PIXELS.has(count, after)
+        return any(sizes.has(count, length) for sizes in self._gains)
 
     def function_for(self, x: Any, dim: Any) -> Callable[..., Tensor]:
         if not (isinstance(x, Tensor) and x.is_cuda):
