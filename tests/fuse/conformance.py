@@ -46,6 +46,8 @@ SUMMING = """
     smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity
 """.split()  # noqa: SIM905
 NAMES += SUMMING
+# PyTorch runs these as several ops and rounds after each, as `exact=True` must too.
+COMPOSITES = ("kl_div", "binary_cross_entropy_with_logits", "cosine_similarity")
 # PyTorch makes these with in-place ops, whose count shows in the new tensor's version.
 MADE_IN_PLACE = ("one_hot", "binary_cross_entropy", "binary_cross_entropy_with_logits")
 DTYPES = [
@@ -146,7 +148,10 @@ def check(function, sample, name):
         assert not ON_GPU and ("overflow" in str(error) or "not implemented" in str(error)), error
         return False
     with fastops.record() as calls:
-        if name in SUMMING:
+        if name in COMPOSITES:
+            options = {"strides": ON_GPU, "versions": name not in MADE_IN_PLACE}
+            check_forward(call, *flat, fused=fused, compare=assert_near, **options)
+        elif name in SUMMING:
             check_sums(call, fused, flat, versions=name not in MADE_IN_PLACE)
         else:
             check_forward(call, *flat, fused=fused, versions=name not in MADE_IN_PLACE)
