@@ -9,8 +9,8 @@
 #include <bit>
 #include <utility>
 
-#include "kernels/core/indexer.cuh"
 #include "kernels/fuse/plan/plan.h"
+#include "kernels/fuse/thread/addressing.cuh"
 
 namespace fastops::fuse {
 
@@ -27,23 +27,6 @@ struct Route {
   }
   static constexpr Route with_number(int number) {
     return {Path(number / 10), (1 << number / 2 % 5) / 2, number % 2 ? 8 : 4};
-  }
-};
-
-class Addressing : Indexer<int, 1, kMaxPieceRank> {
- public:
-  using Indexer::Indexer;
-  using Indexer::linear_stride;
-
-  FASTOPS_DEVICE bool is_flat() const { return linear_stride() == 1 && is_linear(); }
-
-  // Turns elements' numbers into their offsets. An absent term costs less here than a branch.
-  template <int kCount>
-  FASTOPS_DEVICE void find(int (&numbers)[kCount]) const {
-    Result offsets[kCount];
-    add_offsets</*kBranchless=*/true>(numbers, offsets);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) numbers[i] = offsets[i].of[0];
   }
 };
 

@@ -9,7 +9,7 @@
 // So a row of any length, at any address, moves in aligned vectors.
 #pragma once
 
-#include "kernels/fuse/io/operands.cuh"
+#include "kernels/fuse/thread/addressing.cuh"
 #include "kernels/fuse/thread/row_tile.cuh"
 
 namespace fastops::fuse {
