@@ -60,7 +60,7 @@ class _DropIn:
         return self._function
 
 
-_SOFTMAX = _DropIn(torch.softmax, _Sizes(2**22, 1025, 8192, 8), _Sizes(2**24, 2**16))
+_SOFTMAX = _DropIn(torch.softmax, _Sizes(2**22, 2048, 8192, 8), _Sizes(2**24, 2**16))
 _LOG_SOFTMAX = _DropIn(torch.log_softmax, _Sizes(2**24, 2049, 8192, 8), _Sizes(2**25, 120_000))
 _CROSS_ENTROPY = _DropIn(F.cross_entropy, _Sizes(2**22, 1, 64), _Sizes(2**25, 2048))
 
