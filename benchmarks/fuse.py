@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -66,7 +67,9 @@ def check(chain: Chain, operands: Operands) -> list[str]:
         result = make_step(chain, function, {name: convert(x) for name, x in operands.items()})()
         return torch.cat([part.flatten().double() for part in as_tuple(result)])
 
-    truth = flat_result(chain.function, lambda x: x.double() if x.is_floating_point() else x)
+    # A function's own upcast must not take the truth down to float32.
+    with mock.patch.object(Tensor, "float", Tensor.double):
+        truth = flat_result(chain.function, lambda x: x.double() if x.is_floating_point() else x)
     with fastops.strict(), fastops.record() as calls:
         ours = flat_result(fastops.fuse(chain.function), torch.clone)
     errors = [
