@@ -12,7 +12,6 @@ import fastops
 
 Step = Callable[[], object]
 
-TOKENS = 2048  # In each sequence of a training batch.
 PROMPT, DECODED = 16, 32
 VOCABULARY = 8192
 
@@ -27,7 +26,7 @@ _LLAMA = {
 LANGUAGE_MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "Llama": ("llama", _LLAMA),
     "Qwen3": ("qwen3", _LLAMA),
-    "GPT-2": ("gpt2", {"n_positions": TOKENS, "attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}),
+    "GPT-2": ("gpt2", {"n_positions": 2048}),
     "Gemma 2": ("gemma2", _LLAMA),
 }
 LIGER_MODELS = ("Llama", "Qwen3", "Gemma 2")
@@ -59,7 +58,6 @@ JOBS = [
     for model in ("MobileNetV2", "MobileNetV3", "Swin-T")
 ]
 FUSED_JOBS = [
-    *(Job(model, "training", 8, fuses=True) for model in LANGUAGE_MODELS),
     *(Job(model, "decoding", 1, fuses=True) for model in LANGUAGE_MODELS),
     *(
         Job(model, "training", 256, fuses=True)
@@ -80,20 +78,8 @@ def _language_model(job: Job, contender: str) -> tuple[Any, Step]:
     config = transformers.AutoConfig.for_model(kind, vocab_size=VOCABULARY, **special, **sizes)
     with torch.device("cuda"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model.train(job.task == "training")
-    if contender == "compile":
-        for layer in next(x for x in model.modules() if isinstance(x, torch.nn.ModuleList)):
-            layer.compile()
-    tokens = torch.randint(VOCABULARY, (job.batch, TOKENS), device="cuda")
-
-    def train() -> None:
-        model(tokens, labels=tokens, use_cache=False).loss.backward()
-        model.zero_grad()
-
-    def decode() -> None:
-        model.generate(tokens[:, :PROMPT], max_new_tokens=DECODED, do_sample=False)
-
-    return model, train if model.training else decode
+    prompt = torch.randint(VOCABULARY, (job.batch, PROMPT), device="cuda")
+    return model.eval(), lambda: model.generate(prompt, max_new_tokens=DECODED, do_sample=False)
 
 
 def _image_model(job: Job, contender: str) -> tuple[Any, Step]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import everyday, kernel_gains, report
+from benchmarks import drop_ins, everyday, kernel_gains, report
 from benchmarks.report import Result
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -85,10 +85,9 @@ def everyday_calls(results: list[Result]) -> str:
 def summary() -> str:
     """A row for each part of the page, which links to it."""
     groups = report.by_group(load("cases") + load("chains"))
-    steps = load("fused_models")
     parts = {
-        "[Training steps](#whole-models)": [r for r in steps if "training" in r["case"]],
-        "[Decoding](#whole-models)": [r for r in steps if "decoding" in r["case"]],
+        "[Training steps](#training-steps)": load("training"),
+        "[Decoding](#other-models)": [r for r in load("fused_models") if "decoding" in r["case"]],
         "[Everyday calls](#everyday-calls)": load("everyday"),
         "[Host time](#host-time)": groups["host"],
         "[Activations and clamps](#activations-and-clamps)": groups["clamp"],
@@ -98,6 +97,7 @@ def summary() -> str:
         "[Fused ops](#fused-ops)": groups["fused"] + groups["more_fused"],
         "[Elementwise chains](#chains)": groups["chains"] + groups["more_chains"],
         "[Chains that reduce](#chains)": groups["summing_chains"] + groups["more_summing_chains"],
+        "[Losses and long rows](#losses-and-long-rows)": groups["losses"] + groups["more_losses"],
     }
     rows = [["Work", "Cases", "Over eager", "Over compile", "Over stream"]]
     for title, results in parts.items():
@@ -122,10 +122,12 @@ def sections() -> dict[str, str]:
     return {
         "summary": summary(),
         "hardware": hardware("cases"),
+        "training": with_hardware("training", report.training_tables),
         "models": with_hardware("models", report.models_table),
         "fused_models": with_hardware("fused_models", report.models_table),
         "architectures": report.architectures_table(load("architectures")),
         "conformance": with_hardware("conformance", report.conformance_table),
+        "drop_ins": with_hardware("drop_ins", drop_ins.summary),
         "everyday": with_hardware("everyday", everyday_calls),
         "kernel_gains": with_hardware("kernel_gains", kernel_gains.gains),
         "scaling": scaling(load("scaling")),

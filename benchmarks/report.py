@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,14 +98,38 @@ def models_table(results: list[Result]) -> str:
     return markdown(rows)
 
 
+def training_tables(results: list[Result]) -> str:
+    order = ("eager", "fastops", "no logits", "compile", "liger")
+    names = [x for x in order if any(x in r["ms"] for r in results)]
+
+    def of(title: str, cell: Callable[[Result, str], str]) -> str:
+        rows = [[r["case"], *(cell(r, x) if x in r["ms"] else "" for x in names)] for r in results]
+        return markdown([[title, *names], *rows])
+
+    def pair(result: Result, name: str) -> str:
+        ms, gib = result["ms"], result["gib"]
+        if name == "eager":
+            return f"{ms[name]:.0f} ms, {gib[name]:.1f} GiB"
+        return f"{ms[name] / ms['eager']:.2f}, {gib[name] / gib['eager']:.2f}"
+
+    tables = [
+        of("Time and memory, over eager's", pair),
+        of("GPU ms outside products", lambda result, name: f"{result['other_ms'][name]:.1f}"),
+        of("First step, s", lambda result, name: f"{result['first_s'][name]:.1f}"),
+    ]
+    return "\n\n".join(tables)
+
+
 def architectures_table(results: list[Result]) -> str:
     rows = [["Library", "Tried", "Build", "Match", "Run fused", "Fused launches, median"]]
+    rows[0] += ["Loss fused", "Logits skipped"]
     lists = []
     for library, members in by_group(results).items():
         built = [r for r in members if r["outcome"] != "does not build"]
         matching = [r for r in built if r["outcome"] == "matches"]
         launches = [r["launches"] for r in matching if r["launches"]]
         counts = [*map(len, (members, built, matching, launches)), statistics.median_low(launches)]
+        counts += [sum(r.get(key, 0) for r in matching) for key in ("fuses_loss", "skips_logits")]
         rows.append([library, *map(str, counts)])
         names = ", ".join(f"`{r['case']}` {r.get('launches', 'differs')}" for r in built)
         lists.append(f"<details><summary>{library}, with each model's launches</summary>")
