@@ -20,6 +20,8 @@ GROUP_NAMES = {
     "more_chains": "fuse, elementwise",
     "summing_chains": "fuse, with reductions",
     "more_summing_chains": "fuse, with reductions",
+    "losses": "fuse, losses",
+    "more_losses": "fuse, losses",
 }
 
 # Each contender has one colour in all charts.
