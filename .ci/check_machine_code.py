@@ -29,11 +29,12 @@ def is_wide(name: str) -> bool:
 
 def jumps_by_table(kernel: Kernel) -> bool:
     """And on the way uses neither the stack nor a uniform register as an index, which are slow."""
-    # Before Hopper, small switches outside the steps read their tables so, from bank 2.
-    bank = "0x0" if kernel.architecture < 90 else r"\w+"
-    slow = re.compile(rf"ULDC.*c\[{bank}\]\[UR|\b(LDL|STL)\b")
+    slow = re.compile(r"ULDC.*c\[\w+\]\[UR|\b(LDL|STL)\b")
+    # Before Hopper, a switch on a width or a dtype has a table too. It clamps its index below 8.
+    small = re.compile(r"(IMNMX.U32|USEL) \w+, \w+, 0x[1-7],")
     approaches = [before.splitlines()[-30:] for before in kernel.text.split("BRX")[:-1]]
-    return bool(approaches) and not any(slow.search(line) for lines in approaches for line in lines)
+    large = [lines for lines in approaches if not any(map(small.search, lines[-10:]))]
+    return bool(large) and not any(slow.search(line) for lines in large for line in lines)
 
 
 def spills(kernel: Kernel) -> bool:
