@@ -9,9 +9,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn._reduction import legacy_get_string
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from fastops._fuse.trace.ops.losses import read_reduction
 from fastops._losses.linear import Loss, can_take_labels, in_chunks
 from fastops._ops.definitions import math_dtype
 
@@ -168,8 +168,7 @@ def _cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     form, projection = logits.form, logits.projection
-    if size_average is not None or reduce is not None:
-        reduction = legacy_get_string(size_average, reduce, emit_warning=False)
+    reduction = read_reduction(reduction, size_average, reduce)
     loss = Loss(ignore_index, reduction, label_smoothing, form.scale, form.cap)
     if not (form.x.numel() and can_take_labels(loss, form.x, logits.shape[-1], target, weight)):
         raise NeedsLogits("the loss does not take one label for each row")

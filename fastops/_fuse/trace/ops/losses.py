@@ -43,7 +43,7 @@ def _loss(definition: Definition) -> Definition:
     return definition
 
 
-def _read_reduction(reduction: str, size_average: bool | None, reduce: bool | None) -> str:
+def read_reduction(reduction: str, size_average: bool | None, reduce: bool | None) -> str:
     if size_average is None and reduce is None:
         return reduction
     return legacy_get_string(size_average, reduce, emit_warning=False)
@@ -81,6 +81,9 @@ class _Labels:
         self, input: Traced, target: Traced, weight: Traced | None, ignored: Number
     ) -> None:
         tensors(input, target)
+        # Of one that is not contiguous, PyTorch may save a copy.
+        given = (x for x in (target, weight) if x is not None)
+        self._saved = [x for x in given if strides.is_contiguous(x.layout)]
         self._input, self._dim, shape = input, _class_dim(input), input.layout.shape
         self._places = [d for d in range(input.ndim) if d != self._dim]
         require(target.dtype is torch.int64, "the labels are not int64")
@@ -117,7 +120,7 @@ class _Labels:
         places = [kept.index(d) if d in kept else None for d in dims]
         node = finish(losses, self._input.dtype)
         node = graph.rearrange(node, tuple(shape[d] for d in kept), places)
-        return Traced.new(node, strides.dense(node.shape))
+        return Traced.new(node, strides.dense(node.shape)).saving(*self._saved)
 
 
 @_loss
@@ -133,13 +136,7 @@ def nll_loss(
     input, weight = autocast(input), autocast(weight)
     float_terms(input)
     labels = _Labels(input, target, weight, ignore_index)
-    result = labels.result(labels.losses(), _read_reduction(reduction, size_average, reduce))
-    return result.saving(*[x for x in (target, weight) if x is not None and _is_dense(x)])
-
-
-def _is_dense(x: Traced) -> bool:
-    """If it is not, PyTorch may save a copy of it."""
-    return strides.is_contiguous(x.layout)
+    return labels.result(labels.losses(), read_reduction(reduction, size_average, reduce))
 
 
 def _against_probabilities(
@@ -169,7 +166,7 @@ def cross_entropy(
     tensors(input, target)
     numbers(label_smoothing)
     require(0 <= label_smoothing <= 1, "label_smoothing is out of range")
-    reduction, dim = _read_reduction(reduction, size_average, reduce), _class_dim(input)
+    reduction, dim = read_reduction(reduction, size_average, reduce), _class_dim(input)
     log_probs, weight = autocast(input).log_softmax(dim), autocast(weight)
     if input.layout.shape == target.layout.shape:
         require(target.dtype.is_floating_point and ignore_index < 0, "unusual probabilities")
@@ -180,8 +177,7 @@ def cross_entropy(
         terms = log_probs if weight is None else log_probs * _along_classes(weight, input)
         spread = graph.sum_over(float_terms(terms), [dim], -label_smoothing / input.shape[dim])
         losses = graph.fma(losses, 1 - label_smoothing, labels.unless_ignored(spread))
-    result = labels.result(losses, reduction)
-    return result.saving(*[x for x in (target, weight) if x is not None and _is_dense(x)])
+    return labels.result(losses, reduction)
 
 
 def _x_log_x(x: Node) -> Node:
@@ -204,7 +200,7 @@ def kl_div(
     require(input.dtype.is_floating_point and target.dtype.is_floating_point, "not floats")
     x, t = autocast(input), autocast(target)
     losses = t.exp() * (t - x) if log_target else elementwise(Kind.FLOAT, _x_log_x, t) - t * x
-    own = _read_reduction("sum" if reduction == "batchmean" else reduction, size_average, reduce)
+    own = read_reduction("sum" if reduction == "batchmean" else reduction, size_average, reduce)
     total = _reduced(losses, own)
     return total / input.shape[0] if reduction == "batchmean" and input.ndim else total
 
@@ -223,11 +219,15 @@ def _of_difference(formula: Callable[[Node], Node], input: Traced, target: Trace
     return elementwise(Kind.FLOAT, lambda a, b: formula(a - b), x, t).saving(x, t)
 
 
-def _weighted(losses: Any, weight: Traced | None, reduction: str) -> Any:
+def _weighted(losses: Any, weight: Traced | None) -> Any:
     if weight is None:
-        return _reduced(losses, reduction)
+        return losses
     require(weight.layout.shape == losses.layout.shape, "the weight has another shape")
-    return _reduced(losses * weight, reduction, weight.sum())
+    return losses * weight
+
+
+def _reduced_by_weight(losses: Any, weight: Traced | None, reduction: str) -> Any:
+    return _reduced(_weighted(losses, weight), reduction, None if weight is None else weight.sum())
 
 
 @_loss
@@ -244,7 +244,7 @@ def mse_loss(
     else:
         _pair(input, target)
         losses = sub(input, target).pow(2)
-    return _weighted(losses, weight, _read_reduction(reduction, size_average, reduce))
+    return _reduced_by_weight(losses, weight, read_reduction(reduction, size_average, reduce))
 
 
 @_loss
@@ -258,7 +258,7 @@ def l1_loss(
 ) -> Any:
     x, t = _pair(input, target)
     losses = (x - t if weight is None else sub(input, target)).abs()
-    return _weighted(losses, weight, _read_reduction(reduction, size_average, reduce))
+    return _reduced_by_weight(losses, weight, read_reduction(reduction, size_average, reduce))
 
 
 def _huber(gap: Node, delta: Number) -> Node:
@@ -281,10 +281,7 @@ def huber_loss(
 ) -> Any:
     require(delta > 0, "delta is not positive")
     losses = _of_difference(partial(_huber, delta=delta), input, target)
-    if weight is not None:
-        require(weight.layout.shape == losses.layout.shape, "the weight has another shape")
-        losses = losses * weight
-    return _reduced(losses, reduction)
+    return _reduced(_weighted(losses, weight), reduction)
 
 
 @_loss
@@ -300,7 +297,7 @@ def smooth_l1_loss(
     if beta == 0:
         return l1_loss(input, target, size_average, reduce, reduction)
     losses = _of_difference(lambda gap: _huber(gap, beta) * (1 / beta), input, target)
-    return _reduced(losses, _read_reduction(reduction, size_average, reduce))
+    return _reduced(losses, read_reduction(reduction, size_average, reduce))
 
 
 def _times(losses: Any, weight: Traced | None) -> Any:
@@ -339,7 +336,7 @@ def binary_cross_entropy(
 ) -> Any:
     require(not is_autocasting() and input.dtype is target.dtype, "autocast, or mixed dtypes")
     losses = laid_out_like(elementwise(Kind.FLOAT, _binary, *_pair(input, target)), input)
-    result = _reduced(_times(losses, weight), _read_reduction(reduction, size_average, reduce))
+    result = _reduced(_times(losses, weight), read_reduction(reduction, size_average, reduce))
     return result.saving(input, target, weight)
 
 
@@ -361,7 +358,7 @@ def binary_cross_entropy_with_logits(
         require(common_shape(t, pos_weight) == t.layout.shape, "pos_weight does not broadcast")
         log_p = log_p * ((pos_weight - 1) * t + 1)
     losses = laid_out_like(((1 - t) * x - log_p).to(t.dtype), 1 - t)
-    result = _reduced(_times(losses, weight), _read_reduction(reduction, size_average, reduce))
+    result = _reduced(_times(losses, weight), read_reduction(reduction, size_average, reduce))
     return result.saving(x, t, weight, pos_weight)
 
 
