@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -130,30 +130,30 @@ def _keeps_last_dim(index: object, ndim: int) -> bool:
 
 def _form_after(function: Any, logits: Deferred, args: Any, kwargs: Any) -> Form | None:
     form, name, projection = logits.form, function.__name__, logits.projection
-    x, dtype, scale, cap = form.x, form.dtype, form.scale, form.cap
+    x, dtype, cap = form.x, form.dtype, form.cap
     if "memory_format" in kwargs:
         return None
     if name in ("to", "float", "contiguous"):
         like = function(x.new_empty(0, dtype=dtype), *args, **kwargs)
         is_lossless = like.dtype in (dtype, math_dtype(dtype)) and like.device == x.device
-        return Form(x, like.dtype, scale, cap) if is_lossless else None
+        return replace(form, dtype=like.dtype) if is_lossless else None
     if name in ("view", "reshape", "flatten"):
         like = function(torch.empty(logits.shape, dtype=dtype, device="meta"), *args, **kwargs)
         if like.dtype is not dtype or like.shape[-1:] != logits.shape[-1:]:
             return None
-        return Form(x.reshape(*like.shape[:-1], x.shape[-1]), dtype, scale, cap)
+        return replace(form, x=x.reshape(*like.shape[:-1], x.shape[-1]))
     if name == "__getitem__":
-        return Form(x[args[0]], dtype, scale, cap) if _keeps_last_dim(args[0], x.dim()) else None
+        return replace(form, x=x[args[0]]) if _keeps_last_dim(args[0], x.dim()) else None
     # The chunks would not round after each of the remaining ops.
     if projection.exact or kwargs:
         return None
     if name == "tanh" and cap is None:
-        return Form(x, dtype, scale, 1.0)
+        return replace(form, cap=1.0)
     if name in _POWERS and type(args[0]) in (int, float) and 0 < abs(args[0]) < math.inf:
         factor = args[0] ** _POWERS[name]
-        return (
-            Form(x, dtype, scale * factor) if cap is None else Form(x, dtype, scale, cap * factor)
-        )
+        if cap is None:
+            return replace(form, scale=form.scale * factor)
+        return replace(form, cap=cap * factor)
     return None
 
 

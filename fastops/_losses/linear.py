@@ -200,11 +200,6 @@ def _as_dtype(given: Sequence[Any], dtype: torch.dtype) -> list[Any]:
     return [*(None if x is None else x.to(dtype) for x in layer), target, weight]
 
 
-def _with_logits(loss: Loss, given: Sequence[Any], dtype: torch.dtype) -> Tensor:
-    x, head, bias, target, weight = _as_dtype(given, dtype)
-    return _losses(loss, F.linear(x, head, bias), target, weight)
-
-
 def _by_autograd(
     loss: Loss, given: Sequence[Any], dtype: torch.dtype, grad: Tensor, needed: Sequence[bool]
 ) -> Gradients:
@@ -214,7 +209,8 @@ def _by_autograd(
         layer = [
             x.view_as(x) if is_needed else x for x, is_needed in zip(given, needed, strict=False)
         ]
-        result = _with_logits(loss, [*layer, *given[3:]], dtype)
+        x, head, bias, target, weight = _as_dtype([*layer, *given[3:]], dtype)
+        result = _losses(loss, F.linear(x, head, bias), target, weight)
     inputs = [x for x, is_needed in zip(layer, needed, strict=True) if is_needed]
     found = iter(torch.autograd.grad(result, inputs, grad, create_graph=torch.is_grad_enabled()))
     return [next(found) if is_needed else None for is_needed in needed]
