@@ -30,13 +30,12 @@ struct LongRowGeometry : RowGeometry {
 };
 
 template <int E>
-class LongRowTile {
+class LongRowTile : public TileInRow<LongRowGeometry> {
  public:
-  static constexpr bool kHasRows = true;
   static constexpr int kNoTile = -1;  // For the parts of a program that work on the row's scalars.
 
   FASTOPS_DEVICE LongRowTile(const LongRowGeometry& geometry, unsigned block)
-      : g_(geometry), block_(block) {}
+      : TileInRow(geometry), block_(block) {}
 
   // A warp must take all of its tiles, in turn.
   FASTOPS_DEVICE void go_to(int tile) {
@@ -61,28 +60,11 @@ class LongRowTile {
   }
 
   template <int N>
-  FASTOPS_DEVICE Share share() const {
-    return {optimization_barrier(first_), optimization_barrier(left_)};
-  }
-
-  template <int N>
   FASTOPS_DEVICE int distance(int vector) const {
     return vector * kWarpSize * N;
   }
 
-  FASTOPS_DEVICE int row_length() const { return g_.row_length.value(); }
   FASTOPS_DEVICE bool is_edge() const { return tile_ == g_.edge_tile; }
-
-  FASTOPS_DEVICE int within_piece(int number) const { return at_most(number, g_.numel - 1); }
-
-  FASTOPS_DEVICE RowBounds bounds() const { return {g_, {first_, left_}}; }
-
-  // As for a RowTile.
-  template <bool kAreOutputs>
-  FASTOPS_DEVICE bool moves_row_values() const {
-    const bool leads = g_.row_group.place().remainder == 0;
-    return (left_ > 0) & (leads || !kAreOutputs);
-  }
 
   // The calling thread's row, which is one segment.
   FASTOPS_DEVICE int segment() const {
@@ -90,9 +72,8 @@ class LongRowTile {
   }
 
  private:
-  const LongRowGeometry& g_;
   const unsigned block_;
-  int tile_ = 0, first_ = 0, left_ = 0;
+  int tile_ = 0;
 };
 
 }  // namespace fastops::fuse

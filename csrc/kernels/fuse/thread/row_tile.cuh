@@ -80,13 +80,39 @@ struct RowBounds {
   }
 };
 
-// A row may end inside a vector.
-template <int E>
-class RowTile {
+// What the tiles of both kernels with rows have in common. A row may end inside a vector.
+template <typename Geometry>
+class TileInRow {
  public:
   static constexpr bool kHasRows = true;
 
-  FASTOPS_DEVICE explicit RowTile(const RowGeometry& geometry) : g_(geometry) {}
+  FASTOPS_DEVICE explicit TileInRow(const Geometry& geometry) : g_(geometry) {}
+
+  template <int N>
+  FASTOPS_DEVICE Share share() const {
+    return {optimization_barrier(first_), optimization_barrier(left_)};
+  }
+
+  FASTOPS_DEVICE int row_length() const { return g_.row_length.value(); }
+  FASTOPS_DEVICE int within_piece(int number) const { return at_most(number, g_.numel - 1); }
+  FASTOPS_DEVICE RowBounds bounds() const { return {g_, {first_, left_}}; }
+
+  // A thread with no elements has no use for its row's inputs, and one thread writes the outputs.
+  template <bool kAreOutputs>
+  FASTOPS_DEVICE bool moves_row_values() const {
+    const bool leads = g_.row_group.place().remainder == 0;
+    return (left_ > 0) & (leads || !kAreOutputs);
+  }
+
+ protected:
+  const Geometry& g_;
+  int first_ = 0, left_ = 0;
+};
+
+template <int E>
+class RowTile : public TileInRow<RowGeometry> {
+ public:
+  using TileInRow::TileInRow;
 
   // `segment` is the block's first. From one iteration to the next it grows by `row_group_count`,
   // and none may be skipped. One iteration past the last, the tile goes back to the first's
@@ -109,36 +135,17 @@ class RowTile {
   }
 
   template <int N>
-  FASTOPS_DEVICE Share share() const {
-    return {optimization_barrier(first_), optimization_barrier(left_)};
-  }
-
-  template <int N>
   FASTOPS_DEVICE int distance(int vector) const {
     return vector * optimization_barrier(g_.step);
   }
 
-  FASTOPS_DEVICE int row_length() const { return g_.row_length.value(); }
   FASTOPS_DEVICE bool is_edge() const { return false; }
-
-  FASTOPS_DEVICE int within_piece(int number) const { return at_most(number, g_.numel - 1); }
-
-  FASTOPS_DEVICE RowBounds bounds() const { return {g_, {first_, left_}}; }
-
-  // A thread with no elements has no use for its row's inputs, and one thread writes the outputs.
-  template <bool kAreOutputs>
-  FASTOPS_DEVICE bool moves_row_values() const {
-    const bool leads = g_.row_group.place().remainder == 0;
-    return (left_ > 0) & (leads || !kAreOutputs);
-  }
 
   // The calling thread's segment, counted through all rows.
   FASTOPS_DEVICE int segment() const { return segment_ + g_.row_group.place().quotient; }
 
  private:
-  const RowGeometry& g_;
   unsigned segment_ = 0;
-  int first_ = 0, left_ = 0;
 };
 
 }  // namespace fastops::fuse
