@@ -67,8 +67,8 @@ struct Program {
   int step_count;
   int slot_bytes;
   int row_slot_bytes = 0;
-  int loops =
-      0;  // Over each long row. A program with loops has only float steps and no accumulator.
+  // Over each long row. A program with loops has only float steps and no accumulator.
+  int loops = 0;
 };
 
 // For an output that has a stride of 0 along some axes, and gets the reduction of all values along

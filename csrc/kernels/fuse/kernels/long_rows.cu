@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kResidentWarps* kWarpSize, 1)
         if (reads_flat) move_flat<false, float>(operands.flat_inputs, slots, tile);
         move_operands<false>(operands, own.first_input + reads_flat, own.first_output, slots, tile);
         finish_inputs();
-        // The barrier keeps the multiplication in run_from() apart from the field's shift.
+        // The barrier keeps nvcc from folding away the multiplication that run_from() needs.
         RowEvaluator<float, E, /*kLoops=*/true>(slots, params.code, geometry.row_group, partials,
                                                 tile.bounds())
             .run(optimization_barrier<int>(own.start));
