@@ -11,6 +11,7 @@ from fastops._find.source import PREFIX
 Block = list[ast.stmt]
 
 RESULT, PROBE, HEAD, _EARLY = (PREFIX + name for name in ("result", "probe", "head", "early"))
+_BOX = f"{PREFIX}box_"
 # Under names that the model's code cannot have taken.
 BUILTINS = {f"{PREFIX}NotImplemented": NotImplemented, f"{PREFIX}NameError": NameError}
 _NOT_IMPLEMENTED, _NAME_ERROR = BUILTINS
@@ -22,6 +23,7 @@ class Outlined(NamedTuple):
     run: Block
     name: str
     inputs: list[str]
+    optional: list[str]  # Variables that are among the inputs only as `boxed` names them.
     after: Block  # What stands for the run, once `RESULT` has the function's result.
 
 
@@ -47,6 +49,21 @@ def as_written(block: Sequence[ast.stmt]) -> Block:
     return done
 
 
+def boxed(name: str) -> str:
+    """A tuple with that variable's value, or an empty one if it has none."""
+    return f"{_BOX}{name}"
+
+
+def unboxing(names: Iterable[str], line: int) -> Block:
+    like = ast.Pass(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+    return [statement(f"for {name} in {boxed(name)}: pass", like) for name in names]
+
+
+def _boxing(name: str, like: ast.stmt) -> Any:
+    box = boxed(name)
+    return statement(f"try: {box} = ({name},)\nexcept {_NAME_ERROR}: {box} = ()", like)
+
+
 def _choice(test: str, body: Block, orelse: Block) -> ast.stmt:
     choice: ast.If = statement(f"if {test}: pass", body[0])
     choice.body, choice.orelse = body, orelse
@@ -64,14 +81,16 @@ def fused_or_as_written(chain: Outlined) -> Block:
     """
     call = f"{RESULT} = {chain.name}.run({', '.join(chain.inputs)})"
     # Python raises for a variable with no value only where the statements come to read it.
-    if variables := [x for x in chain.inputs if not is_temporary(x)]:
+    if variables := [x for x in chain.inputs if not x.startswith(PREFIX)]:
         call = (
             f"try: {'; '.join(variables)}\n"
             f"except {_NAME_ERROR}: {RESULT} = {chain.name}.decline('a variable is unbound')\n"
             f"else: {call}"
         )
     choice = _choice(f"{RESULT} is {_NOT_IMPLEMENTED}", as_written(chain.run), chain.after)
-    return [statement(call, chain.run[0]), choice]
+    like = chain.run[0]
+    boxing = [_boxing(name, like) for name in chain.optional]
+    return [*boxing, statement(call, like), *releasing(map(boxed, chain.optional), like), choice]
 
 
 def waiting(start: Outlined, middle: Block, whole: Outlined, original: Block) -> Block:

@@ -9,7 +9,7 @@ becomes `f = self.down`, `g = self.act`, `a = self.gate(x)`, `b = g(a)`, `c = se
 import ast
 import copy
 import itertools
-from typing import Any
+from typing import Any, TypeGuard
 
 from fastops._find.guesses import Guesses
 from fastops._find.source import PREFIX
@@ -17,6 +17,7 @@ from fastops._find.source import PREFIX
 _VALUE, _CALLEE = f"{PREFIX}value_", f"{PREFIX}callee_"
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript)
 _BLOCKS = (ast.If, ast.For, ast.While, ast.With)
+_numbers = itertools.count()  # Of all temporaries, since a chain's code may be flattened again.
 
 
 def is_temporary(name: str) -> bool:
@@ -30,6 +31,11 @@ def is_callee(name: str) -> bool:
 
 def as_in_source(node: ast.AST) -> Any:
     return getattr(node, "original", node)
+
+
+def is_own_call(node: ast.AST) -> TypeGuard[ast.Call]:
+    """For a statement's value: whether it is a call that was copied, and so may be changed."""
+    return isinstance(node, ast.Call) and as_in_source(node) is not node
 
 
 def _copied(node: Any) -> Any:
@@ -57,7 +63,6 @@ def _is_unpacked(node: ast.AST) -> bool:
 class Flattener:
     def __init__(self, guesses: Guesses) -> None:
         self._guesses, self._variables = guesses, guesses.variables
-        self._numbers = itertools.count()
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         done: list[ast.stmt] = []
@@ -86,7 +91,7 @@ class Flattener:
                 statement.value = self._operand(value, done)
 
     def _stored(self, node: ast.expr, done: list[ast.stmt], kind: str = _VALUE) -> ast.expr:
-        name = f"{kind}{next(self._numbers)}"
+        name = f"{kind}{next(_numbers)}"
         done.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), node))
         return ast.copy_location(ast.Name(name, ast.Load()), node)
 

@@ -4,7 +4,7 @@ import ast
 import builtins
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ _COMPOUNDS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.Tuple, ast.St
 QUESTIONS = {
     *("shape", "ndim", "dtype", "device", "size", "stride", "dim", "ndimension", "numel"),
     *("element_size", "is_floating_point", "is_complex", "is_contiguous", "requires_grad"),
+    "itemsize",
 }
 
 
@@ -73,15 +74,29 @@ def is_number(value: object) -> bool:
     return value is NUMBER or value is ... or isinstance(value, (int, float, str, type(None)))
 
 
+def guess_for(argument: object) -> object:
+    """As much of one call's argument as is likely to hold for the next."""
+    if argument is None or isinstance(argument, (torch.Tensor, list, dict)):
+        return UNKNOWN
+    return NUMBER if is_number(argument) else UNKNOWN if isinstance(argument, tuple) else argument
+
+
 def operands_of(node: ast.AST) -> list[ast.AST]:
     return [x for x in ast.iter_child_nodes(node) if isinstance(x, (ast.expr, ast.keyword))]
+
+
+def _is_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 class Guesses:
     """Those about local variables change, as it is told of each assignment in turn."""
 
-    def __init__(self, function: FunctionType, args: ast.arguments, instance: object) -> None:
-        self._function, self._instance = function, instance
+    def __init__(
+        self, function: FunctionType, args: ast.arguments, arguments: Sequence[object]
+    ) -> None:
+        """`arguments` has guesses for the first few."""
+        self._function, self.instance = function, next(iter(arguments), UNKNOWN)
         code = function.__code__
         self.variables = frozenset(code.co_varnames + code.co_cellvars)
         self._known = closure_of(function) | dict.fromkeys(self.variables, UNKNOWN)
@@ -95,8 +110,8 @@ class Guesses:
         for name, default in (defaults | (function.__kwdefaults__ or {})).items():
             if isinstance(default, (int, float)):
                 self._known[name] = NUMBER
-        if instance is not UNKNOWN and code.co_argcount:
-            self._known[code.co_varnames[0]] = instance
+        given = zip(code.co_varnames[: code.co_argcount], arguments, strict=False)
+        self._known |= {name: value for name, value in given if value is not UNKNOWN}
 
     def value_of(self, node: ast.AST) -> Any:
         match node:
@@ -116,6 +131,10 @@ class Guesses:
                 return NUMBER if is_number(self.value_of(node.value)) else UNKNOWN
             case ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
                 return NUMBER
+            case ast.Compare(ops=[ast.In() | ast.NotIn()]):
+                return NUMBER
+            case ast.BinOp() | ast.Compare() if any(map(_is_text, operands_of(node))):
+                return NUMBER
             case ast.IfExp():
                 return self._number_if_all([node.body, node.orelse])
             case _ if isinstance(node, _COMPOUNDS):
@@ -128,7 +147,7 @@ class Guesses:
     def _result_of(self, call: ast.Call) -> object:
         callee = self.value_of(call.func)
         if callee is super and isinstance(owner := self._known.get("__class__"), type):
-            return super(owner, self._instance) if isinstance(self._instance, owner) else UNKNOWN
+            return super(owner, self.instance) if isinstance(self.instance, owner) else UNKNOWN
         if isinstance(callee, type) and callee.__module__ == "torch.nn.modules.loss":
             return MethodType(callee.forward, callee())  # type: ignore[attr-defined]
         if any(callee is x for x in (NUMBER, len, int, float, range)):
@@ -155,6 +174,10 @@ class Guesses:
         has_the_name = isinstance(callee, ast.Attribute) and callee.attr in Traced.methods
         return has_the_name and (value is UNKNOWN or value is NUMBER)
 
+    def _setting(self, node: ast.Attribute | ast.Name) -> object:
+        """A local variable is no setting: its guess is only that of its last assignment."""
+        return UNKNOWN if getattr(node, "id", None) in self.variables else self.value_of(node)
+
     def truth_of(self, test: ast.expr) -> bool | None:
         match test:
             case ast.UnaryOp(op=ast.Not()):
@@ -171,7 +194,7 @@ class Guesses:
                 is_known = value is not UNKNOWN and value is not NUMBER
                 if is_known and isinstance(op, (ast.Is, ast.IsNot)):
                     return (value is right.value) == isinstance(op, ast.Is)
-            case ast.Attribute() if isinstance(value := self.value_of(test), bool):
+            case ast.Attribute() | ast.Name() if isinstance(value := self._setting(test), bool):
                 return value
         return None
 

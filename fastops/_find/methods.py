@@ -1,25 +1,24 @@
 """The methods of one module that have chains, rewritten."""
 
-import ast
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 
 from fastops._find import source
-from fastops._find.outline import Options, Outliner, name_of_obstacle, why_it_cannot_be_rewritten
-from fastops._find.work import Reader
+from fastops._find.outline import Options
+from fastops._find.search import MISSING_SOURCE, Delegate, Part, Search, Searcher
 from fastops._fuse.chain import Chain
 from fastops._fuse.trace.calls import is_traced_through
-from fastops._losses.head import Head
 
 
 @dataclass
 class Findings:
     methods: dict[str, FunctionType] = field(default_factory=dict)  # Without their decorators.
-    chains: list[Chain | Head] = field(default_factory=list)
+    wrappers: dict[CodeType, source.Replacement] = field(default_factory=dict)  # Of those.
+    parts: list[Part] = field(default_factory=list)
     reason: str = ""  # Why there are none.
 
 
@@ -38,7 +37,7 @@ def _methods_of(kind: type[torch.nn.Module]) -> dict[str, FunctionType]:
     return methods
 
 
-def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Chain | Head]]:
+def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Part]]:
     """A trace needs no source, but takes all of a function or nothing."""
     chain = Chain(function, function.__name__, exact=exact)
 
@@ -50,29 +49,36 @@ def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Chain 
 
 
 def _rewrite(
-    module: torch.nn.Module,
-    method: FunctionType,
-    sources: source.Sources,
-    excluded: Collection[int],
-    options: Options,
-) -> tuple[FunctionType, list[Chain | Head]] | str:
-    function = source.undecorated(method)
+    module: torch.nn.Module, function: FunctionType, searcher: Searcher
+) -> tuple[FunctionType, list[Part]] | str:
     if not is_traced_through(function) or function.__module__ == "fastops.nn":
         return "its code is a library's"
-    if definition := sources.definition(function):
-        reader = Reader(sources, excluded, function, definition, module)
-        outliner = Outliner(function, definition, reader, options)
-        if not outliner.has_chains:
-            if calls := [x for x in reader.obstacles.values() if isinstance(x, ast.Call)]:
-                return f"it has no chain, and calls {name_of_obstacle(calls[0])}"
-            return "it has no chain of more than one op"
-        if sources.is_current(function):
-            if reason := why_it_cannot_be_rewritten(definition):
-                return reason
-            return outliner.build()
-    if next(module.children(), None) is not None:
-        return "its source is missing or has changed"
-    return _traced_whole(function, options.exact)
+    found = searcher.rewrite(function, [module])
+    if not isinstance(found, str):
+        return found.replacement.bound_like(function), found.parts
+    if found is MISSING_SOURCE and next(module.children(), None) is None:
+        return _traced_whole(function, searcher.search.options.exact)
+    return found
+
+
+def _search(
+    module: torch.nn.Module, name: str, method: FunctionType, searcher: Searcher, into: Findings
+) -> None:
+    *wrappers, function = source.layers_of(method)
+    outcome = _rewrite(module, function, searcher)
+    if isinstance(outcome, str):
+        into.reason = into.reason or outcome
+    else:
+        into.methods[name] = outcome[0]
+        into.parts += outcome[1]
+    # A decorator may send the call elsewhere, as transformers' does for a mixture of experts.
+    for wrapper in wrappers:
+        found = searcher.callee(wrapper, [module])
+        # A chain here would have to be traced through the rewritten method.
+        if found and all(isinstance(x, Delegate) for x in found.parts):
+            into.methods.setdefault(name, function)
+            into.wrappers[wrapper.__code__] = found.replacement
+            into.parts += found.parts
 
 
 def find_chains(
@@ -83,14 +89,13 @@ def find_chains(
     `excluded` has the ids of the modules that must stay out of chains.
     """
     findings, methods = Findings(), _methods_of(type(module))
+    overridden = {layer for method in methods.values() for layer in source.layers_of(method)}
+    searcher = Searcher(
+        Search(options, has_exclusions=bool(excluded)), sources, excluded, overridden
+    )
     for name, method in methods.items():
         try:
-            outcome = _rewrite(module, method, sources, excluded, options)
+            _search(module, name, method, searcher, findings)
         except Exception as error:  # Any object at all may be among what the search looks at.
-            outcome = findings.reason = f"searching its {name} failed with {error!r}"
-        if isinstance(outcome, str):
-            findings.reason = findings.reason or outcome
-        else:
-            findings.methods[name] = outcome[0]
-            findings.chains += outcome[1]
+            findings.reason = f"searching its {name} failed with {error!r}"
     return findings

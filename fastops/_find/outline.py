@@ -8,7 +8,9 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import CellType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import torch
 
 from fastops._find import emit, source
 from fastops._find.emit import Block, Outlined, as_written
@@ -75,15 +77,27 @@ class Options(NamedTuple):
 
 class Outliner:
     def __init__(
-        self, function: FunctionType, definition: ast.FunctionDef, reader: Reader, options: Options
+        self,
+        function: FunctionType,
+        definition: ast.FunctionDef,
+        reader: Reader,
+        options: Options,
+        *,
+        children_are_converted: bool,
+        split: Callable[..., Any],
     ) -> None:
-        self._exact = options.exact
+        """`split` is a chain's Splitter, once it is given that chain's `definition`."""
+        self._exact, self._split = options.exact, split
+        self._children_are_converted = children_are_converted
         self._function, self._definition, self._reader = function, definition, reader
-        self._definitions: Block = []
+        self._definitions: list[ast.FunctionDef] = []
         self._wrappers: dict[str, Callable[[FunctionType], object]] = {}
         self._cells = {name: CellType(value) for name, value in emit.BUILTINS.items()}
         code, guesses = function.__code__, reader.guesses
         self._self = code.co_varnames[:1]
+        self._is_of_module = isinstance(guesses.instance, torch.nn.Module)
+        # A chain is given these as it is local variables, and so serves every closure.
+        self._free = frozenset(code.co_freevars) - {"__class__"}
 
         body = Flattener(guesses).block(definition.body)
         reader.read(body)
@@ -113,14 +127,22 @@ class Outliner:
     def has_chains(self) -> bool:
         return bool(self._wrappers)
 
-    def build(self) -> tuple[FunctionType, list[Chain | Head]]:
+    def send_through(self, delegate: object, call: ast.Call, guides: Sequence[int]) -> None:
+        """Makes `f(a, b)` into `delegate(f, a)(a, b)`. `guides` has the places of such as `a`."""
+        name = f"{source.PREFIX}delegate_{len(self._cells)}"
+        self._cells[name] = CellType(delegate)
+        given = [call.func, *(call.args[place] for place in guides)]
+        call.func = ast.copy_location(ast.Call(ast.Name(name, ast.Load()), given, []), call.func)
+
+    def build(self) -> tuple[source.Replacement, list[Chain | Head]]:
         name, like, cells = f"{source.PREFIX}whole", self._definition, self._cells
         whole = source.define(like, name, like.args, self._body)
         functions = source.build(self._function, like, [whole, *self._definitions], cells)
         for own, wrap in self._wrappers.items():
             cells[own].cell_contents = wrap(functions[f"{own}_body"])
         wrappers = [cell.cell_contents for cell in cells.values()]
-        return functions[name], [x for x in wrappers if isinstance(x, (Chain, Head))]
+        chains = [x for x in wrappers if isinstance(x, (Chain, Head))]
+        return source.Replacement(functions[name]), chains
 
     def _work(self, *statements: ast.stmt) -> Work | None:
         # A nested function must see each new value, so a run is cut after such a write.
@@ -158,13 +180,14 @@ class Outliner:
         if self._logits and first in self._logits.in_results:
             names = reads(first) & self._logits.names
             return emit.through_head("returned", names, first) + as_written(piece)
-        if not blocks_of(first):
-            return as_written(piece)
+        return [self._inside(first, later)] if blocks_of(first) else as_written(piece)
+
+    def _inside(self, statement: ast.stmt, later: Later) -> ast.stmt:
         blocks = {
-            name: self._block(block, later.inside(first) if name == "body" else later)
-            for name, block in blocks_of(first).items()
+            name: self._block(block, later.inside(statement) if name == "body" else later)
+            for name, block in blocks_of(statement).items()
         }
-        return [with_blocks(first, blocks)]
+        return with_blocks(statement, blocks)
 
     def _cuts(self, run: Block, later: Later) -> Iterator[int]:
         """Views and sizes at either end stay outside if code there needs them, which is cheaper."""
@@ -181,7 +204,8 @@ class Outliner:
         if not (work and work.may_gain):
             return False
         first, *others = (x for x in run if self._work(x))
-        return bool(others) or first not in self._reader.children  # Which has this chain itself.
+        child_has_it = self._children_are_converted and first in self._reader.children
+        return bool(others) or not child_has_it
 
     def _run(self, run: Block, later: Later, follower: ast.stmt | None) -> Block:
         if self._logits and any(x in self._logits.in_chains for own in run for x in ast.walk(own)):
@@ -192,6 +216,10 @@ class Outliner:
             return emit.fused_or_as_written(chain)
         if not self._is_worth_a_chain(run):
             return as_written(run)
+        first, *others = (place for place, statement in enumerate(run) if self._work(statement))
+        if not others and blocks_of(run[first]):  # A branch that is not taken then costs nothing.
+            inner = self._inside(run[first], later.before(run[first + 1 :]))
+            return [*as_written(run[:first]), inner, *as_written(run[first + 1 :])]
         if cut := next(self._cuts(run, later), None):
             start, rest = run[:cut], run[cut:]
             done = self._run(start, later.before(rest), None if self._work(*rest) else follower)
@@ -217,17 +245,31 @@ class Outliner:
         make = partial(
             Chain, place=place, exact=self._exact, gains_only_in_backward=gains_only_in_backward
         )
-        return self._outline(run, later, make)
+        # Parts run in a frame of their own, and an error there would lose what they have written.
+        return self._outline(run, later, make, may_split=not writes(*run) & later.pinned)
 
     def _inputs(self, run: Block, outputs: Sequence[str]) -> list[str]:
         needed = Later(frozenset(outputs), frozenset()).before(run).needed
         if "super" in needed:
             needed |= set(self._self)  # It takes the first argument.
-        variables = [x for x in needed if x in self._reader.guesses.variables or is_temporary(x)]
+        known = self._reader.guesses.variables | self._free
+        variables = [x for x in needed if x in known or is_temporary(x)]
         return sorted(variables, key=lambda x: (x not in self._self, x))
 
+    def _only_in_branches(self, run: Block, inputs: list[str]) -> list[str]:
+        """The variables that may well have no value, where no branch that reads them is taken."""
+        always = reads(*(x.test if isinstance(x, ast.If) else x for x in run))
+        parameters = {x.arg for x in ast.walk(self._definition.args) if isinstance(x, ast.arg)}
+        others = always | writes(*run) | parameters | self._free
+        return [x for x in inputs if x not in others and not is_temporary(x)]
+
     def _outline(
-        self, run: Block, later: Later, wrap: Callable[[FunctionType], object], *unused: str
+        self,
+        run: Block,
+        later: Later,
+        wrap: Callable[..., object],
+        *unused: str,
+        may_split: bool = False,
     ) -> Outlined:
         traced, lookups = _without_lookups(run)
         needed = later.before(lookups).needed
@@ -235,9 +277,16 @@ class Outliner:
         inputs = self._inputs(traced, outputs)
 
         name = f"{source.PREFIX}chain_{len(self._wrappers)}"
-        body = [*as_written(traced), emit.statement(f"return {', '.join(outputs)}", run[-1])]
-        parameters = source.parameters([*inputs, *unused])
-        self._definitions.append(source.define(self._definition, f"{name}_body", parameters, body))
+        result = emit.statement(f"return {', '.join(outputs)}", run[-1])
+        optional = self._only_in_branches(traced, inputs)
+        inputs = [emit.boxed(x) if x in optional else x for x in inputs]
+        like, parameters = self._definition, source.parameters([*inputs, *unused])
+        start = emit.unboxing(optional, like.lineno)
+        body = [*start, *as_written(traced), result]
+        self._definitions.append(source.define(like, f"{name}_body", parameters, body))
+        if may_split:
+            own = source.define(like, like.name, parameters, [*start, *traced, result])
+            wrap = partial(wrap, splitter=partial(self._split, definition=own))
         self._wrappers[name], self._cells[name] = wrap, CellType()
 
         finished = {x for x in inputs if is_temporary(x) or x in writes(*traced)} - needed
@@ -245,7 +294,7 @@ class Outliner:
             [emit.statement(f"{', '.join(outputs)} = {emit.RESULT}", run[-1])] if outputs else []
         )
         after += emit.releasing({emit.RESULT, *finished}, run[-1])
-        return Outlined(run, name, inputs, after + as_written(lookups))
+        return Outlined(run, name, inputs, optional, after + as_written(lookups))
 
     def _may_wait(self, earlier: Block, pieces: list[Block], later: Later) -> bool:
         """For `self.act(self.gate(x)) * self.up(x)`, whose chain has a child's call in its middle.
@@ -258,7 +307,7 @@ class Outliner:
             return False
         if not self._is_worth_a_chain(start + rest):
             return False
-        inputs = frozenset(self._inputs(start, ())) - frozenset(self._self)
+        inputs = frozenset(self._inputs(start, ())) - frozenset(self._self * self._is_of_module)
         own = inputs | writes(*start)
         if own & (reads(call, *lookups) | later.pinned) or writes(call) & (own | reads(*start)):
             return False
@@ -276,11 +325,11 @@ class Outliner:
         end = max(place for place, x in enumerate(rest) if self._work(x)) + 1
         rest, tail = rest[:end], rest[end:]
         whole = self._chain(start + rest, later.before(tail), follower)
-        cell = self._cells[whole.name]
+        cell, exact = self._cells[whole.name], self._exact
         alone = self._outline(
             start,
             later.before(middle + rest + tail),
-            lambda function: Start(function, cell.cell_contents, exact=self._exact),
+            lambda function: Start(function, cell.cell_contents, exact=exact),
             emit.PROBE,
         )
         original = pieces[0] + middle + rest

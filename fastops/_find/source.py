@@ -6,13 +6,16 @@ import ast
 import copy
 import linecache
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, update_wrapper
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from fastops._fuse.trace.spans import spans_of
+
 PREFIX = "_fastops_"  # Of every name that is added to a function.
+_EMPTY: Any = ast.parse("def _(): pass").body[0]
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -38,6 +41,10 @@ def _definitions_in(node: ast.AST) -> Iterator[ast.FunctionDef]:
             yield from _definitions_in(child)
 
 
+def _first_line(statement: ast.stmt) -> int:
+    return min(x.lineno for x in (statement, *getattr(statement, "decorator_list", ())))
+
+
 class _File:
     def __init__(self, function: FunctionType) -> None:
         self._code = function.__code__
@@ -50,11 +57,33 @@ class _File:
         except (SyntaxError, ValueError):
             self._statements = []
         # By first line and name, each with the top-level statement that it is in.
-        self.definitions = {
-            (min([node.lineno, *(x.lineno for x in node.decorator_list)]), node.name): (node, top)
+        self._definitions = {
+            (_first_line(node), node.name): (node, top)
             for top in self._statements
             for node in _definitions_in(top)
         }
+
+    def _lambda(self, code: CodeType) -> tuple[ast.FunctionDef, ast.stmt] | None:
+        """As a `def`, unless it cannot be told from another lambda on its line."""
+        line, spans = code.co_firstlineno, list(filter(None, spans_of(code)))
+        found = [
+            (node, top)
+            for top in self._statements
+            if _first_line(top) <= line <= (top.end_lineno or 0)
+            for node in ast.walk(top)
+            if isinstance(node, ast.Lambda) and node.lineno == line
+            if all(span.is_in(node) for span in spans)
+        ]
+        if len(found) != 1:
+            return None
+        ((node, top),) = found
+        body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+        return ast.copy_location(define(_EMPTY, code.co_name, node.args, body), node), top
+
+    def find(self, code: CodeType) -> tuple[ast.FunctionDef, ast.stmt] | None:
+        if code.co_name == "<lambda>":
+            return self._lambda(code)
+        return self._definitions.get((code.co_firstlineno, code.co_name))
 
     @cached_property
     def codes(self) -> list[CodeType]:
@@ -74,17 +103,17 @@ class Sources:
         return self._files[name]
 
     def definition(self, function: FunctionType) -> ast.FunctionDef | None:
-        code = function.__code__
-        found = self._file(function).definitions.get((code.co_firstlineno, code.co_name))
+        found = self._file(function).find(function.__code__)
         return found[0] if found else None
 
     def is_current(self, function: FunctionType) -> bool:
         """Whether its definition is the code that runs. The file may have been edited since."""
         code, file = function.__code__, self._file(function)
-        _, top = file.definitions[code.co_firstlineno, code.co_name]
+        if (found := file.find(code)) is None:
+            return False
         try:
             # A notebook compiles each statement by itself, which can give other bytecode.
-            return code in file.codes or code in _compile([top], code)
+            return code in file.codes or code in _compile([found[1]], code)
         except SyntaxError:
             return False
 
@@ -93,7 +122,9 @@ def parameters(names: Iterable[str]) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
-def define(like: ast.FunctionDef, name: str, args: ast.arguments, body: list[ast.stmt]) -> ast.stmt:
+def define(
+    like: ast.FunctionDef, name: str, args: ast.arguments, body: list[ast.stmt]
+) -> ast.FunctionDef:
     definition = copy.copy(like)
     definition.name, definition.args, definition.body = name, args, body
     definition.decorator_list = []
@@ -133,6 +164,29 @@ def build(
     return {x.name: _function_like(original, codes[x.name], cells) for x in definitions}
 
 
+class Replacement:
+    """Rewritten code. It serves every function that one `def` makes, and holds none of them."""
+
+    def __init__(self, made: FunctionType) -> None:
+        self._code, self._globals, cells = made.__code__, made.__globals__, cells_of(made)
+        self._added = {name: cell for name, cell in cells.items() if name.startswith(PREFIX)}
+        self._class_cell = cells.get("__class__")
+
+    def bound_like(self, function: FunctionType) -> FunctionType:
+        """With the closure and the defaults that `function` has now."""
+        cells = cells_of(function) | self._added if function.__closure__ else self._added
+        # The chains see these two for themselves, and are given all else.
+        if (
+            function.__globals__ is not self._globals
+            or cells.get("__class__") is not self._class_cell
+        ):
+            return function
+        closure = tuple(map(cells.__getitem__, self._code.co_freevars))
+        result = FunctionType(self._code, self._globals, None, function.__defaults__, closure)
+        result.__kwdefaults__ = function.__kwdefaults__
+        return result
+
+
 def undecorated(function: FunctionType) -> FunctionType:
     inner = vars(function).get("__wrapped__")
     is_wrapped = isinstance(inner, FunctionType) and _cells_holding(function, inner)
@@ -143,15 +197,28 @@ def _cells_holding(function: FunctionType, value: object) -> list[str]:
     return [name for name, held in closure_of(function).items() if held is value]
 
 
-def decorated_like(original: FunctionType, inner: FunctionType) -> FunctionType:
-    """`inner`, with the defaults of `undecorated(original)` and inside copies of its decorators."""
+def layers_of(function: FunctionType) -> list[FunctionType]:
+    """The wrappers that its decorators made, from the outside in, and then the function itself."""
+    is_wrapper = undecorated(function) is not function
+    return [function, *(layers_of(vars(function)["__wrapped__"]) if is_wrapper else ())]
+
+
+def decorated_like(
+    original: FunctionType, inner: FunctionType, wrappers: Mapping[CodeType, Replacement]
+) -> FunctionType:
+    """`inner`, with the defaults of `undecorated(original)` and inside copies of its decorators.
+
+    `wrappers` has the code that replaces some of theirs.
+    """
     if undecorated(original) is original:
         result = FunctionType(inner.__code__, inner.__globals__, None, None, inner.__closure__)
     else:
         wrapped = vars(original)["__wrapped__"]
-        cell = CellType(decorated_like(wrapped, inner))
+        cell = CellType(decorated_like(wrapped, inner, wrappers))
         cells = cells_of(original) | dict.fromkeys(_cells_holding(original, wrapped), cell)
         result = _function_like(original, original.__code__, cells)
+        if replacement := wrappers.get(original.__code__):
+            result = replacement.bound_like(result)
     result.__defaults__, result.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
     # A decorator may look at these while it runs.
     update_wrapper(result, original)

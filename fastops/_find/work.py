@@ -5,7 +5,7 @@ A wrong guess costs a little time and never a result: each chain is traced befor
 
 import ast
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from fastops._find.flatten import as_in_source, blocks_of, is_callee
+from fastops._find.flatten import as_in_source, blocks_of, is_callee, is_own_call
 from fastops._find.guesses import (
     NUMBER,
     QUESTIONS,
@@ -30,6 +30,7 @@ from fastops._find.source import Sources, undecorated
 from fastops._fuse.trace import builtins
 from fastops._fuse.trace.calls import Wrapper, is_traced_through
 from fastops._fuse.trace.ops.registry import FUNCTIONS
+from fastops._fuse.trace.spans import Span
 
 _VIEWS = {
     *("permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis", "squeeze"),
@@ -39,7 +40,6 @@ _VIEWS = {
 _CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool", "contiguous"}
 _SCALINGS = {"mul", "multiply", "div", "divide", "layer_norm", "rms_norm"}
 _LOSSES = ("_loss", "cross_entropy", "with_logits", "kl_div", "cosine_similarity")
-_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.BitAnd, ast.BitOr, ast.BitXor)
 _MOST_NESTED_CALLS = 8
 
 
@@ -81,19 +81,25 @@ class Reader:
     def __init__(
         self,
         sources: Sources,
-        excluded: Collection[int],
+        excluded: Container[int],
         function: FunctionType,
         definition: ast.FunctionDef,
-        instance: object = UNKNOWN,
+        arguments: Sequence[object] = (),
+        *,
         depth: int = 0,
+        refused: Span | None = None,
     ) -> None:
+        """`refused` is where a trace of the function has ended. That statement is in no chain."""
         self._sources, self.excluded, self._depth = sources, excluded, depth
-        self.guesses = Guesses(function, definition.args, instance)
+        self.guesses = Guesses(function, definition.args, arguments)
         self.works: dict[ast.stmt, Work | None] = {}
         self.children: dict[ast.stmt, torch.nn.Module] = {}  # That a statement calls, and stores.
         self.never_run: set[ast.stmt] = set()  # As the module is set up now.
         # The first expression in each statement that is no chain, as the source has it.
         self.obstacles: dict[ast.stmt, ast.AST] = {}
+        # The statements that are one call and no chain, with guesses for the callee and arguments.
+        self.calls: dict[ast.stmt, tuple[object, list[object]]] = {}
+        self.refused = refused  # None once its statement is found.
         self._statement: ast.stmt = definition
 
     def _work_of_function(self, function: FunctionType, instance: object) -> Work | None:
@@ -106,7 +112,9 @@ class Reader:
             return None
         if (definition := self._sources.definition(inner)) is None:
             return None
-        reader = Reader(self._sources, self.excluded, inner, definition, instance, self._depth + 1)
+        reader = Reader(
+            self._sources, self.excluded, inner, definition, [instance], depth=self._depth + 1
+        )
         return total(map(reader._work_in_callee, definition.body))
 
     def _work_of_calling(self, callee: object) -> Work | None:
@@ -114,7 +122,7 @@ class Reader:
             definition = self._sources.definition(callee.getter)
             if definition is None:
                 return None
-            results = Guesses(callee.getter, definition.args, callee.owner).results_of(definition)
+            results = Guesses(callee.getter, definition.args, [callee.owner]).results_of(definition)
             return next(filter(None, map(self._work_of_calling, results)), None)
         if isinstance(callee, torch.nn.Module):
             has_own_call = type(callee).__call__ is not torch.nn.Module.__call__
@@ -164,9 +172,8 @@ class Reader:
         return isinstance(index, ast.Slice) or is_number(self.guesses.value_of(index))
 
     def _work_of_operator(self, op: ast.AST, operands: list[ast.expr]) -> Work | None:
-        if not isinstance(op, _ARITHMETIC) or any(
-            isinstance(x, (ast.Tuple, ast.List)) for x in operands
-        ):
+        has_sequence = any(isinstance(x, (ast.Tuple, ast.List)) for x in operands)
+        if isinstance(op, ast.MatMult) or has_sequence:
             return None
         return self._work_of_op("mul" if isinstance(op, (ast.Mult, ast.Div)) else "add", operands)
 
@@ -276,23 +283,56 @@ class Reader:
                 )
         return self._work_of_simple(statement)
 
+    def _work_of_if(self, statement: ast.If) -> Work | None:
+        test, truth = self._work_of(statement.test), self.guesses.truth_of(statement.test)
+        calls = (x for x in ast.walk(statement.test) if isinstance(x, ast.Call))
+        if test and any(self._work_of_call(call) for call in calls):  # It needs a tensor's value.
+            self.obstacles[statement], test = statement.test, None
+        if truth is not None:
+            self.never_run.update(statement.orelse if truth else statement.body)
+        body, orelse = self.read(statement.body), self.read(statement.orelse)
+        if test is None or body is None or orelse is None:
+            return None
+        return max(body, orelse, key=astuple) if truth is None else body if truth else orelse
+
+    def _work_of_other(self, statement: ast.stmt) -> Work | None:
+        work = self._work_of_simple(statement)
+        if isinstance(statement, ast.For) and self.guesses.value_of(statement.iter) is NUMBER:
+            self.guesses.assign(statement.target, NUMBER)
+        for inner in blocks_of(statement).values():
+            self.read(inner)
+        return work
+
     def read(self, block: list[ast.stmt]) -> Work | None:
         """Notes the work of each statement, at any depth."""
         for statement in block:
-            self._statement = statement
+            self._statement, guess = statement, self.guesses.value_of
+            value = getattr(statement, "value", None) or getattr(statement, "test", statement)
+            # The statement may assign what its call reads.
+            call = (guess(value.func), list(map(guess, value.args))) if is_own_call(value) else None
             if isinstance(statement, ast.If):
-                test, truth = self._work_of(statement.test), self.guesses.truth_of(statement.test)
-                if truth is not None:
-                    self.never_run.update(statement.orelse if truth else statement.body)
-                body, orelse = self.read(statement.body), self.read(statement.orelse)
-                if test is None or body is None or orelse is None:
-                    self.works[statement] = None
-                else:
-                    self.works[statement] = max(body, orelse, key=astuple)
-                continue
-            self.works[statement] = self._work_of_simple(statement)
-            if isinstance(statement, ast.For) and self.guesses.value_of(statement.iter) is NUMBER:
-                self.guesses.assign(statement.target, NUMBER)
-            for inner in blocks_of(statement).values():
-                self.read(inner)
+                work = self._work_of_if(statement)
+            else:
+                work = self._work_of_other(statement)
+            if self.refused and self.refused.is_in(statement):
+                self.refused = work = None
+                self.obstacles.setdefault(statement, as_in_source(value))
+            self.works[statement] = work
+            if call and work is None:
+                self.calls[statement] = call
         return total(self.works[statement] for statement in block)
+
+    def statements_that_run(self) -> list[ast.stmt]:
+        """As the module is set up now."""
+        others = {x for statement in self.never_run for x in ast.walk(statement)}
+        return [x for x in self.works if x not in others]
+
+    def breaks(self) -> list[Any]:
+        """What ends a chain, in the order of the source."""
+        found = [
+            self.obstacles.get(x) or as_in_source(x)
+            for x in self.statements_that_run()
+            if self.works[x] is None
+            and (x in self.obstacles or not isinstance(x, (ast.If, ast.Return, ast.Import)))
+        ]
+        return sorted(found, key=operator.attrgetter("lineno"))

@@ -13,7 +13,16 @@ from fastops._fuse.ir.budget import TOO_MUCH_WORK
 from fastops._fuse.ir.computation import Computation
 from fastops._fuse.ir.picking import is_pick
 from fastops._fuse.ir.symbols import Number, Scope, Shape, product
-from fastops._fuse.runtime.cache import Args, Entry, Kwargs, TraceCache, entry_of
+from fastops._fuse.runtime.cache import (
+    Args,
+    Break,
+    Entry,
+    Kwargs,
+    Splitter,
+    TraceCache,
+    entry_of,
+    note_break,
+)
 from fastops._fuse.runtime.variants import Variant, Variants
 from fastops._fuse.schedule.kernels import Kernel
 from fastops._fuse.trace.tracer import trace
@@ -70,7 +79,10 @@ def _bind_if_it_gains(eager_kernels: int, variants: Variants, numbers: list[Numb
 
 
 class Chain(TraceCache):
-    """Runs its function fused if that gains. If not, it runs nothing and gives NotImplemented."""
+    """Runs its function fused if that gains. If not, it runs nothing and gives NotImplemented.
+
+    With a `splitter`, a function that turns out to be no chain runs in parts.
+    """
 
     def __init__(
         self,
@@ -79,12 +91,14 @@ class Chain(TraceCache):
         *,
         exact: bool,
         gains_only_in_backward: bool = False,
+        splitter: Splitter | None = None,
     ) -> None:
         super().__init__(function)
         self.place = place
         self.times_fused = 0
         self.times_declined: Counter[str] = Counter()  # By reason.
         self._exact, self._gains_only_in_backward = exact, gains_only_in_backward
+        self._splitter = splitter
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
@@ -95,19 +109,23 @@ class Chain(TraceCache):
         result = _extension.native.call_fused(self, self._entries, self.__wrapped__, args, kwargs)
         if result is ...:
             result = self._call_slowly(args, kwargs)
+        if type(result) is Break:
+            return result.in_parts(self.__wrapped__)(*args, **kwargs)
         if result is not NotImplemented:
             self.times_fused += 1
         return result
 
     def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
         made = trace(self.__wrapped__, args, kwargs, exact=self._exact)
+        if self._splitter:
+            note_break(made, self._splitter, self.__wrapped__, args)
         return entry_of(made, partial(_bind_if_it_gains, made.eager_kernels))
 
     def decline(self, reason: str) -> Any:
         self.times_declined[reason] += 1
         # Nobody asked for this chain, so strict() has nothing against its fallback.
         _extension.native.report_unfused(reason, True)
-        return NotImplemented
+        return reason if type(reason) is Break else NotImplemented
 
 
 class Start(TraceCache):

@@ -1,12 +1,10 @@
-"""`explain`: an account of what `fuse` makes of a call."""
+"""An account of the kernels that a trace runs on, for `explain`."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import torch
 
-from fastops import _extension
 from fastops._fuse.autodiff.backward import Request
 from fastops._fuse.codegen.code import Operand, Step
 from fastops._fuse.codegen.kernel_ir import is_negative_zero
@@ -18,7 +16,7 @@ from fastops._fuse.ir.symbols import Scope, value_of, values_of
 from fastops._fuse.runtime.cache import variants_of
 from fastops._fuse.runtime.variants import Variant, backward_variants
 from fastops._fuse.schedule.kernels import Kernel
-from fastops._fuse.trace.tracer import Refusal, trace
+from fastops._fuse.trace.tracer import Refusal, Trace
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -57,14 +55,14 @@ def _step(step: Step) -> str:
 
 
 def _slots(launch: Kernel, operands: Iterable[Operand]) -> str:
-    def describe(access: Access, slot: int) -> str:
+    def operand(access: Access, slot: int) -> str:
         kind = "bits" if access.buffer.is_bits else _name(access.buffer.dtype)
         if not access.buffer.has_memory:
             kind = "an assertion" if access.buffer.dtype is torch.bool else "positions"
         reduce_op = f"the {access.reduction.reduce.op.name.lower()} in " if access.reduction else ""
         return f"{reduce_op}{kind} ({'row ' * access.is_per_row(launch.row_axes)}slot {slot})"
 
-    return ", ".join(describe(x.access, x.slot) for x in operands)
+    return ", ".join(operand(x.access, x.slot) for x in operands)
 
 
 def _part(launch: Kernel, part: int) -> Iterator[str]:
@@ -113,16 +111,7 @@ def _saved(x: Input | Output, variant: Variant) -> str:
     )
 
 
-def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
-    """Says how `fuse(fn)(*args, **kwargs)` would run, or what prevents fusion. Runs nothing.
-
-    `fn` may be fused already.
-    """
-    if not callable(fn):
-        raise TypeError(f"explain(): fn must be callable, not {type(fn).__name__}")
-    if isinstance(_extension.native, _extension.Unavailable):
-        return "Runs as written: the extension is not loaded"
-    made = trace(fn, args, kwargs, exact=False)
+def describe(made: Trace) -> str:
     if isinstance(variants := variants_of(made), Refusal):
         return f"Runs as written: {variants.reason}"
     if (found := variants.variant_for(made.numbers)) is None:

@@ -14,10 +14,9 @@ from fastops import nn
 from fastops._checkpoints import Recompute, current_pass
 from fastops._find.methods import Findings, find_chains
 from fastops._find.outline import Options
+from fastops._find.search import Part
 from fastops._find.source import Sources, decorated_like, undecorated
-from fastops._fuse.chain import Chain
 from fastops._instance_methods import Function, class_method, override_methods, stored_methods
-from fastops._losses.head import Head
 
 Reference = Callable[[], Module]
 
@@ -35,13 +34,14 @@ def hides_forward(module: Module) -> bool:
     return "forward" in vars(module) and not stored_methods(module, "forward")
 
 
-def _dispatcher(base: type, name: str, replacement: FunctionType) -> Function:
-    """Runs `replacement` in place of the function inside the method's decorators."""
+def _dispatcher(base: type, name: str, findings: Findings) -> Function:
+    """Runs the rewritten code in place of the function inside the method's decorators."""
     original = getattr(base, name)
-    inner, decorated = undecorated(original), decorated_like(original, replacement)
+    decorate = partial(decorated_like, inner=findings.methods[name], wrappers=findings.wrappers)
+    inner, decorated = undecorated(original), decorate(original)
     code, defaults, keyword_defaults = inner.__code__, inner.__defaults__, inner.__kwdefaults__
     # FSDP gives a module a subclass, in which transformers decorates `forward` once more.
-    redecorated = lru_cache(maxsize=4)(partial(decorated_like, inner=replacement))
+    redecorated = lru_cache(maxsize=4)(decorate)
 
     def method(reference: Reference, /, *args: Any, **kwargs: Any) -> Any:
         module = reference()
@@ -93,7 +93,7 @@ class Conversion:
     def __init__(self, base: type[Module], excluded: tuple[str, ...] = (), *options: bool) -> None:
         self._base, self._excluded, self._options = base, excluded, Options(*options)
         self._methods: dict[str, Function] | None = None
-        self.chains: list[Chain | Head] = []
+        self.parts: list[Part] = []
 
     def search(self, module: Module, sources: Sources) -> Findings:
         if self._base in DROP_INS:
@@ -101,8 +101,8 @@ class Conversion:
             return Findings()
         excluded = {id(module.get_submodule(name)) for name in self._excluded}
         findings = find_chains(module, sources, excluded, self._options)
-        self.chains = findings.chains
-        self._methods = {k: _dispatcher(self._base, k, x) for k, x in findings.methods.items()}
+        self.parts = findings.parts
+        self._methods = {k: _dispatcher(self._base, k, findings) for k in findings.methods}
         return findings
 
     def apply(self, module: Module) -> None:

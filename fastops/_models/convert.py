@@ -69,7 +69,7 @@ def _fuse(modules: Modules, excluded: set[int], options: Options, report: Conver
         outcome = survey.conversion_for(module)
         if isinstance(outcome, Conversion):
             outcome.apply(module)
-            report.fused[name], report._chains[name] = kind, outcome.chains
+            report.fused[name], report._chains[name] = kind, outcome.parts
         elif outcome:
             report.left[name] = f"{kind}: {outcome}"
     if not options.keep_logits:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from fastops._find.search import Delegate, Part
 from fastops._fuse.chain import Chain
+from fastops._fuse.runtime.cache import Break
 from fastops._losses.head import Head
 
 
@@ -22,7 +24,7 @@ class ConversionReport:
     left: dict[str, str] = field(default_factory=dict)
 
     @cached_property
-    def _chains(self) -> dict[str, list[Chain | Head]]:
+    def _chains(self) -> dict[str, list[Part]]:
         """By the names in `fused`. No field, since it can be neither compared nor stored."""
         return {}
 
@@ -31,7 +33,7 @@ class ConversionReport:
         return []
 
     def _note_if_there_is_no_head(self) -> None:
-        if not any(isinstance(x, Head) for chains in self._chains.values() for x in chains):
+        if not any(isinstance(x, Head) for parts in self._chains.values() for x in parts):
             self._notes.append(
                 "The logits stay: no module gives a child's result to a cross-entropy"
             )
@@ -51,9 +53,9 @@ class ConversionReport:
         for kind, count in Counter(self.fused.values()).items():
             yield f"  {count} {kind}"
             names = [name for name in self._chains if self.fused[name] == kind]
-            chains = dict.fromkeys(x for name in names for x in self._chains[name])
-            for place in dict.fromkeys(x.place for x in chains):
-                yield f"    {place}: {_runs([x for x in chains if x.place == place])}"
+            parts = dict.fromkeys(x for name in names for x in _with_callees(self._chains[name]))
+            for place in dict.fromkeys(x.place for x in parts):
+                yield f"    {place}: {_runs([x for x in parts if x.place == place])}"
         if self.left:
             yield "and left"
             yield from (f"  {count} {why}" for why, count in Counter(self.left.values()).items())
@@ -71,12 +73,26 @@ def _times(count: int) -> str:
     return "once" if count == 1 else f"{count} times"
 
 
-def _runs(chains: list[Chain | Head]) -> str:
+def _with_callees(parts: list[Part]) -> Iterator[Part]:
+    """A call that delegates stands for the chains that it has led to, once there are any."""
+    for part in parts:
+        found = part.found() if isinstance(part, Delegate) else ()
+        chains: list[Part] = [x for own in found for x in own.parts if isinstance(x, Chain)]
+        yield from chains or [part]
+
+
+def _runs(parts: list[Part]) -> str:
+    chains = [x for x in parts if not isinstance(x, Delegate)]
+    if not chains:
+        return "no chain so far"
     first = chains[0]
     if isinstance(first, Head) and first.obstacle:
         return f"kept, since {first.obstacle}"
     yes, no = ("skipped", "kept") if isinstance(first, Head) else ("fused", "as written")
     fused = sum(x.times_fused for x in chains)
     declined = sum((x.times_declined for x in chains), Counter[str]())
-    parts = [f"{no} {_times(count)}, since {why}" for why, count in declined.most_common()]
-    return "; ".join([f"{yes} {_times(fused)}"] * bool(fused) + parts) or "never called"
+    others = [
+        f"{'in parts' if isinstance(why, Break) else no} {_times(count)}, since {why}"
+        for why, count in declined.most_common()
+    ]
+    return "; ".join([f"{yes} {_times(fused)}"] * bool(fused) + others) or "never called"

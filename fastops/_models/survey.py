@@ -49,7 +49,7 @@ class Survey:
         excluded = tuple(name for name, x in module.named_modules() if id(x) in self._excluded)
         conversion = Conversion(type(module), excluded, *self._options)
         findings = conversion.search(module, self._sources)
-        return conversion if findings.chains else findings.reason
+        return conversion if findings.parts else findings.reason
 
     def conversion_for(self, module: torch.nn.Module) -> Conversion | str:
         """Or why it is left. That is empty for a module with no forward."""

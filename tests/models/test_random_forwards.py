@@ -1,9 +1,10 @@
-"""Random forwards, made of every kind of statement, mean the same once rewritten.
+"""Random functions, made of every kind of statement, mean the same once rewritten.
 
 Set FASTOPS_FORWARD_SEEDS for a longer search.
 """
 
 import copy
+import functools
 import os
 import random
 import runpy
@@ -18,6 +19,8 @@ from tests.models.test_found_chains import module_with
 EXPRESSIONS = [
     *("({} + {})", "({} * {}).tanh()", "({} - self.gamma * {})", "{}.sin()", "self.skip({})"),
     *("self.a({})", "self.b({})", "self.norm({})", "self.act({})", "self.gate({})", "{}.flip(0)"),
+    # Only a trace finds that the first is no chain. The others have breaks inside.
+    *("{}.max(-1, True)[0].mul(a).sin()", "helper(self, {})", "(late and helper)(self, {})"),
     *("(self.act(self.a({})) * self.b({})).tanh()", "self.drop({})", "self.advance({})"),
     *(
         "({} * self.state).cos()",
@@ -31,6 +34,9 @@ CONDITIONS = ["self.is_scaled", "self.calls % 2", "a.dim() == 2", "b[0, 0] > 0.1
 START = """
 import torch
 from contextlib import nullcontext, suppress
+def helper(owner, y):
+    z = owner.a(y.sin() * y)
+    return (z * owner.state).cos()
 def f(self, x, seen):
     a, b, c, late = x, x.flip(0), x.flip(1), x.clone"""
 
@@ -111,32 +117,54 @@ def block(rng, depth, is_in_loop=False):
     return lines
 
 
-def outcome(model, x, seed):
+def outcome(model, function, x, seed):
     torch.manual_seed(seed)
     model.is_scaled, seen = seed != 1, []
-    y = model(x, seen)
+    y = function(x, seen)
     grads = torch.autograd.grad(y.sum(), [x, *model.parameters()], allow_unused=True)
     return y, seen, grads, model.calls, model.state, torch.rand(1, device=DEVICE)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FASTOPS_FORWARD_SEEDS", 12))))
-def test_random_forwards(seed, tmp_path):
+def converted(plain, _):
+    report = fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+    assert "" in report.fused, report
+    return ours, ours
+
+
+def delegated(plain, function):
+    def forward(self, x, seen):
+        return function(self, x, seen)
+
+    ours = copy.deepcopy(plain)
+    ours.__class__ = type("Delegating", (type(plain),), {"forward": forward})
+    return converted(ours, function)
+
+
+def split(plain, function):
+    ours = copy.deepcopy(plain)
+    return ours, functools.partial(fastops.fuse(function), ours)
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore:fastops.fuse runs")
+@pytest.mark.parametrize("rewrite", [converted, delegated, split])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FASTOPS_FORWARD_SEEDS", 8))))
+def test_random_forwards(seed, rewrite, tmp_path):
     rng, launches = random.Random(seed), 0
     for number in range(8):
         source = "\n    ".join([START, *block(rng, 2), "return a * b + c"])
         (path := tmp_path / f"forward_{number}.py").write_text(source)
-        plain = module_with(runpy.run_path(str(path))["f"]).double()
+        plain = module_with(function := runpy.run_path(str(path))["f"]).double()
         plain.norm = torch.nn.LayerNorm(8, device=DEVICE, dtype=torch.float64)
-        report = fastops.convert(ours := copy.deepcopy(plain), fuse=True)
-        assert "" in report.fused, report
+        ours, run = rewrite(plain, function)
         x = rand(3, 8, dtype=torch.float64, grad=True)
         for turn in range(3):
             try:
-                expected = outcome(plain, x, turn)
+                expected = outcome(plain, plain, x, turn)
             except (RecursionError, NameError):  # From `late`, or from a class's own scope.
                 break
             with fastops.record() as calls:
-                actual = outcome(ours, x, turn)
+                actual = outcome(ours, run, x, turn)
             torch.testing.assert_close(actual, expected, msg=source)
-            launches += len(calls)
+            launches += sum(call.op == "fuse" and not call.fallback for call in calls)
     assert launches > 0

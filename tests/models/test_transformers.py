@@ -37,7 +37,8 @@ def test_each_kind_of_chain_is_found_and_runs(name, endings):
     report, _ = architectures.compare(*language_model(name))
     for ending in endings:
         names = [name for name, kind in report.fused.items() if kind.endswith(ending)]
-        assert any(chain.times_fused for name in names for chain in report._chains[name]), ending
+        parts = [part for name in names for part in report._chains[name]]
+        assert any(getattr(part, "times_fused", 0) for part in parts), ending
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -8,6 +8,7 @@ from fastops import _checkpoints, _extension
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.runtime.variants import Variants
 from fastops._fuse.trace.results import ResultForm
+from fastops._fuse.trace.spans import Span
 from fastops._fuse.trace.tracer import Refusal, Trace
 
 if TYPE_CHECKING:
@@ -18,6 +19,12 @@ MAX_BINDINGS = 256  # Of one trace.
 
 TOO_MANY_TRACES = f"it has been traced {MAX_TRACES} times, and no trace fits this call"
 UNSTEADY = "what it reads from outside changes at every look"
+
+
+class Break(str):
+    """Why a trace was refused, where the chains on either side of the cause can still be fused."""
+
+    in_parts: Callable[[Any], Callable[..., Any]]  # Takes the function, and gives its stand-in.
 
 
 class Entry(NamedTuple):
@@ -56,6 +63,18 @@ def entry_of(made: Trace, bind_variants: Callable[[Variants, list[Number]], obje
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+# Takes a function, its arguments and where its trace ended. Gives a Break's `in_parts`, if any.
+Splitter = Callable[[Any, Args, Span | None], Callable[[Any], Callable[..., Any]] | None]
+
+
+def note_break(made: Trace, splitter: Splitter, function: object, args: Args) -> None:
+    """Makes the reason a Break, if the function's own code ended the trace and can be split."""
+    refusal = made.outcome
+    if not isinstance(refusal, Refusal) or not refusal.deserves_warning:
+        return
+    if in_parts := splitter(function, args, refusal.span):
+        refusal.reason = reason = Break(refusal.reason)
+        reason.in_parts = in_parts
 
 
 class TraceCache(ABC):
@@ -71,7 +90,7 @@ class TraceCache(ABC):
 
     @abstractmethod
     def decline(self, reason: str) -> Any:
-        """Notes that this call is to run as written, and returns NotImplemented."""
+        """Notes that this call is not fused. Returns a Break as it is, or NotImplemented."""
 
     def _find_or_trace(
         self, args: Args, kwargs: Kwargs, is_replay: bool

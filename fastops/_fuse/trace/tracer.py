@@ -1,8 +1,8 @@
 """Runs a function once on proxies, to learn what it computes and when that holds."""
 
-import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from types import TracebackType
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from fastops._fuse.trace.calls import Caller, Globals
 from fastops._fuse.trace.ops.indices import check_picks_pay
 from fastops._fuse.trace.reads import Reads
 from fastops._fuse.trace.results import Builder, ResultForm, Results
+from fastops._fuse.trace.spans import Span, span_at
 from fastops._fuse.trace.state import Hints, Ineligible, TraceState, Unfusable, tracing
 from fastops._fuse.trace.tensor import Memory, Traced
 
@@ -23,6 +24,7 @@ from fastops._fuse.trace.tensor import Memory, Traced
 class Refusal:
     reason: str
     deserves_warning: bool
+    span: Span | None = None  # In the outermost function, of what it was doing.
 
 
 @dataclass
@@ -93,17 +95,26 @@ def _run(reads: Reads, state: TraceState) -> tuple[Computation, Results, Hints]:
     return computation, results, Hints(feeding_ops, state.last_test, caller.misses_identity)
 
 
+def _traced_frames(place: TracebackType | None) -> Iterator[tuple[TracebackType, str]]:
+    """Each with its top-level package."""
+    while place:
+        if isinstance(space := place.tb_frame.f_globals, Globals):
+            yield place, space.module.partition(".")[0]
+        place = place.tb_next
+
+
 def _refusal(error: BaseException, state: TraceState) -> Refusal:
     if isinstance(error, Ineligible):
         return Refusal(str(error), deserves_warning=False)
     what = str(error) if isinstance(error, Unfusable) else f"{type(error).__name__} ({error})"
+    frames = list(_traced_frames(error.__traceback__))
     lines = [
-        f" at {frame.f_code.co_filename}:{line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if isinstance(frame.f_globals, Globals)
-        and frame.f_globals.module.partition(".")[0] not in ("torch", "fastops")
+        f" at {place.tb_frame.f_code.co_filename}:{place.tb_lineno}"
+        for place, package in frames
+        if package not in ("torch", "fastops")
     ]
-    return Refusal(f"{what}{''.join(lines[-1:])} cannot be fused", state.device is not None)
+    reason = f"{what}{''.join(lines[-1:])} cannot be fused"
+    return Refusal(reason, state.device is not None, span_at(frames[0][0]) if frames else None)
 
 
 def _trace_once(reads: Reads, state: TraceState) -> tuple[Trace, Hints]:
