@@ -3,6 +3,7 @@
 import collections
 import enum
 import itertools
+import math
 import pathlib
 import typing
 import warnings
@@ -169,8 +170,33 @@ def test_numpys_numbers():
     fused = fastops.fuse(lambda x, scale: (scale * x).clamp(max=scale))
     with fastops.strict():
         assert [fused(tensor([2]), np.float64(k)).item() for k in (3, 4)] == [3, 4]
-    with falls_back(r"^numpy\.sqrt at"):
-        fastops.fuse(lambda x: x / np.sqrt(8))(rand(1))
+    with falls_back(r"^numpy\.cumsum at"):
+        fastops.fuse(lambda x: x / np.cumsum(8)[0])(rand(1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("x * np.sqrt(2 / np.pi)", "np.float32(0.1) * k * x", "k * x + x / k", "x * (k / 3 + 1)"),
+        *("x / np.sqrt(x.shape[-1])", "x * np.log(np.prod(x.shape) * k)", "x * float(-k)", "k < x"),
+        *("x[: np.int64(k)] * 2", "x.view((np.int32(2), -1)) + 1", "x + 1 if k > 2.5 else x"),
+        *("x * math.sqrt(k)", "x * len(range(np.int64(k)))", "x + 1 if k != 3 else x - 1"),
+        *("x * (np.float32(16777216) + np.float32(k) - 16777216)", "x.long() * np.int64(k)"),
+        *("x * math.atan2(k, 3) * math.lgamma(k)", "x * math.frexp(k)[1]", "x * math.fsum([k, 1])"),
+        *(
+            "x * math.comb(len(x), 2)",
+            "x + math.isclose(k, 3.1, rel_tol=0.1)",
+            "x * math.hypot(k, 4)",
+        ),
+    ],
+)
+def test_numbers_from_numpy_and_math_are_fused_and_never_stale(text):
+    function = eval(f"lambda x, k: {text}", {"np": np, "math": math})
+    fused = fastops.fuse(function)
+    for k in (np.float64(2), np.float64(3), np.float32(2.5), np.int64(3), np.int64(5), 2.0, 3):
+        for x in (rand(4), rand(6)):
+            with fastops.strict():
+                torch.testing.assert_close(fused(x, k), function(x, k))
 
 
 def guards_a_division(x, n):

@@ -5,11 +5,13 @@ import functools
 import itertools
 import math
 import operator
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
 
 from fastops._fuse.ir.symbols import Symbol, apply, holds, is_float, is_number
+from fastops._fuse.trace.numpy_numbers import as_operand
 from fastops._fuse.trace.proxy import plain
 from fastops._fuse.trace.state import Unfusable
 from fastops._fuse.trace.tensor import Size, Traced
@@ -33,13 +35,14 @@ _GENERIC = _by_id(
     *_named(itertools, "accumulate chain pairwise product repeat"),
     *(functools.partial, functools.reduce, math.prod),
 )
+_MATH = {name: x for name, x in vars(math).items() if type(x) is BuiltinFunctionType}
+_PREDICATES = _by_id(*(x for name, x in _MATH.items() if name.startswith("is") and name != "isqrt"))
+_OF_SEQUENCES = ("dist", "frexp", "fsum", "modf", "prod", "sumprod")  # Or they give one.
 # Pure functions of numbers. Of symbols, they give a symbol.
 _NUMERIC = _by_id(
     *(int, float, torch.sym_float, torch.sym_int),
-    *_named(math, "sqrt exp expm1 log log2 log10 log1p pow sin cos tan tanh erf fabs copysign"),
-    *_named(math, "floor ceil trunc gcd"),
+    *(x for name, x in _MATH.items() if name not in _OF_SEQUENCES),
 )
-_PREDICATES = _by_id(math.isnan, math.isinf, math.isfinite)
 # These run for real. What they say of the thread's modes is guarded with every trace.
 _REAL = _by_id(
     *_named(torch, "finfo iinfo device promote_types get_default_dtype is_grad_enabled"),
@@ -50,7 +53,7 @@ _REAL = _by_id(
 # These would see through a proxy, so `Reflection` answers them.
 REFLECTIVE = _by_id(isinstance, callable, id, type, super, getattr, hasattr, torch.is_tensor)
 
-_ALL = _GENERIC | _NUMERIC | _REAL | _PREDICATES | REFLECTIVE | _by_id(torch.Size)
+_ALL = _GENERIC | _NUMERIC | _REAL | REFLECTIVE | _by_id(torch.Size, *_MATH.values())
 
 
 def knows(function: object) -> bool:
@@ -78,10 +81,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     asks_of_autocast = function in (torch.is_autocast_enabled, torch.get_autocast_dtype)
     if asks_of_autocast and not {*args, *kwargs.values()} <= {"cuda", "cpu"}:
         raise Unfusable("autocast for another kind of device")
-    if id(function) in _PREDICATES:
-        return holds(function, *args)
     if id(function) in _GENERIC:
         return function(*args, **kwargs)
+    args = as_operand(tuple(tuple(x) if type(x) is list else x for x in args))
+    if id(function) in _PREDICATES and not kwargs:
+        return holds(function, *args)
     if id(function) in _NUMERIC:
         is_symbolic = not kwargs and Symbol in map(type, args)
         return apply(function, *args) if is_symbolic else function(*args, **kwargs)

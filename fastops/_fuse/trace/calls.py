@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from fastops._fuse.trace import builtins
+from fastops._fuse.trace import builtins, numpy_numbers
 from fastops._fuse.trace.bytecode import Preparer
 from fastops._fuse.trace.captures import is_plain_named_tuple
 from fastops._fuse.trace.ops.registry import FUNCTIONS
@@ -137,6 +137,8 @@ class Caller(Reflection):
             return self._reflect(value, args)
         if builtins.knows(value):
             return builtins.call(value, args, kwargs)
+        if numpy_numbers.is_function(value) and not kwargs:
+            return numpy_numbers.call(proxy, args)
         if kind is FunctionType and (function := self._function(found)):
             return function(*args, **kwargs)
         if kind is MethodType:

@@ -34,7 +34,8 @@ class ProxyHandler(ABC):
 class Proxy:
     """All of its attributes are the real object's. `found_of` reaches its own.
 
-    It has only the operators below. Any other raises TypeError, which ends the trace.
+    It has only the operators below, and those of numpy_numbers.py. Any other raises TypeError,
+    which ends the trace.
     """
 
     __slots__ = ("found", "handler")
@@ -184,9 +185,3 @@ def plain(value: Any) -> Any:
     if issubclass(type(value), tuple):
         return tuple(map(plain, value))
     return pinned(value) if type(value) is Symbol else value
-
-
-def as_operand(value: Any) -> Any:
-    """An op takes NumPy's float64 as a plain float. Its own arithmetic differs, and is refused."""
-    kind = type(found_of(value).value) if type(value) is Proxy else object
-    return ask(value, float) if issubclass(kind, float) and kind.__module__ == "numpy" else value

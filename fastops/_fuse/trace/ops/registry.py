@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from fastops._fuse.ir import graph
-from fastops._fuse.trace.proxy import Proxy, as_operand
+from fastops._fuse.trace.numpy_numbers import as_operand
 from fastops._fuse.trace.state import MAX_OPS, Unfusable, tracing
 from fastops._fuse.trace.tensor import Traced
 
@@ -41,8 +41,8 @@ def _entry(name: str, definition: Definition) -> Definition:
             raise Unfusable(f"a chain of more than {MAX_OPS} ops")
         state.op_depth += 1
         try:
-            if Proxy in map(type, (*args, *kwargs.values())):
-                args = tuple(map(as_operand, args))
+            if state.op_depth == 1:
+                args = as_operand(args)
                 kwargs = {key: as_operand(value) for key, value in kwargs.items()}
             return definition(*args, **kwargs)
         except Exception as error:
