@@ -38,6 +38,8 @@ NAMES = """
     flatten unflatten squeeze unsqueeze expand expand_as broadcast_to transpose t permute narrow
     select chunk split split_with_sizes unbind cat stack
     amax amin argmax argmin gather take_along_dim one_hot
+    exp2 log2 log10 tan asin acos atan atan2 logaddexp xlogy logit floor_divide remainder fmod
+    bitwise_left_shift bitwise_right_shift glu any all roll repeat repeat_interleave tril triu outer
 """.split()  # noqa: SIM905
 # The last bits of these depend on the order of a sum.
 SUMMING = """
@@ -178,10 +180,7 @@ def main(names):
     ran, fused, failures = Counter(), Counter(), []
     for op in op_db:
         name = op.name.removeprefix("nn.functional.")
-        is_other_op = op.variant_test_name.startswith(
-            ("decimals", "floor", "trunc", "complex", "nuc")
-        )
-        if name not in names or is_other_op:
+        if name not in names or op.variant_test_name.startswith(("decimals", "complex", "nuc")):
             continue
         for dtype in set(DTYPES if ON_GPU else EMULATED_DTYPES) & op.supported_dtypes(DEVICE.type):
             in_place = op.inplace_variant if dtype is torch.float32 else None

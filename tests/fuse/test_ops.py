@@ -49,7 +49,10 @@ UNARY = [
     *("x.clamp(-1, 0.1)", "x.clamp(min=0)", "x.clamp(3, 1)", "F.hardtanh(x, -1, 0.1)"),
     *("x.nan_to_num()", "x.nan_to_num(1, 2, 3)", "x / 0.7", "x / 3", "3 / x", "1 - x", "x * 0.1"),
     *("x + 0.375", "x > 0.1", "x == 0.1", "x.isnan()", "x.isinf()", "x.isfinite()"),
-    "x.logical_not()",
+    *(f"x.{name}()" for name in ("log2", "log10", "exp2", "tan", "asin", "arccos", "atan")),
+    *("x.logit()", "x.logit(0.125)", "x % 0.75", "x % -2", "x.fmod(0.75)", "x.xlogy(3)"),
+    *("x.div(0.25, rounding_mode='floor')", "x.div(-2, rounding_mode='trunc')"),
+    *("x.detach() // 0.5", "3 % x.detach()", "x.logical_not()"),
 ]
 BINARY = [
     *("x + y", "x - y", "x * y", "x / y", "x ** y", "x.add(y, alpha=0.375)", "x.sub(y, alpha=3)"),
@@ -58,7 +61,11 @@ BINARY = [
     *("x.clamp(y, y)", "x.clamp(y, -y)", "x.where(y > 0, y)", "x.masked_fill(y > 0, -INF)"),
     *("x.lerp(y, 0.25)", "x.lerp(y, 0.75)", "x.lerp(y, y.sigmoid())", "x.addcmul(x, y)"),
     *("x.addcmul(x, y, value=0.375)", "x.addcdiv(y, x, value=0.375)", "x.addcdiv(y, x)"),
+    *("x.atan2(y)", "x.logaddexp(y)", "x.xlogy(y)", "x % y", "x.fmod(y)"),
+    *("x.div(y, rounding_mode='floor')", "x.div(y, rounding_mode='trunc')"),
+    "F.glu(torch.stack([x, y], -1))",
 ]
+ROUNDED_INSIDE_ON_THE_CPU = ("addc", "lerp", "alpha", "** -2", "logit")
 
 
 def function_of(text):
@@ -75,6 +82,8 @@ def as_cuda_computes(text, x):
     """The CPU's 16-bit code has faults of its own at the ends of the range."""
     if not ON_GPU and text == "x ** -2":
         return (x * x).reciprocal()
+    if not ON_GPU and text == "3 % x.detach()":
+        return (3 % x.double()).to(x.dtype)
     rounds_inside = ("** 3", ">", "==", "nan_to_num", "3 / x")
     keeps_dtype = ON_GPU or any(part in text for part in rounds_inside)
     result = function_of(text)(x if keeps_dtype else x.float())
@@ -103,7 +112,7 @@ def test_values(text, dtype):
     x, y = rand(3000, dtype=dtype), rand(3000, dtype=dtype)
     if ON_GPU:
         x, y = (torch.cat(parts) for parts in zip((x, y), pairs(dtype), strict=True))
-    elif dtype in HALVES and any(name in text for name in ("addc", "lerp", "alpha", "** -2")):
+    elif dtype in HALVES and any(name in text for name in ROUNDED_INSIDE_ON_THE_CPU):
         pytest.skip("the CPU rounds inside this op")
     if dtype is torch.float64 and not ON_GPU and "F.hards" in text:
         pytest.skip("the CPU has another constant")
@@ -156,7 +165,8 @@ def test_gradients(text):
 @pytest.mark.parametrize("text", UNARY + BINARY)
 def test_edge_values_and_their_gradients(text):
     x, y = (x.clone() for x in pairs(torch.float32))
-    if not ON_GPU and any(name in text for name in ("F.hard", "relu6", "gelu", "F.elu", "lerp")):
+    differs = ("F.hard", "relu6", "gelu", "F.elu", "lerp", "logit(0")
+    if not ON_GPU and any(name in text for name in differs):
         # Here the CPU treats what is not finite in other ways than CUDA does.
         x, y = (z[x.isfinite() & y.isfinite()] for z in (x, y))
     args = x.requires_grad_(), y.requires_grad_()
@@ -229,6 +239,9 @@ def test_casts(source):
         *("x * y * y + 3", "x - y * 77", "-x.abs()", "x ** 5", "x.sign() * y", "x & y | 5 ^ ~x"),
         *("x.clamp(3, 9)", "x.maximum(y)", "(x > y) * x", "x == 7", "F.relu(x)", "x.round()"),
         *("x.addcmul(y, y, value=2.5)", "(x > y) ** 3"),
+        *("x // 7", "x % 5", "x // (y | 1)", "x % (y | 1)", "100 // (y | 1)", "x.fmod(y | 1)"),
+        *("x.div(y | 1, rounding_mode='trunc')", "x << 3", "x >> 2", "1 << (y & 7)", "x << y"),
+        *("x >> y", "(x >> (y & 4) & 15) * 0.5", "(x % 7 > 2) & (x // 3 < y)", "(x << 5) > y"),
         *("x / 4", "x * 0.5", "x.clamp(0.5, 2.5)", "x.masked_fill(y > 3, 1)", "x.addcmul(y, y)"),
     ],
 )
@@ -282,10 +295,38 @@ def test_promotion(a):
         *("fastops.clamped_swiglu(x, 7)", "fastops.scale_clamp(x, 2, y, 0, 6)"),
         *("torch.nn.functional.relu(x)", "sum(x.unbind(0)) * len(x)", "x.split([1, 3], 1)[1] * 2"),
         *("x.narrow(1, -3, 2).movedim(0, 1) + 1", "x.view_as(y).expand(2, -1, -1) + 1"),
+        *("x[0].outer(y[:, 1])", "torch.special.xlogy(2, y.abs())", "torch.remainder(2, y)"),
     ],
 )
 def test_spellings(text):
     check_forward(function_of(text), rand(3, 4), rand(3, 4), compare=assert_near)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (3,), ()])
+def test_a_number_is_written_through_a_mask(shape):
+    def function(x, mask):
+        x = x * 2
+        x[mask] = -1.5
+        return x + 1
+
+    for dtype in (torch.float32, torch.int32):
+        check_forward(function, rand(3, 4, dtype=dtype), rand(*shape) > 0)
+    check_gradients(function, rand(3, 4, grad=True), rand(*shape) > 0)
+    with pytest.raises(fastops.FallbackError, match="the mask has another shape"):
+        fastops.fuse(function)(rand(3, 4), rand(4) > 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_the_least_integer_over_minus_one_wraps(dtype):
+    least = torch.iinfo(dtype).min
+    x, y = tensor([least, 7, -7, 7], dtype), tensor([-1, -2, 2, -1], dtype)
+    quotient, remainder = fastops.fuse(lambda x, y: (x // y, x % y))(x, y)
+    assert (quotient.tolist(), remainder.tolist()) == ([least, -4, -4, -7], [0, -1, 1, 0])
+
+
+def test_a_float_quotient_that_rounds_up_to_a_whole_number():
+    fused = fastops.fuse(lambda x, y: (x // y, x // 0.1, (x / y).floor()))
+    assert [x.item() for x in fused(tensor([1]), tensor([0.1]))] == [9, 9, 10]
 
 
 @pytest.mark.falls_back
@@ -303,6 +344,10 @@ def test_spellings(text):
         ),
         *("x.to(torch.float8_e4m3fn) * 2", "x.long().add(y.long(), alpha=0.5)", "x.chunk(0)"),
         *("F.gelu(x, approximate='other')", "x.contiguous(memory_format=torch.channels_last)"),
+        *("x << 1", "(x > 0) % (y > 0)", "x.div(y, rounding_mode='up')", "F.glu(x, 0)"),
+        "x[0].tril()",
+        *("x.roll((1, 2), 0)", "x.flip(0, 0)", "x.repeat(2)", "x.repeat_interleave(-1)"),
+        *("x.outer(y)", "torch.all(x, 2)", "x.repeat_interleave(2, 0, output_size=5)"),
     ],
 )
 def test_errors_are_pytorchs(text):

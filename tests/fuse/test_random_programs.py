@@ -34,6 +34,7 @@ KINKED = [
     *("{a}.clamp(-1.25, 2.5)", "F.relu({a})", "F.relu6({a})", "{a}.masked_fill({b} < 0, {k})"),
     *("{a}.round()", "{a}.sign()", "{a}.detach()", "torch.where({a} <= {k}, {k}, {b})"),
     *("torch.zeros_like({a})", "{a}.clamp({b} - 1, {b} * 0.5)", "{a}.nan_to_num()"),
+    *("{a} % 4", "{a}.fmod({b}.abs() + 1)", "{a}.div(2, rounding_mode='floor')"),
 ]
 CASTS = [
     *(
@@ -44,7 +45,7 @@ CASTS = [
         "{a}.to({b}.dtype != torch.bool and torch.float32 or torch.int16)",
     ),
     *("{a}.nan_to_num().clamp(0, 99).long()", "{a} > {b}", "{a} == {k}", "{a}.bool() ^ {b}.bool()"),
-    "~({a} >= 0) | ({b} != 1)",
+    *("~({a} >= 0) | ({b} != 1)", "({a} > 0).int() << 3 >> 1", "({a} > 2).any({d}, keepdim=True)"),
     # A bound outside the dtype's range is left to PyTorch, so bytes are widened first.
     "({a}.short() if {a}.dtype in (torch.uint8, torch.int8) else {a})"
     ".clamp(-400, 400).to(torch.float8_e4m3fn).float()",
@@ -58,6 +59,7 @@ SMOOTH = [
         "F.gelu({a}, approximate='tanh')",
     ),
     *("{a}.sin()", "{a}.erf()", "({a} * {a} + 1).rsqrt()", "(-{a} * {a}).exp()", "F.softplus({a})"),
+    *("{a}.atan()", "({a} * {a} + 1).log2()", "(-{a} * {a}).exp2()", "{a}.logaddexp({b})"),
     *("({a} * {a} + 1).log()", "{a} ** 3 * 0.1", "torch.lerp({a}, {a} * {b}, 0.3)", "F.mish({a})"),
     *(
         "torch.addcmul({a}, {b}, {c}, value=0.3)",
@@ -71,6 +73,8 @@ VIEWS = [
     *("{a}[..., 1:]", "{a}[::2]", "{a}[..., 1::3]", "{a}[-1]", "{a}[:1].expand(3, *{a}.shape[1:])"),
     *("{a}.chunk(2, {d})[-1]", "{a}.unflatten({d}, (2, -1))", "{a}.reshape({a}.shape[::-1])"),
     *("torch.cat([{a}, {b}], {d})", "torch.stack([{a}, {b}], {d})", "{a}.squeeze({d})"),
+    *("{a}.repeat_interleave(2, {d})", "{a}.repeat(2, *[1] * {a}.dim())", "{a}.tril({d})"),
+    *("{a}[..., :3].flip(-1)", "{a}.contiguous().roll(2, {d})"),
     *("torch.cat({a}.chunk(2, {d})[::-1], {d})", "torch.stack([{a}, -{a}], -1).flatten(-2)"),
 ]
 SUMS = [
@@ -174,6 +178,8 @@ def random_function(rng, inputs, templates, most_results=3):
         scales_by_b = line in (f"{a} * {b}", f"{a} / ({b}.abs() + 1)")
         if scales_by_b and not ON_GPU and values[b].dim() == 0 and value.itemsize == 2:
             continue  # CUDA first rounds such a factor to 16 bits, and the CPU does not.
+        if line == f"{a}.sin()" and (values[a].abs() > 1e4).any():
+            continue  # The last bit of so large an angle would decide the result.
         lines.append(f"    v{len(lines)} = {line}")
         if value.numel() < 30_000 and value.dim() < 7:
             values[name := f"v{len(lines) - 1}"] = value

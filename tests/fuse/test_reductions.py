@@ -237,3 +237,25 @@ def test_backward_in_pytorchs_ops_agrees():
         for f in (fastops.fuse(function), function)
     )
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        (torch.bfloat16, torch.float32),
+        (torch.float32, torch.float16),
+        (torch.float64, torch.float32),
+    ],
+    ids=str,
+)
+def test_rms_norm_with_a_weight_of_another_dtype(dtypes):
+    def function(x, weight):
+        return F.rms_norm(x, [8], weight, 1e-6)
+
+    x, weight = rand(8, 5, dtype=dtypes[0]).t(), rand(8, dtype=dtypes[1])
+    check_forward(function, x, weight, compare=assert_near)
+    args = x.requires_grad_(), weight.requires_grad_()
+    both = (derivatives(f, args) for f in (fastops.fuse(function), function))
+    for ours, theirs in zip(*both, strict=True):
+        assert_near(ours, theirs)

@@ -36,6 +36,13 @@ def _of_math(op: Math, grad: Node, out: Node, args: Sequence[Node]) -> Sequence[
             return [grad / y, -grad * (x / y / y)]
         case Math.POWER:
             return _power(grad, out, x, y)
+        case Math.ATAN2:
+            # At the origin both gradients are 0.
+            squares = x * x + y * y
+            inverse = where(squares.equals(0), 0, primitive(Math.RECIPROCAL, squares))
+            return [grad * y * inverse, grad * -x * inverse]
+        case Math.FMOD:
+            return [grad, -grad * primitive(Math.TRUNC, x / y)]
         case Math.MAXIMUM:
             return _maximum(grad, x, y)
         case Math.MINIMUM:
@@ -50,16 +57,27 @@ def _of_math(op: Math, grad: Node, out: Node, args: Sequence[Node]) -> Sequence[
             return [grad * -0.5 * out * out * out]
         case Math.EXP:
             return [grad * out]
+        case Math.EXP2:
+            return [grad * out * math.log(2)]
         case Math.EXPM1:
             return [grad * (out + 1)]
         case Math.LOG:
             return [grad / x]
+        case Math.LOG2 | Math.LOG10:
+            return [grad / (x * math.log(2 if op is Math.LOG2 else 10))]
         case Math.LOG1P:
             return [grad / (x + 1)]
         case Math.SIN:
             return [grad * primitive(Math.COS, x)]
         case Math.COS:
             return [grad * -primitive(Math.SIN, x)]
+        case Math.TAN:
+            return [grad * graph.fma(out, out, 1)]
+        case Math.ASIN | Math.ACOS:
+            slope = primitive(Math.RSQRT, graph.fma(-x, x, 1))
+            return [grad * (slope if op is Math.ASIN else -slope)]
+        case Math.ATAN:
+            return [grad / graph.fma(x, x, 1)]
         case Math.TANH:
             return [grad * -graph.fma(out, out, -1)]
         case Math.SIGMOID:
@@ -68,6 +86,8 @@ def _of_math(op: Math, grad: Node, out: Node, args: Sequence[Node]) -> Sequence[
             return [primitive(Math.EXP, -(x * x)) * (2 / math.sqrt(math.pi)) * grad]
         case Math.ROUND | Math.FLOOR | Math.CEIL | Math.TRUNC | Math.AND | Math.OR | Math.XOR:
             return [None] * len(args)
+        case Math.FLOOR_DIVIDE | Math.REMAINDER | Math.SHIFT_LEFT | Math.SHIFT_RIGHT:
+            raise AssertionError("a gradient has reached an integer")
 
 
 def among_ties(op: ReduceOp, x: Node, dims: Sequence[int], grad: Node, *, finds_nan: bool) -> Node:

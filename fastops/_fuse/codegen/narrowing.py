@@ -22,6 +22,7 @@ _COMPARISONS = {compare.opcode for compare in Compare}
 _WITH_CONSTANT = {compare.with_constant for compare in Compare}
 _CLAMPS = (Opcode.CLAMP, Opcode.CLAMP_KEEPING_ZEROS)
 _BITWISE = (Opcode.AND, Opcode.OR, Opcode.XOR)
+_DIVISIONS = (Opcode.FLOOR_DIVIDE, Opcode.REMAINDER, Opcode.SHIFT_RIGHT)
 
 
 class _Inexact(Enum):
@@ -135,6 +136,13 @@ class _Narrowing:
                 _require(not any(x is _Inexact.WRAPPED for x in sides))
                 _require(all(map(_is_exact, sides)) or any(map(self._is_small, sides)))
                 return 1
+            case op if op in _DIVISIONS or op is Opcode.SHIFT_LEFT:
+                _require(self._dtype is torch.int32 and all(map(_is_exact, args)))
+                if op is Opcode.SHIFT_LEFT:
+                    return _Inexact.WRAPPED
+                bound = args[1] if op is Opcode.REMAINDER else args[0]
+                # The least integer over -1 does not fit.
+                return self._constant(bound) if op is Opcode.FLOOR_DIVIDE else bound
             case _:
                 return self._arithmetic(v, args)
 

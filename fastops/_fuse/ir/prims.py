@@ -41,21 +41,35 @@ class Math(Enum):
     SQRT = Opcode.SQRT, torch.sqrt
     RSQRT = Opcode.RSQRT, torch.rsqrt
     EXP = Opcode.EXP, torch.exp
+    EXP2 = Opcode.EXP2, torch.exp2
     EXPM1 = Opcode.EXPM1, torch.expm1
     LOG = Opcode.LOG, torch.log
+    LOG2 = Opcode.LOG2, torch.log2
+    LOG10 = Opcode.LOG10, torch.log10
     LOG1P = Opcode.LOG1P, torch.log1p
     SIN = Opcode.SIN, torch.sin
     COS = Opcode.COS, torch.cos
+    TAN = Opcode.TAN, torch.tan
+    ASIN = Opcode.ASIN, torch.asin
+    ACOS = Opcode.ACOS, torch.acos
+    ATAN = Opcode.ATAN, torch.atan
     TANH = Opcode.TANH, torch.tanh
     ERF = Opcode.ERF, torch.erf
     SIGMOID = Opcode.FAST_SIGMOID, torch.sigmoid  # Without fast math it is several steps.
     DIVIDE = Opcode.DIVIDE, torch.div
     POWER = Opcode.POWER, torch.pow
+    ATAN2 = Opcode.ATAN2, torch.atan2
+    FMOD = Opcode.FMOD, torch.fmod
     MAXIMUM = Opcode.MAXIMUM, torch.maximum
     MINIMUM = Opcode.MINIMUM, torch.minimum
+    # The rest are for integers.
     AND = Opcode.AND, torch.bitwise_and
     OR = Opcode.OR, torch.bitwise_or
     XOR = Opcode.XOR, torch.bitwise_xor
+    FLOOR_DIVIDE = Opcode.FLOOR_DIVIDE, torch.floor_divide
+    REMAINDER = Opcode.REMAINDER, torch.remainder
+    SHIFT_LEFT = Opcode.SHIFT_LEFT, torch.bitwise_left_shift
+    SHIFT_RIGHT = Opcode.SHIFT_RIGHT, torch.bitwise_right_shift
 
     def __init__(self, opcode: Opcode, in_torch: Callable[..., torch.Tensor]) -> None:
         self.opcode, self.in_torch = opcode, in_torch

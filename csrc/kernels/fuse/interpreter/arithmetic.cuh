@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/core/monoids.cuh"
+#include "kernels/fuse/isa/opcodes.h"
 
 namespace fastops::fuse {
 
@@ -13,19 +14,9 @@ FASTOPS_DEVICE float approximate_exp4(float x) {
   return root * root;
 }
 
-// These are too long to repeat for every element.
-template <typename M>
-FASTOPS_OUT_OF_LINE M sine(M x) {
-  return sin(x);
-}
-template <typename M>
-FASTOPS_OUT_OF_LINE M cosine(M x) {
-  return cos(x);
-}
-template <typename M>
-FASTOPS_OUT_OF_LINE M power(M x, M y) {
-  return pow(x, y);
-}
+// Ends a chain of `if constexpr`, so that an opcode that it lacks does not compile.
+template <Opcode>
+constexpr bool kIsImplemented = false;
 
 template <typename M>
 FASTOPS_DEVICE M multiply_add(M a, M b, M c) {
@@ -34,6 +25,53 @@ FASTOPS_DEVICE M multiply_add(M a, M b, M c) {
   } else {
     return fma(a, b, c);
   }
+}
+
+template <typename M>
+struct QuotientAndRemainder {
+  M quotient, remainder;
+};
+
+// Python's divmod. Out-of-bounds elements hold garbage, so no operands may trap.
+template <typename M>
+FASTOPS_DEVICE QuotientAndRemainder<M> floor_divide(M x, M y) {
+  if (y == 0 || y == -1) return {multiply_add<M>(x, y, 0), 0};
+  const M quotient = x / y, remainder = x - quotient * y;
+  const bool was_rounded_up = remainder != 0 && (remainder < 0) != (y < 0);
+  return {quotient - was_rounded_up, was_rounded_up ? remainder + y : remainder};
+}
+
+template <typename M>
+FASTOPS_DEVICE M shift_left(M x, std::make_unsigned_t<M> count) {
+  return count < 8 * sizeof(M) ? static_cast<decltype(count)>(x) << count : 0;
+}
+
+template <typename M>
+FASTOPS_DEVICE M shift_right(M x, std::make_unsigned_t<M> count) {
+  return x >> at_most<decltype(count)>(count, 8 * sizeof(M) - 1);
+}
+
+// The functions that are too long or too rare to repeat for each of a thread's elements.
+template <Opcode kOpcode, typename... M>
+FASTOPS_OUT_OF_LINE std::common_type_t<M...> out_of_line(M... operands) {
+  using enum Opcode;
+  // clang-format off
+  if constexpr (kOpcode == kLog2) return log2(operands...);
+  else if constexpr (kOpcode == kLog10) return log10(operands...);
+  else if constexpr (kOpcode == kExp2) return exp2(operands...);
+  else if constexpr (kOpcode == kSin) return sin(operands...);
+  else if constexpr (kOpcode == kCos) return cos(operands...);
+  else if constexpr (kOpcode == kTan) return tan(operands...);
+  else if constexpr (kOpcode == kAsin) return asin(operands...);
+  else if constexpr (kOpcode == kAcos) return acos(operands...);
+  else if constexpr (kOpcode == kAtan) return atan(operands...);
+  else if constexpr (kOpcode == kAtan2) return atan2(operands...);
+  else if constexpr (kOpcode == kPower) return pow(operands...);
+  else if constexpr (kOpcode == kFmod) return fmod(operands...);
+  else if constexpr (kOpcode == kFloorDivide) return floor_divide(operands...).quotient;
+  else if constexpr (kOpcode == kRemainder) return floor_divide(operands...).remainder;
+  else static_assert(kIsImplemented<kOpcode>);
+  // clang-format on
 }
 
 // nvcc's float division branches to a slow path for extreme operands, so a thread's divisions

@@ -46,10 +46,6 @@ constexpr DType kStepType = !std::is_integral_v<M> ? kMathDType<M>
                             : sizeof(M) == 8       ? DType::kInt64
                                                    : DType::kInt32;
 
-// Ends a chain of `if constexpr`, so that an opcode that it lacks does not compile.
-template <Opcode>
-constexpr bool kIsImplemented = false;
-
 // Executes the one or two steps of a case, in `Type` unless it is a case for int32.
 template <typename Type, const Cases& kList, int kNumber, typename AnyEvaluator, typename Word>
 FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word>& step) {
@@ -140,7 +136,6 @@ class Evaluator {
     else if constexpr (kOpcode == kMultiplyAdd) multiply_add_slot<M>(slot);
     else if constexpr (kOpcode == kSquare) unary([&](M x) { return multiply_add(x, x, b); });
     else if constexpr (kOpcode == kDivide) divide<M>([](M x, M) { return x; }, [](M, M y) { return y; });
-    else if constexpr (kOpcode == kPower) binary([](M x, M y) { return power(x, y); });
 
     else if constexpr (kOpcode == kScaleAddSlot) of_slot([&](float x, float y) { return fmaf(x, a, y); });
     else if constexpr (kOpcode == kAddScaledSlot) of_slot([&](float x, float y) { return fmaf(y, a, x); });
@@ -181,6 +176,8 @@ class Evaluator {
     else if constexpr (kOpcode == kAnd) binary([](M x, M y) { return x & y; });
     else if constexpr (kOpcode == kOr) binary([](M x, M y) { return x | y; });
     else if constexpr (kOpcode == kXor) binary([](M x, M y) { return x ^ y; });
+    else if constexpr (kOpcode == kShiftLeft) binary([](M x, M y) { return shift_left(x, y); });
+    else if constexpr (kOpcode == kShiftRight) binary([](M x, M y) { return shift_right(x, y); });
 
     else if constexpr (kOpcode == kAbs) unary([](M x) { return fabs(x); });
     else if constexpr (kOpcode == kRound) unary([](M x) { return rint(x); });
@@ -194,10 +191,11 @@ class Evaluator {
     else if constexpr (kOpcode == kExpm1) unary([](M x) { return expm1(x); });
     else if constexpr (kOpcode == kLog) unary([](M x) { return log(x); });
     else if constexpr (kOpcode == kLog1p) unary([](M x) { return log1p(x); });
-    else if constexpr (kOpcode == kSin) unary([](M x) { return sine(x); });
-    else if constexpr (kOpcode == kCos) unary([](M x) { return cosine(x); });
     else if constexpr (kOpcode == kTanh) unary([](M x) { return tanh(x); });
     else if constexpr (kOpcode == kErf) unary([](M x) { return erf(x); });
+
+    else if constexpr (has(kOpcode, flag::kCallOfTwo)) binary([](M x, M y) { return out_of_line<kOpcode>(x, y); });
+    else if constexpr (has(kOpcode, flag::kCall)) unary([](M x) { return out_of_line<kOpcode>(x); });
 
     else if constexpr (kOpcode == kFastExp) fast(a * (kLog2E / 2), [](float x) { return approximate_exp4(x); });
     else if constexpr (kOpcode == kFastTanh) fast(a, [](float x) { return approximate_tanh(x); });

@@ -36,6 +36,9 @@ constexpr unsigned kRowSlot = 1 << 11 | kSlot | kRowsKernel;        // One of th
 constexpr unsigned kAccumulates = 1 << 12 | kSlot | kRowsKernel;
 constexpr unsigned kOfLongRow = 1 << 13 | kRowSlot | kFloatOnly;
 
+// It is a call of out_of_line() in arithmetic.cuh, with x or with both registers.
+constexpr unsigned kCall = 1 << 14, kCallOfTwo = 1 << 15 | kCall;
+
 constexpr struct {
   const char* name;
   unsigned flags;

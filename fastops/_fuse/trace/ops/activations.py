@@ -25,6 +25,7 @@ from fastops._fuse.trace.ops.elementwise import (
 )
 from fastops._fuse.trace.ops.registry import define_function, op, require
 from fastops._fuse.trace.ops.selection import limited
+from fastops._fuse.trace.ops.shapes import read_dim
 from fastops._fuse.trace.tensor import Traced
 
 _ONE_SIXTH = dtypes.to_float32(1 / 6)  # PyTorch's is a float in float64 too.
@@ -196,6 +197,14 @@ def logsigmoid(input: Traced) -> Traced:
         return with_gradient(value, lambda grad, _, x: [grad * _sigmoid(-x)], x)
 
     return laid_out_like(elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS), input)
+
+
+@op("glu", in_place=False)
+def glu(input: Traced, dim: Number = -1) -> Traced:
+    size = input.layout.shape[read_dim(dim, input.ndim)]
+    require(size % 2 == 0, "the dimension is odd")
+    halves = (input.narrow(dim, start, size // 2) for start in (0, size // 2))
+    return elementwise(Kind.FLOAT, lambda a, b: a * _sigmoid(b), *halves).saving(input)
 
 
 def dropout(input: Traced, p: Number = 0.5, training: bool = True, inplace: bool = False) -> Traced:

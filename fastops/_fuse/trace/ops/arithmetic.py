@@ -1,4 +1,4 @@
-"""Arithmetic and elementary functions, by the formulas of PyTorch's CUDA kernels."""
+"""Arithmetic, by the formulas of PyTorch's CUDA kernels."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from fastops._fuse.ir.prims import Math
 from fastops._fuse.ir.symbols import Number, apply, is_float, is_number
 from fastops._fuse.trace.ops.elementwise import (
     Kind,
-    Saves,
+    as_stored,
     autocast,
     common_dtype,
     elementwise,
@@ -25,7 +25,8 @@ from fastops._fuse.trace.ops.elementwise import (
     tensors,
     tested,
 )
-from fastops._fuse.trace.ops.registry import define_function, define_operator, op, require
+from fastops._fuse.trace.ops.functions import reciprocal
+from fastops._fuse.trace.ops.registry import define_operator, op, require
 from fastops._fuse.trace.tensor import Traced
 
 
@@ -36,7 +37,7 @@ def _check_factor(factor: Number, *operands: Any) -> None:
     require(dtype is torch.bool or not isinstance(factor, bool), "a bool factor")
 
 
-def _not_bool(*operands: Any) -> None:
+def not_bool(*operands: Any) -> None:
     require(all(common_dtype(x) is not torch.bool for x in operands), "an operand is a bool")
 
 
@@ -48,7 +49,7 @@ def add(input: Any, other: Any, *, alpha: Number = 1) -> Traced:
 
 @op("sub", "subtract")
 def sub(input: Any, other: Any, *, alpha: Number = 1) -> Traced:
-    _not_bool(input, other, alpha)
+    not_bool(input, other, alpha)
     return add(input, other, alpha=-alpha)
 
 
@@ -66,10 +67,8 @@ def inverse(value: float) -> float:
     return 1 / value if value else math.copysign(math.inf, value)
 
 
-@op("div", "divide", "true_divide")
-def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Traced:
-    require(rounding_mode is None, "a rounding mode")
-
+@op("true_divide")
+def div(input: Any, other: Any) -> Traced:
     def formula(a: Node, b: Node) -> Node:
         return a * apply(inverse, other) if is_number(other) else a / b
 
@@ -78,14 +77,14 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Traced:
 
 @op("neg", "negative")
 def neg(input: Traced) -> Traced:
-    _not_bool(input)
+    not_bool(input)
     return elementwise(Kind.ARITHMETIC, Node.__neg__, input)
 
 
 @op("positive", in_place=False)
 def positive(input: Traced) -> Traced:
     tensors(input)
-    _not_bool(input)
+    not_bool(input)
     return input
 
 
@@ -106,38 +105,14 @@ def sign(input: Traced) -> Traced:
     return elementwise(Kind.ARITHMETIC, formula, input)
 
 
-def _define_real(
-    prim: Math, saves: Saves, *, autocasts: bool = False
-) -> Callable[[Traced], Traced]:
-    @op(prim.name.lower())
-    def function(input: Traced) -> Traced:
-        operand = autocast(input) if autocasts else input
-        return elementwise(Kind.REAL, partial(primitive, prim), operand, saves=saves)
-
-    return function
-
-
 def _define_rounding(prim: Math, *aliases: str) -> None:
     @op(prim.name.lower(), *aliases)
     def function(input: Traced) -> Traced:
-        _not_bool(input)
+        not_bool(input)
         is_real = input.dtype.is_floating_point
         return predicate(lambda x: primitive(prim, x) if is_real else x, input)
 
 
-reciprocal = _define_real(Math.RECIPROCAL, Saves.RESULT, autocasts=True)
-for _prim in (Math.RSQRT, Math.EXP, Math.EXPM1):
-    _define_real(_prim, Saves.RESULT, autocasts=True)
-for _prim in (Math.LOG, Math.LOG1P):
-    _define_real(_prim, Saves.OPERANDS, autocasts=True)
-for _prim in (Math.SQRT, Math.TANH):
-    _define_real(_prim, Saves.RESULT)
-for _prim in (Math.SIN, Math.COS):
-    _define_real(_prim, Saves.OPERANDS)
-define_function(
-    torch.special.expit, "torch.special.expit", _define_real(Math.SIGMOID, Saves.RESULT)
-)
-define_function(torch.special.erf, "torch.special.erf", _define_real(Math.ERF, Saves.OPERANDS))
 for _prim in (Math.ROUND, Math.FLOOR, Math.CEIL):
     _define_rounding(_prim)
 _define_rounding(Math.TRUNC, "fix")
@@ -173,7 +148,7 @@ def power(input: Any, exponent: Any) -> Traced:
     input, exponent = autocast(input), autocast(exponent)
     dtype = common_dtype(input, exponent)
     if isinstance(exponent, Traced):
-        base = input if isinstance(input, Traced) else dtypes.rounded(input, dtype)
+        base = as_stored(input, dtype)
         result = elementwise(Kind.FLOAT, partial(primitive, Math.POWER), base, exponent)
         if base is not input:
             result = Traced.new(result.current(), strides.dense(result.shape))
@@ -194,6 +169,12 @@ def power(input: Any, exponent: Any) -> Traced:
         return graph.with_gradient(value, rule, x)
 
     return elementwise(Kind.REAL, formula, input).saving(input)
+
+
+@op("outer", "ger", in_place=False)
+def outer(input: Traced, vec2: Traced) -> Traced:
+    require(input.ndim == vec2.ndim == 1, "an operand is no vector")
+    return mul(input.reshape(input.shape[0], 1), vec2)
 
 
 @op("square")
@@ -271,5 +252,4 @@ def _refuse(*_: Any) -> None:
     raise ValueError("it is not supported")
 
 
-for _name in ("matmul", "floordiv", "mod", "lshift", "rshift"):
-    define_operator(_name, _refuse, _refuse)
+define_operator("matmul", _refuse, _refuse)

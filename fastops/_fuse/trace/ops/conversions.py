@@ -191,26 +191,6 @@ define_function(torch.tensor, "torch.tensor", lambda data, **options: full((), d
 define_method("new_tensor", lambda input, data, **options: new_full(input, (), data, **options))
 
 
-def pad(input: Traced, pad: Any, mode: str = "constant", value: Number | None = None) -> Traced:
-    amounts, value = read_sizes([pad]), 0 if value is None else value
-    require(mode == "constant", f"the mode {mode}")
-    require(len(amounts) % 2 == 0 and len(amounts) <= 2 * input.ndim, "the padding does not fit")
-    require(all(amount >= 0 for amount in amounts) and any(amounts), "it does not only add")
-    numbers(value)
-    check_fits(value, input.dtype)
-    node = input.operand()
-    for dim, *sides in zip(reversed(range(input.ndim)), amounts[::2], amounts[1::2], strict=False):
-        before, after = (
-            spread(value, input.dtype, graph.resized(node.shape, dim, n)) for n in sides
-        )
-        node = graph.cat([before, node, after], dim)
-    layout = strides.in_format(node.shape, strides.suggested_format(input.layout))
-    return Traced.new(node, layout, input)
-
-
-define_function(torch.nn.functional.pad, "F.pad", pad)
-
-
 def _question(name: str, answer: Callable[..., Any]) -> None:
     def ask(input: Traced, *args: Any, **kwargs: Any) -> Any:
         tensors(input)
@@ -230,6 +210,7 @@ _question("is_complex", lambda x: False)
 _question("is_contiguous", lambda x, **format: strides.is_contiguous(x.layout, **format))
 Traced.properties.update(
     data=_data,
+    itemsize=lambda x: x.dtype.itemsize,
     layout=lambda x: torch.strided,
     device=lambda x: tracing.get().device,
     is_cuda=lambda x: x.device.type == "cuda",

@@ -123,6 +123,11 @@ def converted(x: Node, dtype: torch.dtype) -> Node:
     return graph.cast(x if dtype.is_floating_point else tested(x), dtype)
 
 
+def as_stored(x: Any, dtype: torch.dtype) -> Any:
+    """For an op whose kernel takes a number in the tensors' dtype, and not in its math dtype."""
+    return x if isinstance(x, Traced) else dtypes.rounded(x, dtype)
+
+
 def spread(x: Any, dtype: torch.dtype, shape: Shape, kind: Kind = Kind.CHOICE) -> Node:
     """A tensor or a number as an operand of an op on `dtype`."""
     own = dtype if kind is Kind.CHOICE else dtypes.math_dtype(dtype)

@@ -28,12 +28,11 @@ from fastops._fuse.trace.ops.elementwise import (
     tensors,
     tested,
 )
+from fastops._fuse.trace.ops.functions import log, xlogy
 from fastops._fuse.trace.ops.indices import assert_none, is_outside
 from fastops._fuse.trace.ops.reductions import float_terms, vector_norm
 from fastops._fuse.trace.ops.registry import Definition, define_function, require
 from fastops._fuse.trace.tensor import Traced
-
-log = partial(primitive, Math.LOG)
 
 _TINY = dtypes.to_float32(1e-12)  # What PyTorch divides by at least, in float64 too.
 
@@ -180,13 +179,6 @@ def cross_entropy(
     return labels.result(losses, reduction)
 
 
-def _x_log_x(x: Node) -> Node:
-    def rule(grad: Node, _: Node, x: Node) -> list[Node]:
-        return [where(x.equals(0), 0, grad * log(x)) + grad * x / x]
-
-    return with_gradient(where(x.equals(0), 0, x * log(x)), rule, x)
-
-
 @_loss
 def kl_div(
     input: Traced,
@@ -199,7 +191,7 @@ def kl_div(
     tensors(input, target)
     require(input.dtype.is_floating_point and target.dtype.is_floating_point, "not floats")
     x, t = autocast(input), autocast(target)
-    losses = t.exp() * (t - x) if log_target else elementwise(Kind.FLOAT, _x_log_x, t) - t * x
+    losses = t.exp() * (t - x) if log_target else xlogy(t, t) - t * x
     own = read_reduction("sum" if reduction == "batchmean" else reduction, size_average, reduce)
     total = _reduced(losses, own)
     return total / input.shape[0] if reduction == "batchmean" and input.ndim else total

@@ -99,14 +99,16 @@ def _layer_dims(x: Traced, normalized_shape: Any, *parameters: Traced | None) ->
     tensors(x, *given)
     require(shape and x.layout.shape[-len(shape) :] == shape, "the input has another shape")
     require(all(p.layout.shape == shape for p in given), "a parameter has another shape")
-    require(all(p.dtype is x.dtype for p in given), "the dtypes differ")
     return read_dims(x, list(range(-len(shape), 0)))
 
 
 def _standardized(x: Node, dims: Dims, eps: Number, weight: Traced | None) -> Node:
     numbers(eps)
     result = x * broadcast(primitive(Math.RSQRT, average(x * x, dims) + eps), x.shape)
-    return result if weight is None else result * broadcast(float_terms(weight), x.shape)
+    if weight is None:
+        return result
+    require(dtypes.holds_all(x.dtype, weight.dtype), "the weight is more precise than the math")
+    return result * broadcast(graph.cast(float_terms(weight), x.dtype), x.shape)
 
 
 @op("layer_norm", in_place=False)
@@ -119,6 +121,7 @@ def layer_norm(
 ) -> Traced:
     input, weight, bias = autocast(input), autocast(weight), autocast(bias)
     dims = _layer_dims(input, normalized_shape, weight, bias)
+    require(all(p is None or p.dtype is input.dtype for p in (weight, bias)), "the dtypes differ")
     result = _standardized(centered(float_terms(input), dims)[0], dims, eps, weight)
     if bias is not None:
         result = result + broadcast(float_terms(bias), result.shape)
@@ -139,7 +142,8 @@ def rms_norm(
     has_kernel = strides.suggested_format(input.layout) is torch.contiguous_format
     layout = strides.dense(x.shape) if has_kernel else strides.elementwise(x.shape, [input.layout])
     output = Traced.new(result, layout, input, *([] if weight is None else [weight]))
-    # Without that kernel it is made of other ops, which save a float32 copy of a 16-bit input.
-    saves_both = has_kernel and input.is_cuda
+    # Without that kernel, or with mixed dtypes, it is made of other ops. Those save a float32 copy
+    # of a 16-bit input.
+    saves_both = has_kernel and input.is_cuda and (weight is None or weight.dtype is input.dtype)
     saves_input = saves_both or (input.dtype is x.dtype and x.requires_grad)
     return output.saving(*[input] * saves_input, *[weight] * (saves_both or x.requires_grad))

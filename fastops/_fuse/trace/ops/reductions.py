@@ -188,6 +188,24 @@ _define_extreme("max", ReduceOp.AMAX, selection.maximum)
 _define_extreme("min", ReduceOp.AMIN, selection.minimum)
 
 
+def _define_logical(name: str, decisive: bool) -> None:
+    """One element whose truth is `decisive` gives the result that truth."""
+
+    @op(name, in_place=False)
+    @with_numpy_names
+    def logical(input: Traced, dim: Any = None, keepdim: bool = False) -> Traced:
+        require(dim not in ((), []) and input.dtype not in dtypes.FLOAT8S, "an unusual call")
+        dims, truths = read_dims(input, dim), converted(input.operand(), torch.bool)
+        found = truths if decisive else truths.equals(0)
+        count = graph.sum_over(graph.cast(found, torch.float32), dims)
+        dtype = torch.uint8 if input.dtype is torch.uint8 else torch.bool
+        return reduced(count > 0 if decisive else count.equals(0), dtype, input, dims, keepdim)
+
+
+_define_logical("any", decisive=True)
+_define_logical("all", decisive=False)
+
+
 def root(x: Node, degree: Number = 2) -> Node:
     """As in a norm, whose gradient is 0 where it is."""
 

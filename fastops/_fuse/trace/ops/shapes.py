@@ -248,7 +248,12 @@ def getitem(input: Traced, index: Any) -> Traced:
 
 
 def setitem(input: Traced, index: Any, value: Any) -> None:
-    getitem(input, index).copy_(value)
+    if isinstance(index, Traced) and index.dtype is torch.bool and is_number(value):
+        shape = index.layout.shape
+        require(shape == input.layout.shape[: len(shape)], "the mask has another shape")
+        input.masked_fill_(getitem(index, (..., *[None] * (input.ndim - len(shape)))), value)
+    else:
+        getitem(input, index).copy_(value)
 
 
 define_operator("getitem", getitem)
