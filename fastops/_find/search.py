@@ -105,6 +105,11 @@ class Delegate:
         yield from (f"  {line}" for own in found for line in own.breaks)
 
 
+class _DelegateOfForward(Delegate):
+    def __call__(self, callee: Any, *modules: object) -> Any:
+        return super().__call__(getattr(callee, "forward", callee), *modules)
+
+
 class _Everything:
     def __contains__(self, _: object) -> bool:
         return True
@@ -130,13 +135,16 @@ class Search:
         definition: ast.FunctionDef | None = None,
     ) -> Callable[[Any], Any] | None:
         """A Splitter. With a `definition`, `callee` is a chain that was cut out of other code."""
+        # A trace that got into a module's forward holds only while the module has no hooks.
+        is_module = type(callee).__call__ is torch.nn.Module.__call__ and bool(refused)
+        callee = callee.forward if is_module else callee
         while type(callee) is partial:
             callee, args = callee.func, [*callee.args, *args]
         if (bound := _bound_function(callee)) is None or (definition and not refused):
             return None
         function, first = bound
         found = self.begin().callee(function, [*first, *args], refused, definition)
-        delegate = Delegate("", self)
+        delegate = (_DelegateOfForward if is_module else Delegate)("", self)
         delegate.learn(function, found)
         return delegate if found else None
 

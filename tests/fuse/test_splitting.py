@@ -198,12 +198,27 @@ def test_any_callable_that_is_written_in_python(make):
         assert launches == 2
 
 
+def test_a_module_unless_it_has_hooks():
+    class Mixer(nn.Module):
+        def forward(self, x):
+            return unknown_op(x)
+
+    module, x, seen = Mixer(), rand(3, 8), []
+    fused = fastops.fuse(module)
+    for expected in (2, 0):
+        result, launches = launches_of(fused, x)
+        assert_near(result, unknown_op(x))
+        assert (launches, len(seen)) == (expected, expected == 0)
+        module.register_forward_hook(lambda *_: seen.append(None))
+
+
 def test_a_method_serves_every_instance():
     x = rand(3, 8)
     for scale in (2.0, 3.0):
         result, launches = launches_of(Scaler(scale).method, x)
         assert_near(result, (x * scale + 1).cumsum(0))
         assert launches == 1
+    assert fastops.explain(Scaler(2.0).method, x).startswith("Runs in parts")
 
 
 def test_defaults_closures_and_code_are_never_stale():

@@ -49,6 +49,7 @@ _REAL = _by_id(
     *_named(torch, "is_autocast_enabled get_autocast_dtype no_grad autocast"),
     *(torch.jit.is_scripting, torch.jit.is_tracing),  # type: ignore[attr-defined]
     *(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling),
+    torch._C._log_api_usage_once,  # Only its first call does anything. torchvision's ops make one.
 )
 # These would see through a proxy, so `Reflection` answers them.
 REFLECTIVE = _by_id(isinstance, callable, id, type, super, getattr, hasattr, torch.is_tensor)
