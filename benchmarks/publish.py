@@ -15,7 +15,7 @@ from benchmarks.report import Result
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 DOCS = ROOT / "docs"
-PAGES = [DOCS / "performance.md", DOCS / "compatibility.md", DOCS / "models.md"]
+PAGES = [DOCS / "performance.md", DOCS / "compatibility.md", DOCS / "models.md", DOCS / "fuse.md"]
 
 
 def load(name: str) -> list[Result]:
@@ -125,6 +125,7 @@ def sections() -> dict[str, str]:
         "training": with_hardware("training", report.training_tables),
         "models": with_hardware("models", report.models_table),
         "fused_models": with_hardware("fused_models", report.models_table),
+        "library_functions": report.library_functions_table(load("library_functions")),
         "architectures": report.architectures_table(load("architectures")),
         "conformance": with_hardware("conformance", report.conformance_table),
         "drop_ins": with_hardware("drop_ins", drop_ins.summary),

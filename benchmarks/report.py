@@ -137,6 +137,15 @@ def architectures_table(results: list[Result]) -> str:
     return "\n\n".join([markdown(rows), *lists])
 
 
+def library_functions_table(results: list[Result]) -> str:
+    outcomes = ("whole", "in parts", "as written")
+    rows = [["Library", "Tried", "Fused whole", "In parts", "As written"]]
+    for library, members in (by_group(results) | {"All": results}).items():
+        counts = [sum(r["outcome"] == outcome for r in members) for outcome in outcomes]
+        rows.append([library, *map(str, [len(members), *counts])])
+    return markdown(rows)
+
+
 def conformance_table(results: list[Result]) -> str:
     keys = ["direct", "direct_on_kernels", "routed", "routed_on_kernels", "errors"]
     rows = [["Op", "Direct", "on our kernels", "Routed", "on our kernels", "Errors"]]

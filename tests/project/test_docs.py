@@ -1,6 +1,7 @@
 """The manual's examples run, and its figures are those in benchmarks/results/."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,10 @@ EXAMPLES = [
 
 @pytest.mark.falls_back
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_examples_reach_our_kernels(code):
+def test_examples_reach_our_kernels(code, tmp_path):
+    (script := tmp_path / "example.py").write_text(code)  # Chains are found in the source.
     with fastops.record() as calls:
-        exec(code, {})
+        runpy.run_path(str(script))
     assert any(call.kernel for call in calls)
 
 
