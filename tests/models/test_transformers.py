@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fastops
+from fastops._models.report import _with_callees
 from tests import architectures
 from tests.architectures import VOCABULARY, assert_alike, language_model, step
 from tests.helpers import DEVICE, fused_launches, restored_copies
@@ -37,7 +38,7 @@ def test_each_kind_of_chain_is_found_and_runs(name, endings):
     report, _ = architectures.compare(*language_model(name))
     for ending in endings:
         names = [name for name, kind in report.fused.items() if kind.endswith(ending)]
-        parts = [part for name in names for part in report._chains[name]]
+        parts = [part for name in names for part in _with_callees(report._chains[name])]
         assert any(getattr(part, "times_fused", 0) for part in parts), ending
 
 
