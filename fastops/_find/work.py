@@ -241,6 +241,7 @@ class Reader:
                 return work if all(isinstance(x, ast.Name) for x in parts) else None
             case ast.AugAssign(target=ast.Name() as target):
                 as_operator = ast.BinOp(target, statement.op, statement.value)
+                ast.copy_location(as_operator, statement)
                 work = self._work_of(as_operator)
                 self.guesses.assign(target, self.guesses.value_of(as_operator))
                 return work

@@ -179,6 +179,13 @@ def attribute_is_read_before_a_call_changes_it(self, x):
 
 
 @case(1)
+def tuple_that_grows(self, x):
+    outputs = ()
+    outputs += (x.sin() * x,)
+    return outputs[0]
+
+
+@case(1)
 def counter(self, x):
     self.calls += 1
     return x.sin() * SCALE
