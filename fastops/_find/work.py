@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from fastops._find.flatten import as_in_source, blocks_of, is_callee, is_own_call
+from fastops._find.flatten import as_in_source, blocks_of, is_callee, is_own_call, is_temporary
 from fastops._find.guesses import (
     NUMBER,
     QUESTIONS,
@@ -26,6 +26,7 @@ from fastops._find.guesses import (
     is_number,
     operands_of,
 )
+from fastops._find.liveness import Later, writes
 from fastops._find.source import Sources, undecorated
 from fastops._fuse.trace import builtins
 from fastops._fuse.trace.calls import Wrapper, is_traced_through
@@ -40,6 +41,7 @@ _VIEWS = {
 _CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool", "contiguous"}
 _SCALINGS = {"mul", "multiply", "div", "divide", "layer_norm", "rms_norm"}
 _LOSSES = ("_loss", "cross_entropy", "with_logits", "kl_div", "cosine_similarity")
+_SCOPES = (ast.Lambda, ast.comprehension, ast.NamedExpr)
 _MOST_NESTED_CALLS = 8
 
 
@@ -73,6 +75,15 @@ def total(works: Iterable[Work | None]) -> Work | None:
             return None
         result += work
     return result
+
+
+def _only_updates(block: list[ast.stmt]) -> bool:
+    """As in `x = self.child(x)`: it makes no variable and no scope, and does not jump."""
+    are_simple = all(isinstance(x, (ast.Assign, ast.AugAssign, ast.Expr)) for x in block)
+    if not are_simple or any(isinstance(x, _SCOPES) for own in block for x in ast.walk(own)):
+        return False
+    needed = Later(frozenset(), frozenset()).before(block).needed
+    return all(name in needed or is_temporary(name) for name in writes(*block))
 
 
 class Reader:
@@ -289,12 +300,18 @@ class Reader:
         calls = (x for x in ast.walk(statement.test) if isinstance(x, ast.Call))
         if test and any(self._work_of_call(call) for call in calls):  # It needs a tensor's value.
             self.obstacles[statement], test = statement.test, None
-        if truth is not None:
-            self.never_run.update(statement.orelse if truth else statement.body)
+        unused = [] if truth is None else statement.orelse if truth else statement.body
+        self.never_run.update(unused)
         body, orelse = self.read(statement.body), self.read(statement.orelse)
+        if test is not None and truth is not None:
+            # Should the other branch ever be taken, the chain is split there. But an excluded
+            # module in it might be traced through.
+            work, other = (body, orelse) if truth else (orelse, body)
+            may_stay = other is not None or (_only_updates(unused) and not self.excluded)
+            return work if may_stay else None
         if test is None or body is None or orelse is None:
             return None
-        return max(body, orelse, key=astuple) if truth is None else body if truth else orelse
+        return max(body, orelse, key=astuple)
 
     def _work_of_other(self, statement: ast.stmt) -> Work | None:
         work = self._work_of_simple(statement)

@@ -319,6 +319,23 @@ def test_the_code_means_the_same(forward, launches):
     check(module_with(forward), launches)
 
 
+def test_a_chain_goes_on_past_a_child_that_is_absent():
+    def forward(self, x):
+        y = self.a(x).sin()
+        if self.extra is not None:
+            y = self.extra(y * 2)
+        return (y + x).tanh() * y
+
+    plain = module_with(forward)
+    plain.extra = None
+    ours, report = check(plain, launches=1)
+    ours.extra = nn.Linear(8, 8, device=DEVICE)
+    plain.extra, x = copy.deepcopy(ours.extra), rand(3, 8)
+    torch.testing.assert_close(*(result_and_gradients(m, m, x) for m in (ours, plain)))
+    assert "fused 3 times; in parts once, since F.linear" in str(report)
+    assert fused_launches(ours, x) == 1
+
+
 def test_a_block_has_every_kind():
     _, report = check(Block().to(DEVICE), launches=5)
     assert report.fused == {"": "Block", "first": "Norm", "second": "Norm", "mlp": "GatedMLP"}

@@ -54,6 +54,7 @@ def simple(rng, is_in_loop):
         *[[f"{name} = {value}"]] * 16,
         [f"own = self.b({name})", f"own += {value}", f"{name} = own"],
         [f"own = ({other},)", f"own += ({value},)", f"{name} = own[1]"],
+        *[["if not self.is_scaled:", f"    {name} = self.a({name}) + {value}"]] * 2,
         ["self.calls += 1", f"seen.append({name} + 0)"],
         *[[f"if {rng.choice(CONDITIONS[1::2])}: {rng.choice(ends)}"]] * 3,
         *([f"{name}: 'Tensor' = {value}"], [f"{name} = {other} = {value}"], [value], ["pass"]),
