@@ -174,6 +174,22 @@ def test_numpys_numbers():
         fastops.fuse(lambda x: x / np.cumsum(8)[0])(rand(1))
 
 
+@pytest.mark.parametrize("number", [np.float64(2), np.int32(2)])
+def test_a_new_tensor_has_the_dtype_of_numpys_number(number):
+    def function(x):
+        return x + 1, torch.tensor(number, device=x.device)
+
+    x = rand(2)
+    assert_same(fastops.fuse(function)(x)[1], function(x)[1])
+
+
+def test_a_ufunc_that_runs_python_is_called_once():
+    counter = iter(range(9))
+    ufunc = np.frompyfunc(lambda _: next(counter), 1, 1)
+    fused = fastops.fuse(lambda x: x + ufunc(0))
+    assert [fused(tensor([0])).item() for _ in range(3)] == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     "text",
     [

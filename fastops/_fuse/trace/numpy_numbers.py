@@ -5,6 +5,7 @@ call, as a read.
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -59,9 +60,12 @@ def is_function(value: Any) -> bool:
     """Whether NumPy would give numbers for numbers, and do nothing else."""
     if issubclass(type(value), type):
         return _kind_of(value) is not None
-    kind = type(value)
-    is_ufunc = kind.__name__ == "ufunc"
-    return kind.__module__ == "numpy" and (is_ufunc or getattr(value, "__name__", "") in _FUNCTIONS)
+    if type(value).__module__ != "numpy":
+        return False
+    name = getattr(value, "__name__", "")
+    # A ufunc from elsewhere may run any Python.
+    is_numpys = vars(sys.modules["numpy"]).get(name) is value
+    return is_numpys and (type(value).__name__ == "ufunc" or name in _FUNCTIONS)
 
 
 def call(function: Proxy, args: tuple[Any, ...]) -> Any:

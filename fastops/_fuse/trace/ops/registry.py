@@ -41,7 +41,8 @@ def _entry(name: str, definition: Definition) -> Definition:
             raise Unfusable(f"a chain of more than {MAX_OPS} ops")
         state.op_depth += 1
         try:
-            if state.op_depth == 1:
+            # A new tensor would take the dtype of a NumPy number.
+            if state.op_depth == 1 and (name != "torch.tensor" or kwargs.get("dtype")):
                 args = as_operand(args)
                 kwargs = {key: as_operand(value) for key, value in kwargs.items()}
             return definition(*args, **kwargs)
