@@ -1,12 +1,13 @@
 """Rewrites a function so that its chains run fused, and so do those of the code that it calls.
 
 A call that is no chain as a whole goes through a `Delegate`, which gives rewritten code for the
-callee that it finds there. The callee itself is never changed, so no other caller sees a thing.
+callee that it finds there. The callee itself is never changed, so no other caller is affected.
 """
 
 import ast
 import sys
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
@@ -14,6 +15,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeAlias
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from fastops._find import source
 from fastops._find.flatten import as_in_source
@@ -75,6 +77,8 @@ class Delegate:
         self._known.setdefault(id(function.__code__), (function.__code__, found))
 
     def __call__(self, callee: Any, *modules: object) -> Any:
+        if is_dynamo_compiling():
+            return callee
         if type(callee) is partial:
             return partial(self(callee.func), *callee.args, **callee.keywords)
         if (bound := _bound_function(callee)) is None:
@@ -167,22 +171,18 @@ class Searcher:
         refused: Span | None = None,
         definition: ast.FunctionDef | None = None,
     ) -> Rewritten | None:
-        guesses = list(map(guess_for, args))
-        modules = [(i, type(x)) for i, x in enumerate(guesses) if isinstance(x, torch.nn.Module)]
+        if self._depth == _MOST_NESTED_CALLS or _is_library(function):
+            return None
+        modules = [(i, type(x)) for i, x in enumerate(args) if issubclass(type(x), torch.nn.Module)]
         key = (*(id(x.__code__) for x in source.layers_of(function)), *modules)
-        if (
-            key not in self._callees
-            and self._depth < _MOST_NESTED_CALLS
-            and not _is_library(function)
-        ):
+        if key not in self._callees:
             self._callees[key] = None  # For a function that calls itself.
             inner = replace(self, _depth=self._depth + 1)
-            try:
+            with suppress(Exception):  # Any object at all may be among what the search looks at.
+                guesses = list(map(guess_for, args))
                 found = inner.rewrite(function, guesses, refused, definition, is_callee=True)
-            except Exception:  # Any object at all may be among what the search looks at.
-                return None
-            self._callees[key] = None if isinstance(found, str) else found
-        return self._callees.get(key)
+                self._callees[key] = None if isinstance(found, str) else found
+        return self._callees[key]
 
     def _delegates(self, name: str, reader: Reader, outliner: Outliner) -> Iterator[Delegate]:
         for statement in reader.statements_that_run():
