@@ -106,7 +106,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     if isinstance(_extension.native, _extension.Unavailable):
         return "Runs as written: the extension is not loaded"
     if isinstance(fn, MethodType) and isinstance(fn.__func__, Fused):
-        fn, args = fn.__func__, (fn.__self__, *args)
+        return explain(fn.__func__, fn.__self__, *args, **kwargs)
     function, exact = (fn.__wrapped__, fn.exact) if isinstance(fn, Fused) else (fn, False)
     made = trace(function, args, kwargs, exact=exact)
     _split_if_refused(made, function, args, exact)

@@ -9,7 +9,7 @@ from types import MethodType
 from fastops._find.emit import Block
 from fastops._find.flatten import as_in_source, is_callee, is_temporary
 from fastops._find.liveness import reads, writes
-from fastops._find.work import Reader
+from fastops._find.reader import Reader
 
 
 @dataclass

@@ -24,7 +24,8 @@ from fastops._find.flatten import (
 )
 from fastops._find.heads import Logits, find_logits
 from fastops._find.liveness import Later, reads, surely_writes, writes
-from fastops._find.work import Reader, Work, total
+from fastops._find.reader import Reader
+from fastops._find.work import Work, total
 from fastops._fuse.chain import Chain, Start
 from fastops._losses.head import ChainOfLogits, Head
 
@@ -216,10 +217,12 @@ class Outliner:
             return emit.fused_or_as_written(chain)
         if not self._is_worth_a_chain(run):
             return as_written(run)
-        first, *others = (place for place, statement in enumerate(run) if self._work(statement))
-        if not others and blocks_of(run[first]):  # A branch that is not taken then costs nothing.
-            inner = self._inside(run[first], later.before(run[first + 1 :]))
-            return [*as_written(run[:first]), inner, *as_written(run[first + 1 :])]
+        working = [place for place, statement in enumerate(run) if self._work(statement)]
+        # With the chain inside it, a branch that is not taken costs nothing.
+        if len(working) == 1 and blocks_of(branch := run[working[0]]):
+            before, after = run[: working[0]], run[working[0] + 1 :]
+            inner = self._inside(branch, later.before(after))
+            return [*as_written(before), inner, *as_written(after)]
         if cut := next(self._cuts(run, later), None):
             start, rest = run[:cut], run[cut:]
             done = self._run(start, later.before(rest), None if self._work(*rest) else follower)

@@ -21,7 +21,7 @@ from fastops._find import source
 from fastops._find.flatten import as_in_source
 from fastops._find.guesses import UNKNOWN, guess_for
 from fastops._find.outline import Options, Outliner, name_of_obstacle, why_it_cannot_be_rewritten
-from fastops._find.work import Reader
+from fastops._find.reader import Reader
 from fastops._fuse.chain import Chain
 from fastops._fuse.trace.calls import is_traced_through
 from fastops._fuse.trace.spans import Span

@@ -1,4 +1,4 @@
-"""Guesses from the source which statements are chains, and how many kernels eager runs for them.
+"""Guesses from the source whether code is a chain, and how many kernels eager runs for it.
 
 A wrong guess costs a little time and never a result: each chain is traced before it is fused.
 """
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from fastops._find.flatten import as_in_source, blocks_of, is_callee, is_own_call, is_temporary
+from fastops._find.flatten import as_in_source, is_callee
 from fastops._find.guesses import (
     NUMBER,
     QUESTIONS,
@@ -26,12 +26,10 @@ from fastops._find.guesses import (
     is_number,
     operands_of,
 )
-from fastops._find.liveness import Later, writes
 from fastops._find.source import Sources, undecorated
 from fastops._fuse.trace import builtins
 from fastops._fuse.trace.calls import Wrapper, is_traced_through
 from fastops._fuse.trace.ops.registry import FUNCTIONS
-from fastops._fuse.trace.spans import Span
 
 _VIEWS = {
     *("permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis", "squeeze"),
@@ -41,7 +39,6 @@ _VIEWS = {
 _CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool", "contiguous"}
 _SCALINGS = {"mul", "multiply", "div", "divide", "layer_norm", "rms_norm"}
 _LOSSES = ("_loss", "cross_entropy", "with_logits", "kl_div", "cosine_similarity")
-_SCOPES = (ast.Lambda, ast.comprehension, ast.NamedExpr)
 _MOST_NESTED_CALLS = 8
 
 
@@ -77,16 +74,7 @@ def total(works: Iterable[Work | None]) -> Work | None:
     return result
 
 
-def _only_updates(block: list[ast.stmt]) -> bool:
-    """As in `x = self.child(x)`: it makes no variable and no scope, and does not jump."""
-    are_simple = all(isinstance(x, (ast.Assign, ast.AugAssign, ast.Expr)) for x in block)
-    if not are_simple or any(isinstance(x, _SCOPES) for own in block for x in ast.walk(own)):
-        return False
-    needed = Later(frozenset(), frozenset()).before(block).needed
-    return all(name in needed or is_temporary(name) for name in writes(*block))
-
-
-class Reader:
+class Estimator:
     """Goes through one function once, in order."""
 
     def __init__(
@@ -95,22 +83,14 @@ class Reader:
         excluded: Container[int],
         function: FunctionType,
         definition: ast.FunctionDef,
-        arguments: Sequence[object] = (),
-        *,
+        arguments: Sequence[object],
         depth: int = 0,
-        refused: Span | None = None,
     ) -> None:
-        """`refused` is where a trace of the function has ended. That statement is in no chain."""
         self._sources, self.excluded, self._depth = sources, excluded, depth
         self.guesses = Guesses(function, definition.args, arguments)
-        self.works: dict[ast.stmt, Work | None] = {}
         self.children: dict[ast.stmt, torch.nn.Module] = {}  # That a statement calls, and stores.
-        self.never_run: set[ast.stmt] = set()  # As the module is set up now.
         # The first expression in each statement that is no chain, as the source has it.
         self.obstacles: dict[ast.stmt, ast.AST] = {}
-        # The statements that are one call and no chain, with guesses for the callee and arguments.
-        self.calls: dict[ast.stmt, tuple[object, list[object]]] = {}
-        self.refused = refused  # None once its statement is found.
         self._statement: ast.stmt = definition
 
     def _work_of_function(self, function: FunctionType, instance: object) -> Work | None:
@@ -123,10 +103,10 @@ class Reader:
             return None
         if (definition := self._sources.definition(inner)) is None:
             return None
-        reader = Reader(
-            self._sources, self.excluded, inner, definition, [instance], depth=self._depth + 1
+        own = Estimator(
+            self._sources, self.excluded, inner, definition, [instance], self._depth + 1
         )
-        return total(map(reader._work_in_callee, definition.body))
+        return total(map(own._work_in_callee, definition.body))
 
     def _work_of_calling(self, callee: object) -> Work | None:
         if isinstance(callee, Property):
@@ -294,63 +274,3 @@ class Reader:
                     [self._work_of(statement.value), self._work_of(target), Work(kernels=1)]
                 )
         return self._work_of_simple(statement)
-
-    def _work_of_if(self, statement: ast.If) -> Work | None:
-        test, truth = self._work_of(statement.test), self.guesses.truth_of(statement.test)
-        calls = (x for x in ast.walk(statement.test) if isinstance(x, ast.Call))
-        if test and any(self._work_of_call(call) for call in calls):  # It needs a tensor's value.
-            self.obstacles[statement], test = statement.test, None
-        unused = [] if truth is None else statement.orelse if truth else statement.body
-        self.never_run.update(unused)
-        body, orelse = self.read(statement.body), self.read(statement.orelse)
-        if test is not None and truth is not None:
-            # Should the other branch ever be taken, the chain is split there. But an excluded
-            # module in it might be traced through.
-            work, other = (body, orelse) if truth else (orelse, body)
-            may_stay = other is not None or (_only_updates(unused) and not self.excluded)
-            return work if may_stay else None
-        if test is None or body is None or orelse is None:
-            return None
-        return max(body, orelse, key=astuple)
-
-    def _work_of_other(self, statement: ast.stmt) -> Work | None:
-        work = self._work_of_simple(statement)
-        if isinstance(statement, ast.For) and self.guesses.value_of(statement.iter) is NUMBER:
-            self.guesses.assign(statement.target, NUMBER)
-        for inner in blocks_of(statement).values():
-            self.read(inner)
-        return work
-
-    def read(self, block: list[ast.stmt]) -> Work | None:
-        """Notes the work of each statement, at any depth."""
-        for statement in block:
-            self._statement, guess = statement, self.guesses.value_of
-            value = getattr(statement, "value", None) or getattr(statement, "test", statement)
-            # The statement may assign what its call reads.
-            call = (guess(value.func), list(map(guess, value.args))) if is_own_call(value) else None
-            if isinstance(statement, ast.If):
-                work = self._work_of_if(statement)
-            else:
-                work = self._work_of_other(statement)
-            if self.refused and self.refused.is_in(statement):
-                self.refused = work = None
-                self.obstacles.setdefault(statement, as_in_source(value))
-            self.works[statement] = work
-            if call and work is None:
-                self.calls[statement] = call
-        return total(self.works[statement] for statement in block)
-
-    def statements_that_run(self) -> list[ast.stmt]:
-        """As the module is set up now."""
-        others = {x for statement in self.never_run for x in ast.walk(statement)}
-        return [x for x in self.works if x not in others]
-
-    def breaks(self) -> list[Any]:
-        """What ends a chain, in the order of the source."""
-        found = [
-            self.obstacles.get(x) or as_in_source(x)
-            for x in self.statements_that_run()
-            if self.works[x] is None
-            and (x in self.obstacles or not isinstance(x, (ast.If, ast.Return, ast.Import)))
-        ]
-        return sorted(found, key=operator.attrgetter("lineno"))
