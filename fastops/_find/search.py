@@ -147,6 +147,8 @@ class Search:
         if (bound := _bound_function(callee)) is None or (definition and not refused):
             return None
         function, first = bound
+        # A line alone may blame the wrong op, where the source would show the right one.
+        refused = refused if definition or (refused and refused.has_columns) else None
         found = self.begin().callee(function, [*first, *args], refused, definition)
         delegate = (_DelegateOfForward if is_module else Delegate)("", self)
         delegate.learn(function, found)

@@ -247,7 +247,7 @@ def test_two_lambdas_on_a_line():
         assert launches == 1
 
 
-@pytest.mark.parametrize("is_made_inside", [False, True])
+@pytest.mark.parametrize("is_made_inside", [False, pytest.param(True, marks=needs_columns)])
 def test_a_checkpoint_recomputes_the_same_parts(is_made_inside):
     def layer(x):
         weight = x.cos()
@@ -264,6 +264,7 @@ def test_a_checkpoint_recomputes_the_same_parts(is_made_inside):
     assert launches == 4
 
 
+@needs_columns
 def test_a_child_with_hooks_is_a_break():
     child, seen = nn.GELU(), []
     child.register_forward_hook(lambda _, args, result: seen.append((args[0], result)))

@@ -12,6 +12,10 @@ class Span(NamedTuple):
     start: tuple[int, int]
     end: tuple[int, int]
 
+    @property
+    def has_columns(self) -> bool:
+        return self.start <= self.end
+
     def is_in(self, node: ast.expr | ast.stmt) -> bool:
         end = node.end_lineno or 0, node.end_col_offset or 0
         return (node.lineno, node.col_offset) <= self.start and self.end <= end
