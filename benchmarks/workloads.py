@@ -28,6 +28,17 @@ _SIZES = {
         "head_dim": 128,
         "vocab_size": 151936,
     },
+    "qwen3_moe": {
+        "hidden_size": 2048,
+        "moe_intermediate_size": 768,
+        "num_experts": 64,
+        "num_experts_per_tok": 8,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 128,
+        "vocab_size": 32768,
+    },
 }
 
 Built = tuple[Any, Callable[[Any], Tensor]]  # A model with random weights, and what gives its loss.
@@ -83,6 +94,17 @@ def _unet() -> Built:
     return model, lambda model: F.mse_loss(model(x, t).sample.float(), x)
 
 
+def _flux() -> Built:
+    import diffusers
+
+    model = diffusers.FluxTransformer2DModel(num_layers=1, num_single_layers=2).bfloat16()
+    x, text, pooled = (
+        torch.randn(2, *shape, dtype=torch.bfloat16) for shape in ((4096, 64), (512, 4096), (768,))
+    )
+    args = x, text, pooled, torch.rand(2), torch.rand(4096, 3) * 64, torch.zeros(512, 3)
+    return model, lambda model: F.mse_loss(model(*args).sample.float(), x.float())
+
+
 WORKLOADS = {
     "llama_1b": Workload(partial(_language, "llama", torch.bfloat16), "llama", autocasts=False),
     "qwen3_autocast": Workload(partial(_language, "qwen3", torch.float32), "qwen3"),
@@ -91,4 +113,8 @@ WORKLOADS = {
     "resnet50": Workload(partial(_images, "resnet50")),
     "efficientnet_b0": Workload(partial(_images, "efficientnet_b0")),
     "unet": Workload(_unet),
+    "flux": Workload(_flux, autocasts=False),
+    "qwen3_moe": Workload(
+        partial(_language, "qwen3_moe", torch.bfloat16), "qwen3_moe", autocasts=False
+    ),
 }
