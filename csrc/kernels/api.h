@@ -117,6 +117,19 @@ Status evaluate(const Context& context, const fuse::Launch& launch, const fuse::
 // The most elements that a launch of `program` with whole rows may have in one, on the current GPU.
 Status find_longest_row(const fuse::Program& program, int* length);
 
+// ---- Random numbers ----
+
+// A launch of PyTorch's dropout kernel, whose shape decides which element gets which number.
+struct Dropout {
+  double keep_probability;
+  int threads;   // In the whole grid. A multiple of 8.
+  int vec_size;  // 1, 2, 4 or 8.
+  PhiloxState state;
+};
+
+// Fills the dense, nonempty bytes of `bits`. Bit i says whether that launch keeps its element i.
+Status dropout_mask(const Context& context, const TensorView& bits, const Dropout& dropout);
+
 // ---- Fused ops ----
 //
 // Their bounds are in the math_dtype() of the input and the output.

@@ -11,9 +11,11 @@ Status inspect_gpu(Gpu* gpu) {
   *gpu = {.obstacle = obstacle_on_current_device(reinterpret_cast<const void*>(probe))};
   if (gpu->obstacle != Obstacle::kNone) return {};
   gpu->takes_large_parameters = driver_takes_large_parameters();
-  int sm_count = 0;
+  int sm_count = 0, threads_per_sm = 0;
   if (const Status status = count_sms_of_current_device(&sm_count); !status.ok()) return status;
+  if (const Status status = count_threads_per_sm(&threads_per_sm); !status.ok()) return status;
   gpu->sm_count = sm_count;
+  gpu->warps_per_sm = threads_per_sm / kWarpSize;
   return count_shared_bytes_per_sm(&gpu->shared_bytes_per_sm);
 }
 

@@ -24,6 +24,7 @@ BELOW = {
     "kernels/core": [],
     "kernels/map": ["kernels/core/"],
     "kernels/reduce": ["kernels/core/"],
+    "kernels/random": ["kernels/core/", "kernels/api.h"],
     "kernels/fuse": ["kernels/core/", "kernels/api.h"],
     **{
         f"kernels/fuse/{name}": ["kernels/core/", "kernels/api.h"]

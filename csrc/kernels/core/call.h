@@ -85,7 +85,8 @@ enum class Obstacle : uint8_t {
 struct alignas(8) Gpu {
   Obstacle obstacle = Obstacle::kNone;
   // These are known unless there is an obstacle.
-  bool takes_large_parameters = false;  // Over 4 KB, as the evaluator's 64-bit kernels have.
+  bool takes_large_parameters : 1 = false;  // Over 4 KB, as the evaluator's 64-bit kernels have.
+  uint8_t warps_per_sm : 7 = 0;
   int16_t sm_count = 0;
   int shared_bytes_per_sm = 0;
 };
@@ -115,6 +116,13 @@ struct Context {
   KernelOverrides overrides;
   Scratch* scratch;
   Report* report;  // Filled in, unless null.
+};
+
+// Where a launch's random numbers start. The offset counts 32-bit words, and is a multiple of 4.
+struct PhiloxState {
+  uint64_t seed, offset;
+  // In a CUDA graph, what the GPU finds here at each replay is added to those. Otherwise null.
+  const int64_t *graph_seed = nullptr, *graph_offset = nullptr;
 };
 
 // Casts whose results depend on the version of PyTorch.

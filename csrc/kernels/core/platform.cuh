@@ -164,6 +164,15 @@ FASTOPS_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 
 FASTOPS_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
 
+// Returns the low word. Written in C++, the product takes two instructions for this one.
+FASTOPS_DEVICE uint32_t multiply_wide(uint32_t a, uint32_t b, uint32_t* high) {
+  uint32_t low;
+  asm("{ .reg .b64 product; mul.wide.u32 product, %2, %3; mov.b64 {%0, %1}, product; }"
+      : "=r"(low), "=r"(*high)
+      : "r"(a), "r"(b));
+  return low;
+}
+
 // Never contracted with a following addition, so it rounds as two PyTorch ops do.
 FASTOPS_DEVICE float multiply_rounded(float a, float b) { return __fmul_rn(a, b); }
 FASTOPS_DEVICE double multiply_rounded(double a, double b) { return __dmul_rn(a, b); }
@@ -375,6 +384,10 @@ inline Obstacle obstacle_on_current_device(const void* kernel) {
 
 inline Status count_sms_of_current_device(int* count) {
   return ask_current_device(cudaDevAttrMultiProcessorCount, count);
+}
+
+inline Status count_threads_per_sm(int* count) {
+  return ask_current_device(cudaDevAttrMaxThreadsPerMultiProcessor, count);
 }
 
 // From the driver of CUDA 12.1, which is version 530.

@@ -97,6 +97,10 @@ inline uint32_t byte_of(uint32_t word, int index) { return word >> 8 * index & 0
 inline int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 
 inline uint32_t multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
+inline uint32_t multiply_wide(uint32_t a, uint32_t b, uint32_t* high) {
+  *high = multiply_high(a, b);
+  return a * b;
+}
 
 template <typename T>
 T multiply_rounded(T a, T b) {
@@ -257,6 +261,12 @@ inline Obstacle obstacle_on_current_device(const void*) {
 inline Status count_sms_of_current_device(int* count) {
   const char* chosen = getenv("FASTOPS_EMULATE_SMS");
   *count = chosen ? atoi(chosen) : 2;
+  return {};
+}
+
+// So few that dropout sweeps a small tensor several times.
+inline Status count_threads_per_sm(int* count) {
+  *count = 512;
   return {};
 }
 
