@@ -251,6 +251,17 @@ def run_second_passes():
         exact_reductions(rand(3, 70_001, dtype=dtype), 1)
 
 
+@fastops.fuse
+def dropped(x):
+    return F.dropout(x, 0.3)
+
+
+def run_dropout(sms):
+    """Every vector size, with a last sweep that is not whole."""
+    for more in (8, 4, 2, 1):
+        dropped(rand(20_000 * sms + more, dtype=torch.bfloat16))
+
+
 def run_small_calls(sms):
     """The ways by single elements, which a call takes for its size."""
     run_elementwise(lambda make: make(5, 70)[:, ::2])
@@ -283,6 +294,7 @@ def run_all():
             run_rows(sms)
             run_losses(sms)
             run_second_passes()
+            run_dropout(sms)
         with kernels(**OVERRIDES["in_boxes"]):
             for layout in BOX_LAYOUTS:
                 run_elementwise(layout)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _RAGGED_COST = 3
 _ELEMENTS_IN_A_VECTOR = 4
 _NO_GAIN = "it would gain nothing"
+_MAY_DRAW_TOO = "its start draws random numbers, as the call in its middle may"
 
 
 def _count(shape: Shape, scope: Scope) -> int:
@@ -170,7 +171,8 @@ class Start(TraceCache):
         return _extension.native.run_prepared(early)
 
     def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
-        return entry_of(trace(self.__wrapped__, args, kwargs, exact=self._exact), Variants.bind)
+        made = trace(self.__wrapped__, args, kwargs, exact=self._exact)
+        return entry_of(made, (lambda *_: _MAY_DRAW_TOO) if made.draws else Variants.bind)
 
     def decline(self, reason: str) -> Any:
         return self._whole.decline(reason)

@@ -89,18 +89,24 @@ def _launch(launch: Kernel) -> Iterator[str]:
 
 
 def _direction(title: str, variant: Variant, comparison: str = "") -> Iterator[str]:
-    count, moved = len(variant.launches), sum(map(_bytes_of, variant.launches))
+    count = len(variant.launches) + len(variant.computation.draws)
+    moved = sum(map(_bytes_of, variant.launches))
     yield f"{title}: {count} kernel{'s' * (count != 1)}, moving {_size(moved)}{comparison}"
+    for draw in variant.computation.draws:
+        what = "PyTorch's bernoulli_" if draw.vec_size is None else "dropout's mask, as bits,"
+        yield f"  first {what} over {list(values_of(draw.node.shape))}"
     for launch in variant.launches:
         yield from _launch(launch)
 
 
 def _saved(x: Input | Output, variant: Variant) -> str:
     shape = list(values_of(x.node.shape))
-    if isinstance(x, Output) and x.is_bits:
+    if x.bit_strides is not None:
         return f"one bit per element of {shape} ({_size(math.prod(shape) / 8)})"
     computation = variant.computation
-    if isinstance(x, Input) or x in computation.results:
+    if isinstance(x, Input) and x.draw:
+        role = "a random mask"
+    elif isinstance(x, Input) or x in computation.results:
         role = "an input" if isinstance(x, Input) else "an output"
     elif any(y and y.node is x.node for y in (*computation.inputs, *computation.results)):
         role = f"a copy of an {'input' if x.node in computation.leaves else 'output'}"

@@ -72,12 +72,13 @@ class Head:
 
 
 class _Purity(TraceCache):
-    """Traces a function only to learn that it calls nothing but known ops, and writes no input."""
+    """Traces a function only to learn that it calls only known ops, and has no side effect."""
 
     def _trace(self, args: Args, kwargs: Kwargs) -> Entry:
         made = trace(self.__wrapped__, args, kwargs, exact=False)
         writes = isinstance(made.outcome, Computation) and any(y.into for y in made.outcome.outputs)
-        return entry_of(made, lambda *_: "it writes to a tensor" if writes else _IS_PURE)
+        answer = "it writes to a tensor" if writes else "it is random" if made.draws else _IS_PURE
+        return entry_of(made, lambda *_: answer)
 
     def decline(self, reason: str) -> Any:
         raise NeedsLogits(f"the code that takes them is no plain formula: {reason}")

@@ -22,7 +22,7 @@ def cuda():
 
 
 @pytest.mark.slow
-def test_the_current_device_stream_and_allocator_on_two_gpus(cuda, tmp_path):
+def test_the_current_device_stream_allocator_and_generator_on_two_gpus(cuda, tmp_path):
     program, (libraries,) = tmp_path / "two_gpus", cpp_extension.library_paths()
     includes = [*cpp_extension.include_paths(), cuda.home / "include", sources.BINDING]
     subprocess.run(
@@ -45,6 +45,7 @@ def test_the_current_device_stream_and_allocator_on_two_gpus(cuda, tmp_path):
         "back on 0",
         "streams 0 and 4096",
         "the caching allocator: 1",
+        *("offset 0", "offset 8", "offset 0"),
     ]
 
 

@@ -68,6 +68,11 @@ extern "C" cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureS
 }
 #endif
 
+extern "C" cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  *status = cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
 int main() {
   c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex i) { return has_context[i]; });
   const c10::Device first(c10::kCUDA, 0), second(c10::kCUDA, 1);
@@ -98,4 +103,8 @@ int main() {
   std::printf("streams %zu and %zu\n", stream_of(first), stream_of(second));
   std::printf("the caching allocator: %d\n",
               fastops::device::allocator() == c10::cuda::CUDACachingAllocator::get());
+
+  for (const c10::Device where : {second, second, first}) {
+    std::printf("offset %lu\n", fastops::device::advance_generator(where, 8).offset_.val);
+  }
 }

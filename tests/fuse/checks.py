@@ -46,6 +46,10 @@ def assert_as_on_cuda(actual, expected):
     assert_same(actual, expected, strides=False) if ON_GPU else assert_near(actual, expected)
 
 
+def generator():
+    return torch.cuda.default_generators[0] if ON_GPU else torch.default_generator
+
+
 def _looks(tensors, strides, versions):
     def shares(x):
         return [x.numel() > 0 and x.untyped_storage() is y.untyped_storage() for y in tensors]
@@ -64,11 +68,14 @@ def _looks(tensors, strides, versions):
 def check_forward(
     function, *args, compare=assert_as_on_cuda, fused=None, strides=True, versions=True, **kwargs
 ):
-    """Results and arguments alike: values, strides, aliasing and versions."""
-    outcomes = []
+    """Results and arguments alike: values, strides, aliasing and versions. The generator too."""
+    outcomes, states = [], [generator().get_state()]
     for f in (fused or fastops.fuse(function, exact=True), function):
         own_args, own_kwargs = pytree.tree_map(copy_of, (args, kwargs))
+        generator().set_state(states[0])
         outcomes.append((f(*own_args, **own_kwargs), own_args, own_kwargs))
+        states.append(generator().get_state())
+    assert torch.equal(*states[1:])
     (ours, our_form), (theirs, their_form) = map(pytree.tree_flatten, outcomes)
     assert our_form == their_form
     for actual, expected in zip(ours, theirs, strict=True):
@@ -85,9 +92,9 @@ def derivatives(function, args, dtype=None, order=1):
     """The results, their gradients, and with an `order` of 2 the gradients of those."""
     leaves = [copy_of(x, dtype) for x in args]
     inputs = [x for x in tensors_in(leaves) if x.requires_grad]
-    found = level = tensors_in(function(*leaves))
     with torch.random.fork_rng(devices=[0] * ON_GPU):
         torch.manual_seed(1)
+        found = level = tensors_in(function(*leaves))
         for step in range(order):
             # Each dtype holds these exactly.
             pairs = [(y, rand(*y.shape, dtype=torch.bfloat16).to(y.dtype)) for y in level]

@@ -237,7 +237,6 @@ def test_side_effects_happen_once_a_call(capsys, monkeypatch):
         (lambda x: F.unfold(x.view(1, 1, 1, -1), 1), r"F\.unfold at"),
         (lambda x: x * 2 if x[0] > 0 else x * 3, "a tensor's value in Python"),
         (lambda x: x[x > 0], "indexing by tensors"),
-        (lambda x: F.dropout(x, 1.0), "it is random"),
         (lambda x: functools.reduce(lambda y, _: y + 1, range(2000), x), "more than 1024 ops"),
     ],
 )

@@ -128,6 +128,11 @@ WRITES = [
     *("{a}.mul_({k})", "{a}.add_({b} * 2)", "{a}.copy_({b} + 1)", "{a}[..., ::2].sub_({k})"),
     *("{a}.transpose({d}, {e})[:1].neg_()", "{a}[1:].copy_({a}[:-1] * 1)", "{a}[0].zero_()"),
 ]
+DRAWS = [
+    *("F.dropout({a}.clone(), 0.25)", "F.dropout(({a} + {b}).transpose({d}, {e}), 0.5)"),
+    *("F.dropout(-{a}, 0.5, inplace=True)", "F.dropout(({a} * {k})[..., ::2], 0.1)"),
+    "{a} * {a}.new_empty({a}.shape[{d}:]).bernoulli_(0.5)",
+]
 
 
 def random_input(rng, shape, dtype):
@@ -247,6 +252,21 @@ def test_reductions_that_no_order_changes_give_eagers_bits(rng):
     templates = PLAIN + KINKED + CASTS + VIEWS + WRITES + (EXACT_EXTREMES + COUNTS) * 3
     function = random_function(rng, inputs, templates)
     check_forward(function, *inputs, compare=same_bits, strides=ON_GPU)
+
+
+@also_as_planned
+@seeded(200)
+def test_masks_are_eagers(rng):
+    inputs = random_inputs(rng, [rng.choice(FLOATS)], [0, 1030, *SIZES, *SIZES])
+    templates = PLAIN + VIEWS + WRITES + EXACT_EXTREMES + DRAWS * 4
+    check_forward(random_function(rng, inputs, templates), *inputs, compare=same_bits)
+
+
+@seeded(150)
+def test_gradients_through_masks(rng):
+    inputs = [x.requires_grad_() for x in random_inputs(rng, [torch.float64], SIZES[:-1])]
+    templates = PLAIN + SMOOTH[:4] + VIEWS + SUMS + STATISTICS[:2] + DRAWS * 4
+    check_gradients(random_function(rng, inputs, templates), *inputs, order=rng.choice([1, 1, 2]))
 
 
 @seeded(400)

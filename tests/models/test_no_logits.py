@@ -102,6 +102,21 @@ def test_the_loss_and_gradients_are_eagers(cap, items):
     assert "the logits: skipped 2 times" in str(report)
 
 
+def with_dropped_tokens(logits, labels):
+    weights = F.dropout(torch.ones_like(labels, dtype=logits.dtype), 0.5)
+    return for_each_token(logits, labels) * weights.flatten()
+
+
+def test_a_loss_with_dropout_draws_once():
+    ours, plain, report = twins(Model, with_dropped_tokens)
+    inputs, outcomes = batch(), []
+    for model in (ours, plain):
+        torch.manual_seed(0)
+        outcomes.append(step(model, *inputs))
+    torch.testing.assert_close(*outcomes)
+    assert "it is random" in str(report)
+
+
 def for_each_token(logits, labels):
     return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
 

@@ -8,6 +8,7 @@
 #include "python/opaque.h"
 #include "runtime/gpus.h"
 #include "runtime/launch.h"
+#include "runtime/random.h"
 #include "runtime/torch_rules.h"
 
 namespace fastops::fused {
@@ -70,7 +71,7 @@ bool Binding::has_too_wide_a_row(const Kernel& kernel, const Tensors& inputs) co
 }
 
 Reason Binding::check(const Tensors& inputs) const {
-  for (TensorId id = 0; id < schedule_->input_count; ++id) {
+  for (TensorId id = 0; id < schedule_->given_count(); ++id) {
     const at::Tensor& input = inputs[id];
     const TensorSpec& spec = schedule_->tensors[id];
     if (input.scalar_type() != spec.dtype || !input.sizes().equals(integers(spec.sizes))) {
@@ -78,6 +79,14 @@ Reason Binding::check(const Tensors& inputs) const {
     }
     if (input.device() != inputs[0].device()) return kDifferentDevices;
     if (reinterpret_cast<uintptr_t>(input.const_data_ptr()) % input.itemsize()) return kMisaligned;
+  }
+  for (const Draw& draw : schedule_->draws) {
+    if (!draw.aligned_input) continue;
+    const at::Tensor& input = inputs[*draw.aligned_input];
+    const int64_t alignment = numbers_[draw.vec_size].integer * input.itemsize();
+    if (reinterpret_cast<uintptr_t>(input.const_data_ptr()) % alignment) {
+      return "dropout's input is not aligned to a vector";
+    }
   }
   if (schedule_->is_wide && !known_gpu(inputs[0].device()).takes_large_parameters) {
     return "64-bit arithmetic needs a driver of version 530 or later";
@@ -94,7 +103,7 @@ Reason Binding::check(const Tensors& inputs) const {
     // Asking to write moves a copy-on-write tensor away from the one that it was copied from.
     const TensorView written = view_of(inputs[id], writable_data(inputs[id]));
     if (may_overlap_itself(written)) return "a tensor that is written may overlap itself";
-    for (TensorId other = 0; other < schedule_->input_count; ++other) {
+    for (TensorId other = 0; other < schedule_->given_count(); ++other) {
       if (other != id && may_overlap(written, for_library(inputs[other]))) {
         return "a tensor that is written may overlap another";
       }
@@ -153,18 +162,34 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   TORCH_INTERNAL_ASSERT(!declined, declined);  // Lack of memory has been raised as such.
 }
 
+at::Tensor Binding::allocate(TensorId id, c10::Device where) const {
+  const TensorSpec& spec = schedule_->tensors[id];
+  at::Tensor tensor =
+      device::allocate(integers(spec.sizes), integers(spec.strides), spec.dtype, where);
+  if (numbers_[spec.starts_at_zero].integer) {
+    const at::AutoDispatchBelowADInplaceOrView unrecorded;
+    tensor.zero_();
+  }
+  return tensor;
+}
+
+void Binding::fill(Step step, const Draw& draw, const at::Tensor& out) const {
+  const double probability = numbers_[draw.probability].real;
+  if (const int vec_size = numbers_[draw.vec_size].integer) {
+    return draw_dropout_mask(step, out, numbers_[draw.numel].integer, vec_size, probability);
+  }
+  const at::AutoDispatchBelowADInplaceOrView unrecorded;
+  out.bernoulli_(probability);
+}
+
 void Binding::run(Step step, Tensors& tensors) const {
+  for (const Draw& draw : schedule_->draws) {
+    tensors.push_back(allocate(tensors.size(), tensors[0].device()));
+    fill(step, draw, tensors.back());
+  }
   tensors.resize(schedule_->tensors.size());
   for (const Kernel& kernel : schedule_->kernels) {
-    for (const TensorId id : kernel.makes) {
-      const TensorSpec& spec = schedule_->tensors[id];
-      tensors[id] = device::allocate(integers(spec.sizes), integers(spec.strides), spec.dtype,
-                                     tensors[0].device());
-      if (numbers_[spec.starts_at_zero].integer) {
-        const at::AutoDispatchBelowADInplaceOrView unrecorded;
-        tensors[id].zero_();
-      }
-    }
+    for (const TensorId id : kernel.makes) tensors[id] = allocate(id, tensors[0].device());
     launch_kernel(step, kernel, tensors);
     for (const TensorId id : kernel.frees) tensors[id].reset();
   }

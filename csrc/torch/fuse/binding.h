@@ -40,7 +40,7 @@ class Binding {
   // Whether these are inputs that the schedule can take. Nothing is written if they are not.
   Reason check(const Tensors& inputs) const;
 
-  // Appends the tensors that it makes.
+  // Appends the inputs that it draws, and the tensors that it makes.
   void run(Step step, Tensors& tensors) const;
 
   // Takes the GIL only for a request that is new. Null if it could not be scheduled.
@@ -56,6 +56,8 @@ class Binding {
   // In elements. This looks at the access's tensor only if that is an input.
   int64_t distance_of(const Term& term, const Access& access, const Tensors& tensors) const;
   bool has_too_wide_a_row(const Kernel& kernel, const Tensors& inputs) const;
+  at::Tensor allocate(TensorId id, c10::Device where) const;
+  void fill(Step step, const Draw& draw, const at::Tensor& out) const;
   void launch_kernel(Step step, const Kernel& kernel, const Tensors& tensors) const;
 
   std::shared_ptr<const Schedule> schedule_;

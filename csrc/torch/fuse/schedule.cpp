@@ -75,6 +75,11 @@ TensorSpec read_tensor(Field x) {
   return {x("dtype"), x("sizes"), x("strides"), x("starts_at_zero")};
 }
 
+Draw read_draw(Field x) {
+  return {x("probability"), x("vec_size"), x("numel"),
+          x("aligned_input").value.cast<std::optional<TensorId>>()};
+}
+
 NodeSpec read_node(Field x) {
   return {x("outputs"), x("edges"), x("saved"), x("is_gated"), x("may_defer")};
 }
@@ -84,6 +89,7 @@ NodeSpec read_node(Field x) {
 Schedule read_schedule(py::handle given) {
   const Field x{py::reinterpret_borrow<py::object>(given)};
   Schedule schedule{x("input_count"),
+                    x("draws").each(read_draw),
                     x("tensors").each(read_tensor),
                     x("kernels").each(read_kernel),
                     x("results"),

@@ -18,7 +18,7 @@ using EdgeId = int;
 
 struct TensorSpec {
   at::ScalarType dtype;
-  std::vector<Ref> sizes, strides;  // An input has no strides here: any will do.
+  std::vector<Ref> sizes, strides;  // A given input has no strides here: any will do.
   Ref starts_at_zero;               // Whether a new one must be cleared.
 };
 
@@ -55,6 +55,16 @@ struct Kernel {
   std::vector<TensorId> makes, frees;
 };
 
+// An input that the call makes itself, from the device's generator.
+struct Draw {
+  Ref probability;  // Of a 1.
+  // Of PyTorch's dropout kernel, for its mask as packed bits. 0 stands for Tensor.bernoulli_().
+  Ref vec_size;
+  Ref numel;
+  // That kernel would take shorter vectors, and so other numbers, if this input were misaligned.
+  std::optional<TensorId> aligned_input;
+};
+
 // The autograd node of one result.
 struct NodeSpec {
   // The result, and then the saved intermediates that a second derivative goes through. A result
@@ -67,12 +77,14 @@ struct NodeSpec {
 
 struct Schedule {
   EdgeId edge_to(int node) const { return input_count + node; }
+  int given_count() const { return input_count - draws.size(); }
   int edge_count() const { return input_count + nodes.size(); }
   bool is_tracked_result(TensorId id) const {
     return std::ranges::any_of(nodes, [&](const NodeSpec& node) { return node.outputs[0] == id; });
   }
 
   int input_count;
+  std::vector<Draw> draws;  // For the last of the inputs. The caller gives the others.
   std::vector<TensorSpec> tensors;
   std::vector<Kernel> kernels;
   std::vector<std::optional<TensorId>> results;

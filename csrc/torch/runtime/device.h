@@ -4,8 +4,13 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+
+// CUDAGeneratorImpl::philox_cuda_state() has no such interface that works in a CUDA graph. As a
+// weak symbol, it still lets the binding load beside a torch without CUDA, which never calls it.
+asm(".weak _ZN2at17CUDAGeneratorImpl17philox_cuda_stateEm");
 
 namespace fastops::device {
 
@@ -53,6 +58,14 @@ inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::MemoryFormat format,
 
 inline void* current_stream(c10::Device where) {
   return backend().getStreamNativeHandle(backend().getStream(where));
+}
+
+// The state of the device's default generator, whose offset then moves on by `words`.
+inline at::PhiloxCudaState advance_generator(c10::Device where, uint64_t words) {
+  const Guard guard(where);  // The generator asks whether the current stream is being captured.
+  at::Generator generator = at::detail::getCUDAHooks().getDefaultGenerator(where.index());
+  const std::lock_guard lock(generator.mutex());
+  return generator.get<at::CUDAGeneratorImpl>()->philox_cuda_state(words);
 }
 
 }  // namespace fastops::device

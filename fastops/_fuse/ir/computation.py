@@ -9,8 +9,25 @@ import torch
 from fastops._fuse.ir import strides
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.strides import Order
-from fastops._fuse.ir.symbols import Shape, values_of
+from fastops._fuse.ir.symbols import Number, Shape, values_of
 from fastops._fuse.ir.toposort import in_order
+
+
+@dataclass(eq=False)
+class Draw:
+    """An input that the call makes itself, with the random numbers that eager would get."""
+
+    node: Node
+    strides: Shape
+    probability: Number  # Of a 1.
+    # For dropout's mask, the vector size of PyTorch's kernel. None for `Tensor.bernoulli_`.
+    vec_size: Number | None = None
+    aligned_input: Node | None = None  # It must start on such a vector.
+
+    def as_input(self) -> "Input":
+        order = strides.likely_order(strides.Layout(self.node.shape, self.strides))
+        bit_strides = None if self.vec_size is None else self.strides
+        return Input(self.node, order, False, bit_strides, draw=self)
 
 
 @dataclass(eq=False)
@@ -23,6 +40,12 @@ class Input:
     bit_strides: Shape | None = None  # For bools that are packed as bits.
     # The results of the ops that save this tensor in eager. None if fastops made it.
     saved_by: Sequence[Node] | None = None
+    draw: Draw | None = None
+
+    @property
+    def strides(self) -> Shape | None:
+        """None if only the call knows them."""
+        return self.draw.strides if self.draw else self.bit_strides
 
 
 @dataclass(eq=False)
@@ -59,7 +82,7 @@ class GradFn:
 @dataclass
 class Computation:
     device: torch.device
-    inputs: list[Input]
+    inputs: list[Input]  # Those that are drawn come last, in the order of drawing.
     outputs: list[Output]
     results: list[Input | Output | None]
     grad_fns: list[GradFn] = field(default_factory=list)  # Each after those that it has edges to.
@@ -68,6 +91,10 @@ class Computation:
     def edges(self) -> list[Input | Output]:
         """All that a GradFn can have an edge to."""
         return [*self.inputs, *(fn.outputs[0] for fn in self.grad_fns)]
+
+    @property
+    def draws(self) -> list[Draw]:
+        return [x.draw for x in self.inputs if x.draw]
 
     @property
     def saved(self) -> list[Input | Output]:

@@ -8,7 +8,7 @@ import torch
 from fastops._fuse.codegen.code import Operand
 from fastops._fuse.ir import opcodes
 from fastops._fuse.ir.access import Buffer, index_key
-from fastops._fuse.ir.computation import Computation, Input, Output
+from fastops._fuse.ir.computation import Computation, Draw, Input, Output
 from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
 from fastops._fuse.schedule.kernels import Kernel
 
@@ -82,6 +82,7 @@ class Schedule:
         self._ids = {buffer: i for i, buffer in enumerate(x for x in every if x.has_memory)}
 
         self.input_count = len(computation.inputs)
+        self.draws = [self._draw(draw, computation.inputs) for draw in computation.draws]
         self.tensors = [self._spec(buffer, launches) for buffer in self._ids]
         self.kernels = [self._kernel(launch) for launch in launches]
         lasting = set(buffers.values())
@@ -103,6 +104,15 @@ class Schedule:
 
     def _places(self, numbers: Shape) -> list[int]:
         return [self._place_of(number) for number in numbers]
+
+    def _draw(self, draw: Draw, inputs: Sequence[Input]) -> Struct:
+        aligned = (i for i, x in enumerate(inputs) if x.node is draw.aligned_input)
+        return Struct(
+            probability=self._place_of(draw.probability),
+            vec_size=self._place_of(0 if draw.vec_size is None else draw.vec_size),
+            numel=self._place_of(product(draw.node.shape)),
+            aligned_input=next(aligned, None),
+        )
 
     def _spec(self, buffer: Buffer, launches: Sequence[Kernel]) -> Struct:
         dtype, sizes, strides, is_cleared = buffer.dtype, buffer.shape, buffer.strides or (), 0

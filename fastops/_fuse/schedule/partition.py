@@ -40,7 +40,7 @@ class Partition:
     def __init__(self, computation: Computation) -> None:
         self._computation = computation
         self.buffers: dict[Input | Output, Buffer] = {
-            x: Buffer(x.node.dtype, x.node.shape, x.bit_strides, x.bit_strides is not None)
+            x: Buffer(x.node.dtype, x.node.shape, x.strides, x.bit_strides is not None)
             for x in computation.inputs
         }
         for y in computation.outputs:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from fastops._fuse.ir.computation import Draw
 from fastops._fuse.ir.graph import Node
 
 MAX_OPS = 1024
@@ -47,6 +48,7 @@ class TraceState:
     eager_kernels: int = 0
     refusal: Unfusable | None = None  # In case the traced code did catch it.
     out_of_range: list[Node] = field(default_factory=list)  # Says which indices are.
+    draws: list[Draw] = field(default_factory=list)
     last_test: int = 0  # The latest op that tested what 16-bit arithmetic had made.
 
     @property

@@ -9,7 +9,6 @@ import torch
 
 from fastops._fuse.ir import graph, strides
 from fastops._fuse.ir.computation import Computation, Input, Output
-from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.symbols import Formulas, Number, Pool, Scope
 from fastops._fuse.trace.calls import Caller, Globals
 from fastops._fuse.trace.ops.indices import check_picks_pay
@@ -39,9 +38,14 @@ class Trace:
     eager_bytes: int
     eager_kernels: int
 
+    @property
+    def draws(self) -> bool:
+        """Whether running it takes random numbers."""
+        return isinstance(self.outcome, Computation) and bool(self.outcome.draws)
+
 
 def _computation(
-    device: torch.device, given: list[Traced], results: Results, out_of_range: list[Node]
+    device: torch.device, given: list[Traced], results: Results, state: TraceState
 ) -> Computation:
     inputs, outputs = [], []
     places: dict[Memory, Input | Output] = {}
@@ -59,11 +63,12 @@ def _computation(
         inputs.append(own)
         if memory.is_written:
             output(memory, memory.has_new_history, own)
+    inputs += [draw.as_input() for draw in state.draws]
     for memory in results.memories:
         if memory not in places:
             graph.mark_rounded(memory.node)
             places[memory] = output(memory, memory in results.tracked)
-    for node in dict.fromkeys(out_of_range):
+    for node in dict.fromkeys(state.out_of_range):
         outputs.append(Output(node, strides.dense(node.shape), False, is_assertion=True))
     return Computation(device, inputs, outputs, [places[memory] for memory in results.memories])
 
@@ -88,7 +93,7 @@ def _run(reads: Reads, state: TraceState) -> tuple[Computation, Results, Hints]:
         raise state.refusal
     if not caller.inputs or state.device is None:
         raise Ineligible("there is no tensor")
-    computation = _computation(state.device, caller.inputs, results, state.out_of_range)
+    computation = _computation(state.device, caller.inputs, results, state)
     check_picks_pay([y.node for y in computation.outputs])
     memories = [*results.memories, *(x.memory for x in caller.inputs)]
     feeding_ops = _feeding_ops(computation, memories)

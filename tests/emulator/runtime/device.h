@@ -1,7 +1,9 @@
 // Stands in for csrc/torch/runtime/device.h: CPU tensors play the part of CUDA tensors.
 #pragma once
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/cuda/PhiloxCudaState.h>
 
 namespace fastops::device {
 
@@ -32,5 +34,20 @@ inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::MemoryFormat format,
 }
 
 inline void* current_stream(c10::Device) { return nullptr; }
+
+// Takes the state from the CPU's generator, as tests/emulator/dropout.py does for eager. That also
+// moves on by `words`, so that a wrong count shows. An odd seed comes as it would in a CUDA graph.
+inline at::PhiloxCudaState advance_generator(c10::Device, uint64_t words) {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const std::lock_guard lock(generator.mutex());
+  const auto next = [&] { return generator.get<at::CPUGeneratorImpl>()->random64(); };
+  const uint64_t seed = next(), offset = next() / 4 * 4;
+  while (words--) next();
+  if (seed % 2 == 0) return {seed, offset};
+  static thread_local int64_t in_graph[2];
+  in_graph[0] = seed;
+  in_graph[1] = offset - 12;
+  return {in_graph, in_graph + 1, 12};
+}
 
 }  // namespace fastops::device

@@ -9,6 +9,7 @@ from fastops._fuse.trace.ops import (  # noqa: F401
     indices,
     losses,
     norms,
+    random,
     ranges,
     rearranging,
     reductions,

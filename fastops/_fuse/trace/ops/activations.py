@@ -6,9 +6,6 @@ One that has no `with_gradient` gets its derivative from its formula.
 import math
 from collections.abc import Callable
 
-import torch
-import torch.nn.functional as F
-
 from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.graph import Node, fma, primitive, where, with_gradient
 from fastops._fuse.ir.prims import Math, Rule
@@ -21,9 +18,8 @@ from fastops._fuse.trace.ops.elementwise import (
     laid_out_like,
     numbers,
     rounded,
-    tensors,
 )
-from fastops._fuse.trace.ops.registry import define_function, op, require
+from fastops._fuse.trace.ops.registry import op, require
 from fastops._fuse.trace.ops.selection import limited
 from fastops._fuse.trace.ops.shapes import read_dim
 from fastops._fuse.trace.tensor import Traced
@@ -205,14 +201,3 @@ def glu(input: Traced, dim: Number = -1) -> Traced:
     require(size % 2 == 0, "the dimension is odd")
     halves = (input.narrow(dim, start, size // 2) for start in (0, size // 2))
     return elementwise(Kind.FLOAT, lambda a, b: a * _sigmoid(b), *halves).saving(input)
-
-
-def dropout(input: Traced, p: Number = 0.5, training: bool = True, inplace: bool = False) -> Traced:
-    tensors(input)
-    require(0 <= p <= 1, "p is out of range")
-    require(not training or p == 0, "it is random")
-    return input
-
-
-define_function(F.dropout, "F.dropout", dropout)
-define_function(torch.dropout, "torch.dropout", lambda input, p, train: dropout(input, p, train))
