@@ -47,7 +47,7 @@ def why_it_cannot_be_rewritten(definition: ast.FunctionDef) -> str | None:
 def _without_lookups(run: Block) -> tuple[Block, Block]:
     """Takes out the lookups of functions that are called after the run.
 
-    A trace cannot return a function. But it has no side effects, so these can be moved past it.
+    A trace cannot return a function. But it changes no object, so these can be moved past it.
     """
     unused = frozenset(filter(is_callee, writes(*run) - reads(*run)))
     return [x for x in run if not writes(x) & unused], [x for x in run if writes(x) & unused]
@@ -306,7 +306,8 @@ class Outliner:
         """
         (start, lookups), (call, *_), rest = _without_lookups(pieces[0]), *pieces[1:]
         children = self._reader.children
-        if not self._work(*start) or call not in children or self._work(*rest) is None:
+        work = self._work(*start)
+        if not work or work.draws or call not in children or self._work(*rest) is None:
             return False
         if not self._is_worth_a_chain(start + rest):
             return False

@@ -39,6 +39,7 @@ _VIEWS = {
 _CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool", "contiguous"}
 _SCALINGS = {"mul", "multiply", "div", "divide", "layer_norm", "rms_norm"}
 _LOSSES = ("_loss", "cross_entropy", "with_logits", "kl_div", "cosine_similarity")
+_DRAWS = {"dropout", "dropout_", "bernoulli_"}
 _MOST_NESTED_CALLS = 8
 
 
@@ -48,12 +49,13 @@ class Work:
     casts: int = 0  # Each runs a kernel only if it changes something.
     costly_gradients: int = 0  # Of the kernels: means, and products that may have a weight.
     cross_entropies: int = 0
+    draws: int = 0  # Of random numbers. As a rule, these are kernels only in training.
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def __bool__(self) -> bool:
-        return bool(self.kernels or self.casts)
+        return bool(self.kernels or self.casts or self.draws)
 
     @property
     def gains_in_forward(self) -> bool:
@@ -61,7 +63,8 @@ class Work:
 
     @property
     def may_gain(self) -> bool:
-        return self.gains_in_forward or self.costly_gradients > 0
+        gains_in_training = self.draws > 0 and self.kernels + self.casts + self.draws > 1
+        return self.gains_in_forward or gains_in_training or self.costly_gradients > 0
 
 
 def total(works: Iterable[Work | None]) -> Work | None:
@@ -130,6 +133,8 @@ class Estimator:
     def _work_of_op(self, name: str, operands: list[ast.expr]) -> Work:
         if name in _VIEWS or name in QUESTIONS:
             return Work()
+        if name in _DRAWS:
+            return Work(draws=1)
         if name.endswith(_LOSSES):
             return Work(kernels=2, cross_entropies=name == "cross_entropy")
         if name in _CASTS:
@@ -146,14 +151,14 @@ class Estimator:
         if callee is F.dropout:
             shares = [*call.args[1:2], *(x.value for x in call.keywords if x.arg == "p")]
             values = [self.guesses.value_of(x) for x in shares]
-            return Work() if any(isinstance(x, (int, float)) and x == 0 for x in values) else None
+            return Work(draws=not any(isinstance(x, (int, float)) and x == 0 for x in values))
         if id(callee) in FUNCTIONS:
             return self._work_of_op(callee.__name__, call.args)
         if builtins.knows(callee) or callee is ContextVar.get:
             return Work()
         if isinstance(call.func, ast.Attribute) and self.guesses.is_tensor_method(call.func):
             name, owner = call.func.attr, call.func.value
-            changes_state = name.endswith("_") and not isinstance(owner, ast.Name)
+            changes_state = name.endswith("_") and not isinstance(owner, (ast.Name, ast.Call))
             return None if changes_state else self._work_of_op(name, [owner, *call.args])
         return self._work_of_calling(callee)
 

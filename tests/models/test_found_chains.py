@@ -93,6 +93,27 @@ def layer_scale_and_residual(self, x):
     return self.skip(y) + x
 
 
+@case(2)  # The mask, and the rest.
+def dropout_residual_and_norm(self, x):
+    return self.norm(self.drop(self.a(x)) + x)
+
+
+@case(0)
+def dropout_alone(self, x):
+    return self.b(F.dropout(self.a(x), 0.2, self.training))
+
+
+@case(3)
+def dropout_on_both_sides_of_a_gate(self, x):
+    return self.drop(self.act(self.a(x))) * self.b(self.drop(x))
+
+
+@case(1)
+def stochastic_depth(self, x):
+    y = self.a(x) * self.gamma
+    return x + y * y.new_empty(len(y), 1).bernoulli_(0.7).div_(0.7)
+
+
 @case(1)
 def residual_and_relu(self, x):
     y = self.a(x)
@@ -403,6 +424,25 @@ def test_a_gate_keeps_its_order_where_that_shows(change):
         outcomes.append((model(rand(3, 8)), order))
     torch.testing.assert_close(outcomes[0][0], outcomes[1][0])
     assert outcomes[0][1] == outcomes[1][1]
+
+
+class DroppedSiLU(nn.Dropout):
+    def forward(self, x):
+        return F.dropout(F.silu(x), self.p)
+
+
+def test_a_gate_whose_dropout_is_turned_on_later_draws_in_order():
+    plain = GatedMLP(8).to(DEVICE)
+    plain.act = DroppedSiLU(0.0)
+    plain.up = nn.Sequential(nn.Dropout(0.25), plain.up)
+    ours, report = check(plain, launches=1)
+    outcomes = []
+    for model in (ours, plain):
+        model.act.p = 0.5
+        torch.manual_seed(0)
+        outcomes.append(model(rand(3, 8)))
+    torch.testing.assert_close(*outcomes)
+    assert "its start draws random numbers" in str(report)
 
 
 class Writes(nn.Linear):

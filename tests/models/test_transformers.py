@@ -92,6 +92,29 @@ def test_lora(llama):
     assert fused_launches(output_of, adapted[0]) == launches
 
 
+def test_ten_steps_of_bert_with_dropout_follow_eagers_losses():
+    config = architectures.tiny_config("bert")
+    assert config.hidden_dropout_prob == 0.1
+    plain = transformers.BertForMaskedLM(config).to(DEVICE).train()
+    fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+
+    def losses(model):
+        torch.manual_seed(0)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(10):
+            tokens = torch.randint(2, VOCABULARY, (4, 16), device=DEVICE)
+            (loss := model(tokens, labels=tokens).loss).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            yield loss.item()
+
+    with fastops.record() as calls:
+        actual = list(losses(ours))
+    torch.testing.assert_close(actual, list(losses(plain)), rtol=1e-5, atol=0)
+    masks = sum(call.kernel == "dropout_mask" for call in calls)
+    assert masks == 10 * (1 + 2 * config.num_hidden_layers)
+
+
 def test_generation_with_a_cache(llama):
     *models, _ = llama
     prompt = torch.randint(2, VOCABULARY, (2, 5), device=DEVICE)
