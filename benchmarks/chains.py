@@ -339,8 +339,15 @@ CHAINS = {
               "x w b", passes=8),
         Chain(layers.group_norm_silu, "x=R(bf16,64,128,64,64)" + AFFINE(128), "x w b", passes=8),
         Chain(layers.group_norm_silu, "x=R(bf16,1,128,20,256,256)" + AFFINE(128), passes=3),
+    ],
+    "dropout_chains": [
         Chain(layers.dropout_add_norm, "x=R(bf16,64,512,768); skip=x+1" + AFFINE(768),
               "x skip w b", passes=8),
+        Chain(layers.dropout_add_norm, "x=R(bf16,16,1024,1024); skip=x+1" + AFFINE(1024),
+              "x skip w b", passes=8),
+        Chain(layers.dropout_add, "x=R(f32,8,1024,1600); skip=x+1", "x", passes=5),
+        Chain(layers.gelu_dropout, "x=R(bf16,128,197,3072)", "x", "x"),
+        Chain(layers.softmax_dropout, "x=R(bf16,32,12,512,512)", "x", "x"),
     ],
 }
 

@@ -67,8 +67,15 @@ def check(chain: Chain, operands: Operands) -> list[str]:
         result = make_step(chain, function, {name: convert(x) for name, x in operands.items()})()
         return torch.cat([part.flatten().double() for part in as_tuple(result)])
 
-    # A function's own upcast must not take the truth down to float32.
-    with mock.patch.object(Tensor, "float", Tensor.double):
+    def same_mask(x: Tensor, p: float) -> Tensor:
+        ones = torch.ones_like(x, dtype=next(iter(operands.values())).dtype)
+        return x * torch.dropout(ones, p, True).bool() / (1 - p)
+
+    # A function's own upcast must not take the truth down to float32, and float64 has other masks.
+    with (
+        mock.patch.object(Tensor, "float", Tensor.double),
+        mock.patch("torch.nn.functional.dropout", same_mask),
+    ):
         truth = flat_result(chain.function, lambda x: x.double() if x.is_floating_point() else x)
     with fastops.strict(), fastops.record() as calls:
         ours = flat_result(fastops.fuse(chain.function), torch.clone)

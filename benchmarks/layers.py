@@ -64,6 +64,18 @@ def dropout_add_norm(x: Tensor, skip: Tensor, w: Tensor, b: Tensor) -> Tensor:
     return F.layer_norm(F.dropout(x, 0.1) + skip, x.shape[-1:], w, b)
 
 
+def dropout_add(x: Tensor, skip: Tensor) -> Tensor:
+    return F.dropout(x, 0.1) + skip
+
+
+def gelu_dropout(x: Tensor) -> Tensor:
+    return F.dropout(F.gelu(x), 0.1)
+
+
+def softmax_dropout(x: Tensor) -> Tensor:
+    return F.dropout((x * 0.125).softmax(-1), 0.1)
+
+
 LABELS: dict[Callable[..., Tensor], str] = {
     cross_entropy: "Cross-entropy",
     capped_cross_entropy: "Cross-entropy with a soft cap",
@@ -78,4 +90,7 @@ LABELS: dict[Callable[..., Tensor], str] = {
     batch_norm_residual: "Batch norm, residual and ReLU",
     group_norm_silu: "Group norm and SiLU",
     dropout_add_norm: "Dropout, residual and LayerNorm",
+    dropout_add: "Dropout and residual",
+    gelu_dropout: "GELU and dropout",
+    softmax_dropout: "Scaled softmax and dropout",
 }

@@ -6,9 +6,12 @@ from itertools import islice
 
 import pytest
 
-from benchmarks import everyday, fit_costs, measure, report, sweep, views
+import fastops
+from benchmarks import everyday, fit_costs, fuse, layers, measure, report, sweep, views
 from benchmarks.cases import CASES, HOST_CASES, Case, as_function
-from benchmarks.chains import CHAINS, SMALL_CHAINS
+from benchmarks.chains import CHAINS, SMALL_CHAINS, Chain
+from benchmarks.operands import make_operands
+from tests.helpers import DEVICE
 
 pytestmark = pytest.mark.falls_back
 
@@ -53,6 +56,16 @@ def test_a_loss_exceeds_both_margins():
 def test_a_wrong_result_stops_the_benchmark():
     with pytest.raises(AssertionError):
         measure.measure_on_host(Case("clamp", "x=R(f32,64)", "F.relu(x)", "relu6(x)"), "cpu")
+
+
+def test_a_chain_with_dropout_is_held_to_eagers_mask(monkeypatch):
+    chain = Chain(layers.gelu_dropout, "x=R(bf16,16,256)", "x")
+    operands = make_operands(chain.setup, DEVICE)
+    assert fuse.check(chain, operands)
+    other = fastops.fuse(lambda x: layers.gelu_dropout(x.float()).bfloat16())
+    monkeypatch.setattr(fastops, "fuse", lambda _: other)
+    with pytest.raises(AssertionError, match="the mean error"):
+        fuse.check(chain, operands)
 
 
 def test_everyday_calls_cover_every_kind_and_size_evenly():
