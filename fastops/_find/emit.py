@@ -11,6 +11,7 @@ from fastops._find.source import PREFIX
 Block = list[ast.stmt]
 
 RESULT, PROBE, HEAD, _EARLY = (PREFIX + name for name in ("result", "probe", "head", "early"))
+INPUTS_FOR_LINEARS, CALL = f"{PREFIX}inputs_for_linears", f"{PREFIX}call"
 _BOX = f"{PREFIX}box_"
 # Under names that the model's code cannot have taken.
 BUILTINS = {f"{PREFIX}NotImplemented": NotImplemented, f"{PREFIX}NameError": NameError}
@@ -127,6 +128,13 @@ def deferring(call: ast.Assign, model: str, guards: Iterable[ast.expr]) -> ast.s
         f"{ast.unparse(call.targets[0])} = {HEAD}.call({model}, {has_labels})", call
     )
     result.value.args += [call.value.func, *call.value.args]
+    return result  # type: ignore[no-any-return]
+
+
+def previewing(call: Any) -> ast.stmt:
+    """`y = self.linear(x)` as `y = call(self.linear)`."""
+    result: Any = statement(f"{ast.unparse(call.targets[0])} = {CALL}()", call)
+    result.value.args = [call.value.func]
     return result  # type: ignore[no-any-return]
 
 

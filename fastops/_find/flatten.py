@@ -29,6 +29,10 @@ def is_callee(name: str) -> bool:
     return name.startswith(_CALLEE)
 
 
+def new_temporary(kind: str = _VALUE) -> str:
+    return f"{kind}{next(_numbers)}"
+
+
 def as_in_source(node: ast.AST) -> Any:
     return getattr(node, "original", node)
 
@@ -91,7 +95,7 @@ class Flattener:
                 statement.value = self._operand(value, done)
 
     def _stored(self, node: ast.expr, done: list[ast.stmt], kind: str = _VALUE) -> ast.expr:
-        name = f"{kind}{next(_numbers)}"
+        name = new_temporary(kind)
         done.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), node))
         return ast.copy_location(ast.Name(name, ast.Load()), node)
 

@@ -128,7 +128,10 @@ class Guesses:
             case ast.Call():
                 return self._result_of(node)
             case ast.Subscript():
-                return NUMBER if is_number(self.value_of(node.value)) else UNKNOWN
+                owner = self.value_of(node.value)
+                if type(owner) is torch.nn.ModuleDict:  # As of adapters, which are alike.
+                    return next(iter(owner._modules.values()), UNKNOWN)
+                return NUMBER if is_number(owner) else UNKNOWN
             case ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
                 return NUMBER
             case ast.Compare(ops=[ast.In() | ast.NotIn()]):

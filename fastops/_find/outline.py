@@ -14,6 +14,7 @@ import torch
 
 from fastops._find import emit, source
 from fastops._find.emit import Block, Outlined, as_written
+from fastops._find.extend import Extender
 from fastops._find.flatten import (
     Flattener,
     as_in_source,
@@ -27,6 +28,7 @@ from fastops._find.liveness import Later, reads, surely_writes, writes
 from fastops._find.reader import Reader
 from fastops._find.work import Work, total
 from fastops._fuse.chain import Chain, Start
+from fastops._fuse.trace.autocast import inputs_for_linears
 from fastops._losses.head import ChainOfLogits, Head
 
 _NOT_PLAIN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
@@ -106,6 +108,10 @@ class Outliner:
         self._logits: Logits | None = None
         if not options.keep_logits and (logits := find_logits(definition, body, reader)):
             self._defer(logits, body)
+        extender = Extender(reader)
+        if not self._logits:  # Their statements have been checked as they stand.
+            extender.extend(body, [])
+        self._casts = extender.casts
         self._body = self._block(body, Later(captured, captured))
 
     def _defer(self, logits: Logits, body: Block) -> None:
@@ -195,6 +201,10 @@ class Outliner:
         working = [place for place, statement in enumerate(run) if self._work(statement)]
         if working[-1] + 1 < len(run):
             yield working[-1] + 1
+        if run[-1] in self._casts and len(working) > 1:  # Without autocast, the chain ends earlier.
+            between = (x for x in run[working[-2] + 1 : -1] if x not in self._reader.children)
+            if not all(map(is_callee, writes(*between))):
+                yield working[-1]
         for place in reversed(range(working[0])):
             if (writes(run[place]) - surely_writes(*run[place + 1 :])) & later.needed:
                 yield place + 1
@@ -244,10 +254,7 @@ class Outliner:
     def _chain(self, run: Block, later: Later, follower: ast.stmt | None) -> Outlined:
         place = self._place(run, follower)
         work = self._work(*run) or Work()
-        gains_only_in_backward = not work.gains_in_forward
-        make = partial(
-            Chain, place=place, exact=self._exact, gains_only_in_backward=gains_only_in_backward
-        )
+        make = partial(Chain, place=place, exact=self._exact, may_gain=work.mode_that_gains)
         # Parts run in a frame of their own, and an error there would lose what they have written.
         return self._outline(run, later, make, may_split=not writes(*run) & later.pinned)
 
@@ -266,6 +273,26 @@ class Outliner:
         others = always | writes(*run) | parameters | self._free
         return [x for x in inputs if x not in others and not is_temporary(x)]
 
+    def _with_casts(self, statement: ast.stmt) -> ast.stmt:
+        """As a chain's function has it."""
+        if (cast := self._casts.get(statement)) is None:
+            blocks = blocks_of(statement).items()
+            inner = {name: list(map(self._with_casts, block)) for name, block in blocks}
+            return with_blocks(statement, inner)
+        name, inputs = (
+            f"{source.PREFIX}preview_{len(self._wrappers)}",
+            self._inputs(cast.preview, ()),
+        )
+        parameters = source.parameters([*inputs, emit.CALL])
+        self._definitions.append(
+            source.define(self._definition, f"{name}_body", parameters, cast.preview)
+        )
+        self._wrappers[name], self._cells[name] = lambda function: function, CellType()
+        self._cells[emit.INPUTS_FOR_LINEARS] = CellType(inputs_for_linears)
+        args = ", ".join([cast.variable, str(len(cast.targets)), name, *inputs])
+        text = f"{', '.join(cast.targets)}, = {emit.INPUTS_FOR_LINEARS}({args})"
+        return emit.statement(text, statement)  # type: ignore[no-any-return]
+
     def _outline(
         self,
         run: Block,
@@ -274,7 +301,8 @@ class Outliner:
         *unused: str,
         may_split: bool = False,
     ) -> Outlined:
-        traced, lookups = _without_lookups(run)
+        plain, lookups = _without_lookups(run)
+        traced, _ = _without_lookups(list(map(self._with_casts, run)))
         needed = later.before(lookups).needed
         outputs = sorted(writes(*traced) & needed)
         inputs = self._inputs(traced, outputs)
@@ -285,10 +313,11 @@ class Outliner:
         inputs = [emit.boxed(x) if x in optional else x for x in inputs]
         like, parameters = self._definition, source.parameters([*inputs, *unused])
         start = emit.unboxing(optional, like.lineno)
-        body = [*start, *as_written(traced), result]
+        # A chain of logits may really run. Any other must not release what a preview has read.
+        body = [*start, *(as_written(traced) if self._logits else traced), result]
         self._definitions.append(source.define(like, f"{name}_body", parameters, body))
         if may_split:
-            own = source.define(like, like.name, parameters, [*start, *traced, result])
+            own = source.define(like, like.name, parameters, [*start, *plain, result])
             wrap = partial(wrap, splitter=partial(self._split, definition=own))
         self._wrappers[name], self._cells[name] = wrap, CellType()
 

@@ -30,6 +30,7 @@ class Reader(Estimator):
         self.refused = refused  # None once its statement is found.
         self.works: dict[ast.stmt, Work | None] = {}
         self.never_run: set[ast.stmt] = set()  # As the module is set up now.
+        self.plain_ifs: set[ast.stmt] = set()  # Whose test may be in a chain.
         # The statements that are one call and no chain, with guesses for the callee and arguments.
         self.calls: dict[ast.stmt, tuple[object, list[object]]] = {}
 
@@ -38,6 +39,8 @@ class Reader(Estimator):
         calls = (x for x in ast.walk(statement.test) if isinstance(x, ast.Call))
         if test and any(self._work_of_call(call) for call in calls):  # It needs a tensor's value.
             self.obstacles[statement], test = statement.test, None
+        if test is not None:
+            self.plain_ifs.add(statement)
         unused = [] if truth is None else statement.orelse if truth else statement.body
         self.never_run.update(unused)
         body, orelse = self.read(statement.body), self.read(statement.orelse)

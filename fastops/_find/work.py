@@ -7,7 +7,7 @@ import ast
 import operator
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -36,7 +36,7 @@ _VIEWS = {
     *("unsqueeze", "expand", "expand_as", "broadcast_to", "view", "view_as", "reshape", "detach"),
     *("reshape_as", "flatten", "unflatten", "select", "narrow", "split", "chunk", "unbind"),
 }
-_CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool", "contiguous"}
+_CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool"}
 _SCALINGS = {"mul", "multiply", "div", "divide", "layer_norm", "rms_norm"}
 _LOSSES = ("_loss", "cross_entropy", "with_logits", "kl_div", "cosine_similarity")
 _DRAWS = {"dropout", "dropout_", "bernoulli_"}
@@ -47,24 +47,30 @@ _MOST_NESTED_CALLS = 8
 class Work:
     kernels: int = 0
     casts: int = 0  # Each runs a kernel only if it changes something.
+    copies: int = 0  # Likewise, for `contiguous`.
     costly_gradients: int = 0  # Of the kernels: means, and products that may have a weight.
     cross_entropies: int = 0
     draws: int = 0  # Of random numbers. As a rule, these are kernels only in training.
+    autocasts: int = 0  # Of the Linears that follow.
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def __bool__(self) -> bool:
-        return bool(self.kernels or self.casts or self.draws)
-
-    @property
-    def gains_in_forward(self) -> bool:
-        return self.kernels > 0 and self.kernels + self.casts > 1
+        return any(vars(self).values())
 
     @property
     def may_gain(self) -> bool:
-        gains_in_training = self.draws > 0 and self.kernels + self.casts + self.draws > 1
-        return self.gains_in_forward or gains_in_training or self.costly_gradients > 0
+        others = self.kernels + self.draws + self.autocasts
+        return self.costly_gradients > 0 or (others > 0 and others + self.casts + self.copies > 1)
+
+    @property
+    def mode_that_gains(self) -> Callable[[], bool] | None:
+        """Says whether the thread is in the only mode in which this may gain, if there is one."""
+        if not replace(self, autocasts=0).may_gain:
+            return torch._C._is_any_autocast_enabled
+        always = Work(self.kernels, self.casts, self.copies).may_gain
+        return None if always else torch.is_grad_enabled
 
 
 def total(works: Iterable[Work | None]) -> Work | None:
@@ -137,6 +143,8 @@ class Estimator:
             return Work(draws=1)
         if name.endswith(_LOSSES):
             return Work(kernels=2, cross_entropies=name == "cross_entropy")
+        if name == "contiguous":
+            return Work(copies=1)
         if name in _CASTS:
             is_move = len(operands) == 2 and ast.unparse(operands[1]).endswith("device")
             return Work(casts=not is_move)

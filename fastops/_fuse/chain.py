@@ -82,7 +82,8 @@ def _bind_if_it_gains(eager_kernels: int, variants: Variants, numbers: list[Numb
 class Chain(TraceCache):
     """Runs its function fused if that gains. If not, it runs nothing and gives NotImplemented.
 
-    With a `splitter`, a function that turns out to be no chain runs in parts.
+    `may_gain` can rule that out before any guard is run. With a `splitter`, a function that turns
+    out to be no chain runs in parts.
     """
 
     def __init__(
@@ -91,20 +92,19 @@ class Chain(TraceCache):
         place: str,
         *,
         exact: bool,
-        gains_only_in_backward: bool = False,
+        may_gain: Callable[[], bool] | None = None,
         splitter: Splitter | None = None,
     ) -> None:
         super().__init__(function)
         self.place = place
         self.times_fused = 0
         self.times_declined: Counter[str] = Counter()  # By reason.
-        self._exact, self._gains_only_in_backward = exact, gains_only_in_backward
-        self._splitter = splitter
+        self._exact, self._may_gain, self._splitter = exact, may_gain, splitter
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return NotImplemented
-        if self._gains_only_in_backward and not torch.is_grad_enabled():
+        if self._may_gain and not self._may_gain():
             self.times_declined[_NO_GAIN] += 1
             return NotImplemented
         result = _extension.native.call_fused(self, self._entries, self.__wrapped__, args, kwargs)

@@ -13,12 +13,12 @@ from fastops import _checkpoints
 from fastops._fuse.chain import Chain
 from fastops._fuse.ir.computation import Computation
 from fastops._fuse.runtime.cache import Args, Entry, Kwargs, TraceCache, entry_of
+from fastops._fuse.trace.autocast import has_linears_forward
 from fastops._fuse.trace.calls import has_hooks
 from fastops._fuse.trace.tracer import trace
 from fastops._losses.deferred import Deferred, NeedsLogits, Projection, computed, deferred_in
 from fastops._losses.linear import logits_dtype
 
-_LINEAR_FORWARD = Linear.forward
 _IS_PURE = "it only computes its results"
 
 
@@ -27,7 +27,7 @@ def _why_not_plain(head: Any, x: Tensor) -> str | None:
         return f"the head is a {type(head).__module__}.{type(head).__name__}"
     if has_hooks(head):
         return "the head has hooks"
-    if "forward" in vars(head) or Linear.forward is not _LINEAR_FORWARD:
+    if not has_linears_forward(head):
         return "the head's forward was replaced"
     if logits_dtype(x, head.weight, head.bias) is None:
         return "the head's weight or input is sharded, or is otherwise no plain tensor"

@@ -75,7 +75,7 @@ def assert_alike(ours, plain, run=None):
 def test_a_processor():
     _, report = check(Attention().to(DEVICE), launches=2)
     line = attend.__code__.co_firstlineno + 1
-    assert f"attend, line {line}, up to `owner.b`: fused 3 times" in str(report)
+    assert f"attend, lines {line}-{line + 1}, up to `owner.b`: fused 3 times" in str(report)
 
 
 def test_a_processor_that_is_replaced_later():

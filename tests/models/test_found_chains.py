@@ -115,6 +115,25 @@ def stochastic_depth(self, x):
 
 
 @case(1)
+def into_a_branch(self, x):
+    child = self.get_submodule("a")
+    y = x.sin()
+    if x.dim() == 2:
+        y = child(y * self.gamma)
+    return y
+
+
+@case(0)
+def into_a_branch_that_is_not_taken(self, x):
+    y = x.sin()
+    if x.dim() == 3:
+        y = y * self.gamma
+    else:
+        self.calls += 1
+    return y
+
+
+@case(1)
 def residual_and_relu(self, x):
     y = self.a(x)
     y += x

@@ -11,6 +11,7 @@ import runpy
 
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
 import fastops
 from tests.helpers import DEVICE, rand
@@ -21,6 +22,7 @@ EXPRESSIONS = [
     *("self.a({})", "self.b({})", "self.norm({})", "self.act({})", "self.gate({})", "{}.flip(0)"),
     # Only a trace finds that the first is no chain. The others have breaks inside.
     *("{}.max(-1, True)[0].mul(a).sin()", "helper(self, {})", "(late and helper)(self, {})"),
+    *("(self.a(b) * self.b(b) + {})", "(self.act(self.a(c).t()).t() - self.b(c) * {})"),
     *("(self.act(self.a({})) * self.b({})).tanh()", "self.drop({})", "self.advance({})"),
     *(
         "({} * self.state).cos()",
@@ -55,6 +57,7 @@ def simple(rng, is_in_loop):
         [f"own = self.b({name})", f"own += {value}", f"{name} = own"],
         [f"own = ({other},)", f"own += ({value},)", f"{name} = own[1]"],
         *[["if not self.is_scaled:", f"    {name} = self.a({name}) + {value}"]] * 2,
+        [f"{name} = {name}.sin()", f"if {rng.choice(CONDITIONS)}: {other} = self.a({name} * a)"],
         ["self.calls += 1", f"seen.append({name} + 0)"],
         *[[f"if {rng.choice(CONDITIONS[1::2])}: {rng.choice(ends)}"]] * 3,
         *([f"{name}: 'Tensor' = {value}"], [f"{name} = {other} = {value}"], [value], ["pass"]),
@@ -147,18 +150,26 @@ def split(plain, function):
     return ours, functools.partial(fastops.fuse(function), ours)
 
 
-@pytest.mark.falls_back
-@pytest.mark.filterwarnings("ignore:fastops.fuse runs")
-@pytest.mark.parametrize("rewrite", [converted, delegated, split])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FASTOPS_FORWARD_SEEDS", 8))))
-def test_random_forwards(seed, rewrite, tmp_path):
-    rng, launches = random.Random(seed), 0
+def random_models(seed, folder):
+    rng = random.Random(seed)
     for number in range(8):
         source = "\n    ".join([START, *block(rng, 2), "return a * b + c"])
-        (path := tmp_path / f"forward_{number}.py").write_text(source)
-        plain = module_with(function := runpy.run_path(str(path))["f"]).double()
-        plain.norm = torch.nn.LayerNorm(8, device=DEVICE, dtype=torch.float64)
-        ours, run = rewrite(plain, function)
+        (path := folder / f"forward_{number}.py").write_text(source)
+        plain = module_with(function := runpy.run_path(str(path))["f"])
+        plain.norm = torch.nn.LayerNorm(8, device=DEVICE)
+        yield source, plain, function
+
+
+pytestmark = [pytest.mark.falls_back, pytest.mark.filterwarnings("ignore:fastops.fuse runs")]
+SEEDS = range(int(os.environ.get("FASTOPS_FORWARD_SEEDS", 8)))
+
+
+@pytest.mark.parametrize("rewrite", [converted, delegated, split])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_forwards(seed, rewrite, tmp_path):
+    launches = 0
+    for source, plain, function in random_models(seed, tmp_path):
+        ours, run = rewrite(plain.double(), function)
         x = rand(3, 8, dtype=torch.float64, grad=True)
         for turn in range(3):
             try:
@@ -170,3 +181,27 @@ def test_random_forwards(seed, rewrite, tmp_path):
             torch.testing.assert_close(actual, expected, msg=source)
             launches += sum(call.op == "fuse" and not call.fallback for call in calls)
     assert launches > 0
+
+
+def as_one_vector(outcome):
+    parts = [x for x in pytree.tree_leaves(outcome) if x is not None]
+    return torch.cat([torch.as_tensor(x, device=DEVICE).flatten().double() for x in parts])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_forwards_under_autocast(seed, tmp_path):
+    """A rounding to float16 may go the other way, so this looks at all results together."""
+    for source, plain, _ in random_models(seed, tmp_path):
+        fastops.convert(ours := copy.deepcopy(plain), fuse=True, exact=True)
+        x = rand(3, 8, grad=True)
+        for turn in range(3):
+            with torch.autocast(DEVICE.type, torch.float16, cache_enabled=False):
+                try:
+                    expected = outcome(plain, plain, x / 4, turn)
+                except (RecursionError, NameError):
+                    break
+                actual = outcome(ours, ours, x / 4, turn)
+            assert actual[0].dtype is expected[0].dtype, source
+            actual, expected = as_one_vector(actual), as_one_vector(expected)
+            if expected.isfinite().all():  # We overflow less often.
+                assert (actual - expected).norm() <= 0.01 * expected.norm(), source

@@ -193,6 +193,7 @@ void Binding::run(Step step, Tensors& tensors) const {
     launch_kernel(step, kernel, tensors);
     for (const TensorId id : kernel.frees) tensors[id].reset();
   }
+  for (const auto& [id, other] : schedule_->aliases) tensors[id] = tensors[other].variable_data();
   for (const auto& [id, count] : schedule_->writes) {
     // Giving an input a new history counts as one write.
     const bool is_rebased = id < schedule_->input_count && schedule_->is_tracked_result(id);

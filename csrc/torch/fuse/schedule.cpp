@@ -92,6 +92,7 @@ Schedule read_schedule(py::handle given) {
                     x("draws").each(read_draw),
                     x("tensors").each(read_tensor),
                     x("kernels").each(read_kernel),
+                    x("aliases"),
                     x("results"),
                     x("writes"),
                     x("nodes").each(read_node),

@@ -87,6 +87,7 @@ struct Schedule {
   std::vector<Draw> draws;  // For the last of the inputs. The caller gives the others.
   std::vector<TensorSpec> tensors;
   std::vector<Kernel> kernels;
+  std::vector<std::pair<TensorId, TensorId>> aliases;  // The first shares the second's memory.
   std::vector<std::optional<TensorId>> results;
   // How many in-place ops each of these has seen. The inputs among them are overwritten.
   std::vector<std::pair<TensorId, int>> writes;

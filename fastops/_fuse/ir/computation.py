@@ -59,6 +59,7 @@ class Output:
     saved_by: Sequence[Node] = ()  # As for an Input.
     feeds_others: bool = False  # Other results may be made from it, and then have an edge to it.
     is_assertion: bool = False  # It is not stored: any True fails a device-side assertion.
+    alias_of: "Input | Output | None" = None  # It is not stored: it shares that one's memory.
 
     @property
     def bit_strides(self) -> Shape | None:

@@ -91,7 +91,11 @@ class Schedule:
         written = ({access.buffer for access in x.outputs} for x in launches)
         writers = (i for i, own in enumerate(written) if own & overwritten)
         first_write = next(writers, len(launches))
+        aliases = {buffers[y]: buffers[y.alias_of] for y in computation.outputs if y.alias_of}
+        self.aliases = [(self._ids[own], self._ids[other]) for own, other in aliases.items()]
         for buffer, tensor in list(self._ids.items())[self.input_count :]:
+            if buffer in aliases:
+                continue
             users = [i for i, used in enumerate(uses) if buffer in used]
             self.kernels[min(users[0], first_write)].makes.append(tensor)
             if buffer not in lasting:

@@ -6,6 +6,7 @@ materializes a node and tries again.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -38,7 +39,8 @@ class _Stage(NamedTuple):
 
 class Partition:
     def __init__(self, computation: Computation) -> None:
-        self._computation = computation
+        stored = [y for y in computation.outputs if not y.alias_of]
+        self._computation = replace(computation, outputs=stored)
         self.buffers: dict[Input | Output, Buffer] = {
             x: Buffer(x.node.dtype, x.node.shape, x.strides, x.bit_strides is not None)
             for x in computation.inputs
@@ -47,7 +49,7 @@ class Partition:
             own = Buffer(y.node.dtype, y.node.shape, y.strides, y.is_bits, not y.is_assertion)
             self.buffers[y] = self.buffers[y.into] if y.into else own
         self._inputs = {x.node: self.buffers[x] for x in computation.inputs}
-        self.materializer = Materializer(computation)
+        self.materializer = Materializer(self._computation)
 
     def _buffer_for(self, node: Node) -> Buffer:
         is_soft = node.dtype in dtypes.HALVES and not node.rounds

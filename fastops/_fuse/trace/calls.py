@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from fastops._fuse.trace import builtins, numpy_numbers
+from fastops._fuse.trace import autocast, builtins, numpy_numbers
 from fastops._fuse.trace.bytecode import Preparer
 from fastops._fuse.trace.captures import is_plain_named_tuple
 from fastops._fuse.trace.ops.registry import FUNCTIONS
-from fastops._fuse.trace.proxy import ask, found_of, is_builtin_method
+from fastops._fuse.trace.proxy import Proxy, ask, found_of, is_builtin_method
 from fastops._fuse.trace.reads import MISSING, Found, Kind, Reads
 from fastops._fuse.trace.reflection import Reflection
 from fastops._fuse.trace.state import HIDDEN, Unfusable, tracing
@@ -116,7 +116,7 @@ class Caller(Reflection):
             self._functions[found.place] = self._rebuilt(found)
         return self._functions[found.place]
 
-    def _check_no_hooks(self, module: Found) -> None:
+    def _has_hooks(self, module: Found) -> bool:
         reads = self.reads
         every_module = reads.constant(torch.nn.modules.module)
         for owner, prefix in ((module, "_"), (every_module, "_global_")):
@@ -125,8 +125,13 @@ class Caller(Reflection):
             for name in names:
                 if hooks := stored.value[name]:
                     reads.check(Kind.HAS_LENGTH, reads.item(stored, name), len(hooks))
-                    raise Unfusable(f"a {type(module.value).__name__} with hooks")
+                    return True
             reads.check_once(Kind.HAS_NO_HOOKS, stored, names)
+        return False
+
+    def _plain_linears_width(self, child: Any) -> Any:
+        width = ask(child, autocast.plain_linears_width) if type(child) is Proxy else None
+        return None if width is None or self._has_hooks(found_of(child)) else width
 
     def call(self, proxy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         found = found_of(proxy)
@@ -139,6 +144,8 @@ class Caller(Reflection):
             return builtins.call(value, args, kwargs)
         if numpy_numbers.is_function(value) and not kwargs:
             return numpy_numbers.call(proxy, args)
+        if value is autocast.inputs_for_linears:  # Only rewritten code has it, and always will.
+            return autocast.trace_inputs_for_linears(self._plain_linears_width, *args)
         if kind is FunctionType and (function := self._function(found)):
             return function(*args, **kwargs)
         if kind is MethodType:
@@ -155,7 +162,8 @@ class Caller(Reflection):
             state.is_exact = was_exact
             return result
         if issubclass(kind, torch.nn.Module) and kind.__call__ is torch.nn.Module.__call__:
-            self._check_no_hooks(found)
+            if self._has_hooks(found):
+                raise Unfusable(f"a {kind.__name__} with hooks")
             return proxy.forward(*args, **kwargs)
         if issubclass(kind, type):
             if is_plain_named_tuple(value):

@@ -1,5 +1,7 @@
 """The state of the trace that this thread is making."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -50,6 +52,16 @@ class TraceState:
     out_of_range: list[Node] = field(default_factory=list)  # Says which indices are.
     draws: list[Draw] = field(default_factory=list)
     last_test: int = 0  # The latest op that tested what 16-bit arithmetic had made.
+    preview_start: int | None = None  # The last op before the preview that is under way.
+
+    @contextmanager
+    def previewing(self) -> Iterator[None]:
+        """For code that will run later, by other means. Only its guards are kept."""
+        kept = self.eager_bytes, self.eager_kernels, self.last_test, self.out_of_range, self.draws
+        self.preview_start, self.out_of_range, self.draws = self.op_count, [], []
+        yield
+        self.eager_bytes, self.eager_kernels, self.last_test, self.out_of_range, self.draws = kept
+        self.preview_start = None
 
     @property
     def op_is_exact(self) -> bool:

@@ -56,6 +56,7 @@ class Memory:
     is_written: bool = False
     version: int = 0
     has_new_history: bool = False
+    alias_of: "Memory | None" = None  # An earlier result with equal values. Nothing writes to them.
 
     def __post_init__(self) -> None:
         self.set(self.node)
@@ -122,6 +123,9 @@ class Traced:
     def write(self, value: Node) -> "Traced":
         """`value` has this tensor's dtype and shape."""
         memory, bases = self.memory, self._bases()
+        start = tracing.get().preview_start
+        if start is not None and (memory.op_number or 0) <= start:
+            raise Unfusable("a write between the children that would share a cast")
         records = torch.is_grad_enabled() and (value.requires_grad or bases[-1].requires_grad)
         if records and any(replay.piece is not None for replay in self.replays):
             raise Unfusable("a write that autograd forbids")

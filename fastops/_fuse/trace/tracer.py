@@ -68,6 +68,9 @@ def _computation(
         if memory not in places:
             graph.mark_rounded(memory.node)
             places[memory] = output(memory, memory in results.tracked)
+    for memory, place in places.items():
+        if isinstance(place, Output) and memory.alias_of:
+            place.alias_of = places[memory.alias_of]
     for node in dict.fromkeys(state.out_of_range):
         outputs.append(Output(node, strides.dense(node.shape), False, is_assertion=True))
     return Computation(device, inputs, outputs, [places[memory] for memory in results.memories])

@@ -1,0 +1,126 @@
+"""Rearranges a flattened function, with no change of meaning, so that its chains go further."""
+
+import ast
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import torch
+
+from fastops._find import emit
+from fastops._find.emit import Block
+from fastops._find.flatten import blocks_of, is_callee, is_own_call, is_temporary, new_temporary
+from fastops._find.liveness import reads, surely_writes, writes
+from fastops._find.reader import Reader
+from fastops._find.work import Work, total
+
+
+class Cast(NamedTuple):
+    """What a chain has in the place of `a = b = x`, where `a` and `b` go to Linears."""
+
+    targets: list[str]
+    variable: str
+    preview: Block  # As `inputs_for_linears` describes it.
+
+
+class Extender:
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._works = reader, reader.works
+        self.casts: dict[ast.stmt, Cast] = {}
+
+    def _is_chain(self, statement: ast.stmt) -> bool:
+        return self._works[statement] is not None
+
+    def _work(self, run: Block) -> Work:
+        return total(self._works[x] for x in run) or Work()
+
+    def _linears_input(self, statement: Any) -> str | None:
+        """For `y = linear(x)`."""
+        child = self._reader.children.get(statement)
+        if type(child) is not torch.nn.Linear or id(child) in self._reader.excluded:
+            return None
+        match statement.value:
+            case ast.Call(args=[ast.Name(id=name)], keywords=[]) if is_own_call(statement.value):
+                return name
+        return None
+
+    def _span(self, rest: Block, variable: str) -> Block:
+        """From the first of `rest` to the last Linear that takes the same value."""
+        end = 0
+        for place, statement in enumerate(rest):
+            if self._linears_input(statement) == variable:
+                end = place + 1
+            elif blocks_of(statement) or not self._is_chain(statement):
+                break
+            if variable in writes(statement):
+                break
+        return rest[:end]
+
+    def _cast(self, run: Block, rest: Block) -> Block:
+        """The statement, if any, that lets `run` make autocast's cast for the Linears in `rest`."""
+        if (variable := self._linears_input(rest[0])) is None:
+            return []
+        span, work = self._span(rest, variable), self._work(run)
+        calls: list[Any] = [x for x in span if not self._is_chain(x)]
+        # After one op alone, the value is as a rule in 16 bits already.
+        may_be_wide = variable in writes(*run) and (work.may_gain or work.casts or work.draws)
+        if len(calls) == 1 and not may_be_wide:
+            return []
+        preview = [emit.previewing(x) if x in calls else x for x in span]
+        targets = [new_temporary() for _ in calls]
+        for call, target in zip(calls, targets, strict=True):
+            call.value.args = [ast.copy_location(ast.Name(target, ast.Load()), call.value)]
+        statement = emit.statement(f"{' = '.join(targets)} = {variable}", rest[0])
+        self.casts[statement] = Cast(targets, variable, preview)
+        self._works[statement] = Work(autocasts=len(calls))
+        return [statement]
+
+    def _is_open(self, statement: Any) -> bool:
+        """Whether it is an `if` that a chain may go into."""
+        reader = self._reader
+        return statement in reader.plain_ifs and statement.body[0] not in reader.never_run
+
+    def _start_of_branch(self, run: Block, branch: Any) -> Block:
+        """The statement, if any, that lets `run` go on into the start of the branch's body.
+
+        if test:                  if test:
+            t = dropout(x)            t = dropout(x); taken = True
+            y = linear(t)         else:
+                                      t = None; taken = False
+                                  if taken:
+                                      y = linear(t)
+        """
+        start = list(takewhile(self._is_chain, branch.body))
+        before, within = self._work(run), self._work(start)
+        if not (before and within and (before + within).may_gain and reads(*start) & writes(*run)):
+            return []
+        new = writes(*start) - surely_writes(*run)
+        if not all(map(is_temporary, new)) or any(map(is_callee, new - reads(*start))):
+            return []
+        taken = new_temporary()
+        first: Any = emit.statement(f"if 0: {taken} = True\nelse: {taken} = False", branch)
+        first.body[:0], first.orelse[:0] = start, emit.releasing(new, branch)
+        first.test, branch.test = (
+            branch.test,
+            ast.copy_location(ast.Name(taken, ast.Load()), branch),
+        )
+        branch.body = branch.body[len(start) :] or [emit.statement("pass", branch)]
+        self._works.setdefault(branch.body[0], Work())
+        self._works |= {x: Work() for x in (first.body[-1], *first.orelse)} | {first: within}
+        return [first]
+
+    def extend(self, block: Block, run: Block) -> None:
+        """`run` is the chain that comes right before `block`."""
+        done: Block = []
+        for place, statement in enumerate(block):
+            if self._is_chain(statement):
+                run = [*run, statement]
+            elif statement not in self._reader.never_run:
+                done += self._cast(run, block[place:])
+                is_open = self._is_open(statement)
+                for name, inner in blocks_of(statement).items():
+                    self.extend(inner, run if is_open and name == "body" else [])
+                if is_open:
+                    done += self._start_of_branch(run, statement)
+                run = []
+            done.append(statement)
+        block[:] = done
