@@ -14,8 +14,8 @@
 namespace fastops::fused {
 
 py::tuple Request::for_python() const {
-  return py::make_tuple(py::bytes(runs), py::bytes(has_gradient), py::bytes(is_needed),
-                        py::bytes(is_tracked));
+  return py::make_tuple(py::bytes(runs), py::bytes(has_gradient), py::bytes(has_addend),
+                        py::bytes(is_needed), py::bytes(is_tracked));
 }
 
 Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers,
@@ -30,9 +30,10 @@ Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbe
   }
   using Flags = std::string;
   for (const py::handle known : backwards) {
-    const auto [runs, has_gradient, is_needed, is_tracked, binding] =
-        known.cast<std::tuple<Flags, Flags, Flags, Flags, py::capsule>>();
-    backwards_[{runs, has_gradient, is_needed, is_tracked}] = from_opaque<SharedBinding>(binding);
+    const auto [runs, has_gradient, has_addend, is_needed, is_tracked, binding] =
+        known.cast<std::tuple<Flags, Flags, Flags, Flags, Flags, py::capsule>>();
+    backwards_[{runs, has_gradient, has_addend, is_needed, is_tracked}] =
+        from_opaque<SharedBinding>(binding);
   }
 }
 

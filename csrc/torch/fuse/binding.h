@@ -15,8 +15,9 @@ using Tensors = c10::SmallVector<at::Tensor, 8>;
 struct Request {
   std::string runs;          // The nodes.
   std::string has_gradient;  // The outputs of those that run.
+  std::string has_addend;    // The edges. See handoff.h.
   std::string is_needed;     // The edges.
-  std::string is_tracked;    // Backward's own inputs: the saved tensors, then the gradients.
+  std::string is_tracked;    // Backward's own inputs: saved tensors, gradients, then addends.
 
   auto operator<=>(const Request&) const = default;
 

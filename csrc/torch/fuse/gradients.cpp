@@ -13,6 +13,7 @@ at::Tensor sum_of(const at::Tensor& a, const at::Tensor& b) {
 variable_list run_backward(Step step, const Binding& forward, c10::ArrayRef<Incoming> nodes) {
   const Schedule& schedule = forward.schedule();
   Request request{.runs = std::string(schedule.nodes.size(), false),
+                  .has_addend = std::string(schedule.edge_count(), false),
                   .is_needed = std::string(schedule.edge_count(), false)};
   Tensors tensors;
   for (const Incoming& incoming : nodes) {
@@ -27,6 +28,14 @@ variable_list run_backward(Step step, const Binding& forward, c10::ArrayRef<Inco
       request.has_gradient.push_back(grad.defined());
       if (grad.defined()) tensors.push_back(grad);
     }
+  }
+  std::map<EdgeId, at::Tensor> addends;
+  for (const Incoming& incoming : nodes) {
+    for (const auto& [edge, grad] : incoming.addends) addends[edge] = sum_of(addends[edge], grad);
+  }
+  for (const auto& [edge, grad] : addends) {
+    request.has_addend[edge] = true;
+    tensors.push_back(grad);
   }
   if (tensors.size() == saved_count) return variable_list(schedule.edge_count());
 

@@ -18,14 +18,16 @@
 
 #include "autograd/function.h"
 #include "fuse/binding.h"
+#include "fuse/handoff.h"
 
 namespace fastops::fused {
 
-// What autograd gave one node.
+// What one node was given.
 struct Incoming {
   int node;
   variable_list saved;
-  variable_list grads;    // For each of its outputs.
+  variable_list grads;  // For each of its outputs.
+  Addends addends;
   std::string is_needed;  // For each of its edges.
 };
 

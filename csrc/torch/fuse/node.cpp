@@ -1,7 +1,5 @@
 #include "fuse/node.h"
 
-#include <torch/csrc/autograd/graph_task.h>
-
 #include "autograd/saving.h"
 #include "fuse/gradients.h"
 #include "ops/copy.h"
@@ -19,10 +17,14 @@ struct Forward {
   std::shared_ptr<PendingGradients> pending;  // Null for a node that shares no edge.
 };
 
+struct Remembered : Forward {
+  Inbox inbox;
+};
+
 // A tensor is the only owner of an object that compiled autograd accepts in a node's context.
 void remember(AutogradContext* ctx, Forward forward) {
-  const auto release = [](void* owner) { delete static_cast<Forward*>(owner); };
-  Forward* owner = new Forward(std::move(forward));
+  const auto release = [](void* owner) { delete static_cast<Remembered*>(owner); };
+  Remembered* owner = new Remembered{std::move(forward)};
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       c10::Storage({}, 1, c10::DataPtr(owner, owner, release, c10::kCPU)), c10::DispatchKey::CPU,
       caffe2::TypeMeta::Make<uint8_t>());
@@ -30,8 +32,9 @@ void remember(AutogradContext* ctx, Forward forward) {
   ctx->saved_data["forward"] = std::move(tensor);
 }
 
-const Forward& remembered(AutogradContext* ctx) {
-  return *static_cast<Forward*>(ctx->saved_data["forward"].toTensor().storage().data_ptr().get());
+Remembered& remembered(AutogradContext* ctx) {
+  const c10::Storage& storage = ctx->saved_data["forward"].toTensor().storage();
+  return *static_cast<Remembered*>(storage.data_ptr().get());
 }
 
 variable_list pick(c10::ArrayRef<at::Tensor> tensors, const std::vector<int>& ids) {
@@ -41,46 +44,57 @@ variable_list pick(c10::ArrayRef<at::Tensor> tensors, const std::vector<int>& id
   return picked;
 }
 
-// Whether a hook, retain_grad() or autograd.grad() will see the gradient that reaches `node`.
-bool is_observed(torch::autograd::Node& node) {
-  const auto* wanted = torch::autograd::get_current_graph_task_exec_info();
-  const bool is_captured = wanted && wanted->contains(&node) && wanted->at(&node).captures_;
-  return is_captured || !node.tensor_pre_hooks().empty() || !node.pre_hooks().empty() ||
-         !node.retains_grad_hooks().empty();
+template <typename Function>
+torch::autograd::CppNode<Function>* as_node_of(torch::autograd::Node* node) {
+  return dynamic_cast<torch::autograd::CppNode<Function>*>(node);
 }
+
+// Null under compiled autograd, which calls backward with no node.
+template <typename Function>
+torch::autograd::Node* running_node(AutogradContext* ctx) {
+  auto* node = as_node_of<Function>(torch::autograd::get_current_node().get());
+  return node && &node->ctx_ == ctx ? node : nullptr;
+}
+
+void list_takers(torch::autograd::Node& node, std::vector<Taker>& takers);
 
 struct FusedBackward : Differentiable<FusedBackward> {
   static constexpr bool kRunsWithoutGradients = true;
 
-  static bool may_defer(AutogradContext* ctx, const Schedule& schedule, const NodeSpec& spec) {
-    const auto current = torch::autograd::get_current_node();
-    auto* node = dynamic_cast<torch::autograd::CppNode<FusedBackward>*>(current.get());
-    // Compiled autograd calls backward with no node.
-    if (!node || &node->ctx_ != ctx) return false;
-    if (!spec.may_defer || c10::GradMode::is_enabled() || !node->post_hooks().empty()) return false;
+  static bool may_defer(torch::autograd::Node& node, const Schedule& schedule,
+                        const NodeSpec& spec) {
+    if (!spec.may_defer || c10::GradMode::is_enabled() || !node.post_hooks().empty()) return false;
     for (size_t i = 0; i < spec.edges.size(); ++i) {
       const bool is_result = spec.edges[i] >= schedule.input_count;
-      if (is_result && is_observed(*node->next_edge(i).function)) return false;
+      if (is_result && is_observed(*node.next_edge(i).function)) return false;
     }
     return true;
   }
 
   static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
-    const auto& [binding, index, pending] = remembered(ctx);
-    const NodeSpec& spec = binding->schedule().nodes[index];
+    Remembered& own = remembered(ctx);
+    const Binding& binding = *own.binding;
+    const NodeSpec& spec = binding.schedule().nodes[own.index];
     // As in eager, a node that saved nothing can run again without retain_graph.
-    Incoming incoming{index, spec.saved.empty() ? variable_list() : ctx->get_saved_variables(),
-                      grads};
+    Incoming incoming{own.index, spec.saved.empty() ? variable_list() : ctx->get_saved_variables(),
+                      grads, own.inbox.take()};
     for (size_t i = 0; i < spec.edges.size(); ++i) {
       incoming.is_needed.push_back(ctx->needs_input_grad(i));
     }
-    if (!pending) return pick(run_backward(step, *binding, incoming), spec.edges);
-
-    const bool defers = may_defer(ctx, binding->schedule(), spec);
-    // With its history, a saved output would keep this node alive if backward ended in an error.
-    for (at::Tensor& tensor : incoming.saved) tensor = defers ? tensor.variable_data() : tensor;
-    pending->add(*binding, std::move(incoming));
-    return defers ? variable_list(spec.edges.size()) : pending->take(step, *binding, spec.edges);
+    torch::autograd::Node* const node = running_node<FusedBackward>(ctx);
+    variable_list results;
+    if (own.pending) {
+      const bool defers = node && may_defer(*node, binding.schedule(), spec);
+      // With its history, a saved output would keep this node alive if backward ended in an error.
+      for (at::Tensor& tensor : incoming.saved) tensor = defers ? tensor.variable_data() : tensor;
+      own.pending->add(binding, std::move(incoming));
+      if (defers) return variable_list(spec.edges.size());
+      results = own.pending->take(step, binding, spec.edges);
+    } else {
+      results = pick(run_backward(step, binding, incoming), spec.edges);
+    }
+    if (node) hand_on(*node, results, list_takers);
+    return results;
   }
 };
 
@@ -88,12 +102,31 @@ struct FusedGate : Differentiable<FusedGate> {
   static constexpr bool kRunsWithoutGradients = true;
 
   static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
-    const auto& [binding, index, pending] = remembered(ctx);
-    variable_list results = pending->take(step, *binding, binding->schedule().gates[index]);
+    const Forward& own = remembered(ctx);
+    const std::vector<TensorId>& inputs = own.binding->schedule().gates[own.index];
+    variable_list results = own.pending->take(step, *own.binding, inputs);
     for (size_t i = 0; i < results.size(); ++i) results[i] = sum_of(results[i], grads[i]);
+    if (auto* node = running_node<FusedGate>(ctx)) hand_on(*node, results, list_takers);
     return results;
   }
 };
+
+void list_takers(torch::autograd::Node& node, std::vector<Taker>& takers) {
+  auto* const ours = as_node_of<FusedBackward>(&node);
+  if (!ours) return;
+  Remembered& own = remembered(&ours->ctx_);
+  const Schedule& schedule = own.binding->schedule();
+  takers.push_back({&node, 0, &node, &own.inbox, schedule.edge_to(own.index)});
+  const std::vector<EdgeId>& edges = schedule.nodes[own.index].edges;
+  for (size_t i = 0; i < edges.size(); ++i) {
+    if (edges[i] >= schedule.input_count) continue;
+    const torch::autograd::Edge* edge = &node.next_edge(i);
+    if (as_node_of<FusedGate>(edge->function.get())) {
+      edge = &edge->function->next_edge(edge->input_nr);
+    }
+    takers.push_back({edge->function.get(), edge->input_nr, &node, &own.inbox, edges[i]});
+  }
+}
 
 // `targets` has a tensor for each EdgeId, whose history is where such an edge leads.
 void record_gate(Forward forward, const std::vector<TensorId>& inputs, Tensors& targets) {

@@ -14,6 +14,7 @@ class Request(NamedTuple):
 
     runs: bytes
     has_gradient: bytes
+    has_addend: bytes
     is_needed: bytes
     is_tracked: bytes
 
@@ -22,7 +23,8 @@ def backward_of(forward: Computation, request: Request) -> Computation:
     """Its results are the gradients of `forward.edges`."""
     grad_fns = list(compress(forward.grad_fns, request.runs))
     inputs = [Input(x.node, x.order, False, x.bit_strides) for fn in grad_fns for x in fn.saved]
-    seeded = list(compress((y for fn in grad_fns for y in fn.outputs), request.has_gradient))
+    outputs = list(compress((y for fn in grad_fns for y in fn.outputs), request.has_gradient))
+    seeded = [*outputs, *compress(forward.edges, request.has_addend)]
     incoming = [Input(graph.incoming_gradient(y.node), y.order, False) for y in seeded]
     inputs += incoming
     for own, flag in zip(inputs, request.is_tracked, strict=True):
@@ -40,7 +42,7 @@ def backward_of(forward: Computation, request: Request) -> Computation:
     backward = Computation(forward.device, inputs, [], [])
     passed_on = {graph.widen(x.node): x for x in incoming}
     # What was overwritten gets zeros from PyTorch, and not None.
-    overwritten = {y.into for y in seeded}
+    overwritten = {y.into for y in outputs}
     # The terms of a sum share one tensor, as they do in PyTorch.
     made: dict[Hashable, Output] = {}
     for x in forward.edges:
