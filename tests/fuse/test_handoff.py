@@ -120,6 +120,20 @@ def test_a_hook_on_a_node_sees_that_nodes_own_gradient():
     torch.testing.assert_close(outcomes[:2], outcomes[2:])
 
 
+@pytest.mark.parametrize("is_one_call", [False, True])
+def test_a_hook_on_a_node_sees_all_of_its_results_gradient(is_one_call):
+    outcomes = []
+    for fuse in (fastops.fuse, plain):
+        x, w = leaves()
+        if is_one_call:
+            h, y = fuse(add_and_norm)(x, x.cumsum(0), w)
+        else:
+            y = fuse(norm)(h := fuse(torch.sin)(x), w)
+        h.grad_fn.register_hook(lambda _, grads: outcomes.append(grads[0]))
+        (y + h).sum().backward()
+    torch.testing.assert_close(*outcomes)
+
+
 @pytest.mark.gpu
 def test_nodes_on_different_streams_leave_the_sum_to_autograd():
     x, w = leaves()

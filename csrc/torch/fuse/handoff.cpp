@@ -64,7 +64,7 @@ bool is_observed(torch::autograd::Node& node) {
   const auto* wanted = torch::autograd::get_current_graph_task_exec_info();
   const bool is_captured = wanted && wanted->contains(&node) && wanted->at(&node).captures_;
   return is_captured || !node.tensor_pre_hooks().empty() || !node.pre_hooks().empty() ||
-         !node.retains_grad_hooks().empty();
+         !node.retains_grad_hooks().empty() || !node.post_hooks().empty();
 }
 
 void hand_on(torch::autograd::Node& giver, torch::autograd::variable_list& grads,

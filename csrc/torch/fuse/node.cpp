@@ -17,6 +17,7 @@ struct Forward {
   std::shared_ptr<PendingGradients> pending;  // Null for a node that shares no edge.
 };
 
+// Where it stays, since an Inbox cannot be moved.
 struct Remembered : Forward {
   Inbox inbox;
 };
