@@ -8,6 +8,7 @@ from tests.helpers import ON_GPU, assert_same, rand
 
 # In float32 we have the errors of PyTorch's CUDA formulas, and its CPU formulas have others.
 JUDGED_FLOATS = [torch.float16, torch.bfloat16, *[torch.float32] * ON_GPU]
+RANDOM = torch.cuda if ON_GPU else torch
 
 
 def copy_of(x, dtype=None):
@@ -46,10 +47,6 @@ def assert_as_on_cuda(actual, expected):
     assert_same(actual, expected, strides=False) if ON_GPU else assert_near(actual, expected)
 
 
-def generator():
-    return torch.cuda.default_generators[0] if ON_GPU else torch.default_generator
-
-
 def _looks(tensors, strides, versions):
     def shares(x):
         return [x.numel() > 0 and x.untyped_storage() is y.untyped_storage() for y in tensors]
@@ -69,12 +66,12 @@ def check_forward(
     function, *args, compare=assert_as_on_cuda, fused=None, strides=True, versions=True, **kwargs
 ):
     """Results and arguments alike: values, strides, aliasing and versions. The generator too."""
-    outcomes, states = [], [generator().get_state()]
+    outcomes, states = [], [RANDOM.get_rng_state()]
     for f in (fused or fastops.fuse(function, exact=True), function):
         own_args, own_kwargs = pytree.tree_map(copy_of, (args, kwargs))
-        generator().set_state(states[0])
+        RANDOM.set_rng_state(states[0])
         outcomes.append((f(*own_args, **own_kwargs), own_args, own_kwargs))
-        states.append(generator().get_state())
+        states.append(RANDOM.get_rng_state())
     assert torch.equal(*states[1:])
     (ours, our_form), (theirs, their_form) = map(pytree.tree_flatten, outcomes)
     assert our_form == their_form
