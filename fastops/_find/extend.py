@@ -34,13 +34,14 @@ class Extender:
         return total(self._works[x] for x in run) or Work()
 
     def _linears_input(self, statement: Any) -> str | None:
-        """For `y = linear(x)`."""
+        """For `y = linear(x)`, where `x` is local, so that no child can rebind it."""
         child = self._reader.children.get(statement)
         if type(child) is not torch.nn.Linear or id(child) in self._reader.excluded:
             return None
         match statement.value:
             case ast.Call(args=[ast.Name(id=name)], keywords=[]) if is_own_call(statement.value):
-                return name
+                is_local = name in self._reader.guesses.variables or is_temporary(name)
+                return name if is_local else None
         return None
 
     def _span(self, rest: Block, variable: str) -> Block:
@@ -93,16 +94,15 @@ class Extender:
         before, within = self._work(run), self._work(start)
         if not (before and within and (before + within).may_gain and reads(*start) & writes(*run)):
             return []
+        # A chain could give back neither a variable that may be unbound, nor a function.
         new = writes(*start) - surely_writes(*run)
         if not all(map(is_temporary, new)) or any(map(is_callee, new - reads(*start))):
             return []
         taken = new_temporary()
         first: Any = emit.statement(f"if 0: {taken} = True\nelse: {taken} = False", branch)
         first.body[:0], first.orelse[:0] = start, emit.releasing(new, branch)
-        first.test, branch.test = (
-            branch.test,
-            ast.copy_location(ast.Name(taken, ast.Load()), branch),
-        )
+        first.test = branch.test
+        branch.test = ast.copy_location(ast.Name(taken, ast.Load()), branch)
         branch.body = branch.body[len(start) :] or [emit.statement("pass", branch)]
         self._works.setdefault(branch.body[0], Work())
         self._works |= {x: Work() for x in (first.body[-1], *first.orelse)} | {first: within}

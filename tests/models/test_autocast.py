@@ -243,3 +243,44 @@ def test_a_linear_that_does_more_gets_float32(change, monkeypatch):
 @pytest.mark.parametrize("forward", [projections, after_a_chain_and_shared])
 def test_under_a_checkpoint(forward):
     check(*twins(forward), 0, call=lambda model, x: checkpoint(model, x, use_reentrant=False))
+
+
+def normed_and_shared(self, x):
+    y = F.layer_norm(x, (16,)) * x
+    return self.q(y), self.k(y)
+
+
+@pytest.mark.parametrize("is_in_forward", [True, False])
+def test_a_hook_that_comes_or_goes_before_a_recompute(is_in_forward):
+    def call(model, x):
+        def add_hook():
+            return model.q.register_forward_hook(lambda *_: None)
+
+        if is_in_forward:
+            with add_hook():
+                return checkpoint(model, x, use_reentrant=False)
+        results = checkpoint(model, x, use_reentrant=False)
+        add_hook()
+        return results
+
+    (actual, casts), (expected, _) = (step(x, call=call) for x in twins(normed_and_shared))
+    torch.testing.assert_close(actual, expected, rtol=0.02, atol=0.02)  # The norm's last bits.
+    assert casts == 2 * is_in_forward
+
+
+def test_a_variable_that_a_hook_rebinds_is_read_again():
+    held = None
+
+    def forward(self, x):
+        return self.q(held), self.k(held), x * 1
+
+    def rebind(*_):
+        nonlocal held
+        held = held * 2
+
+    outcomes = []
+    for model in twins(forward):
+        held = torch.ones(6, 16, device=DEVICE)
+        model.q.register_forward_hook(rebind)
+        outcomes.append(step(model)[0])
+    torch.testing.assert_close(*outcomes)

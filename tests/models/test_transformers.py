@@ -92,6 +92,24 @@ def test_lora(llama):
     assert fused_launches(output_of, adapted[0]) == launches
 
 
+@pytest.mark.parametrize("has_adapters", [False, True])
+def test_autocasts_casts_and_the_adapters_dropout_are_in_chains(has_adapters):
+    plain, output_of = language_model("qwen3", use_cache=False)
+    if has_adapters:
+        peft = pytest.importorskip("peft")
+        options = {"init_lora_weights": False, "lora_dropout": 0.1}
+        config = peft.LoraConfig(target_modules="all-linear", **options)
+        plain = peft.get_peft_model(plain.half(), config)
+    report = fastops.convert(ours := copy.deepcopy(plain.train()), fuse=True)
+    output_of = torch.autocast(DEVICE.type, torch.float16)(output_of)
+    for _ in range(2):
+        error = architectures.distance(step(ours, output_of), step(plain, output_of))
+        assert error <= 10 * torch.finfo(torch.float16).eps
+    places = {"`lora_A`": 28} if has_adapters else {"`self.q_proj`": 4, "`self.gate_proj`": 4}
+    for place, count in places.items():
+        assert f"up to {place}: fused {count} times" in str(report)
+
+
 def test_ten_steps_of_bert_with_dropout_follow_eagers_losses():
     config = architectures.tiny_config("bert")
     assert config.hidden_dropout_prob == 0.1

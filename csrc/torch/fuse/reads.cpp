@@ -120,6 +120,7 @@ bool Reads::run(py::handle constants, Collected& collected, bool is_replay) cons
       case kHasLength:
         return static_cast<Py_ssize_t>(py::len(subject)) == PyLong_AsSsize_t(constant());
       case kHasNoHooks: return is_replay || has_no_hooks(subject, constant());
+      case kHasHooks: return is_replay || !has_no_hooks(subject, constant());
       case kClassHas: return class_has(constant());
       case kIsSameAs: return subject == values[operand].ptr();
       case kIsDistinct:

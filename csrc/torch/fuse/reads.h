@@ -22,6 +22,7 @@ enum class ReadKind {
   kEquals,
   kHasLength,
   kHasNoHooks,  // It is a dict, in which each of the constant's keys has an empty dict.
+  kHasHooks,    // The opposite. A replay skips this too.
   kClassHas,    // The constant is a class, a name, and what the class has by that name.
   kIsSameAs,    // The operand is another value.
   kIsDistinct,  // From the others that are checked this way.

@@ -12,16 +12,14 @@ from fastops._fuse.ir import graph
 from fastops._fuse.trace.state import tracing
 from fastops._fuse.trace.tensor import Traced
 
-_LINEAR_FORWARD = Linear.forward
-
 
 def has_linears_forward(linear: Linear) -> bool:
-    is_patched = Linear.forward is not _LINEAR_FORWARD or F.linear is not torch._C._nn.linear
-    return not is_patched and "forward" not in vars(linear)
+    is_torchs = getattr(Linear.forward, "__globals__", None) is vars(torch.nn.modules.linear)
+    return is_torchs and F.linear is torch._C._nn.linear and "forward" not in vars(linear)
 
 
 def plain_linears_width(module: Any) -> int | None:
-    """Of its result. None if, hooks apart, it might do more with its input than autocast it."""
+    """Its number of outputs. None if it might do more than `F.linear` does, hooks apart."""
     if type(module) is not Linear or not has_linears_forward(module):
         return None
     weight, bias = module.weight, module.bias

@@ -116,22 +116,26 @@ class Caller(Reflection):
             self._functions[found.place] = self._rebuilt(found)
         return self._functions[found.place]
 
-    def _has_hooks(self, module: Found) -> bool:
+    def _has_hooks(self, module: Found, *, ends_the_trace: bool) -> bool:
+        """A checkpoint's recompute overlooks a change, but must not come upon a refusal by that."""
         reads = self.reads
         every_module = reads.constant(torch.nn.modules.module)
         for owner, prefix in ((module, "_"), (every_module, "_global_")):
             stored = reads.attribute(owner, "__dict__")
             names = tuple(sys.intern(prefix + name) for name in _HOOKS)
-            for name in names:
-                if hooks := stored.value[name]:
-                    reads.check(Kind.HAS_LENGTH, reads.item(stored, name), len(hooks))
-                    return True
+            if name := next((name for name in names if stored.value[name]), None):
+                if ends_the_trace:
+                    reads.check(Kind.HAS_LENGTH, reads.item(stored, name), len(stored.value[name]))
+                else:
+                    reads.check(Kind.HAS_HOOKS, stored, names)
+                return True
             reads.check_once(Kind.HAS_NO_HOOKS, stored, names)
         return False
 
     def _plain_linears_width(self, child: Any) -> Any:
         width = ask(child, autocast.plain_linears_width) if type(child) is Proxy else None
-        return None if width is None or self._has_hooks(found_of(child)) else width
+        is_plain = width is not None and not self._has_hooks(found_of(child), ends_the_trace=False)
+        return width if is_plain else None
 
     def call(self, proxy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         found = found_of(proxy)
@@ -144,7 +148,7 @@ class Caller(Reflection):
             return builtins.call(value, args, kwargs)
         if numpy_numbers.is_function(value) and not kwargs:
             return numpy_numbers.call(proxy, args)
-        if value is autocast.inputs_for_linears:  # Only rewritten code has it, and always will.
+        if value is autocast.inputs_for_linears:  # It needs no guard: nothing rebinds its cell.
             return autocast.trace_inputs_for_linears(self._plain_linears_width, *args)
         if kind is FunctionType and (function := self._function(found)):
             return function(*args, **kwargs)
@@ -162,7 +166,7 @@ class Caller(Reflection):
             state.is_exact = was_exact
             return result
         if issubclass(kind, torch.nn.Module) and kind.__call__ is torch.nn.Module.__call__:
-            if self._has_hooks(found):
+            if self._has_hooks(found, ends_the_trace=True):
                 raise Unfusable(f"a {kind.__name__} with hooks")
             return proxy.forward(*args, **kwargs)
         if issubclass(kind, type):
