@@ -1,6 +1,7 @@
 """torch.distributed: two gloo ranks anywhere, and NCCL on each GPU there is."""
 
 import copy
+import os
 
 import pytest
 import torch
@@ -32,6 +33,9 @@ def run_rank(rank, ranks, library, store, checks):
         check(rank, ranks)
     dist.barrier()
     dist.destroy_process_group()
+    # gloo's threads may still be freeing tensors, and abort if Python is shutting down by then.
+    if library == "gloo":
+        os._exit(0)
 
 
 def check_data_parallel(wrap, rank, ranks):
