@@ -100,7 +100,7 @@ class Evaluator {
 
   template <typename M, Opcode kOpcode>
   FASTOPS_DEVICE void execute(const Instruction<Word>& step, int slot, DType dtype) {
-    const M a = from_word<M>(step.a), b = from_word<M>(step.b);
+    const M a = constant<M>(step.a), b = constant<M>(step.b);
 
     const auto binary = [&](auto f) { assign<M>(x_, f); };
     const auto unary = [&](auto f) { binary([&](M x, M) { return f(x); }); };
@@ -207,6 +207,12 @@ class Evaluator {
  private:
   template <typename, int, bool>
   friend class RowEvaluator;
+
+  // Before Hopper, the rows kernel spills without this barrier, in steps that read a float32 slot.
+  template <typename M>
+  static FASTOPS_DEVICE M constant(Word word) {
+    return kCountersTakeRegisters ? optimization_barrier(from_word<M>(word)) : from_word<M>(word);
+  }
 
   template <typename M, typename F>
   FASTOPS_DEVICE void assign(Values& to, F f) {
