@@ -131,6 +131,16 @@ def test_the_logits_are_read_once_each_way(function):
     assert not any("wide" in call.plan for call in calls)
 
 
+def test_labels_that_are_shifted_first_cost_no_second_read_of_the_logits():
+    def loss(x, y):
+        shifted = F.pad(y, (0, 1), value=-100)[:, 1:].contiguous()
+        return F.cross_entropy(x.float().view(-1, 17001), shifted.view(-1))
+
+    x, y = rand(2, 20, 17001, dtype=torch.bfloat16, grad=True), labels(17001, 2, 20)
+    assert len(re.findall(r"kernel over .*17001]", fastops.explain(loss, x, y))) == 2
+    torch.testing.assert_close(fastops.fuse(loss)(x, y), loss(x, y))
+
+
 def test_logits_may_be_overwritten_before_backward_as_in_eager():
     def gradient(function):
         logits = x * 1

@@ -15,6 +15,7 @@ from fastops._fuse.schedule.indexing import NotOnChip, ReducesRows, Refinement
 from fastops._fuse.schedule.memory_order import MemoryOrders
 
 _MAX_STORED_TERMS = 16384  # One block then reduces them.
+_MIN_SIZE_RATIO = 512  # A node is small if the largest has this many times its elements.
 
 
 def _is_free(node: Node) -> bool:
@@ -75,25 +76,44 @@ class Materializer:
                 node = source
         return found
 
+    def _preliminaries(self, stored: Collection[Node]) -> set[Node]:
+        """Those that are made from small inputs alone, as padded labels are."""
+        most, small = value_of(self.largest_count()) // _MIN_SIZE_RATIO, set[Node]()
+        for node in self.nodes:
+            is_small = value_of(product(node.shape)) <= most and not node.is_reduction
+            if is_small and small.issuperset(self.args(node)):
+                small.add(node)
+        return small.intersection(stored)
+
     def stage_numbers(self, stored: Collection[Node], hoisted: set[Node]) -> dict[Node, int]:
         """How many stored nodes lie before each, on the longest way to it.
 
         Hoisted values do not wait for each other: they are cheaper to compute twice. All else waits
-        for them, so that what needs them and what does not can share a kernel.
+        for them and for the preliminaries, so that what needs them and what does not can share a
+        kernel.
         """
-        small = set(self.sources(hoisted, self.reduction_outputs))
+        preliminaries = self._preliminaries(stored)
+        for_hoisted = set(self.sources(hoisted, self.reduction_outputs))
+        early = self.sources(preliminaries)
         stages: dict[Node, int] = {}
+
+        def after_args(node: Node) -> int:
+            may_share = node in for_hoisted and node not in self.reduction_outputs
+            shared = hoisted if may_share else ()
+            after = (stages[x] + (x in stored and x not in shared) for x in self.args(node))
+            return max(after, default=0)
+
+        for node in early:
+            stages[node] = after_args(node)
+        first = max((stages[x] + 1 for x in preliminaries), default=int(bool(hoisted)))
         for node in self.nodes:
-            args = self.args(node)
-            same_stage = hoisted if node in small and node not in self.reduction_outputs else ()
-            after = (stages[x] + (x in stored and x not in same_stage) for x in args)
-            stages[node] = max([*after, int(bool(hoisted and args) and node not in small)])
+            stages.setdefault(node, max(after_args(node), first * (node not in for_hoisted)))
         return stages
 
     def largest_count(self) -> Number:
         """Of the elements that one kernel might compute."""
         nodes = [y.node for y in self._computation.outputs] + [x.args[0] for x in self._reductions]
-        return max((product(node.shape) for node in nodes), key=value_of)
+        return max((product(node.shape) for node in nodes), key=value_of, default=0)
 
     def worth_hoisting(self) -> set[Node]:
         """Values that are broadcast, and cost more to compute for every element than to load."""
