@@ -97,6 +97,9 @@ def _unet() -> Built:
 def _flux() -> Built:
     import diffusers
 
+    # With cuDNN's attention, backward faults in torch 2.11: the two kinds of block give it
+    # gradients of different strides, and it reuses the first one's plan.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     model = diffusers.FluxTransformer2DModel(num_layers=1, num_single_layers=2).bfloat16()
     x, text, pooled = (
         torch.randn(2, *shape, dtype=torch.bfloat16) for shape in ((4096, 64), (512, 4096), (768,))
