@@ -78,6 +78,54 @@ def test_the_sum_is_rounded_once():
     assert h.grad.unique().tolist() == [2**-8]  # 1 + 2**-8 is no bfloat16.
 
 
+def casts_of_a_sine(fuse, dtypes):
+    x = leaves(torch.float32)[0]
+    h = fuse(torch.sin)(x)
+    casts = [fuse(torch.Tensor.to)(h, dtype) for dtype in dtypes]
+    return x, h, casts, [rand(5, 32, dtype=dtype) for dtype in dtypes]
+
+
+@pytest.mark.parametrize(
+    "dtypes", [[torch.bfloat16], [torch.float16], [torch.bfloat16, torch.float16] * 2], ids=str
+)
+def test_the_gradients_of_casts_go_to_the_maker_in_16_bits(dtypes):
+    outcomes = []
+    for fuse in (plain, fastops.fuse):
+        x, _, casts, grads = casts_of_a_sine(fuse, dtypes)
+        with fastops.record() as calls:
+            outcomes.append(torch.autograd.grad(casts, x, grads))
+    assert len(calls) == 1
+    torch.testing.assert_close(*outcomes)
+
+
+def test_more_casts_than_a_node_has_room_for():
+    outcomes = []
+    for fuse in (plain, fastops.fuse):
+        x, _, casts, grads = casts_of_a_sine(fuse, [torch.bfloat16] * 11)
+        outcomes.append(torch.autograd.grad(casts, x, grads))
+    torch.testing.assert_close(*outcomes)
+
+
+@pytest.mark.parametrize("how", ["hook", "retain_grad", "grad", "node"])
+def test_the_gradient_before_a_cast_is_seen_in_float32(how):
+    outcomes = []
+    for fuse in (plain, fastops.fuse):
+        x, h, casts, grads = casts_of_a_sine(fuse, [torch.bfloat16] * 2)
+        if how == "hook":
+            h.register_hook(outcomes.append)
+        elif how == "node":
+            casts[0].grad_fn.register_hook(lambda given, _: outcomes.append(given[0]))
+        elif how == "retain_grad":
+            h.retain_grad()
+        if how == "grad":
+            outcomes.append(torch.autograd.grad(casts, [h, x], grads))
+        else:
+            torch.autograd.backward(casts, grads)
+            outcomes.append(h.grad if h.retains_grad else x.grad)
+    half = len(outcomes) // 2
+    torch.testing.assert_close(outcomes[:half], outcomes[half:])
+
+
 def test_what_an_error_leaves_behind_is_not_used_and_is_freed():
     def run(fuse):
         x, w = leaves()
@@ -155,7 +203,7 @@ def random_outcome(rng, fuse):
     values, seen = [x / 8, (x / 8).cumsum(1)], {}
     for _ in range(rng.randint(3, 9)):
         a, b = rng.choice(values[-3:]), rng.choice(values)
-        match rng.randrange(8):
+        match rng.randrange(10):
             case 0:
                 values += fuse(add_and_norm)(a, b, w)
             case 1:
@@ -170,6 +218,10 @@ def random_outcome(rng, fuse):
                 values.append(checkpoint(fuse(gate), a, b.tanh(), use_reentrant=False))
             case 7:
                 values.append(a.flip(0) - b)
+            case 8:
+                values.append(fuse(torch.clone)(a))
+            case 9:
+                values += fuse(lambda a, b: (own := a.clone(), a.clone(), own + b))(a, b)
     for i, value in enumerate(values):
         match rng.randrange(12):
             case 0:

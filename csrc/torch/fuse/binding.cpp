@@ -14,8 +14,8 @@
 namespace fastops::fused {
 
 py::tuple Request::for_python() const {
-  return py::make_tuple(py::bytes(runs), py::bytes(has_gradient), py::bytes(has_addend),
-                        py::bytes(is_needed), py::bytes(is_tracked));
+  return py::make_tuple(py::bytes(runs), py::bytes(has_gradient), py::bytes(addend_counts),
+                        py::bytes(addend_dtypes), py::bytes(is_needed), py::bytes(is_tracked));
 }
 
 Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbers,
@@ -30,9 +30,9 @@ Binding::Binding(std::shared_ptr<const Schedule> schedule, const py::list& numbe
   }
   using Flags = std::string;
   for (const py::handle known : backwards) {
-    const auto [runs, has_gradient, has_addend, is_needed, is_tracked, binding] =
-        known.cast<std::tuple<Flags, Flags, Flags, Flags, Flags, py::capsule>>();
-    backwards_[{runs, has_gradient, has_addend, is_needed, is_tracked}] =
+    const auto [runs, has_gradient, addend_counts, addend_dtypes, is_needed, is_tracked, binding] =
+        known.cast<std::tuple<Flags, Flags, Flags, Flags, Flags, Flags, py::capsule>>();
+    backwards_[{runs, has_gradient, addend_counts, addend_dtypes, is_needed, is_tracked}] =
         from_opaque<SharedBinding>(binding);
   }
 }
@@ -194,7 +194,8 @@ void Binding::run(Step step, Tensors& tensors) const {
     launch_kernel(step, kernel, tensors);
     for (const TensorId id : kernel.frees) tensors[id].reset();
   }
-  for (const auto& [id, other] : schedule_->aliases) tensors[id] = tensors[other].variable_data();
+  // These share a version counter too, so autograd sees a write through either.
+  for (const auto& [id, other] : schedule_->aliases) tensors[id] = tensors[other].tensor_data();
   for (const auto& [id, count] : schedule_->writes) {
     // Giving an input a new history counts as one write.
     const bool is_rebased = id < schedule_->input_count && schedule_->is_tracked_result(id);

@@ -10,14 +10,17 @@ namespace fastops::fused {
 
 using Tensors = c10::SmallVector<at::Tensor, 8>;
 
+enum AddendDType : char { kAsItsEdge, kFloat16Addend, kBFloat16Addend };
+
 // What one run of backward is given and asked for. Each string has a flag for each of a kind, and
 // as a rule is short enough to need no allocation.
 struct Request {
-  std::string runs;          // The nodes.
-  std::string has_gradient;  // The outputs of those that run.
-  std::string has_addend;    // The edges. See handoff.h.
-  std::string is_needed;     // The edges.
-  std::string is_tracked;    // Backward's own inputs: saved tensors, gradients, then addends.
+  std::string runs;           // The nodes.
+  std::string has_gradient;   // The outputs of those that run.
+  std::string addend_counts;  // The edges, with a number for each. See handoff.h.
+  std::string addend_dtypes;  // The addends, with an AddendDType for each.
+  std::string is_needed;      // The edges.
+  std::string is_tracked;     // Backward's own inputs: saved tensors, gradients, then addends.
 
   auto operator<=>(const Request&) const = default;
 

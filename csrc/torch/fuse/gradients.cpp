@@ -13,7 +13,7 @@ at::Tensor sum_of(const at::Tensor& a, const at::Tensor& b) {
 variable_list run_backward(Step step, const Binding& forward, c10::ArrayRef<Incoming> nodes) {
   const Schedule& schedule = forward.schedule();
   Request request{.runs = std::string(schedule.nodes.size(), false),
-                  .has_addend = std::string(schedule.edge_count(), false),
+                  .addend_counts = std::string(schedule.edge_count(), false),
                   .is_needed = std::string(schedule.edge_count(), false)};
   Tensors tensors;
   for (const Incoming& incoming : nodes) {
@@ -29,12 +29,15 @@ variable_list run_backward(Step step, const Binding& forward, c10::ArrayRef<Inco
       if (grad.defined()) tensors.push_back(grad);
     }
   }
-  std::map<EdgeId, at::Tensor> addends;
+  std::multimap<EdgeId, at::Tensor> addends;
   for (const Incoming& incoming : nodes) {
-    for (const auto& [edge, grad] : incoming.addends) addends[edge] = sum_of(addends[edge], grad);
+    for (const auto& [edge, grad] : incoming.addends) addends.emplace(edge, grad);
   }
   for (const auto& [edge, grad] : addends) {
-    request.has_addend[edge] = true;
+    ++request.addend_counts[edge];
+    request.addend_dtypes.push_back(grad.scalar_type() == at::kHalf       ? kFloat16Addend
+                                    : grad.scalar_type() == at::kBFloat16 ? kBFloat16Addend
+                                                                          : kAsItsEdge);
     tensors.push_back(grad);
   }
   if (tensors.size() == saved_count) return variable_list(schedule.edge_count());

@@ -29,12 +29,19 @@ const std::vector<Taker>& takers_in_graph(ListTakers list_takers) {
   return takers;
 }
 
-bool may_take(const Taker& taker, torch::autograd::Node& giver, const at::Tensor& grad) {
+// Whether the gradient for the giver's edge `i` may go by another way than autograd's.
+bool may_give(torch::autograd::Node& giver, size_t i, const at::Tensor& grad) {
+  // If this gradient is needed, so is every node that leads to its target. Each taker will run.
+  return grad.defined() && !c10::GradMode::is_enabled() && giver.post_hooks().empty() &&
+         giver.task_should_compute_output(i) && !check_op_in_backward(grad);
+}
+
+bool takes(const Taker& taker, torch::autograd::Node& giver, const at::Tensor& grad) {
   torch::autograd::Node& node = *taker.node;
   const bool would_show = &node == taker.target ? is_observed(node) : !node.post_hooks().empty();
   // A broadcast operand's gradient is a reduction, after which an addition is a kernel anyway.
   return !would_show && node.stream() == giver.stream() &&
-         node.input_metadata(0).is_same_shape(grad);
+         node.input_metadata(0).is_same_shape(grad) && taker.inbox->put(taker.edge, grad);
 }
 
 }  // namespace
@@ -43,7 +50,9 @@ bool Inbox::put(EdgeId edge, const at::Tensor& grad) {
   const int task = get_current_graph_task_id();
   const std::lock_guard lock(mutex_);
   const auto is_same = [&](const auto& x) { return x.first == task && x.second.edge == edge; };
-  if (task <= latest_started_ || std::ranges::any_of(addends_, is_same)) return false;
+  if (task <= latest_started_ || std::ranges::count_if(addends_, is_same) == kMaxAddends) {
+    return false;
+  }
   addends_.push_back({task, {edge, grad}});
   return true;
 }
@@ -69,29 +78,30 @@ bool is_observed(torch::autograd::Node& node) {
 
 void hand_on(torch::autograd::Node& giver, torch::autograd::variable_list& grads,
              ListTakers list_takers) {
-  if (c10::GradMode::is_enabled() || !giver.post_hooks().empty()) return;
   for (size_t i = 0; i < grads.size(); ++i) {
     const auto& [target, input_nr] = giver.next_edge(i);
     at::Tensor& grad = grads[i];
-    // If this gradient is needed, so is every node that leads to the target. Each taker will run.
-    if (!grad.defined() || !giver.task_should_compute_output(i)) continue;
     // Leaves are left out, so that the usual weights and a lone call need no search of the graph.
-    if (target->num_outputs() == 0) continue;
+    if (!may_give(giver, i, grad) || target->num_outputs() == 0) continue;
     // Autograd would mend or report a gradient that does not fit.
     const auto& expected = target->input_metadata(input_nr);
-    if (check_op_in_backward(grad) || grad.dtype() != expected.dtype() ||
-        !expected.is_same_shape(grad)) {
-      continue;
-    }
-    const auto destination = destination_of({target.get(), input_nr});
-    for (const Taker& taker :
-         std::ranges::equal_range(takers_in_graph(list_takers), destination, {}, destination_of)) {
-      if (may_take(taker, giver, grad) && taker.inbox->put(taker.edge, grad)) {
-        grad.reset();
-        break;
-      }
+    if (grad.dtype() != expected.dtype() || !expected.is_same_shape(grad)) continue;
+    const auto takers = std::ranges::equal_range(
+        takers_in_graph(list_takers), destination_of({target.get(), input_nr}), {}, destination_of);
+    if (std::ranges::any_of(takers, [&](const Taker& x) { return takes(x, giver, grad); })) {
+      grad.reset();
     }
   }
+}
+
+void hand_to_maker(torch::autograd::Node& giver, const torch::autograd::Edge& destination,
+                   at::Tensor& grad, ListTakers list_takers) {
+  if (!may_give(giver, 0, grad)) return;
+  std::vector<Taker> takers;
+  list_takers(*destination.function, takers);
+  const auto maker = std::ranges::find(
+      takers, destination_of({destination.function.get(), destination.input_nr}), destination_of);
+  if (maker != takers.end() && takes(*maker, giver, grad)) grad.reset();
 }
 
 }  // namespace fastops::fused

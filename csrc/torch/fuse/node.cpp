@@ -58,6 +58,7 @@ torch::autograd::Node* running_node(AutogradContext* ctx) {
 }
 
 void list_takers(torch::autograd::Node& node, std::vector<Taker>& takers);
+const torch::autograd::Edge& edge_past_gate(const torch::autograd::Node& node, size_t i);
 
 struct FusedBackward : Differentiable<FusedBackward> {
   static constexpr bool kRunsWithoutGradients = true;
@@ -72,6 +73,14 @@ struct FusedBackward : Differentiable<FusedBackward> {
     return true;
   }
 
+  // Leaves in `incoming` only what the maker of the node's input did not take.
+  static void pass_through(torch::autograd::Node& node, Incoming& incoming) {
+    const torch::autograd::Edge& destination = edge_past_gate(node, 0);
+    hand_to_maker(node, destination, incoming.grads[0], list_takers);
+    for (Addend& x : incoming.addends) hand_to_maker(node, destination, x.grad, list_takers);
+    std::erase_if(incoming.addends, [](const Addend& x) { return !x.grad.defined(); });
+  }
+
   static variable_list gradients(AutogradContext* ctx, Step step, const variable_list& grads) {
     Remembered& own = remembered(ctx);
     const Binding& binding = *own.binding;
@@ -83,6 +92,7 @@ struct FusedBackward : Differentiable<FusedBackward> {
       incoming.is_needed.push_back(ctx->needs_input_grad(i));
     }
     torch::autograd::Node* const node = running_node<FusedBackward>(ctx);
+    if (node && spec.is_identity) pass_through(*node, incoming);
     variable_list results;
     if (own.pending) {
       const bool defers = node && may_defer(*node, binding.schedule(), spec);
@@ -112,6 +122,12 @@ struct FusedGate : Differentiable<FusedGate> {
   }
 };
 
+const torch::autograd::Edge& edge_past_gate(const torch::autograd::Node& node, size_t i) {
+  const torch::autograd::Edge& edge = node.next_edge(i);
+  return as_node_of<FusedGate>(edge.function.get()) ? edge.function->next_edge(edge.input_nr)
+                                                    : edge;
+}
+
 void list_takers(torch::autograd::Node& node, std::vector<Taker>& takers) {
   auto* const ours = as_node_of<FusedBackward>(&node);
   if (!ours) return;
@@ -121,11 +137,8 @@ void list_takers(torch::autograd::Node& node, std::vector<Taker>& takers) {
   const std::vector<EdgeId>& edges = schedule.nodes[own.index].edges;
   for (size_t i = 0; i < edges.size(); ++i) {
     if (edges[i] >= schedule.input_count) continue;
-    const torch::autograd::Edge* edge = &node.next_edge(i);
-    if (as_node_of<FusedGate>(edge->function.get())) {
-      edge = &edge->function->next_edge(edge->input_nr);
-    }
-    takers.push_back({edge->function.get(), edge->input_nr, &node, &own.inbox, edges[i]});
+    const auto& [target, input_nr] = edge_past_gate(node, i);
+    takers.push_back({target.get(), input_nr, &node, &own.inbox, edges[i]});
   }
 }
 

@@ -81,7 +81,7 @@ Draw read_draw(Field x) {
 }
 
 NodeSpec read_node(Field x) {
-  return {x("outputs"), x("edges"), x("saved"), x("is_gated"), x("may_defer")};
+  return {x("outputs"), x("edges"), x("saved"), x("is_gated"), x("may_defer"), x("is_identity")};
 }
 
 }  // namespace

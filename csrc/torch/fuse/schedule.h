@@ -73,6 +73,7 @@ struct NodeSpec {
   std::vector<EdgeId> edges;
   std::vector<TensorId> saved;
   bool is_gated, may_defer;  // See gradients.h.
+  bool is_identity;          // Its result is its one input, or that in 16 bits. See handoff.h.
 };
 
 struct Schedule {

@@ -4,9 +4,13 @@ from collections.abc import Hashable
 from itertools import compress
 from typing import NamedTuple
 
+import torch
+
 from fastops._fuse.autodiff.derivatives import differentiate
 from fastops._fuse.ir import graph, strides
 from fastops._fuse.ir.computation import Computation, Input, Output
+
+_ADDEND_DTYPES = (None, torch.float16, torch.bfloat16)  # By AddendDType.
 
 
 class Request(NamedTuple):
@@ -14,7 +18,8 @@ class Request(NamedTuple):
 
     runs: bytes
     has_gradient: bytes
-    has_addend: bytes
+    addend_counts: bytes
+    addend_dtypes: bytes
     is_needed: bytes
     is_tracked: bytes
 
@@ -24,8 +29,13 @@ def backward_of(forward: Computation, request: Request) -> Computation:
     grad_fns = list(compress(forward.grad_fns, request.runs))
     inputs = [Input(x.node, x.order, False, x.bit_strides) for fn in grad_fns for x in fn.saved]
     outputs = list(compress((y for fn in grad_fns for y in fn.outputs), request.has_gradient))
-    seeded = [*outputs, *compress(forward.edges, request.has_addend)]
-    incoming = [Input(graph.incoming_gradient(y.node), y.order, False) for y in seeded]
+    counts = zip(forward.edges, request.addend_counts, strict=True)
+    seeded = [*outputs, *(x for x, count in counts for _ in range(count))]
+    given = [None] * len(outputs) + [_ADDEND_DTYPES[code] for code in request.addend_dtypes]
+    incoming = [
+        Input(graph.incoming_gradient(y.node, dtype), y.order, False)
+        for y, dtype in zip(seeded, given, strict=True)
+    ]
     inputs += incoming
     for own, flag in zip(inputs, request.is_tracked, strict=True):
         own.is_tracked = bool(flag)

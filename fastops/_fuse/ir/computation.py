@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from fastops._fuse.ir import strides
+from fastops._fuse.ir import graph, strides
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.strides import Order
 from fastops._fuse.ir.symbols import Number, Shape, values_of
@@ -78,6 +78,13 @@ class GradFn:
     outputs: list[Output]
     edges: list[Input | Output]
     saved: list[Input | Output]
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether it only passes its gradient on to an input, which need take no kernel."""
+        inputs = [x.node for x in self.edges if isinstance(x, Input)]
+        has_one = len(inputs) == len(self.edges) == 1
+        return has_one and graph.is_identity(self.outputs[0].node, inputs[0])
 
 
 @dataclass

@@ -133,8 +133,8 @@ def placeholder(dtype: torch.dtype, shape: Shape, requires_grad: bool = False) -
     return node
 
 
-def incoming_gradient(output: Node) -> Node:
-    node = placeholder(output.dtype, output.shape)
+def incoming_gradient(output: Node, dtype: torch.dtype | None = None) -> Node:
+    node = placeholder(dtype or output.dtype, output.shape)
     node.is_gradient = True
     return node
 
@@ -211,9 +211,22 @@ def with_gradient(value: Node, rule: Rule, *operands: Node) -> Node:
     return make(prims.Custom(rule), (value, *operands), value.dtype, value.shape)
 
 
+class _SameGradient:
+    def __call__(self, grad: Node, *_: Node) -> list[Node | None]:
+        return [grad]
+
+
 def distinct(x: Node) -> Node:
     """The same value, as a node that no equal expression shares."""
-    return with_gradient(x, lambda grad, *_: [grad], x)
+    return with_gradient(x, _SameGradient(), x)
+
+
+def is_identity(y: Node, x: Node) -> bool:
+    """Whether `y` is `x`, or that in 16 bits, so that its gradient is also that of `x`."""
+    while isinstance(y.op, prims.Custom) and isinstance(y.op.rule, _SameGradient):
+        y = y.args[0]
+    is_cast = y.op in (Op.CAST, Op.DOWNCAST) and y.args[0] is x
+    return y is x or (is_cast and x.dtype is torch.float32 and y.dtype in dtypes.HALVES)
 
 
 def straight_through(value: Node, old: Node) -> Node:

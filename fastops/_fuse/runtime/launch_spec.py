@@ -40,6 +40,7 @@ def _autograd(
             # An overwritten input's hooks may be on any node between it and ours.
             may_defer=fn is not oldest
             and not any(isinstance(x, Output) and x.into for x in fn.edges),
+            is_identity=fn.is_identity,
         )
         for fn in grad_fns
     ]
