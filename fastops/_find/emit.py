@@ -11,7 +11,7 @@ from fastops._find.source import PREFIX
 Block = list[ast.stmt]
 
 RESULT, PROBE, HEAD, _EARLY = (PREFIX + name for name in ("result", "probe", "head", "early"))
-INPUTS_FOR_LINEARS, CALL = f"{PREFIX}inputs_for_linears", f"{PREFIX}call"
+CALL = f"{PREFIX}call"
 _BOX = f"{PREFIX}box_"
 # Under names that the model's code cannot have taken.
 BUILTINS = {f"{PREFIX}NotImplemented": NotImplemented, f"{PREFIX}NameError": NameError}

@@ -2,24 +2,15 @@
 
 import ast
 from itertools import takewhile
-from typing import Any, NamedTuple
-
-import torch
+from typing import Any
 
 from fastops._find import emit
+from fastops._find.casts import Cast, cast_for
 from fastops._find.emit import Block
-from fastops._find.flatten import blocks_of, is_callee, is_own_call, is_temporary, new_temporary
+from fastops._find.flatten import blocks_of, is_callee, is_temporary, new_temporary
 from fastops._find.liveness import reads, surely_writes, writes
 from fastops._find.reader import Reader
 from fastops._find.work import Work, total
-
-
-class Cast(NamedTuple):
-    """What a chain has in the place of `a = b = x`, where `a` and `b` go to Linears."""
-
-    targets: list[str]
-    variable: str
-    preview: Block  # As `inputs_for_linears` describes it.
 
 
 class Extender:
@@ -33,47 +24,12 @@ class Extender:
     def _work(self, run: Block) -> Work:
         return total(self._works[x] for x in run) or Work()
 
-    def _linears_input(self, statement: Any) -> str | None:
-        """For `y = linear(x)`, where `x` is local, so that no child can rebind it."""
-        child = self._reader.children.get(statement)
-        if type(child) is not torch.nn.Linear or id(child) in self._reader.excluded:
-            return None
-        match statement.value:
-            case ast.Call(args=[ast.Name(id=name)], keywords=[]) if is_own_call(statement.value):
-                is_local = name in self._reader.guesses.variables or is_temporary(name)
-                return name if is_local else None
-        return None
-
-    def _span(self, rest: Block, variable: str) -> Block:
-        """From the first of `rest` to the last Linear that takes the same value."""
-        end = 0
-        for place, statement in enumerate(rest):
-            if self._linears_input(statement) == variable:
-                end = place + 1
-            elif blocks_of(statement) or not self._is_chain(statement):
-                break
-            if variable in writes(statement):
-                break
-        return rest[:end]
-
     def _cast(self, run: Block, rest: Block) -> Block:
-        """The statement, if any, that lets `run` make autocast's cast for the Linears in `rest`."""
-        if (variable := self._linears_input(rest[0])) is None:
+        """The statement, if any, that lets `run` make autocast's casts for what follows it."""
+        if (cast := cast_for(self._reader, run, rest)) is None:
             return []
-        span, work = self._span(rest, variable), self._work(run)
-        calls: list[Any] = [x for x in span if not self._is_chain(x)]
-        # After one op alone, the value is as a rule in 16 bits already.
-        may_be_wide = variable in writes(*run) and (work.may_gain or work.casts or work.draws)
-        if len(calls) == 1 and not may_be_wide:
-            return []
-        preview = [emit.previewing(x) if x in calls else x for x in span]
-        targets = [new_temporary() for _ in calls]
-        for call, target in zip(calls, targets, strict=True):
-            call.value.args = [ast.copy_location(ast.Name(target, ast.Load()), call.value)]
-        statement = emit.statement(f"{' = '.join(targets)} = {variable}", rest[0])
-        self.casts[statement] = Cast(targets, variable, preview)
-        self._works[statement] = Work(autocasts=len(calls))
-        return [statement]
+        self.casts[cast.statement], self._works[cast.statement] = cast, cast.work
+        return [cast.statement]
 
     def _is_open(self, statement: Any) -> bool:
         """Whether it is an `if` that a chain may go into."""

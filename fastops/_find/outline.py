@@ -28,22 +28,7 @@ from fastops._find.liveness import Later, reads, surely_writes, writes
 from fastops._find.reader import Reader
 from fastops._find.work import Work, total
 from fastops._fuse.chain import Chain, Start
-from fastops._fuse.trace.autocast import inputs_for_linears
 from fastops._losses.head import ChainOfLogits, Head
-
-_NOT_PLAIN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
-_SEE_THE_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "currentframe", "_getframe"])
-
-
-def why_it_cannot_be_rewritten(definition: ast.FunctionDef) -> str | None:
-    for node in ast.walk(definition):
-        name = getattr(node, "id", None) or getattr(node, "attr", None) or ""
-        if isinstance(node, _NOT_PLAIN):
-            return f"it uses `{ast.unparse(node)}`"
-        # Python changes a name with two leading underscores, by the class that it is in.
-        if name in _SEE_THE_FRAME or (name.startswith("__") and not name.endswith("__")):
-            return f"it uses `{name}`"
-    return None
 
 
 def _without_lookups(run: Block) -> tuple[Block, Block]:
@@ -134,10 +119,15 @@ class Outliner:
     def has_chains(self) -> bool:
         return bool(self._wrappers)
 
+    def _name_for(self, value: object) -> str:
+        """Of a new variable that all of the rewritten code can read."""
+        name = f"{source.PREFIX}constant_{len(self._cells)}"
+        self._cells[name] = CellType(value)
+        return name
+
     def send_through(self, delegate: object, call: ast.Call, guides: Sequence[int]) -> None:
         """Makes `f(a, b)` into `delegate(f, a)(a, b)`. `guides` has the places of such as `a`."""
-        name = f"{source.PREFIX}delegate_{len(self._cells)}"
-        self._cells[name] = CellType(delegate)
+        name = self._name_for(delegate)
         given = [call.func, *(call.args[place] for place in guides)]
         call.func = ast.copy_location(ast.Call(ast.Name(name, ast.Load()), given, []), call.func)
 
@@ -203,7 +193,8 @@ class Outliner:
             yield working[-1] + 1
         if run[-1] in self._casts and len(working) > 1:  # Without autocast, the chain ends earlier.
             between = (x for x in run[working[-2] + 1 : -1] if x not in self._reader.children)
-            if not all(map(is_callee, writes(*between))):
+            is_apart = reads(run[-1]).isdisjoint(writes(*(run[x] for x in working[:-1])))
+            if is_apart or not all(map(is_callee, writes(*between))):
                 yield working[-1]
         for place in reversed(range(working[0])):
             if (writes(run[place]) - surely_writes(*run[place + 1 :])) & later.needed:
@@ -269,8 +260,7 @@ class Outliner:
     def _only_in_branches(self, run: Block, inputs: list[str]) -> list[str]:
         """The variables that may well have no value, where no branch that reads them is taken."""
         always = reads(*(x.test if isinstance(x, ast.If) else x for x in run))
-        parameters = {x.arg for x in ast.walk(self._definition.args) if isinstance(x, ast.arg)}
-        others = always | writes(*run) | parameters | self._free
+        others = always | writes(*run) | self._reader.parameters | self._free
         return [x for x in inputs if x not in others and not is_temporary(x)]
 
     def _with_casts(self, statement: ast.stmt) -> ast.stmt:
@@ -279,18 +269,17 @@ class Outliner:
             blocks = blocks_of(statement).items()
             inner = {name: list(map(self._with_casts, block)) for name, block in blocks}
             return with_blocks(statement, inner)
-        name, inputs = (
-            f"{source.PREFIX}preview_{len(self._wrappers)}",
-            self._inputs(cast.preview, ()),
-        )
-        parameters = source.parameters([*inputs, emit.CALL])
-        self._definitions.append(
-            source.define(self._definition, f"{name}_body", parameters, cast.preview)
-        )
-        self._wrappers[name], self._cells[name] = lambda function: function, CellType()
-        self._cells[emit.INPUTS_FOR_LINEARS] = CellType(inputs_for_linears)
-        args = ", ".join([cast.variable, str(len(cast.targets)), name, *inputs])
-        text = f"{', '.join(cast.targets)}, = {emit.INPUTS_FOR_LINEARS}({args})"
+        args = [*cast.expressions, *map(self._name_for, cast.constants)]
+        if cast.preview:
+            name, inputs = self._name_for(None), self._inputs(cast.preview, ())
+            parameters = source.parameters([*inputs, emit.CALL])
+            self._definitions.append(
+                source.define(self._definition, f"{name}_body", parameters, cast.preview)
+            )
+            self._wrappers[name] = lambda function: function
+            args += [name, *inputs]
+        call = f"{self._name_for(cast.function)}({', '.join(args)})"
+        text = f"{ast.unparse(cast.statement.targets[0])} = {call}"
         return emit.statement(text, statement)  # type: ignore[no-any-return]
 
     def _outline(

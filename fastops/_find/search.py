@@ -20,7 +20,7 @@ from torch.compiler import is_dynamo_compiling
 from fastops._find import source
 from fastops._find.flatten import as_in_source
 from fastops._find.guesses import UNKNOWN, guess_for
-from fastops._find.outline import Options, Outliner, name_of_obstacle, why_it_cannot_be_rewritten
+from fastops._find.outline import Options, Outliner, name_of_obstacle
 from fastops._find.reader import Reader
 from fastops._fuse.chain import Chain
 from fastops._fuse.trace.calls import is_traced_through
@@ -244,7 +244,7 @@ class Searcher:
             return "it has no chain of more than one op"
         if not is_chain and not self.sources.is_current(function):
             return MISSING_SOURCE
-        if reason := why_it_cannot_be_rewritten(definition):
+        if reason := source.why_it_cannot_be_rewritten(definition):
             return reason
         replacement, chains = outliner.build()
         breaks = [f"{name}, line {x.lineno}: {name_of_obstacle(x)}" for x in reader.breaks()]

@@ -16,6 +16,8 @@ from fastops._fuse.trace.spans import spans_of
 
 PREFIX = "_fastops_"  # Of every name that is added to a function.
 _EMPTY: Any = ast.parse("def _(): pass").body[0]
+_NOT_PLAIN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
+_SEE_THE_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "currentframe", "_getframe"])
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -116,6 +118,17 @@ class Sources:
             return code in file.codes or code in _compile([found[1]], code)
         except SyntaxError:
             return False
+
+
+def why_it_cannot_be_rewritten(definition: ast.FunctionDef) -> str | None:
+    for node in ast.walk(definition):
+        name = getattr(node, "id", None) or getattr(node, "attr", None) or ""
+        if isinstance(node, _NOT_PLAIN):
+            return f"it uses `{ast.unparse(node)}`"
+        # Python changes a name with two leading underscores, by the class that it is in.
+        if name in _SEE_THE_FRAME or (name.startswith("__") and not name.endswith("__")):
+            return f"it uses `{name}`"
+    return None
 
 
 def parameters(names: Iterable[str]) -> ast.arguments:

@@ -43,6 +43,10 @@ _DRAWS = {"dropout", "dropout_", "bernoulli_"}
 _MOST_NESTED_CALLS = 8
 
 
+def _autocasts_or_records() -> bool:
+    return torch.is_grad_enabled() or torch._C._is_any_autocast_enabled()
+
+
 @dataclass(frozen=True)
 class Work:
     kernels: int = 0
@@ -51,7 +55,8 @@ class Work:
     costly_gradients: int = 0  # Of the kernels: means, and products that may have a weight.
     cross_entropies: int = 0
     draws: int = 0  # Of random numbers. As a rule, these are kernels only in training.
-    autocasts: int = 0  # Of the Linears that follow.
+    autocasts: int = 0  # Of the calls that follow.
+    aliases: int = 0  # Of a tensor that several of those take, so that we add its gradients.
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -61,14 +66,15 @@ class Work:
 
     @property
     def may_gain(self) -> bool:
-        others = self.kernels + self.draws + self.autocasts
-        return self.costly_gradients > 0 or (others > 0 and others + self.casts + self.copies > 1)
+        others = self.kernels + self.draws
+        has_several = others > 0 and others + self.casts + self.copies > 1
+        return has_several or self.costly_gradients + self.autocasts > 0
 
     @property
     def mode_that_gains(self) -> Callable[[], bool] | None:
         """Says whether the thread is in the only mode in which this may gain, if there is one."""
         if not replace(self, autocasts=0).may_gain:
-            return torch._C._is_any_autocast_enabled
+            return _autocasts_or_records if self.aliases else torch._C._is_any_autocast_enabled
         always = Work(self.kernels, self.casts, self.copies).may_gain
         return None if always else torch.is_grad_enabled
 
@@ -95,8 +101,9 @@ class Estimator:
         arguments: Sequence[object],
         depth: int = 0,
     ) -> None:
-        self._sources, self.excluded, self._depth = sources, excluded, depth
+        self.sources, self.excluded, self._depth = sources, excluded, depth
         self.guesses = Guesses(function, definition.args, arguments)
+        self.parameters = {x.arg for x in ast.walk(definition.args) if isinstance(x, ast.arg)}
         self.children: dict[ast.stmt, torch.nn.Module] = {}  # That a statement calls, and stores.
         # The first expression in each statement that is no chain, as the source has it.
         self.obstacles: dict[ast.stmt, ast.AST] = {}
@@ -110,16 +117,14 @@ class Estimator:
         inner = undecorated(function)
         if self._depth == _MOST_NESTED_CALLS or not is_traced_through(inner):
             return None
-        if (definition := self._sources.definition(inner)) is None:
+        if (definition := self.sources.definition(inner)) is None:
             return None
-        own = Estimator(
-            self._sources, self.excluded, inner, definition, [instance], self._depth + 1
-        )
+        own = Estimator(self.sources, self.excluded, inner, definition, [instance], self._depth + 1)
         return total(map(own._work_in_callee, definition.body))
 
     def _work_of_calling(self, callee: object) -> Work | None:
         if isinstance(callee, Property):
-            definition = self._sources.definition(callee.getter)
+            definition = self.sources.definition(callee.getter)
             if definition is None:
                 return None
             results = Guesses(callee.getter, definition.args, [callee.owner]).results_of(definition)

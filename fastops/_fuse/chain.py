@@ -67,8 +67,11 @@ def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
     if (eager_kernels > 1 or computation.grad_fns) and any(map(is_pick, computation.computed())):
         return True
     cost = sum(_cost(launch, scope) for launch in variant.launches)
-    is_tie = cost == eager_kernels > 0
-    return _gains_in_backward(computation, scope) if is_tie else cost < eager_kernels
+    if cost != eager_kernels:
+        return cost < eager_kernels
+    if any(fn.is_identity for fn in computation.grad_fns):  # Its backward may take no kernel.
+        return True
+    return cost > 0 and _gains_in_backward(computation, scope)
 
 
 def _bind_if_it_gains(eager_kernels: int, variants: Variants, numbers: list[Number]) -> object:

@@ -9,6 +9,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fastops
+from fastops._fuse.trace import autocast
+from tests.fuse.test_handoff import count_additions
 from tests.helpers import DEVICE, rand
 from tests.programs import Norm
 
@@ -61,8 +63,28 @@ def adapter(self, x):
     return result
 
 
-def twins(forward):
-    plain = type("Model", (Parts,), {"forward": forward})().to(DEVICE)
+def alone(self, x):
+    return self.q(x)
+
+
+def attention(self, x):
+    return F.scaled_dot_product_attention(x.sin() * 2, x.cos() * 2, value=x)
+
+
+def into_a_child(self, x):
+    return self.child((x * 2).relu() + x)
+
+
+def into_a_child_by_name(self, x):
+    y = (x * 2).relu() + x
+    results = self.child(x=y)
+    return *results, y
+
+
+def twins(forward, childs_forward=None):
+    plain = type("Model", (Parts,), {"forward": forward})()
+    plain.child = childs_forward and type("Child", (Parts,), {"forward": childs_forward})()
+    plain.to(DEVICE)
     fastops.convert(ours := copy.deepcopy(plain), fuse=True, exact=True)
     return ours, plain
 
@@ -96,7 +118,14 @@ def check(ours, plain, casts_left, **options):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, None])
 @pytest.mark.parametrize(
     "forward",
-    [projections, after_a_chain, after_a_chain_and_shared, with_a_value_for_later, rebinding],
+    [
+        projections,
+        after_a_chain,
+        after_a_chain_and_shared,
+        with_a_value_for_later,
+        rebinding,
+        alone,
+    ],
 )
 def test_results_and_gradients_are_eagers(forward, dtype):
     check(*twins(forward), 0, dtype=dtype)
@@ -153,7 +182,7 @@ def test_an_adapters_cast_dropout_and_cast_back_are_one_chain():
 
 
 @pytest.mark.parametrize("hook", ["forward_pre", "forward", "full_backward", "global"])
-@pytest.mark.parametrize(("name", "casts_left"), [("q", 3), ("k", 3), ("v", 1)])
+@pytest.mark.parametrize(("name", "casts_left"), [("q", 3), ("k", 2), ("v", 1)])
 def test_a_hook_sees_float32(hook, name, casts_left):
     models, seen = twins(projections), []
     step(models[0])
@@ -284,3 +313,132 @@ def test_a_variable_that_a_hook_rebinds_is_read_again():
         model.q.register_forward_hook(rebind)
         outcomes.append(step(model)[0])
     torch.testing.assert_close(*outcomes)
+
+
+def sized(self, x):
+    rows, _ = x.shape
+    x = self.q(x)
+    return (x.view(rows, x.size(-1)),)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, None])
+@pytest.mark.parametrize("childs_forward", [projections, sized])
+@pytest.mark.parametrize("forward", [into_a_child, into_a_child_by_name])
+def test_a_child_that_only_has_linears_for_it_gets_16_bits(forward, childs_forward, dtype):
+    ours, plain = twins(forward, childs_forward)
+    check(ours, plain, 0, dtype=dtype)
+    with fastops.record() as calls:
+        step(ours, dtype)
+    assert [call.op for call in calls] == ["fuse", "fuse_backward"]
+
+
+def with_a_residual(self, x):
+    return self.q(x) + x
+
+
+def asking_for_the_dtype(self, x):
+    dtype = x.dtype
+    return self.q(x).to(dtype)
+
+
+def with_a_chain_of_its_own(self, x):
+    y = x.sin()
+    return self.q(x), y
+
+
+def in_a_branch(self, x):
+    y = self.q(x)
+    return y if self.variants else x
+
+
+def through_a_closure(self, x):
+    def later():
+        return x
+
+    return self.q(x), later()
+
+
+def through_the_frame(self, x):
+    return self.q(x), locals()["x"]
+
+
+@torch.autocast(DEVICE.type, enabled=False)
+def without_autocast(self, x):
+    return self.q(x)
+
+
+@pytest.mark.parametrize(
+    "childs_forward",
+    [
+        *(with_a_residual, asking_for_the_dtype, with_a_chain_of_its_own, in_a_branch),
+        *(through_a_closure, through_the_frame, without_autocast),
+    ],
+)
+def test_a_child_with_another_use_for_it_gets_float32(childs_forward):
+    torch.testing.assert_close(*(step(x)[0] for x in twins(into_a_child, childs_forward)))
+
+
+@pytest.mark.parametrize("change", ["hook", "linear", "forward", "class", "code", "call", "child"])
+def test_a_child_that_changes_gets_float32(change):
+    def forward(self, x):
+        return self.q(x), self.k(x)
+
+    def other(self, x):
+        return self.q(x), x * 1.001
+
+    models = twins(into_a_child, forward)
+    step(models[0])
+    kind = type(models[0].child)
+    for model in models:
+        if change == "hook":
+            model.child.register_forward_hook(lambda own, args, _: other(own, *args))
+        elif change == "linear":
+            model.child.k.__class__ = Scaled
+        elif change == "forward":
+            model.child.forward = other.__get__(model.child)
+        elif change == "child":
+            model.child = nn.Softsign()
+    if change == "class":
+        kind.forward = other
+    elif change == "code":
+        forward.__code__ = other.__code__
+    elif change == "call":
+        kind.__call__ = other
+    torch.testing.assert_close(*(step(model)[0] for model in models))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, None])
+def test_attention_gets_its_casts_from_the_chain(dtype):
+    ours, plain = twins(attention)
+    with fastops.record() as calls:
+        actual = step(ours, dtype)[0]
+    torch.testing.assert_close(actual, step(plain, dtype)[0])
+    assert [call.op for call in calls] == ["fuse", "fuse_backward"]
+    assert calls[0].plan.partition("out=")[2].count("flat") == (3 if dtype else 2)
+
+
+def test_a_patched_attention_gets_float32(monkeypatch):
+    models = twins(attention)
+    step(models[0])
+    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda q, k, value: q + k + value)
+    torch.testing.assert_close(*(step(model)[0] for model in models))
+
+
+@pytest.mark.parametrize(("least", "additions"), [(6 * 16, 0), (6 * 16 + 1, 2)])
+def test_without_autocast_a_large_inputs_gradients_are_added_by_its_maker(
+    least, additions, monkeypatch
+):
+    monkeypatch.setattr(autocast, "MIN_ALIASED", least)
+    ours, plain = twins(into_a_child, projections)
+    check(ours, plain, 0, dtype=None)
+    results = ours(x := rand(6, 16, grad=True))
+    assert count_additions(lambda: torch.autograd.grad(results, x, results)) == additions
+
+
+def test_a_write_to_what_linears_share_is_still_an_error(monkeypatch):
+    monkeypatch.setattr(autocast, "MIN_ALIASED", 0)
+    for model in twins(projections):
+        _, k, _ = model(x := rand(6, 16, grad=True) * 1)
+        x.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            k.sum().backward()

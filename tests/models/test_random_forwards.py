@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 import fastops
 from tests.helpers import DEVICE, rand
 from tests.models.test_found_chains import module_with
+from tests.programs import GatedMLP
 
 EXPRESSIONS = [
     *("({} + {})", "({} * {}).tanh()", "({} - self.gamma * {})", "{}.sin()", "self.skip({})"),
@@ -29,6 +30,9 @@ EXPRESSIONS = [
         "({} if self.is_scaled else {})",
         "{}.t().t()",
         "self.relu({} + 1)",
+        "self.mlp({})",
+        "self.mlp(self.norm({}) + a)",
+        "torch.nn.functional.scaled_dot_product_attention({}.sin() * 2, {}, c)",
     ),
 ]
 CONDITIONS = ["self.is_scaled", "self.calls % 2", "a.dim() == 2", "b[0, 0] > 0.1", "c is a"]
@@ -157,6 +161,7 @@ def random_models(seed, folder):
         (path := folder / f"forward_{number}.py").write_text(source)
         plain = module_with(function := runpy.run_path(str(path))["f"])
         plain.norm = torch.nn.LayerNorm(8, device=DEVICE)
+        plain.mlp = GatedMLP(8).to(DEVICE)
         yield source, plain, function
 
 

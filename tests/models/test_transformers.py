@@ -105,9 +105,11 @@ def test_autocasts_casts_and_the_adapters_dropout_are_in_chains(has_adapters):
     for _ in range(2):
         error = architectures.distance(step(ours, output_of), step(plain, output_of))
         assert error <= 10 * torch.finfo(torch.float16).eps
-    places = {"`lora_A`": 28} if has_adapters else {"`self.q_proj`": 4, "`self.gate_proj`": 4}
+    attention = "torch.nn.functional.scaled_dot_product_attention"
+    children = ("self.self_attn", "self.q_proj", "self.mlp", "self.gate_proj")
+    places = {"lora_A": 28} if has_adapters else dict.fromkeys([*children, attention], 4)
     for place, count in places.items():
-        assert f"up to {place}: fused {count} times" in str(report)
+        assert f"up to `{place}`: fused {count} times" in str(report)
 
 
 def test_ten_steps_of_bert_with_dropout_follow_eagers_losses():

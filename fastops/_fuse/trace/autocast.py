@@ -1,4 +1,8 @@
-"""Lets a chain make the cast that autocast would make in the Linears that follow it."""
+"""Lets a chain make the casts that autocast would make in the calls that follow it.
+
+Rewritten code calls `for_linears`, `for_child` and `for_attention`, and passes what they return in
+the place of its tensors. They change nothing unless they are traced.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,11 +10,22 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.nn import Linear, Parameter
+from torch.nn import Linear, Module, Parameter
 
 from fastops._fuse.ir import graph
+from fastops._fuse.ir.symbols import product
+from fastops._fuse.trace.proxy import Proxy, ask
 from fastops._fuse.trace.state import tracing
-from fastops._fuse.trace.tensor import Traced
+from fastops._fuse.trace.tensor import Memory, Traced
+from fastops._instance_methods import Override
+
+# It has the statements from the first Linear's call to the last's. Its last argument is a function
+# that stands for calling a Linear.
+Preview = Callable[..., None]
+HasHooks = Callable[[Proxy], bool]
+
+# With fewer elements, adding gradients takes the GPU less time than an alias takes the host.
+MIN_ALIASED = 2**20
 
 
 def has_linears_forward(linear: Linear) -> bool:
@@ -18,7 +33,7 @@ def has_linears_forward(linear: Linear) -> bool:
     return is_torchs and F.linear is torch._C._nn.linear and "forward" not in vars(linear)
 
 
-def plain_linears_width(module: Any) -> int | None:
+def _plain_linears_width(module: Any) -> int | None:
     """Its number of outputs. None if it might do more than `F.linear` does, hooks apart."""
     if type(module) is not Linear or not has_linears_forward(module):
         return None
@@ -27,49 +42,121 @@ def plain_linears_width(module: Any) -> int | None:
     return weight.shape[0] if is_plain and weight is not None and weight.dim() == 2 else None
 
 
-def inputs_for_linears(x: Any, count: int, preview: Callable[..., None], *args: Any) -> Any:
-    """What to give `count` children in the place of `x`. Only a trace casts it.
+def _code_of(module: Any) -> object:
+    """The code that calling it runs, hooks apart. None if that is not its class's `forward`."""
+    kind = type(module)
+    if not issubclass(kind, Module) or kind.__call__ is not Module.__call__:
+        return None
+    own = vars(module).get("forward")
+    is_inherited = own is None or (type(own) is Override and own.__self__ is module)
+    return getattr(kind.forward, "__code__", None) if is_inherited else None
 
-    `preview` has the statements from the first child's call to the last's. It takes `args`, and a
-    function that stands for calling a child.
-    """
-    return (x,) * count
+
+def _is_attention(function: object) -> bool:
+    return function is torch._C._nn.scaled_dot_product_attention
+
+
+def _autocast_dtype() -> torch.dtype | None:
+    device = tracing.get().device
+    is_on = device and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if device and is_on else None
+
+
+def _would_be_cast(x: Any) -> bool:
+    return type(x) is Traced and x.dtype is torch.float32 and _autocast_dtype() is not None
+
+
+def _is_worth_aliasing(x: Any) -> bool:
+    if type(x) is not Traced or x.views or x.memory.is_written or not x.operand().requires_grad:
+        return False
+    # Under autocast it may stand for a float32 tensor, whose gradients eager adds in float32.
+    return _autocast_dtype() is not None or bool(product(x.shape) >= MIN_ALIASED)
+
+
+def _alias(x: Traced) -> Traced:
+    """It shares memory but not a gradient, which autograd would add by a kernel, in 16 bits."""
+    return Traced(Memory(graph.distinct(x.operand()), x.memory.strides, alias_of=x.memory))
 
 
 class _PreviewEnds(Exception):
     pass
 
 
-def trace_inputs_for_linears(
-    width_of: Callable[[Any], Any], x: Any, count: int, preview: Callable[..., None], *args: Any
-) -> Any:
-    """One cast can serve a later child only if nothing can change `x` before its turn.
+def _count_plain(has_hooks: HasHooks, x: Traced, count: int, preview: Preview, *args: Any) -> int:
+    """How many of the Linears, from the first on, may get another tensor with the value of `x`.
 
-    A version counter would miss a write through `.data`. So this traces all that runs in between,
-    for the sake of its guards alone.
+    A later one may only if nothing can change `x` before its turn. A version counter would miss a
+    write through `.data`. So this traces all that runs in between, for the sake of its guards.
     """
-    state, plain_count = tracing.get(), 0
-    if type(x) is not Traced or x.dtype is not torch.float32:
-        return (x,) * count
-    assert state.device
-    if not torch.is_autocast_enabled(state.device.type):
-        return (x,) * count
-    dtype = torch.get_autocast_dtype(state.device.type)
+    plain_count = 0
+    dtype = (x.dtype is not torch.float64 and _autocast_dtype()) or x.dtype
 
     def call(child: Any) -> Any:
         nonlocal plain_count
-        width = width_of(child)
-        plain_count += width is not None
-        if width is None or plain_count == count:
+        width = ask(child, _plain_linears_width) if type(child) is Proxy else None
+        is_plain = width is not None and not has_hooks(child)
+        plain_count += is_plain
+        if not is_plain or plain_count == count:
             raise _PreviewEnds
         return x.new_empty((*x.shape[:-1], width), dtype=dtype)
 
-    with state.previewing(), suppress(_PreviewEnds):
+    with tracing.get().previewing(), suppress(_PreviewEnds):
         preview(*args, call)
-    casts = [x.to(dtype) for _ in range(plain_count)]
-    # They share memory but not a gradient, since autograd would add one tensor's in 16 bits.
-    for cast in casts:
-        cast.memory.set(graph.distinct(cast.memory.node))
-    for cast in casts[1:]:
-        cast.memory.alias_of = casts[0].memory
-    return (*casts, *[x] * (count - plain_count))
+    return plain_count
+
+
+def for_linears(x: Any, count: int, preview: Preview, *args: Any) -> Any:
+    """For `count` Linears that take `x`. `preview` takes `args`."""
+    return (x,) * count
+
+
+def _for_linears(has_hooks: HasHooks, x: Any, count: int, preview: Preview, *args: Any) -> Any:
+    given = []
+    if _would_be_cast(x):
+        plain_count = _count_plain(has_hooks, x, count, preview, *args)
+        given = [x.to(_autocast_dtype()) for _ in range(plain_count)]
+        # Each has an edge to `x`, so that the gradients are added in float32.
+        for cast in given:
+            cast.memory.set(graph.distinct(cast.memory.node))
+        for cast in given[1:]:
+            cast.memory.alias_of = given[0].memory
+    elif count > 1 and _is_worth_aliasing(x):
+        plain_count = _count_plain(has_hooks, x, count, preview, *args)
+        given = [x, *(_alias(x) for _ in range(1, plain_count))]
+    return (*given, *[x] * (count - len(given)))
+
+
+def for_child(x: Any, child: Any, count: int, code: object, preview: Preview) -> Any:
+    """For a child whose `code` gives `x` only to `count` Linears. `preview` takes it and `x`."""
+    return (x,)
+
+
+def _for_child(
+    has_hooks: HasHooks, x: Any, child: Any, count: int, code: object, preview: Preview
+) -> Any:
+    may_cast = (
+        _would_be_cast(x)
+        and type(child) is Proxy
+        and ask(child, _code_of) is code
+        and not has_hooks(child)
+        and _count_plain(has_hooks, x, count, preview, child, x) == count
+    )
+    return (x.to(_autocast_dtype()) if may_cast else x,)
+
+
+def for_attention(function: object, *tensors: Any) -> Any:
+    """For the query, key and value of `function`."""
+    return tensors
+
+
+def _for_attention(_: HasHooks, function: Any, *tensors: Any) -> Any:
+    if not any(map(_would_be_cast, tensors)) or not ask(function, _is_attention):
+        return tensors
+    return tuple(x.to(_autocast_dtype()) if _would_be_cast(x) else x for x in tensors)
+
+
+DEFINITIONS: dict[int, Callable[..., Any]] = {
+    id(for_linears): _for_linears,
+    id(for_child): _for_child,
+    id(for_attention): _for_attention,
+}

@@ -132,10 +132,8 @@ class Caller(Reflection):
             reads.check_once(Kind.HAS_NO_HOOKS, stored, names)
         return False
 
-    def _plain_linears_width(self, child: Any) -> Any:
-        width = ask(child, autocast.plain_linears_width) if type(child) is Proxy else None
-        is_plain = width is not None and not self._has_hooks(found_of(child), ends_the_trace=False)
-        return width if is_plain else None
+    def _previewed_has_hooks(self, module: Proxy) -> bool:
+        return self._has_hooks(found_of(module), ends_the_trace=False)
 
     def call(self, proxy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         found = found_of(proxy)
@@ -148,8 +146,8 @@ class Caller(Reflection):
             return builtins.call(value, args, kwargs)
         if numpy_numbers.is_function(value) and not kwargs:
             return numpy_numbers.call(proxy, args)
-        if value is autocast.inputs_for_linears:  # It needs no guard: nothing rebinds its cell.
-            return autocast.trace_inputs_for_linears(self._plain_linears_width, *args)
+        if id(value) in autocast.DEFINITIONS:  # It needs no guard: nothing rebinds its cell.
+            return autocast.DEFINITIONS[id(value)](self._previewed_has_hooks, *args)
         if kind is FunctionType and (function := self._function(found)):
             return function(*args, **kwargs)
         if kind is MethodType:

@@ -56,7 +56,7 @@ class Memory:
     is_written: bool = False
     version: int = 0
     has_new_history: bool = False
-    alias_of: "Memory | None" = None  # An earlier result with equal values. Nothing writes to them.
+    alias_of: "Memory | None" = None  # An input or an earlier result, with the same values.
 
     def __post_init__(self) -> None:
         self.set(self.node)
