@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 # A kernel whose rows are not whole vectors takes about as long as this many of PyTorch's.
 _RAGGED_COST = 3
 _ELEMENTS_IN_A_VECTOR = 4
+_LEAST_BOUND_BY_GPU = 2**22  # With fewer elements, a kernel takes less time than its launch.
 _NO_GAIN = "it would gain nothing"
 _MAY_DRAW_TOO = "its start draws random numbers, as the call in its middle may"
 
@@ -45,6 +46,13 @@ def _cost(launch: Kernel, scope: Scope) -> int:
     row = tuple(launch.sizes[axis] for axis in launch.row_axes)
     is_ragged = row and not launch.code.loops and _count(row, scope) % _ELEMENTS_IN_A_VECTOR
     return _RAGGED_COST if is_ragged else 1
+
+
+def _has_more_vectors(launch: Kernel, scope: Scope) -> bool:
+    """With a broadcast operand PyTorch moves single elements, which in 16 bits is twice as slow."""
+    is_narrow = all(x.buffer.dtype.itemsize < 4 and not x.reduction for x in launch.outputs)
+    has_broadcast = any(x.access.is_broadcast for x in launch.code.inputs)
+    return is_narrow and has_broadcast and _count(launch.sizes, scope) >= _LEAST_BOUND_BY_GPU
 
 
 def _gains_in_backward(computation: Computation, scope: Scope) -> bool:
@@ -71,7 +79,8 @@ def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
         return cost < eager_kernels
     if any(fn.is_identity for fn in computation.grad_fns):  # Its backward may take no kernel.
         return True
-    return cost > 0 and _gains_in_backward(computation, scope)
+    is_faster = any(_has_more_vectors(launch, scope) for launch in variant.launches)
+    return is_faster or (cost > 0 and _gains_in_backward(computation, scope))
 
 
 def _bind_if_it_gains(eager_kernels: int, variants: Variants, numbers: list[Number]) -> object:

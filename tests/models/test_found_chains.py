@@ -600,6 +600,21 @@ def test_what_would_gain_nothing_runs_as_written():
     assert [call.fallback for call in calls] == ["it would gain nothing"]
 
 
+@pytest.mark.parametrize(("dtype", "launches"), [(torch.bfloat16, 2), (torch.float32, 0)])
+def test_a_large_broadcast_in_16_bits_is_fused_with_no_kernel_saved(dtype, launches):
+    def forward(self, x):
+        mask = self.state > 0
+        return x.masked_fill_(mask[:, None], 0), mask
+
+    plain = module_with(forward)
+    plain.state = rand(2**11)
+    fastops.convert(ours := copy.deepcopy(plain), fuse=True)
+    x = rand(2**11, 2**11, dtype=dtype)
+    torch.testing.assert_close(ours(x.clone()), plain(x.clone()))
+    assert fused_launches(ours, x) == launches
+    assert fused_launches(ours, x[:, :8].clone()) == 0
+
+
 def test_a_mean_gives_its_gradient_the_inputs_layout():
     def forward(self, x):
         return x.mean((2, 3))
