@@ -56,3 +56,25 @@ def test_a_long_flip_runs_in_pytorch():
     x = rand(9)
     with falls_back("reverses more than 8"):
         assert_same(fastops.fuse(lambda x: x.flip(0))(x), x.flip(0))
+
+
+def normed_and_turned(x, weight, cos, sin):
+    """As diffusers writes a rotary embedding, on neighbouring pairs."""
+    x = F.rms_norm(x, x.shape[-1:], weight, 1e-6)
+    real, imaginary = x.unflatten(-1, (-1, 2)).unbind(-1)
+    return x * cos + torch.stack([-imaginary, real], -1).flatten(-2) * sin
+
+
+def test_pairs_after_a_norm_are_moved_once_and_in_vectors():
+    def both(q, k, q_weight, k_weight, *angles):
+        return normed_and_turned(q, q_weight, *angles), normed_and_turned(k, k_weight, *angles)
+
+    args = [rand(*shape, grad=True) for shape in ((9, 4, 32), (9, 4, 32), (32,), (32,))]
+    args += [rand(9, 1, 32), rand(9, 1, 32)]
+    check_gradients(both, *args)
+    with fastops.record() as calls:
+        q, _ = fastops.fuse(both)(*args)
+        q.backward(q)
+    assert [call.kernel for call in calls] == ["rows", *["pointwise"] * 3, "rows"]
+    # Two pieces each of the tensor, the cosines and the sines, and in forward of the weight.
+    assert [call.plan.count("interleaved") for call in calls[1:4]] == [10, 10, 8]

@@ -377,7 +377,7 @@ def test_a_chain_goes_on_past_a_child_that_is_absent():
 
 
 def test_a_block_has_every_kind():
-    _, report = check(Block().to(DEVICE), launches=5)
+    _, report = check(Block().to(DEVICE), launches=4)
     assert report.fused == {"": "Block", "first": "Norm", "second": "Norm", "mlp": "GatedMLP"}
     assert report.left["mix"] == "Linear: it has no chain, and calls `F.linear`"
     assert "  2 Norm\n    forward, lines" in str(report)

@@ -53,9 +53,9 @@ def test_revert(pair):
 def test_converting_again_takes_the_new_options(pair):
     ours, _ = pair
     assert len(fastops.convert(ours, fuse=True)) == 4
-    assert fused_launches(ours, rand(3, 8)) == 5
-    assert len(fastops.convert(ours, fuse=True, exclude="mlp")) == 3
     assert fused_launches(ours, rand(3, 8)) == 4
+    assert len(fastops.convert(ours, fuse=True, exclude="mlp")) == 3
+    assert fused_launches(ours, rand(3, 8)) == 3
 
 
 class Doubled(nn.Module):
@@ -108,7 +108,7 @@ def test_train_and_eval(pair):
 
 def test_another_dtype(pair):
     assert_agree(*(model.double() for model in pair), torch.float64)
-    assert fused_launches(pair[0], rand(3, 8, dtype=torch.float64)) == 5
+    assert fused_launches(pair[0], rand(3, 8, dtype=torch.float64)) == 4
 
 
 def test_a_patched_class(pair, monkeypatch):

@@ -191,7 +191,7 @@ def test_forward_keeps_its_model_alive_and_no_longer(no_collector):
     plain, x = Block().to(DEVICE), rand(3, 8)
     forward = copy.deepcopy(converted(copy.deepcopy(plain))).forward
     assert_close([forward(x)], [plain(x)])
-    assert fused_launches(forward, x) == 5
+    assert fused_launches(forward, x) == 4
     weight = weakref.ref(forward.__self__.angle)
     del forward
     assert weight() is None

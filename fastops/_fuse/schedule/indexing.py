@@ -70,12 +70,18 @@ class Cut(Refinement):
     axis: int
     at: Number
 
-    def sizes(self, old: Shape) -> tuple[Shape, Shape]:
-        return resized(old, self.axis, self.at), resized(old, self.axis, old[self.axis] - self.at)
+    def pieces(self, sizes: Shape) -> tuple[tuple[Number, Number], ...]:
+        """The start and the length of each."""
+        return (0, self.at), (self.at, sizes[self.axis] - self.at)
 
-    def second_index(self, old: Index) -> Index:
+    def index(self, old: Index, start: Number, length: Number) -> Index:
+        # Without a step that is never taken, the pieces can tell that they read the same elements.
+        unused = self.axis if length == 1 else None
         return tuple(
-            Position(p.start + sum(self.at * s for a, s in p.steps if a == self.axis), p.steps)
+            Position(
+                p.start + sum(start * s for a, s in p.steps if a == self.axis),
+                tuple(step for step in p.steps if step[0] != unused),
+            )
             for p in old
         )
 

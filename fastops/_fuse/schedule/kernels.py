@@ -118,7 +118,9 @@ def _kernels(region: Region, stores: Stores, device: torch.device) -> list[Kerne
     except TooLarge:
         if len(stores) == 1:
             raise
-        half = len(stores) // 2
+        # The pieces of one tensor stay together, since they may interleave in memory.
+        buffers = [access.buffer for access, _ in stores]
+        stores, half = sorted(stores, key=lambda x: buffers.index(x[0].buffer)), len(stores) // 2
         return _kernels(region, stores[:half], device) + _kernels(region, stores[half:], device)
     if has_whole_rows and not _fits_on_chip(code, region.count(region.row_axes), device):
         return [_reducing_long_rows(region, stores, device)]

@@ -1,6 +1,6 @@
 """Which nodes are materialized: stored in global memory, for later kernels to load."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 import torch
@@ -16,6 +16,10 @@ from fastops._fuse.schedule.memory_order import MemoryOrders
 
 _MAX_STORED_TERMS = 16384  # One block then reduces them.
 _MIN_SIZE_RATIO = 512  # A node is small if the largest has this many times its elements.
+
+
+def _count(node: Node) -> int:
+    return int(value_of(product(node.shape)))
 
 
 def _is_free(node: Node) -> bool:
@@ -80,7 +84,7 @@ class Materializer:
         """Those that are made from small inputs alone, as padded labels are."""
         most, small = value_of(self.largest_count()) // _MIN_SIZE_RATIO, set[Node]()
         for node in self.nodes:
-            is_small = value_of(product(node.shape)) <= most and not node.is_reduction
+            is_small = _count(node) <= most and not node.is_reduction
             if is_small and small.issuperset(self.args(node)):
                 small.add(node)
         return small.intersection(stored)
@@ -166,10 +170,10 @@ class Materializer:
 
     def _statistics_from(self, reduction: Node) -> set[Node]:
         """What is made from `reduction`, no larger than it, and then broadcast."""
-        count = value_of(product(reduction.shape))
+        count = _count(reduction)
         views = (x for x in self.nodes if isinstance(x.op, Rearrange))
-        sources = (self._unwrapped(x) for x in views if value_of(product(x.shape)) > count)
-        small = (x for x in sources if value_of(product(x.shape)) == count)
+        sources = (self._unwrapped(x) for x in views if _count(x) > count)
+        small = (x for x in sources if _count(x) == count)
         return {x for x in small if reduction in self.sources([x], self.reduction_outputs)}
 
     def _should_store_terms(self, reduction: Node) -> bool:
@@ -177,6 +181,22 @@ class Materializer:
         users = (x for x in self.nodes if x is not reduction and not _is_free(x))
         is_small = value_of(graph.term_count(reduction)) <= _MAX_STORED_TERMS
         return is_small and reduction in self.sources(users)
+
+    def _sum_around(self, node: Node, needed: set[Node]) -> Node:
+        """The gradients of a tensor's slices are each padded with zeros. Their sum is no larger."""
+        users: dict[Node, list[Node]] = defaultdict(list)
+        for user in self.nodes:
+            for arg in self.args(user):
+                users[arg].append(user)
+        best = node
+        while len(users[node]) == 1 and (node := users[node][0]) not in needed:
+            if node.op is Op.ADD_GRADIENTS and not any(
+                x.is_reduction for x in self.sources([node])
+            ):
+                best = node
+            elif not (_is_free(node) and _count(node) == _count(best)):
+                break
+        return best
 
     def resolve(self, failure: Refinement, needed: set[Node]) -> None:
         """Adds to what is stored, so that the same failure cannot come again."""
@@ -189,7 +209,7 @@ class Materializer:
             return needed.add(node.args[0])
         if not node.is_reduction:
             assert node not in needed
-            needed.add(node)
+            needed.add(self._sum_around(node, needed))
         elif isinstance(failure, NotOnChip) or node in needed:
             assert node not in self.reduction_outputs
             self.reduction_outputs.add(node)

@@ -120,6 +120,9 @@ class Regions:
             return self._iotas.setdefault(node, offsets)
         return self._stored.get(node)
 
+    def _unstored_args(self, node: Node) -> tuple[Node, ...]:
+        return () if node in self._stored else node.value_args()
+
     def _compute(self, region: Region) -> list[Value]:
         """The value of each target's domain."""
         known = region.elements
@@ -216,9 +219,14 @@ class Regions:
                 if len(regions) + len(waiting) >= _MAX_REGIONS and not is_target:
                     raise
                 cats += [] if is_target else [cut.node]
-                first, second = cut.sizes(sizes)
-                moved = [(x, cut.second_index(i)) for x, i in placed]
-                waiting += [(second, moved), (first, placed)]
+                for start, length in reversed(cut.pieces(sizes)):
+                    moved = [(x, cut.index(i, start, length)) for x, i in placed]
+                    waiting.append((graph.resized(sizes, cut.axis, length), moved))
+            except Refinement as failure:
+                # A cut has parted a row, before its reduction was met. The `cat` is to blame.
+                parts_row = type(failure) is Refinement and failure.node.is_reduction
+                terms = in_order([failure.node] * parts_row, self._unstored_args)
+                raise next((Refinement(x) for x in cats if x in terms), failure) from None
         count = sum(value_of(product(region.sizes)) for region in regions)
         for cat in cats:
             if count >= _MIN_CAT_REUSE * value_of(product(cat.shape)):
