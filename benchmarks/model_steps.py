@@ -35,9 +35,8 @@ TIMM_NAMES = {
     "Swin-T": "swin_tiny_patch4_window7_224",
     "ConvNeXt-T": "convnext_tiny",
     "DeiT III-B": "deit3_base_patch16_224",
-    "EfficientNet-B0": "efficientnet_b0",
 }
-TORCHVISION_NAMES = {"MobileNetV2": "mobilenet_v2", "ResNet-50": "resnet50"}
+TORCHVISION_NAMES = {"MobileNetV2": "mobilenet_v2"}
 TRANSFORMERS_OF_IMAGES = ("Swin-T", "DeiT III-B")
 
 
@@ -59,10 +58,7 @@ JOBS = [
 ]
 FUSED_JOBS = [
     *(Job(model, "decoding", 1, fuses=True) for model in LANGUAGE_MODELS),
-    *(
-        Job(model, "training", 256, fuses=True)
-        for model in ("ConvNeXt-T", "DeiT III-B", "EfficientNet-B0", "ResNet-50")
-    ),
+    *(Job(model, "training", 256, fuses=True) for model in ("ConvNeXt-T", "DeiT III-B")),
 ]
 
 
