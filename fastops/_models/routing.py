@@ -1,4 +1,4 @@
-"""Sending PyTorch's own `copy_`, `clamp`, `mean` and `sum` through our kernels."""
+"""Sending PyTorch's own `copy_`, `cat`, `clamp`, `mean` and `sum` through our kernels."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ def _request(ops: str | Iterable[str], more_ops: tuple[str, ...]) -> frozenset[s
 
 
 def enable(ops: str | Iterable[str] = _ALL, *more_ops: str) -> None:
-    """Routes PyTorch's CUDA `copy_`, `clamp`, `mean` and `sum` through fastops, in every thread.
+    """Routes PyTorch's CUDA `copy_`, `cat`, `clamp`, `mean` and `sum` to fastops, in all threads.
 
     That covers `.contiguous()`, `.to()`, `.reshape()`, autocast's casts and backward. Calls that
     fastops has no kernel for go to PyTorch's, also under `strict()`.

@@ -15,6 +15,7 @@ from tests.helpers import (
     assert_same,
     assert_same_outcome,
     assert_values,
+    channels_last,
     gradient,
     rand,
     run_python,
@@ -99,6 +100,54 @@ def test_methods_that_copy():
         assert ran == ["copy_"]
         assert_same(actual, call())
         assert actual._version == call()._version
+
+
+def large_pieces(dtype=torch.bfloat16):
+    """As attention gives its gradients."""
+    return [rand(4, 256, 16, 64, dtype=dtype).transpose(1, 2) for _ in range(2)]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.bool])
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda a, b: torch.stack([a, b]),
+        lambda a, b: torch.stack([a, b], 2),
+        lambda a, b: torch.cat([a[:, 1:], b.contiguous(), torch.cat([a, b], 1)], -3),
+        lambda a, b: torch.cat([a[:1].expand_as(a), b], 2),
+        lambda a, b: torch.cat([channels_last(x.repeat(1, 2, 1, 1))[:, 8:] for x in (a, b)], 2),
+        lambda a, b: torch.cat([channels_last(a), b.contiguous()], 1),
+    ],
+)
+def test_cat_of_large_pieces(join, dtype):
+    pieces = large_pieces(dtype)
+    (actual, ops), expected = routed(join, *pieces), join(*pieces)
+    assert ops[-2:] == ["cat", "cat"]
+    assert torch.equal(actual, expected)
+    assert actual.stride() == expected.stride()
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda a, b: torch.cat([a[:1], b[:1]]),
+        lambda a, b: torch.cat([a.contiguous(), b.contiguous()]),
+        lambda a, b: torch.stack([a, b], -1),
+        lambda a, b: torch.cat([a, b.float()]),
+        lambda a, b: torch.cat([a, b.transpose(1, 2)]),
+        lambda a, b: torch.cat([a, b[None]]),
+        lambda a, b: torch.cat([a, b], 4),
+        lambda a, b: torch.cat([a, b], -5),
+        lambda a, b: torch.cat([a.new_empty(0), a.expand(2, *a.shape)]),
+        lambda a, b: torch.cat([a.new_empty(()), a.expand(2, *a.shape)]),
+        lambda a, b: torch.cat([]),
+    ],
+)
+def test_any_other_cat_is_pytorchs(join):
+    pieces = large_pieces()
+    with fastops.record() as calls:
+        assert_same_outcome(lambda: routed(join, *pieces)[0], lambda: join(*pieces))
+    assert "cat" not in [call.op for call in calls]
 
 
 def test_backward_is_covered():

@@ -1,4 +1,4 @@
-// fastops.enable(): PyTorch's own copy_, clamp, mean and sum, sent through our kernels.
+// fastops.enable(): PyTorch's own copy_, cat, clamp, mean and sum, sent through our kernels.
 //
 // A route is a kernel for an overload's CUDA key, below autograd; a torch function mode would slow
 // every other op. It is boxed, since the dispatcher gives the previous kernel in no other form.
@@ -15,7 +15,8 @@ enum class RouteKind { kCopy, kClamp, kReduce };
 
 // An op's file defines these as constants, one for each of torch's overloads that it takes.
 struct Route {
-  // An overload's arguments, in the order of its schema. Every tensor has passed check_tensor().
+  // An overload's arguments, in the order of its schema. Every tensor that is not in a list has
+  // passed check_tensor().
   using Values = c10::ArrayRef<c10::IValue>;
   using Handler = Outcome (*)(Values);
 
