@@ -1,6 +1,7 @@
 """A chain makes autocast's cast for the Linears that follow it, where that cannot show."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -378,13 +379,18 @@ def test_a_child_with_another_use_for_it_gets_float32(childs_forward):
     torch.testing.assert_close(*(step(x)[0] for x in twins(into_a_child, childs_forward)))
 
 
-@pytest.mark.parametrize("change", ["hook", "linear", "forward", "class", "code", "call", "child"])
+@pytest.mark.parametrize(
+    "change", ["hook", "between", "linear", "forward", "class", "code", "call", "child"]
+)
 def test_a_child_that_changes_gets_float32(change):
     def forward(self, x):
-        return self.q(x), self.k(x)
+        return self.between(self.q(x)), self.k(x)
 
     def other(self, x):
         return self.q(x), x * 1.001
+
+    def change_class(linear, *_):
+        linear.__class__ = Scaled
 
     models = twins(into_a_child, forward)
     step(models[0])
@@ -392,6 +398,8 @@ def test_a_child_that_changes_gets_float32(change):
     for model in models:
         if change == "hook":
             model.child.register_forward_hook(lambda own, args, _: other(own, *args))
+        elif change == "between":
+            model.child.between.register_forward_hook(partial(change_class, model.child.k))
         elif change == "linear":
             model.child.k.__class__ = Scaled
         elif change == "forward":

@@ -190,9 +190,8 @@ class Materializer:
                 users[arg].append(user)
         best = node
         while len(users[node]) == 1 and (node := users[node][0]) not in needed:
-            if node.op is Op.ADD_GRADIENTS and not any(
-                x.is_reduction for x in self.sources([node])
-            ):
+            reduces = any(x.is_reduction for x in self.sources([node]))
+            if node.op is Op.ADD_GRADIENTS and not reduces:
                 best = node
             elif not (_is_free(node) and _count(node) == _count(best)):
                 break
