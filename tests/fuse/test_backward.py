@@ -12,6 +12,7 @@ from tests.helpers import (
     DEVICE,
     LAYOUT_SHAPE,
     LAYOUTS,
+    ON_GPU,
     assert_values,
     falls_back,
     rand,
@@ -157,3 +158,42 @@ def test_backward_in_pytorchs_ops_agrees():
         for f in (fastops.fuse(function), function)
     )
     torch.testing.assert_close(ours, theirs)
+
+
+class ScaledDotProductCudnnAttention(torch.autograd.Function):
+    """Its node has the name of the real one's, and needs no GPU."""
+
+    @staticmethod
+    def forward(ctx, q, k, v):
+        return q + k + v
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad, grad, grad
+
+
+def cudnn_attention(q):
+    if not ON_GPU:
+        return ScaledDotProductCudnnAttention.apply(q, q, q)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+        return torch.nn.functional.scaled_dot_product_attention(q, q, q)
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize(
+    ("chain", "tokens", "is_fused"),
+    [
+        (lambda y: torch.cat([y, y.detach()], -1) * 2, 128, False),
+        (lambda y: y.transpose(1, 2).contiguous() * 2, 256, False),
+        (lambda y: y * y.detach().sigmoid(), 384, True),
+    ],
+)
+def test_cudnns_attention_gets_its_gradient_in_eagers_layout(chain, tokens, is_fused):
+    """PyTorch plans its backward once for each shape, so each case has another."""
+    q, grads = rand(2, tokens, 4, 64, dtype=torch.bfloat16, grad=True), []
+    for function in (chain, fastops.fuse(chain)):
+        with fastops.record() as calls:
+            y = function(cudnn_attention((q / 4).transpose(1, 2)).transpose(1, 2))
+        grads += torch.autograd.grad(y, q, y)
+    assert [call.fallback is None for call in calls] == [is_fused]
+    assert (grads[1] - grads[0]).float().norm() <= 0.02 * grads[0].float().norm()

@@ -10,6 +10,16 @@ bool needs_grad(const at::Tensor& tensor) {
   return tensor.defined() && tensor.requires_grad() && c10::GradMode::is_enabled();
 }
 
+Reason check_any_gradient_strides(const at::Tensor& tensor) {
+  constexpr int kMaxViews = 6;  // Or copies and casts, which also pass a gradient's strides on.
+  const torch::autograd::Node* node = tensor.grad_fn().get();
+  for (int i = 0; node && node->num_outputs() == 1 && i < kMaxViews; ++i) {
+    node = node->next_edge(0).function.get();
+  }
+  const bool is_attention = node && node->name().starts_with("ScaledDotProductCudnnAttention");
+  return is_attention ? "cuDNN's attention needs its gradient in eager's layout" : nullptr;
+}
+
 Reason check_writable(const at::Tensor& tensor, bool records_grad) {
   using torch::autograd::can_mutate_inplace_result;
   if (tensor.is_inference() && !c10::InferenceMode::is_enabled()) {

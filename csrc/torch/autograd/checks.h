@@ -12,6 +12,10 @@ inline bool is_differentiable(at::ScalarType dtype) {
 // Whether autograd would record an op on `tensor`.
 bool needs_grad(const at::Tensor& tensor);
 
+// `tensor` may get a gradient with other strides than eager's. A result of cuDNN's attention may
+// not: PyTorch plans that backward once for each shape, with the first gradient's strides.
+Reason check_any_gradient_strides(const at::Tensor& tensor);
+
 // PyTorch would agree to write into `tensor`, for an op that autograd records or not.
 Reason check_writable(const at::Tensor& tensor, bool records_grad);
 

@@ -81,6 +81,9 @@ Reason Binding::check(const Tensors& inputs) const {
     if (input.device() != inputs[0].device()) return kDifferentDevices;
     if (reinterpret_cast<uintptr_t>(input.const_data_ptr()) % input.itemsize()) return kMisaligned;
   }
+  for (const TensorId id : schedule_->reordered_inputs) {
+    if (const Reason reason = check_any_gradient_strides(inputs[id])) return reason;
+  }
   for (const Draw& draw : schedule_->draws) {
     if (!draw.aligned_input) continue;
     const at::Tensor& input = inputs[*draw.aligned_input];

@@ -13,7 +13,7 @@ at::Tensor sum_of(const at::Tensor& a, const at::Tensor& b) {
 variable_list run_backward(Step step, const Binding& forward, c10::ArrayRef<Incoming> nodes) {
   const Schedule& schedule = forward.schedule();
   Request request{.runs = std::string(schedule.nodes.size(), false),
-                  .addend_counts = std::string(schedule.edge_count(), false),
+                  .addend_counts = std::string(schedule.edge_count(), 0),
                   .is_needed = std::string(schedule.edge_count(), false)};
   Tensors tensors;
   for (const Incoming& incoming : nodes) {

@@ -96,7 +96,8 @@ Schedule read_schedule(py::handle given) {
                     x("results"),
                     x("writes"),
                     x("nodes").each(read_node),
-                    x("gates")};
+                    x("gates"),
+                    x("reordered_inputs")};
   for (const Kernel& kernel : schedule.kernels) {
     for (const Instruction& one : kernel.instructions)
       schedule.is_wide |= width_of(one.step.type) == 8;

@@ -94,7 +94,8 @@ struct Schedule {
   std::vector<std::pair<TensorId, int>> writes;
   std::vector<NodeSpec> nodes;               // Each after those that it has an edge to.
   std::vector<std::vector<TensorId>> gates;  // The inputs of each.
-  bool is_wide = false;                      // Whether any step needs 64-bit registers.
+  std::vector<TensorId> reordered_inputs;  // Their gradients may have other strides than in eager.
+  bool is_wide = false;                    // Whether any step needs 64-bit registers.
 };
 
 Schedule read_schedule(py::handle schedule);

@@ -9,6 +9,7 @@ from fastops._fuse.codegen.code import Operand
 from fastops._fuse.ir import opcodes
 from fastops._fuse.ir.access import Buffer, index_key
 from fastops._fuse.ir.computation import Computation, Draw, Input, Output
+from fastops._fuse.ir.prims import Cat, Rearrange
 from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
 from fastops._fuse.schedule.kernels import Kernel
 
@@ -45,6 +46,16 @@ def _autograd(
         for fn in grad_fns
     ]
     return nodes, list(gates.values())
+
+
+def _keeps_order(computation: Computation) -> bool:
+    """Whether eager's gradients are contiguous, as ours then are, if those that come in are."""
+    tensors: list[Input | Output] = [*computation.inputs, *computation.outputs]
+    ops = [x.op for x in computation.computed()]
+    orders = [list(reversed(x.order)) for x in tensors]
+    orders += [[d for d in op.dims if d is not None] for op in ops if isinstance(op, Rearrange)]
+    # The gradient of a `cat` is cut into views.
+    return all(x == sorted(x) for x in orders) and not any(isinstance(op, Cat) for op in ops)
 
 
 def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[Kernel]) -> Number:
@@ -106,6 +117,8 @@ class Schedule:
         self.results = [None if x is None else ids[x] for x in computation.results]
         self.writes = [(ids[y], y.version) for y in computation.outputs if y.into or y.version]
         self.nodes, self.gates = _autograd(computation, ids)
+        may_reorder = self.nodes and not _keeps_order(computation)
+        self.reordered_inputs = [ids[x] for x in computation.tracked_inputs() if may_reorder]
 
     def _places(self, numbers: Shape) -> list[int]:
         return [self._place_of(number) for number in numbers]
