@@ -123,7 +123,7 @@ def test_data_parallel():
     ours = converted(copy.deepcopy(plain))
     with fastops.record() as calls:
         assert_close([nn.DataParallel(ours, [0, 0])(x)], [plain(x)])
-    assert len(calls) == 10
+    assert len(calls) == 8
 
 
 def test_a_parametrized_module_is_fused_and_copied():
