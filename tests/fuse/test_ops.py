@@ -369,3 +369,14 @@ def test_autocast(text):
 def test_pytorchs_own_inputs(part):
     done = run_python("-m", "tests.fuse.conformance", *conformance.NAMES[part::4])
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.clamp(-4, 4.5), lambda x: x.clamp_max(0.5), lambda x: x**2.0],
+    ids=["clamp", "clamp_max", "pow"],
+)
+def test_an_op_that_promotes_by_a_copy_has_that_copys_strides(function, dtype):
+    x = torch.ones(40, dtype=dtype, device=DEVICE).as_strided((5, 1), (2, 15))
+    assert fastops.fuse(function)(x).stride() == function(x).stride() == (1, 1)

@@ -153,9 +153,10 @@ def power(input: Any, exponent: Any) -> Traced:
         if base is not input:
             result = Traced.new(result.current(), strides.dense(result.shape))
         return result.saving(input, exponent, *[result] * exponent.operand().requires_grad)
+    if input.dtype is not dtype:  # PyTorch casts first, which may give other strides.
+        input = input.to(dtype)
     if not dtype.is_floating_point:
         require(dtype is not torch.bool, "the operands are bools")
-        input = input.to(dtype)
         require(exponent >= 0, "a negative power of an integer")
         return elementwise(Kind.ARITHMETIC, lambda x: _integer_power(x, int(exponent)), input)
 

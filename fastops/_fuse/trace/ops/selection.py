@@ -162,8 +162,10 @@ def _clamp_to_numbers(input: Traced, low: Number | None, high: Number | None) ->
         edges = [None if bound is None else dtypes.rounded(bound, dtype) for bound in (low, high)]
         return [where(_is_inside(x, *edges, with_ties=_torch_rule("clamp_passes_ties")), grad, 0)]
 
-    x = graph.cast(rounded(input.operand()), dtype)
     require(dtype not in (torch.bool, *dtypes.FLOAT8S), f"{dtype} has no clamp")
+    if input.dtype is not dtype:  # PyTorch casts first, which may give other strides.
+        input = input.to(dtype)
+    x = rounded(input.operand())
     return result_of(with_gradient(limited(x, low, high), rule, x), [input]).saving(input)
 
 
