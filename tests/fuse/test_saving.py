@@ -32,6 +32,15 @@ class Centred(nn.Module):
         return y
 
 
+def test_a_mask_that_is_broadcast_is_saved_in_bytes_and_read_by_rows():
+    x, scores = rand(16, 256, grad=True), rand(16)
+    y = fastops.fuse(lambda x, scores: x.masked_fill((scores > 0)[:, None], 0))(x, scores)
+    with fastops.record() as calls:
+        y.backward(torch.ones_like(y))
+    assert "repeated" in calls[0].plan
+    assert torch.equal(x.grad, (scores <= 0)[:, None].float().expand(16, 256))
+
+
 def test_state_that_is_overwritten_through_data():
     model = converted(Centred())
     for step in (1, 2, 3):

@@ -20,12 +20,19 @@ from fastops._fuse.ir.toposort import in_order
 _INPUT_COST, _OUTPUT_COST, _COPY_COST, _EXTRA_COST = 1600, 1650, 1700, 1800
 # Recomputing a reduction costs as much as saving this many bits for each of its terms.
 _REDUCTION_BITS = 128
+_MIN_BROADCAST = 64  # A node counts as broadcast if the largest tensor is this many times its size.
 
 
 def _bits_of(node: Node, width: int) -> int:
     # The choice also serves later calls, where a size of 1 may have grown.
     sizes = (max(value_of(size), 2) if isinstance(size, Symbol) else size for size in node.shape)
     return int(math.prod(sizes) * width + 1)
+
+
+def _is_packed(node: Node, forward: Computation) -> bool:
+    """Bits that are broadcast would be read one by one, and their bytes are too few to matter."""
+    largest = max(_bits_of(x.node, 1) for x in (*forward.inputs, *forward.outputs))
+    return node.dtype is torch.bool and _bits_of(node, _MIN_BROADCAST) > largest
 
 
 def _steps_past_reductions(nodes: Iterable[Node]) -> dict[Node, int]:
@@ -94,7 +101,7 @@ def _cut(
         if tensor and any(x.may_refer_to(tensor) for x in gradients):
             width = width if tensor.bit_strides is None else 1
             return _bits_of(node, width) * (_INPUT_COST if node in leaves else _OUTPUT_COST)
-        if node.dtype is torch.bool:
+        if _is_packed(node, forward):
             return _bits_of(node, 1) * _EXTRA_COST
         if tensor or node in leaves:
             return _bits_of(node, width) * _COPY_COST
@@ -151,7 +158,9 @@ def with_grad_fns(forward: Computation) -> Computation:
             if not own.may_refer_to(at_hand[node]):
                 del at_hand[node]
     extra = {
-        node: Output(node, forward.strides_for(node.shape), False, is_bits=node.dtype is torch.bool)
+        node: Output(
+            node, forward.strides_for(node.shape), False, is_bits=_is_packed(node, forward)
+        )
         for node in cut
         if node not in at_hand
     }
