@@ -48,11 +48,11 @@ def _cost(launch: Kernel, scope: Scope) -> int:
     return _RAGGED_COST if is_ragged else 1
 
 
-def _has_more_vectors(launch: Kernel, scope: Scope) -> bool:
+def _has_more_vectors(launch: Kernel) -> bool:
     """With a broadcast operand PyTorch moves single elements, which in 16 bits is twice as slow."""
     is_narrow = all(x.buffer.dtype.itemsize < 4 and not x.reduction for x in launch.outputs)
     has_broadcast = any(x.access.is_broadcast for x in launch.code.inputs)
-    return is_narrow and has_broadcast and _count(launch.sizes, scope) >= _LEAST_BOUND_BY_GPU
+    return is_narrow and has_broadcast
 
 
 def _gains_in_backward(computation: Computation, scope: Scope) -> bool:
@@ -74,13 +74,15 @@ def _gains(variant: Variant, numbers: list[Number], eager_kernels: int) -> bool:
     # outweighs a loss's small kernels, which have one element for each row.
     if (eager_kernels > 1 or computation.grad_fns) and any(map(is_pick, computation.computed())):
         return True
+    large = [x for x in variant.launches if _count(x.sizes, scope) >= _LEAST_BOUND_BY_GPU]
+    if len(large) == 1 and _has_more_vectors(large[0]):
+        return True
     cost = sum(_cost(launch, scope) for launch in variant.launches)
     if cost != eager_kernels:
         return cost < eager_kernels
     if any(fn.is_identity for fn in computation.grad_fns):  # Its backward may take no kernel.
         return True
-    is_faster = any(_has_more_vectors(launch, scope) for launch in variant.launches)
-    return is_faster or (cost > 0 and _gains_in_backward(computation, scope))
+    return cost > 0 and _gains_in_backward(computation, scope)
 
 
 def _bind_if_it_gains(eager_kernels: int, variants: Variants, numbers: list[Number]) -> object:

@@ -603,8 +603,8 @@ def test_what_would_gain_nothing_runs_as_written():
 @pytest.mark.parametrize(("dtype", "launches"), [(torch.bfloat16, 2), (torch.float32, 0)])
 def test_a_large_broadcast_in_16_bits_is_fused_with_no_kernel_saved(dtype, launches):
     def forward(self, x):
-        mask = self.state > 0
-        return x.masked_fill_(mask[:, None], 0), mask
+        mask = (self.state > 0).unsqueeze(-1)
+        return x.masked_fill_(mask, 0), mask
 
     plain = module_with(forward)
     plain.state = rand(2**11)
