@@ -184,9 +184,17 @@ class Replacement:
         self._code, self._globals, cells = made.__code__, made.__globals__, cells_of(made)
         self._added = {name: cell for name, cell in cells.items() if name.startswith(PREFIX)}
         self._class_cell = cells.get("__class__")
+        self._latest: FunctionType | None = None  # Spares decoding a new function for each call.
 
     def bound_like(self, function: FunctionType) -> FunctionType:
         """With the closure and the defaults that `function` has now."""
+        if (
+            (latest := self._latest)
+            and function.__globals__ is self._globals
+            and function.__defaults__ is latest.__defaults__
+            and function.__kwdefaults__ is latest.__kwdefaults__
+        ):
+            return latest
         cells = cells_of(function) | self._added if function.__closure__ else self._added
         # The chains see these two for themselves, and are given all else.
         if (
@@ -197,6 +205,9 @@ class Replacement:
         closure = tuple(map(cells.__getitem__, self._code.co_freevars))
         result = FunctionType(self._code, self._globals, None, function.__defaults__, closure)
         result.__kwdefaults__ = function.__kwdefaults__
+        # One that is made again for each call may have defaults that must not outlive it.
+        if "<locals>" not in function.__qualname__ and not function.__closure__:
+            self._latest = result
         return result
 
 
