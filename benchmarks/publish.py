@@ -98,6 +98,7 @@ def summary() -> str:
         "[Elementwise chains](#chains)": groups["chains"] + groups["more_chains"],
         "[Chains that reduce](#chains)": groups["summing_chains"] + groups["more_summing_chains"],
         "[Losses and long rows](#losses-and-long-rows)": groups["losses"] + groups["more_losses"],
+        "[Chains with dropout](#dropout)": groups["dropout_chains"],
     }
     rows = [["Work", "Cases", "Over eager", "Over compile", "Over stream"]]
     for title, results in parts.items():
