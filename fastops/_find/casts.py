@@ -109,7 +109,9 @@ def _for_attention(reader: Reader, statement: Any) -> Cast | None:
     by_name = {x.arg: x.value for x in call.keywords}
     others = map(by_name.get, ("query", "key", "value")[len(call.args) :])
     tensors: list[Any] = [*call.args, *others][:3]
-    if not all(_is_local(reader, x) for x in tensors):
+    # An argument that flattening has left in place is computed after the cast.
+    has_calls = any(isinstance(x, ast.Call) and x is not call for x in ast.walk(call))
+    if has_calls or not all(_is_local(reader, x) for x in tensors):
         return None
     own = _through_temporaries(statement, [(call, x) for x in tensors])
     expressions = [ast.unparse(x) for x in (call.func, *tensors)]
@@ -127,9 +129,8 @@ def _preview_of(
     reader.read(body := Flattener(reader.guesses).block(definition.body))
     span, calls = _span(reader, body, name)
     nothing, parameters = Later(frozenset(), frozenset()), [code.co_varnames[0], name]
-    if not calls or (
-        name not in writes(*span) and name in nothing.before(body[len(span) :]).needed
-    ):
+    read_later = nothing.before(body[len(span) :]).needed - writes(*span)
+    if not calls or name in read_later:
         return None
     preview = _previewed(span, calls)
     nodes: list[Any] = [x for statement in preview for x in ast.walk(statement)]

@@ -425,6 +425,14 @@ def test_attention_gets_its_casts_from_the_chain(dtype):
     assert calls[0].plan.partition("out=")[2].count("flat") == (3 if dtype else 2)
 
 
+def test_an_argument_of_attention_may_change_its_query():
+    def forward(self, x):
+        q, none = x.sin() * 2, {}
+        return F.scaled_dot_product_attention(q, x, x, **none, scale=q.mul_(3).dim())
+
+    torch.testing.assert_close(*(step(model)[0] for model in twins(forward)))
+
+
 def test_a_patched_attention_gets_float32(monkeypatch):
     models = twins(attention)
     step(models[0])
