@@ -106,7 +106,10 @@ def test_autocasts_casts_and_the_adapters_dropout_are_in_chains(has_adapters):
         error = architectures.distance(step(ours, output_of), step(plain, output_of))
         assert error <= 10 * torch.finfo(torch.float16).eps
     attention = "torch.nn.functional.scaled_dot_product_attention"
-    children = ("self.self_attn", "self.q_proj", "self.mlp", "self.gate_proj")
+    children = ["self.q_proj", "self.mlp", "self.gate_proj"]
+    # Some versions of transformers decorate attention's forward, which then gets float32.
+    if not hasattr(transformers.models.qwen3.modeling_qwen3.Qwen3Attention.forward, "__wrapped__"):
+        children.append("self.self_attn")
     places = {"lora_A": 28} if has_adapters else dict.fromkeys([*children, attention], 4)
     for place, count in places.items():
         assert f"up to `{place}`: fused {count} times" in str(report)
