@@ -126,6 +126,17 @@ def test_all_that_can_be_seen_of_backward(function, observer):
         )
 
 
+def scaled_cube(x, weight):
+    h = x * weight
+    return h, h * h * h
+
+
+def test_a_second_derivative_by_a_result_that_backward_could_recompute():
+    h, y = fastops.fuse(scaled_cube)(tensor([1, 2], grad=True), tensor([3, 4], grad=True))
+    (first,) = torch.autograd.grad(y.sum(), h, create_graph=True)
+    assert_values(torch.autograd.grad(first.sum(), h)[0], [18, 48])
+
+
 def test_results_that_share_an_input_go_backward_in_turn():
     fused, x = fastops.fuse(lambda x: (x.sin(), x.cos() * 2)), rand(8, grad=True)
     for y in fused(x):

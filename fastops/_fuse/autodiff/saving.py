@@ -75,6 +75,12 @@ class _Gradients:
         return x.saved_by is None or not self._history.isdisjoint(x.saved_by)
 
 
+def _never_recomputed(forward: Computation, gradients: Sequence[_Gradients]) -> set[Node]:
+    """The results that a second derivative goes through. A recomputed one has no autograd node."""
+    feeding = {y.node for y in forward.outputs if y.feeds_others}
+    return feeding and feeding & {node for x in gradients for node in x.depends_on(())}
+
+
 def _cut(
     forward: Computation,
     gradients: Sequence[_Gradients],
@@ -111,9 +117,9 @@ def _cut(
         cost = _EXTRA_COST - min(progress.get(node, 0), _EXTRA_COST - _COPY_COST - 1)
         return _bits_of(node, width) * cost if can_go_on else math.inf
 
-    sources = dict.fromkeys(leaves, math.inf) | {
+    sources = {
         x: _bits_of(x.args[0], _REDUCTION_BITS) * _EXTRA_COST for x in computed if x.is_reduction
-    }
+    } | dict.fromkeys([*leaves, *_never_recomputed(forward, gradients)], math.inf)
     return cheapest_cut({x: cost_of(x) for x in nodes if x not in later}, sources, needed)
 
 
