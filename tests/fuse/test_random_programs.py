@@ -162,7 +162,7 @@ def random_inputs(rng, dtypes, sizes):
     return [random_input(rng, shape, rng.choice(dtypes)) for _ in range(rng.randint(1, 4))]
 
 
-def random_function(rng, inputs, templates, most_results=3):
+def random_function(rng, inputs, templates, most_results=3, may_break=False):
     """Keeps each line that PyTorch accepts."""
     values = {f"x{i}": copy_of(x) for i, x in enumerate(inputs)}
     header, lines, space = f"def f({', '.join(values)}):", [], {"torch": torch, "F": F}
@@ -195,6 +195,9 @@ def random_function(rng, inputs, templates, most_results=3):
         list(values)[-1],
         *rng.sample(list(values), rng.randint(0, min(most_results - 1, len(values)))),
     ]
+    # To return a view that another result is made from is a break. A new view of it is not.
+    views = [x for x in results if values[x].grad_fn and values[x]._is_view() and not may_break]
+    results = [f"{x}[...]" if x in views else x for x in results]
     source = "\n".join([header, *lines, f"    return {', '.join(results)}"])
     note(source)
     note([(x.dtype, x.shape, x.stride(), x.requires_grad) for x in inputs])
@@ -369,6 +372,29 @@ def test_gradients_and_theirs(rng):
     linear = ["{a} + {b}", "{a} * {k}", "{a}.clone()", *views, *WRITES * 2]
     templates = linear if rng.random() < 0.3 else PLAIN + KINKED + SMOOTH + VIEWS
     check_gradients(random_function(rng, inputs, templates), *inputs)
+
+
+def derivatives_by_results(function, inputs):
+    results = function(*map(copy_of, inputs))
+    wanted = level = [y for y in results if y.requires_grad] if type(results) is tuple else []
+    found = []
+    for _ in range(2):
+        if terms := [y.sin().sum() for y in level if y is not None and y.requires_grad]:
+            level = torch.autograd.grad(terms, wanted, create_graph=True, materialize_grads=True)
+            found += level
+    return found
+
+
+@seeded(300)
+def test_derivatives_of_results_by_each_other(rng):
+    inputs = [x.requires_grad_() for x in random_inputs(rng, [torch.float64], SIZES[:6])]
+    # No op whose backward reads its own result: what then flows back there depends on the formula.
+    templates = PLAIN + SMOOTH[2:7] + VIEWS + SUMS[:7] + STATISTICS[4:6]
+    function = random_function(rng, inputs, templates, most_results=4, may_break=True)
+    if "a returned view" in fastops.explain(function, *inputs):
+        return  # With no source it would all run as written.
+    ours, theirs = (derivatives_by_results(f, inputs) for f in (fastops.fuse(function), function))
+    torch.testing.assert_close(ours, theirs, equal_nan=True)
 
 
 @seeded(100)

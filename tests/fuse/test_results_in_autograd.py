@@ -89,6 +89,27 @@ def twice(x, skip, weight):
     return x * skip, x * skip, (x * skip) * weight
 
 
+def view_of_an_input(x, skip, weight):
+    columns = x.t()
+    return columns, (columns * skip.t()).sin()
+
+
+def view_of_a_result(x, skip, weight):
+    total = (x * weight + skip).view(3, 2, 4)
+    return total, F.rms_norm(total, (4,)) * total
+
+
+def view_of_a_view(x, skip, weight):
+    columns = (x * weight + skip).t()
+    return columns, columns[1:]
+
+
+def view_that_is_added_in_place(x, skip, weight):
+    row = skip[0]
+    x.add_(row * weight)
+    return row, x
+
+
 OBSERVERS = {
     "nothing": lambda y, seen: None,
     "hook": lambda y, seen: y.register_hook(lambda grad: seen.append(grad) or grad * 2),
@@ -113,8 +134,18 @@ def observed(function, values, used, watched, observer):
     return seen, kept, reached, [x.grad for x in leaves]
 
 
+IN_PARTS = pytest.mark.falls_back, pytest.mark.filterwarnings("ignore:fastops.fuse runs")
+VIEWS = view_of_an_input, view_of_a_result, view_of_a_view, view_that_is_added_in_place
+
+
 @pytest.mark.parametrize("observer", [*OBSERVERS, "grad"])
-@pytest.mark.parametrize("function", [add_norm, three_in_a_row, overwrites, twice])
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(add_norm, three_in_a_row, overwrites, twice),
+        *(pytest.param(function, marks=IN_PARTS) for function in VIEWS),
+    ],
+)
 def test_all_that_can_be_seen_of_backward(function, observer):
     values = [rand(*shape).double() / 4 for shape in ((3, 8), (3, 8), (8,))]
     fused, places = fastops.fuse(function), range(len(function(*copy.deepcopy(values))))
@@ -124,6 +155,15 @@ def test_all_that_can_be_seen_of_backward(function, observer):
             *(observed(f, values, used, watched, observer) for f in (fused, function)),
             msg=f"results {used} are used, and {watched} is watched",
         )
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore:fastops.fuse runs")
+@pytest.mark.parametrize(("grad", "launches"), [(True, 2), (False, 1)])
+def test_a_returned_view_that_feeds_a_result_is_a_break_only_for_autograd(grad, launches):
+    with fastops.record() as calls:
+        fastops.fuse(view_of_a_result)(rand(3, 8, grad=grad), rand(3, 8), rand(8))
+    assert sum(not call.fallback for call in calls) == launches
 
 
 def scaled_cube(x, weight):

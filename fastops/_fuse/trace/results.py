@@ -44,6 +44,7 @@ class Results:
         self._view_places: dict[int, int] = {}  # By id, so that a view comes back as one object.
         self.memories: list[Memory] = []  # The builder takes a tensor for each.
         self.tracked: set[Memory] = set()
+        self.tracked_views: list[Traced] = []
         self.builder = self._builder(result)
         parts = result if type(result) is tuple else (result,)
         are_whole = all(type(part) is Traced and not part.replays for part in parts)
@@ -61,6 +62,8 @@ class Results:
         self.memories.append(x.memory)
         if x.memory.node.requires_grad and not any(isinstance(view, Detach) for view in x.views):
             self.tracked.add(x.memory)
+            if x.replays:
+                self.tracked_views.append(x)
         replays = [
             (replay.function, self._builder(replay.args), replay.piece) for replay in x.replays
         ]

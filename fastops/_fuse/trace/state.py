@@ -32,6 +32,7 @@ class Hints:
     """What a first trace found out too late. Ops go by their numbers, in the order of tracing."""
 
     feeding_ops: frozenset[int] = frozenset()  # They make a result that another is made from.
+    feeding_view_op: int | None = None  # The first that makes such a result as a view.
     last_exact_op: int = 0
     compares_identity: bool = False  # So equal numbers, or tuples, may or may not be one object.
 

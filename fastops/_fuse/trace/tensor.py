@@ -68,6 +68,7 @@ class Memory:
         self.feeds_others = node.requires_grad and self.op_number in state.hints.feeding_ops
         self.node = graph.distinct(node) if self.feeds_others else node
         self.saved_by: list[Node] = []  # The results of the ops that save this value in eager.
+        self.used_views: set[Replay] = set()  # Those through which ops have taken this value.
 
 
 class Traced:
@@ -93,6 +94,9 @@ class Traced:
         return result
 
     def seen_as(self, views: tuple[View, ...], layout: Layout, replay: Replay) -> "Traced":
+        # Returned views are made after the call, too late for other results to have edges to them.
+        if replay.op_number == tracing.get().hints.feeding_view_op:
+            raise Unfusable("a returned view that another result is made from")
         result = Traced(self.memory)
         result.views, result.replays = (*self.views, *views), (*self.replays, replay)
         if tracing.get().starts_with_grad and not torch.is_grad_enabled():
@@ -112,7 +116,10 @@ class Traced:
 
     def operand(self) -> Node:
         """The value as an op takes it."""
-        return self.current() if torch.is_grad_enabled() else graph.detach(self.current())
+        if not torch.is_grad_enabled():
+            return graph.detach(self.current())
+        self.memory.used_views.update(self.replays)
+        return self.current()
 
     def _bases(self) -> list[Node]:
         nodes = [self.memory.node]

@@ -86,6 +86,16 @@ def _feeding_ops(computation: Computation, memories: Iterable[Memory]) -> frozen
     return frozenset(x.op_number for x in memories if x.node in feeding and x.op_number)
 
 
+def _feeding_view_op(results: Results, inputs: Iterable[Traced]) -> int | None:
+    """A view that any op has used counts, as long as some other result has a gradient."""
+    tracked = results.tracked | {x.memory for x in inputs if x.memory.has_new_history}
+    views = results.tracked_views
+    used = {replay for x in views for replay in x.replays[:-1]}
+    if len(tracked) > 1:
+        used.update(*(x.memory.used_views for x in views))
+    return min((x.replays[-1].op_number for x in views if x.replays[-1] in used), default=None)
+
+
 def _run(reads: Reads, state: TraceState) -> tuple[Computation, Results, Hints]:
     caller, (function, args, kwargs) = Caller(reads), reads.roots
     own_args, own_kwargs = caller.items(args), caller.entries(kwargs)
@@ -99,8 +109,8 @@ def _run(reads: Reads, state: TraceState) -> tuple[Computation, Results, Hints]:
     computation = _computation(state.device, caller.inputs, results, state)
     check_picks_pay([y.node for y in computation.outputs])
     memories = [*results.memories, *(x.memory for x in caller.inputs)]
-    feeding_ops = _feeding_ops(computation, memories)
-    return computation, results, Hints(feeding_ops, state.last_test, caller.misses_identity)
+    feeding = _feeding_ops(computation, memories), _feeding_view_op(results, caller.inputs)
+    return computation, results, Hints(*feeding, state.last_test, caller.misses_identity)
 
 
 def _traced_frames(place: TracebackType | None) -> Iterator[tuple[TracebackType, str]]:
@@ -156,6 +166,6 @@ def trace(
     if hints.compares_identity:  # The other hints may be from the wrong branch.
         first = Hints(compares_identity=True)
         made, hints = _trace_once(Reads(function, args, kwargs), TraceState(exact, first))
-    if hints.feeding_ops or hints.last_exact_op:
+    if hints.feeding_ops or hints.feeding_view_op or hints.last_exact_op:
         made, _ = _trace_once(Reads(function, args, kwargs), TraceState(exact, hints))
     return made

@@ -1,13 +1,13 @@
 """How a tensor may look at another's memory: for reading, for writing, and with real tensors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fastops._fuse.ir import graph
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.symbols import Number, Shape
-from fastops._fuse.trace.state import Unfusable
+from fastops._fuse.trace.state import Unfusable, tracing
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,3 +72,4 @@ class Replay:
     function: Callable[..., Any]
     args: tuple[Any, ...] = ()
     piece: int | None = None  # Of a call that gives several views.
+    op_number: int = field(default_factory=lambda: tracing.get().op_count)
