@@ -31,9 +31,10 @@ def _bits_of(node: Node, width: int) -> int:
 
 def _is_packed(node: Node, forward: Computation) -> bool:
     """Bits that are broadcast would be read one by one, and their bytes are too few to matter."""
+    if node.dtype is not torch.bool:
+        return False
     tensors: list[Input | Output] = [*forward.inputs, *forward.outputs]
-    largest = max(_bits_of(x.node, 1) for x in tensors)
-    return node.dtype is torch.bool and _bits_of(node, _MIN_BROADCAST) > largest
+    return _bits_of(node, _MIN_BROADCAST) > max(_bits_of(x.node, 1) for x in tensors)
 
 
 def _steps_past_reductions(nodes: Iterable[Node]) -> dict[Node, int]:
