@@ -379,7 +379,7 @@ def derivatives_by_results(function, inputs):
     wanted = level = [y for y in results if y.requires_grad] if type(results) is tuple else []
     found = []
     for _ in range(2):
-        if terms := [y.sin().sum() for y in level if y is not None and y.requires_grad]:
+        if terms := [y.sin().sum() for y in level if y.requires_grad]:
             level = torch.autograd.grad(terms, wanted, create_graph=True, materialize_grads=True)
             found += level
     return found
