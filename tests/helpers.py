@@ -116,6 +116,12 @@ def assert_copies_into(storage, view, source, write=fastops.copy_, expected=torc
     assert_same(storage, reference)
 
 
+def launches_of(function, *args, **kwargs):
+    with fastops.record() as calls:
+        result = function(*args, **kwargs)
+    return result, sum(not call.fallback for call in calls)
+
+
 def fused_launches(function, *args):
     with fastops.record() as calls:
         function(*args)

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import fastops
 from benchmarks import chains
-from tests.helpers import DEVICE, assert_values, fused_launches, rand, tensor, uses
+from tests.helpers import DEVICE, assert_values, fused_launches, launches_of, rand, tensor, uses
 
 
 class TwoHeads(nn.Module):
@@ -161,9 +161,8 @@ def test_all_that_can_be_seen_of_backward(function, observer):
 @pytest.mark.filterwarnings("ignore:fastops.fuse runs")
 @pytest.mark.parametrize(("grad", "launches"), [(True, 2), (False, 1)])
 def test_a_returned_view_that_feeds_a_result_is_a_break_only_for_autograd(grad, launches):
-    with fastops.record() as calls:
-        fastops.fuse(view_of_a_result)(rand(3, 8, grad=grad), rand(3, 8), rand(8))
-    assert sum(not call.fallback for call in calls) == launches
+    args = rand(3, 8, grad=grad), rand(3, 8), rand(8)
+    assert launches_of(fastops.fuse(view_of_a_result), *args)[1] == launches
 
 
 def scaled_cube(x, weight):

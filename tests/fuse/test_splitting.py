@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import fastops
 from tests.fuse.checks import assert_near, check_forward, check_gradients
-from tests.helpers import DEVICE, fused_launches, rand
+from tests.helpers import DEVICE, fused_launches, launches_of, rand
 from tests.programs import Norm
 
 pytestmark = [pytest.mark.falls_back, pytest.mark.filterwarnings("ignore:fastops.fuse runs")]
@@ -165,15 +165,7 @@ def test_the_parts_mean_the_same(function, launches):
     for _ in range(2):
         check_forward(function, x, fused=fused, compare=assert_near)
     check_gradients(function, x, fused=fused)
-    with fastops.record() as calls:
-        fused(x)
-    assert sum(not call.fallback for call in calls) == launches
-
-
-def launches_of(function, *args, **kwargs):
-    with fastops.record() as calls:
-        result = function(*args, **kwargs)
-    return result, sum(not call.fallback for call in calls)
+    assert launches_of(fused, x)[1] == launches
 
 
 class Scaler:
