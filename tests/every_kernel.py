@@ -212,7 +212,7 @@ def centered_and_gated(x):
 
 def run_rows(sms):
     """Row groups within a warp and of several, that loop, with whole and ragged rows."""
-    for width in (5, 48, 520, 1001, 4096):
+    for width in (5, 48, 520, 1001, 1152, 4096):
         for dtype in FLOATS if width < 600 else FLOATS[1:2]:
             for rows in (3, 20_000 * sms // width + 1):
                 x, weight = rand(rows, width, dtype=dtype), rand(width, dtype=dtype, grad=True)
@@ -237,6 +237,19 @@ def run_losses(sms):
             x, labels = rand(rows, width, dtype=dtype), torch.randint(width, (rows,), device=DEVICE)
             for layout in (x, misaligned(x, 1)):
                 with_backward(lambda x, labels=labels: loss_and_more(x, labels)[0], layout)
+
+
+@fastops.fuse
+def normalized_by_channel(x, weight, mean, variance):
+    return torch.relu(F.batch_norm(x, mean, variance, weight, weight, True))
+
+
+def run_channels():
+    """Strips, several slabs to a block, vectors of four, ragged slabs, and splits."""
+    for shape in ((700, 3), (9, 1001), (3, 40, 6, 6), (33, 5, 7, 7), (2, 3, 96, 96), (2, 70, 512)):
+        x, vectors = rand(*shape, dtype=torch.bfloat16), [rand(shape[1]) for _ in range(3)]
+        for layout in (x, misaligned(x, 1), x.movedim(1, -1).contiguous().movedim(-1, 1)):
+            with_backward(lambda x, vectors=vectors: normalized_by_channel(x, *vectors), layout)
 
 
 @fastops.fuse
@@ -293,6 +306,7 @@ def run_all():
             run_evaluator(sms)
             run_rows(sms)
             run_losses(sms)
+            run_channels()
             run_second_passes()
             run_dropout(sms)
         with kernels(**OVERRIDES["in_boxes"]):

@@ -24,7 +24,7 @@ from fastops._fuse.runtime.cache import (
     note_break,
 )
 from fastops._fuse.runtime.variants import Variant, Variants
-from fastops._fuse.schedule.kernels import Kernel
+from fastops._fuse.schedule.regions import Kernel
 from fastops._fuse.trace.tracer import trace
 
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ def _count(shape: Shape, scope: Scope) -> int:
 
 def _cost(launch: Kernel, scope: Scope) -> int:
     row = tuple(launch.sizes[axis] for axis in launch.row_axes)
-    is_ragged = row and not launch.code.loops and _count(row, scope) % _ELEMENTS_IN_A_VECTOR
+    is_in_rows = row and not launch.code.loops and not launch.code.has_channels
+    is_ragged = is_in_rows and _count(row, scope) % _ELEMENTS_IN_A_VECTOR
     return _RAGGED_COST if is_ragged else 1
 
 

@@ -15,7 +15,7 @@ from fastops._fuse.ir.computation import Input, Output
 from fastops._fuse.ir.symbols import Scope, value_of, values_of
 from fastops._fuse.runtime.cache import variants_of
 from fastops._fuse.runtime.variants import Variant, backward_variants
-from fastops._fuse.schedule.kernels import Kernel
+from fastops._fuse.schedule.regions import Kernel
 from fastops._fuse.trace.tracer import Refusal, Trace
 
 
@@ -60,7 +60,8 @@ def _slots(launch: Kernel, operands: Iterable[Operand]) -> str:
         if not access.buffer.has_memory:
             kind = "an assertion" if access.buffer.dtype is torch.bool else "positions"
         reduce_op = f"the {access.reduction.reduce.op.name.lower()} in " if access.reduction else ""
-        return f"{reduce_op}{kind} ({'row ' * access.is_per_row(launch.row_axes)}slot {slot})"
+        is_in_row_slot = access.is_per_row(launch.row_axes) and not launch.code.has_channels
+        return f"{reduce_op}{kind} ({'row ' * is_in_row_slot}slot {slot})"
 
     return ", ".join(operand(x.access, x.slot) for x in operands)
 
@@ -77,14 +78,17 @@ def _part(launch: Kernel, part: int) -> Iterator[str]:
 def _launch(launch: Kernel) -> Iterator[str]:
     code, sizes = launch.code, values_of(launch.sizes)
     kind, rows = "columns" if any(x.reduction for x in launch.outputs) else "pointwise", ""
-    if launch.row_axes:
+    if code.has_channels:
+        kind = "channels"
+        rows = f" with {math.prod(sizes[axis] for axis in launch.row_axes)} elements in each"
+    elif launch.row_axes:
         length = math.prod(sizes[axis] for axis in launch.row_axes)
         is_on_chip = launch.has_whole_rows and not code.loops
         kind = "long_rows" if code.loops else "rows"
         rows = f" in rows of {length}{' on chip' * is_on_chip}"
     yield f"  {kind} kernel over {list(sizes)}{rows}, {len(code.steps)} steps"
-    for part in range(2 * code.loops + 1):
-        yield from ["    in a loop over the row:"] * (part % 2)
+    for part in range(2 * (code.loops or code.has_channels) + 1):
+        yield from [f"    in a loop over the {'row' if code.loops else 'channel'}:"] * (part % 2)
         yield from (f"    {'  ' * (part % 2)}{line}" for line in _part(launch, part))
 
 

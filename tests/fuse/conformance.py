@@ -46,6 +46,7 @@ SUMMING = """
     sum mean var std var_mean std_mean norm linalg.vector_norm logsumexp softmax log_softmax
     normalize layer_norm rms_norm cross_entropy nll_loss kl_div mse_loss l1_loss huber_loss
     smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity
+    batch_norm group_norm instance_norm
 """.split()  # noqa: SIM905
 NAMES += SUMMING
 # PyTorch runs these as several ops and rounds after each, as `exact=True` must too.
@@ -119,7 +120,11 @@ def check_sums(call, fused, flat, versions):
     wide = [
         copy_of(x, torch.float32 if torch.is_tensor(x) and x.itemsize == 2 else None) for x in flat
     ]
-    for ours, theirs in zip(tensors_in(fused(*flat)), tensors_in(call(*wide)), strict=True):
+    with fastops.record() as calls:
+        results = fused(*map(copy_of, flat))
+    # A fallback has PyTorch's own roundings.
+    oracle = call(*(flat if any(x.fallback for x in calls) else wide))
+    for ours, theirs in zip(tensors_in(results), tensors_in(oracle), strict=True):
         assert_near(ours, theirs.to(ours.dtype))
 
 

@@ -193,9 +193,19 @@ def test_work_on_broadcast_operands_is_done_once_where_that_pays(shape, layout):
     if not ON_GPU and shape[0] > 3 and layout is channels_last:
         pytest.skip("slow on the emulator")
     args = layout(rand(*shape)), *(rand(shape[1]).abs() for _ in range(4))
-    with uses(*["pointwise"] * (2 if shape[0] > 3 else 1)):
+    with uses("channels" if shape[0] > 3 else "pointwise"):
         ours = fastops.fuse(chains.frozen_norm_relu6)(*args)
     assert_near(ours, chains.frozen_norm_relu6(*args))
+
+
+def test_work_on_one_broadcast_operand_gets_a_launch_of_its_own():
+    def function(x, variance):
+        return x * (variance + 1e-5).rsqrt().log1p().sigmoid()
+
+    args = rand(2**22 // 96 + 1, 96), rand(96).abs()
+    with uses("pointwise", "pointwise"):
+        ours = fastops.fuse(function)(*args)
+    assert_near(ours, function(*args))
 
 
 @pytest.mark.parametrize("blocks", [1, 3, 7])

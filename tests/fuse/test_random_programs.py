@@ -10,7 +10,8 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 import fastops
-from fastops._fuse.schedule import kernels
+from fastops._fuse.schedule import channels, kernels
+from fastops._fuse.trace.ops import channel_norms
 from tests.fuse.checks import (
     JUDGED_FLOATS,
     check_forward,
@@ -103,6 +104,15 @@ STATISTICS = [
         "{a}.var({d}, correction=0) if {a}.numel() else {a}",
         "{a}.cos().norm(dim={d}, keepdim=True)",
     ),
+]
+VECTOR = "torch.arange(1.0, {a}.shape[1] + 1, device={a}.device, dtype={a}.dtype)"
+# So large an eps keeps a norm of a few equal values from magnifying their roundings.
+CHANNEL_NORMS = [
+    "F.batch_norm({a}, None, None, training=True, eps=0.5)",
+    f"F.batch_norm({{a}}.contiguous(), None, None, {VECTOR}.cos(), {VECTOR}.sin(), True, eps=0.5)",
+    f"F.batch_norm({{a}}, {VECTOR}.cos(), {VECTOR})",
+    f"F.group_norm({{a}}, 2, {VECTOR}.cos(), eps=0.5)",
+    "F.instance_norm({a}, eps=0.5)",
 ]
 COLUMNS = "torch.arange({a}.shape[-1], device={a}.device)"
 LABELS = "torch.arange(-1, len({a}) - 1, device={a}.device).clamp(max={a}.shape[1] - 1)"
@@ -310,6 +320,22 @@ def test_softmaxes_and_losses_in_loops(rng):
         assert ours <= 4 * eager + 1e-5 * largest or eager != eager
 
 
+@seeded(250)
+def test_norms_by_channel_and_their_gradients(rng):
+    """In float32, since float64 has another formula and other kernels."""
+    shape = [rng.choice([2, 3, 8, 33]), rng.choice([2, 4, 6, 24])]
+    shape += [rng.choice([1, 2, 3, 5, 8]) for _ in range(rng.randint(0, 2))]
+    inputs = [rand(*shape) / 3, *(random_input(rng, shape, torch.float32) for _ in range(2))]
+    inputs = [x.requires_grad_() for x in inputs]
+    templates = PLAIN[:7] + SMOOTH[:3] + VIEWS[:4] + VIEWS[5:6] + SUMS[:5] + CHANNEL_NORMS * 3
+    function = random_function(rng, inputs, templates)
+    with mock.patch.object(channel_norms, "_LONGEST_ON_CHIP", rng.choice([0, 8192])):
+        errors = mean_errors(function, *inputs)
+    largest = max(x.abs().max() for x in (*inputs, *derivatives(function, inputs)) if x.numel())
+    for ours, eager in errors:
+        assert ours <= 4 * eager + 1e-5 * largest or eager != eager
+
+
 def check_sums_of_whole_numbers(rng):
     """In float32 and on any layout, which the float64 tests do not reach the kernels for."""
     inputs = random_inputs(rng, FLOATS[:3], [1030, 2048, *SIZES])
@@ -337,6 +363,27 @@ def test_sums_of_whole_numbers_are_exact(rng):
 def test_sums_of_whole_numbers_in_loops(rng):
     with all_rows_in_loops():
         check_sums_of_whole_numbers(rng)
+
+
+def all_by_channel():
+    limits = "_MIN_ELEMENTS_PER_SM", "_MIN_TERMS", "_MIN_ROWS", "_MIN_INPUTS"
+    return mock.patch.multiple(channels, **dict.fromkeys(limits, 0))
+
+
+@seeded(150)
+def test_sums_of_whole_numbers_by_channel(rng):
+    with all_by_channel():
+        check_sums_of_whole_numbers(rng)
+
+
+@seeded(200)
+def test_exact_gives_eagers_bits_by_channel(rng):
+    inputs = random_inputs(rng, [rng.choice(FLOATS[:3])], SIZES)
+    shape = [rng.choice([1, size]) for size in inputs[0].shape]
+    inputs += [random_input(rng, shape, inputs[0].dtype) for _ in range(2)]
+    function = random_function(rng, inputs, PLAIN * 2 + KINKED + CASTS + VIEWS[:8] + WRITES)
+    with all_by_channel():
+        check_forward(function, *inputs, compare=same_bits, strides=ON_GPU)
 
 
 @seeded(150)

@@ -17,6 +17,7 @@ from tests.helpers import (
     channels_last,
     misaligned,
     rand,
+    sm_count,
     uses,
     whole_numbers,
 )
@@ -110,7 +111,7 @@ def cross_entropy(x, weight):
     ],
 )
 def test_what_shares_a_launch(function, forward, backward):
-    args = [(rand(*shape) / 4).requires_grad_() for shape in [(16, 20, 96), (96,)]]
+    args = [(rand(*shape) / 4).requires_grad_() for shape in [(4, 20, 96), (96,)]]
     with fastops.record() as calls:
         found = derivatives(fastops.fuse(function), args)
     assert [call.kernel for call in calls if call.op == "fuse"] == forward
@@ -138,6 +139,14 @@ def test_gradients_of_broadcast_operands(shape, layout, other):
     torch.testing.assert_close(
         ours, torch.autograd.grad(args[0] * args[1], args, incoming), rtol=0, atol=0
     )
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+def test_large_sums_for_each_channel_run_on_the_channels_kernel(layout):
+    x = layout(whole_numbers(sm_count() + 1, 24, 20, 20, dtype=torch.bfloat16))
+    with uses("channels"):
+        ours = fastops.fuse(lambda x: x.float().abs().sum((0, 2, 3)))(x)
+    assert torch.equal(ours, x.float().abs().sum((0, 2, 3)))
 
 
 def test_a_row_too_long_for_the_chip_is_read_again():

@@ -12,6 +12,7 @@ namespace {
 Status launch_piece(const Piece& piece) {
   const Plan& plan = piece.plan;
   if (plan.loops) return launch_long_rows(piece);
+  if (plan.channels) return launch_channels(piece);
   if (plan.groups)
     return plan.is_wide ? launch_rows<double, 8>(piece) : launch_rows<float, 16>(piece);
   if (plan.is_scalar()) return launch_scalar(piece);
@@ -28,7 +29,11 @@ class Runner {
   // This changes `problem`.
   Status run_whole(Problem& problem) {
     Transposer transposer(problem, context_);
-    return transposer.is_needed() ? run_transposing(problem, transposer) : run(problem);
+    if (!transposer.is_needed()) return run(problem);
+    if (program_.step_count == 0 && problem.operand_count == 2) {
+      if (const Status status = copy_to_output(problem, context_); !status.declined) return status;
+    }
+    return run_transposing(problem, transposer);
   }
 
  private:
@@ -44,26 +49,41 @@ class Runner {
   }
 
   Status run(Problem& problem) {
-    if (const auto cut = problem.needed_cut()) return run_pieces(problem, *cut);
+    const int64_t most_elements = program_.has_channels ? kMaxChannelsExtent : kMaxExtent;
+    if (const auto cut = problem.needed_cut(most_elements)) return run_pieces(problem, *cut);
+    if (program_.has_channels) return run_channels(problem);
     if (!problem.has_rows && !problem.accumulates()) {
       return launch(problem, plan_pointwise(problem, program_, context_));
     }
     int shared_bytes = 0;
-    if (program_.loops) {
-      if (const Status status = kernels::count_shared_bytes(&shared_bytes); !status.ok())
-        return status;
-    }
+    if (const Status status = kernels::count_shared_bytes(&shared_bytes); !status.ok())
+      return status;
     const RowGroups groups = program_.loops
                                  ? plan_long_row_groups(problem, program_, shared_bytes, context_)
                                  : plan_row_groups(problem, program_, context_);
     std::vector<Partials> pending;
+    if (const Status status = redirect(problem, groups, pending); !status.ok()) return status;
+    return reduce_after(launch(problem, plan_rows(problem, program_, groups, context_)), pending);
+  }
+
+  Status run_channels(Problem& problem) {
+    const Plan plan = plan_channels(problem, program_, context_);
+    std::vector<Partials> pending;
+    Status status = redirect(problem, *plan.channels, pending);
+    if (status.ok()) status = launch(problem, plan);
+    return status.ok() && !pending.empty() ? launch_second_pass(pending, context_) : status;
+  }
+
+  // Gives Partials to the outputs that need a second pass, when the work is divided in that way.
+  template <typename Division>
+  Status redirect(Problem& problem, const Division& division, std::vector<Partials>& pending) {
     for (int k = 0; k < problem.operand_count; ++k) {
-      if (!problem.operands[k].is_reduction() || !needs_second_pass(problem, groups, k)) continue;
-      Partials& partials = pending.emplace_back(problem, groups, k);
+      if (!problem.operands[k].is_reduction() || !needs_second_pass(problem, division, k)) continue;
+      Partials& partials = pending.emplace_back(problem, division, k);
       if (const Status status = partials.allocate(context_); !status.ok()) return status;
       partials.redirect(problem);
     }
-    return reduce_after(launch(problem, plan_rows(problem, program_, groups, context_)), pending);
+    return {};
   }
 
   Status run_pieces(Problem& first, Cut cut) {

@@ -159,8 +159,9 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   LibraryCall call(tensors[0].device());
   const fuse::Launch launch{axis_count,           axes, operand_count, operands, kernel.row_axes,
                             kernel.has_whole_rows};
-  const fuse::Program program{steps, step_count, kernel.slot_bytes, kernel.row_slot_bytes,
-                              kernel.loops};
+  const fuse::Program program{
+      steps,        step_count,         kernel.slot_bytes, kernel.row_slot_bytes,
+      kernel.loops, kernel.has_channels};
   const Reason declined =
       call.finish(step, kernels::evaluate(call.context(), launch, program, torch_rules::kCasts));
   TORCH_INTERNAL_ASSERT(!declined, declined);  // Lack of memory has been raised as such.

@@ -62,6 +62,7 @@ Kernel read_kernel(Field x) {
                 x("loops"),
                 x("row_axes"),
                 x("has_whole_rows"),
+                x("has_channels"),
                 x("makes"),
                 x("frees")};
   TORCH_INTERNAL_ASSERT(
@@ -99,6 +100,7 @@ Schedule read_schedule(py::handle given) {
                     x("gates"),
                     x("reordered_inputs")};
   for (const Kernel& kernel : schedule.kernels) {
+    schedule.is_wide |= kernel.has_channels;
     for (const Instruction& one : kernel.instructions)
       schedule.is_wide |= width_of(one.step.type) == 8;
   }

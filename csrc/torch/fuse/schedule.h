@@ -50,7 +50,7 @@ struct Kernel {
   std::vector<Instruction> instructions;
   int slot_bytes, row_slot_bytes, loops;
   unsigned row_axes;
-  bool has_whole_rows;
+  bool has_whole_rows, has_channels;
   // Memory is held only from the first kernel that needs it to the last.
   std::vector<TensorId> makes, frees;
 };
@@ -95,7 +95,7 @@ struct Schedule {
   std::vector<NodeSpec> nodes;               // Each after those that it has an edge to.
   std::vector<std::vector<TensorId>> gates;  // The inputs of each.
   std::vector<TensorId> reordered_inputs;  // Their gradients may have other strides than in eager.
-  bool is_wide = false;                    // Whether any step needs 64-bit registers.
+  bool is_wide = false;                    // Whether any kernel has 64-bit registers.
 };
 
 Schedule read_schedule(py::handle schedule);

@@ -55,6 +55,8 @@ def backward_of(forward: Computation, request: Request) -> Computation:
     overwritten = {y.into for y in outputs}
     # The terms of a sum share one tensor, as they do in PyTorch.
     made: dict[Hashable, Output] = {}
+    # As in PyTorch, the gradient of a contiguous copy is contiguous.
+    copied = set(forward.history(*(x for x in forward.computed() if x.is_contiguous_copy)))
     for x in forward.edges:
         dtype, shape, grad = x.node.dtype, x.node.shape, grads.get(x.node)
         if x not in wanted or (x.node not in grads and x not in overwritten):
@@ -62,10 +64,11 @@ def backward_of(forward: Computation, request: Request) -> Computation:
         elif grad in passed_on and passed_on[grad].node.dtype is dtype:
             backward.results.append(passed_on[grad])
         else:
-            key = grad or x, dtype, tuple(x.order)
+            order = range(len(shape))[::-1] if x.node in copied else x.order
+            key = grad or x, dtype, tuple(order)
             if key not in made:
                 node = graph.downcast(grad, dtype) if grad else graph.constant(0, dtype, shape)
-                made[key] = Output(node, strides.dense(shape, x.order), False)
+                made[key] = Output(node, strides.dense(shape, order), False)
                 backward.outputs.append(made[key])
             backward.results.append(made[key])
     active = backward.depending_on(x.node for x in inputs if x.is_tracked)

@@ -104,13 +104,20 @@ def _cut(
     progress = _steps_past_reductions(in_turn)
     differentiated = {node for x in gradients for node, grad in x.by_node.items() if grad}
 
+    # What follows a batch norm is as a rule a convolution, which keeps its input anyway. So that
+    # costs no memory, where bits would.
+    keeps_outputs = any(x.sums_by_channel for x in in_turn)
+
     def cost_of(node: Node) -> float:
         width, tensor = node.dtype.itemsize * 8, at_hand.get(node)
         if tensor and any(x.may_refer_to(tensor) for x in gradients):
-            width = width if tensor.bit_strides is None else 1
+            is_kept = keeps_outputs and node not in leaves
+            width = 1 if is_kept or tensor.bit_strides is not None else width
             return _bits_of(node, width) * (_INPUT_COST if node in leaves else _OUTPUT_COST)
         if _is_packed(node, forward):
             return _bits_of(node, 1) * _EXTRA_COST
+        if node.is_contiguous_copy:
+            return _bits_of(node, width) * (_INPUT_COST - 1)
         if tensor or node in leaves:
             return _bits_of(node, width) * _COPY_COST
         # Double backward goes on from a saved value, so the first must have differentiated it too.

@@ -38,10 +38,17 @@ class Code(NamedTuple):
     slot_bytes: int
     row_slot_bytes: int
     loops: int = 0
+    # For the channels kernel, a thread's shared memory for its channels' sums and values.
+    channel_bytes: int | None = None
+
+    @property
+    def has_channels(self) -> bool:
+        return self.channel_bytes is not None
 
     def check_size(self, *, has_rows: bool, accumulators: int = 0) -> None:
         limits = _extension.native.LIMITS
-        most_bytes = limits["slot_bytes_in_rows" if has_rows or accumulators else "slot_bytes"]
+        is_in_rows = (has_rows or accumulators) and not self.has_channels
+        most_bytes = limits["slot_bytes_in_rows" if is_in_rows else "slot_bytes"]
         added_steps = accumulators * limits["steps_per_accumulator"] + 2 * self.loops
         if (
             len(self.steps) + added_steps > limits["steps"]

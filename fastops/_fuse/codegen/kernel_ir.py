@@ -33,8 +33,13 @@ _ACCUMULATIONS = {
     Opcode.PARTIAL_MINIMUM,
     Opcode.PARTIAL_SOFTMAX,
     Opcode.PARTIAL_PICK,
+    Opcode.CHANNEL_SUM,
+    Opcode.CHANNEL_DOT,
+    Opcode.CHANNEL_MOMENTS,
 }
 _IN_SLOTS = {Opcode.INPUT, Opcode.STORE, Opcode.STORE_SATURATED, *_ACCUMULATIONS}
+
+_AT_EITHER_END = [Opcode.MAXIMUM, Opcode.LESS_EQUAL_CONSTANT, Opcode.GREATER_EQUAL_CONSTANT]
 
 
 class FastMath(IntEnum):
@@ -59,7 +64,7 @@ class Value:
     fast_math: FastMath = FastMath.NONE
     access: Access | None = None  # Of an input.
     is_per_row: bool = False
-    fixed_slot: int | None = None  # Among the row's, for what outlasts one part of a program.
+    fixed_slot: int | None = None  # For what outlasts one part of a program.
 
     @property
     def source(self) -> Access:
@@ -194,6 +199,8 @@ class Values:
         if not y.is_constant:
             result = self._make(op.opcode, x.dtype, x, y)
         else:
+            if op is Compare.LESS_EQUAL and is_literal(y.a, 0) and _is_relu(x):
+                x = x.args[0]
             # Rounding an integer to a float does not carry it past a small one.
             if x.dtype is torch.int64 and _is_verbatim(x) and abs(y.a) < 2**24:
                 x = self.load(x.args[0], torch.float32)
@@ -206,6 +213,8 @@ class Values:
                 return self._make(
                     Opcode.SELECT_WITHIN, x.dtype, x, range_.value, a=range_.low, b=range_.high
                 )
+            if _is_zero(x) and (gap := _gap_of(condition)):
+                return self._make(Opcode.ZERO_OUTSIDE, x.dtype, y, gap.value, a=gap.low, b=gap.high)
             if _is_zero(x) and _halves_at_tie(y, condition):
                 own, rival = condition.args
                 slot = self.store(rival, rival.dtype)
@@ -293,6 +302,11 @@ def _needs_no_rounding(value: Value, dtype: torch.dtype) -> bool:
     return _is_verbatim(value) and dtypes.holds_all(dtype, value.args[0].dtype)
 
 
+def _is_relu(value: Value) -> bool:
+    is_clamp = value.op in (Opcode.CLAMP, Opcode.CLAMP_KEEPING_ZEROS)
+    return is_clamp and is_literal(value.a, 0) and is_literal(value.b, math.inf)
+
+
 def _is_zero(value: Value) -> bool:
     return value.is_constant and is_literal(value.a, 0) and not is_negative_zero(value.a)
 
@@ -321,6 +335,16 @@ def _range_of(condition: Value) -> _Range | None:
         case _:
             return None
     return _Range(condition.args[0], low, high)
+
+
+def _gap_of(condition: Value) -> _Range | None:
+    """For `value <= low or value >= high`. Nothing compares with a bound of NaN."""
+    if condition.op is Opcode.LESS_EQUAL_CONSTANT:
+        return _Range(condition.args[0], condition.a, math.nan)
+    if [x.op for x in (condition, *condition.args)] == _AT_EITHER_END:
+        below, above = condition.args
+        return _Range(below.args[0], below.a, above.a) if below.args == above.args else None
+    return None
 
 
 def _halves_at_tie(value: Value, comparison: Value) -> bool:

@@ -14,6 +14,8 @@ from fastops._fuse.ir.symbols import Number, Symbol, is_literal
 from fastops._fuse.ir.toposort import in_order
 
 _ROUNDINGS = {torch.bfloat16: Opcode.ROUND_TO_BFLOAT16, torch.float16: Opcode.ROUND_TO_HALF}
+# The largest number that each rounds to zero: half of the least subnormal one.
+_UNDERFLOWS = {Opcode.ROUND_TO_BFLOAT16: 2.0**-134, Opcode.ROUND_TO_HALF: 2.0**-25}
 _CLAMPS = (Opcode.CLAMP, Opcode.CLAMP_KEEPING_ZEROS)
 
 
@@ -81,6 +83,31 @@ def _add_product(v: Value, shared: set[Value]) -> Value | None:
     return None
 
 
+def _silu(v: Value, uses: Counter[Value]) -> Value | None:
+    """For `x * s` and `s * ((1 - s) * x + 1)`, where `s` is x's sigmoid and has no other use."""
+    for gate, other in (v.args, v.args[::-1]) if v.is_pure(Opcode.MULTIPLY) else ():
+        if gate.op is not Opcode.FAST_SIGMOID:
+            continue
+        if other is gate.args[0] and uses[gate] == 1:
+            return replace(gate, op=Opcode.FAST_SILU)
+        if other.op is Opcode.MULTIPLY and other.args[1] is gate.args[0]:
+            rest = other.args[0]
+            is_rest = rest.op is Opcode.AFFINE and rest.args[0] is gate and is_literal(rest.a, -1)
+            are_ones = all(is_literal(number, 1) for number in (gate.a, rest.b, other.b))
+            if is_rest and are_ones and (uses[gate], uses[rest], uses[other]) == (2, 1, 1):
+                return replace(gate, op=Opcode.FAST_SILU_SLOPE)
+    return None
+
+
+def _without_rounding(v: Value) -> Value:
+    """ReLU's gradient asks only whether a value rounds to more than zero."""
+    grad, tested = v.args
+    has_no_limit = not isinstance(v.b, Symbol) and math.isnan(v.b)
+    if tested.op in _UNDERFLOWS and is_literal(v.a, 0) and has_no_limit:
+        return replace(v, args=(grad, tested.args[0]), a=_UNDERFLOWS[tested.op])
+    return v
+
+
 def _merged(v: Value, shared: set[Value]) -> Value:
     """`shared` values have other users, so merging them would save nothing."""
     if v.op is Opcode.MULTIPLY and v.args[0] is v.args[1]:
@@ -88,6 +115,8 @@ def _merged(v: Value, shared: set[Value]) -> Value:
     is_float_sum = v.op is Opcode.SCALE_ADD and v.dtype is torch.float32
     if is_float_sum and (merged := _add_product(v, shared)):
         return merged
+    if v.op is Opcode.ZERO_OUTSIDE and v.args[1] not in shared:
+        return _without_rounding(v)
     for place, x in enumerate(v.args):
         if x in shared:
             continue
@@ -110,7 +139,8 @@ def peephole(slots: Sequence[Value]) -> list[Value]:
     shared: set[Value] = set()
     new: dict[Value, Value] = {}
     for old in values:
-        value = replace(old, args=tuple(new[arg] for arg in old.args))
+        value = _silu(old, uses) or old
+        value = replace(value, args=tuple(new[arg] for arg in value.args))
         # A load that has several users is best left with a slot to come from.
         is_cast = old.op is Opcode.STORE or (old.op is Opcode.LOAD and uses[old] == 1)
         new[old] = _cast(value, shared) if is_cast else _merged(value, shared)

@@ -23,7 +23,7 @@ from fastops._fuse.ir.prims import Compare
 from fastops._fuse.ir.symbols import Number
 from fastops._fuse.ir.toposort import in_order
 
-_PRODUCTS = (Opcode.MULTIPLY, Opcode.MULTIPLY_ADD, Opcode.ROW_DOT)
+_PRODUCTS = (Opcode.MULTIPLY, Opcode.MULTIPLY_ADD, Opcode.ROW_DOT, Opcode.CHANNEL_DOT)
 _EXTREMES_AND_BITWISE = (Opcode.MAXIMUM, Opcode.MINIMUM, Opcode.AND, Opcode.OR, Opcode.XOR)
 # The step that gives the same result with x and y exchanged.
 _EXCHANGED = {
@@ -39,6 +39,7 @@ _WITH_SLOT = {
     Opcode.MULTIPLY: Opcode.MULTIPLY_SLOT,
     Opcode.AFFINE_MULTIPLY: Opcode.AFFINE_MULTIPLY_SLOT,
     Opcode.SELECT_WITHIN: Opcode.SELECT_WITHIN_SLOT,
+    Opcode.ZERO_OUTSIDE: Opcode.ZERO_OUTSIDE_SLOT,
     Opcode.ROW_DOT: Opcode.ROW_DOT_SLOT,
     Opcode.ADD_TIMES_ROW: Opcode.ADD_TIMES_ROW_SLOT,
 }
@@ -49,6 +50,7 @@ _REMATERIALIZED = {
     Opcode.LOAD: Opcode.LOAD_Y,
     Opcode.FILL: Opcode.FILL_Y,
     Opcode.FILL_FROM_ROW: Opcode.FILL_Y_FROM_ROW,
+    Opcode.FILL_FROM_CHANNEL: Opcode.FILL_Y_FROM_CHANNEL,
 }
 
 
@@ -88,7 +90,7 @@ def _work_in_order(slots: Sequence[Value]) -> list[Value]:
 
     def position(value: Value) -> tuple[int, bool]:
         follows = value.is_slot and any(x.op not in _REMATERIALIZED for x in value.args)
-        return place[value.args[0] if follows else value], follows
+        return max(place[x] for x in (value.args if follows else [value])), follows
 
     return sorted(values, key=position)
 
@@ -215,6 +217,7 @@ class _Allocator:
         if opcode is Opcode.FILL_FROM_ROW:
             self.put_in_row(value.args[0])
         slot = self.homes[value] if opcode is Opcode.LOAD else None
+        slot = value.args[0] if opcode is Opcode.FILL_FROM_CHANNEL else slot
         a = value.a if value.is_constant else 0
         self.emit(_REMATERIALIZED[opcode] if into_y else opcode, value, slot, a)
 

@@ -47,6 +47,7 @@ class Node:
         self.follows_downcast: bool = op is Op.DOWNCAST or any(arg.follows_downcast for arg in args)
         # A value of 16 bits keeps float32's precision unless this is set. See `mark_rounded`.
         self.rounds = False
+        self.is_contiguous_copy = False  # See `contiguous_copy`.
 
     @property
     def replaces_gradient(self) -> bool:
@@ -56,6 +57,10 @@ class Node:
     @property
     def is_reduction(self) -> bool:
         return isinstance(self.op, Reduce)
+
+    @property
+    def sums_by_channel(self) -> bool:
+        return isinstance(self.op, Reduce) and self.op.by_channel
 
     @property
     def reduce(self) -> Reduce:
@@ -221,6 +226,13 @@ def distinct(x: Node) -> Node:
     return with_gradient(x, _SameGradient(), x)
 
 
+def contiguous_copy(x: Node) -> Node:
+    """The same value, stored before it is used. Several kernels then need not transpose it."""
+    copy = distinct(x)
+    copy.is_contiguous_copy = copy.rounds = True
+    return copy
+
+
 def is_identity(y: Node, x: Node) -> bool:
     """Whether `y` is `x`, or that in 16 bits, so that its gradient is also that of `x`."""
     while isinstance(y.op, prims.Custom) and isinstance(y.op.rule, _SameGradient):
@@ -315,10 +327,10 @@ def term_count(reduction: Node) -> Number:
     return product([reduction.args[0].shape[dim] for dim in reduction.reduce.dims])
 
 
-def sum_over(x: Node, dims: Sequence[int], scale: Number = 1) -> Node:
+def sum_over(x: Node, dims: Sequence[int], scale: Number = 1, *, by_channel: bool = False) -> Node:
     """`scale` times the sum over `dims`, which stay with a size of 1."""
     if dims:
-        return _reduction(Reduce(ReduceOp.SUM, tuple(sorted(dims)), scale), x)
+        return _reduction(Reduce(ReduceOp.SUM, tuple(sorted(dims)), scale, False, by_channel), x)
     return x if is_literal(scale, 1) else x * scale
 
 

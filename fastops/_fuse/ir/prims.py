@@ -153,6 +153,8 @@ class Reduce:
     dims: tuple[int, ...]  # They stay, with a size of 1.
     scale: Number = 1  # Of a sum.
     must_match: bool = False  # Of an extreme: backward will look for it among the terms, by `==`.
+    # Of a sum: it is a norm's, and best left to the channels kernel, which may reassociate it.
+    by_channel: bool = False
 
 
 @dataclass(eq=False)

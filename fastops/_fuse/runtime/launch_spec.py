@@ -11,7 +11,7 @@ from fastops._fuse.ir.access import Buffer, index_key
 from fastops._fuse.ir.computation import Computation, Draw, Input, Output
 from fastops._fuse.ir.prims import Cat, Rearrange
 from fastops._fuse.ir.symbols import Formulas, Number, Shape, product
-from fastops._fuse.schedule.kernels import Kernel
+from fastops._fuse.schedule.regions import Kernel
 
 _START, _MEMORY = -1, -1
 
@@ -73,7 +73,7 @@ def _is_written_bit_by_bit(bits: Buffer, launches: Sequence[Kernel]) -> Number:
     )
     if not is_in_order:
         return 1
-    if kernel.row_axes:
+    if kernel.row_axes and not kernel.code.has_channels:
         return product([kernel.sizes[axis] for axis in kernel.row_axes]) % 32
     return product(kernel.sizes) % 8
 
@@ -179,7 +179,9 @@ class Schedule:
             slot_bytes=code.slot_bytes,
             row_slot_bytes=code.row_slot_bytes,
             loops=code.loops,
-            row_axes=sum(1 << axis for axis in rows),
+            # The channels kernel goes by its operands' strides.
+            row_axes=0 if code.has_channels else sum(1 << axis for axis in rows),
+            has_channels=code.has_channels,
             has_whole_rows=launch.has_whole_rows,
             makes=[],
             frees=[],

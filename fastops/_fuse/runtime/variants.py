@@ -17,9 +17,9 @@ from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.symbols import Formulas, Guards, Number, Pool, Scope, Symbol, apply
 from fastops._fuse.runtime import torch_fallback
 from fastops._fuse.runtime.launch_spec import Schedule
-from fastops._fuse.schedule.kernels import Kernel
 from fastops._fuse.schedule.materialize import Materializer
 from fastops._fuse.schedule.partition import Partition
+from fastops._fuse.schedule.regions import Kernel
 from fastops._fuse.trace.results import Builder
 
 if TYPE_CHECKING:
@@ -43,10 +43,15 @@ class Variant:
     latest_requests: dict[bytes, Request] = field(default_factory=dict)  # By the nodes that run.
 
 
-def _ways(materializer: Materializer) -> list[tuple[set[Node], Guards]]:
+def _ways(
+    materializer: Materializer, unhoisted: Sequence[Kernel]
+) -> list[tuple[set[Node], Guards]]:
     """Both are scheduled at once, so that a size that crosses the line costs no more than any."""
-    if not (hoisted := materializer.worth_hoisting()):
-        return [(hoisted, {})]
+    # The channels kernel computes such values once for a block anyway.
+    if any(x.code.has_channels for x in unhoisted) or not (
+        hoisted := materializer.worth_hoisting()
+    ):
+        return [(set(), {})]
     is_large = apply(operator.ge, materializer.largest_count(), _HOIST_FROM)
     if not isinstance(is_large, Symbol):
         return [(hoisted if is_large else set(), {})]
@@ -68,7 +73,7 @@ class Variants:
             partition = Partition(computation)
             # This comes first, since it finds out which reductions stay on chip.
             unhoisted, variants = partition.launches(set()), []
-            for hoisted, guards in _ways(partition.materializer):
+            for hoisted, guards in _ways(partition.materializer, unhoisted):
                 launches = partition.launches(hoisted) if hoisted else unhoisted
                 formulas = Formulas(len(numbers))
                 schedule = Schedule(computation, partition.buffers, launches, formulas)

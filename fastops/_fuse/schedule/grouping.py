@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+import torch
+
 from fastops._fuse.codegen.code import TooLarge
 from fastops._fuse.ir.access import Buffer, Index, axes_of, whole
 from fastops._fuse.ir.graph import Node
@@ -11,6 +13,7 @@ from fastops._fuse.ir.prims import Constant
 from fastops._fuse.ir.symbols import Shape, guard_equal, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule import indexing
+from fastops._fuse.schedule.channels import channels_kernel
 from fastops._fuse.schedule.indexing import Refinement
 from fastops._fuse.schedule.regions import Region, Regions, Target
 
@@ -65,9 +68,23 @@ def _place_in(host: Region, node: Node, sources: set[Node]) -> Index | None:
     return None
 
 
+def _place_by_channel(
+    host: Region, row_axes: Sequence[int], node: Node, sources: set[Node]
+) -> Index | None:
+    """A way for the other axes of `host` than `row_axes` to meet each element of `node` once."""
+    count, others = product(node.shape), set(host.long_axes()) - set(row_axes)
+    # Where the host has something that the node is made from, they line up.
+    elements = sorted(host.elements.items(), key=lambda item: item[0][0] not in sources)
+    for moving in [*(axes_of(index) for _, index in elements), set()]:
+        axes = sorted(moving & others)
+        if value_of(host.count(axes)) == value_of(count) and host.count(axes) == count:
+            return indexing.along(node, axes, node.shape, host.sizes)
+    return None
+
+
 class _Grouping:
-    def __init__(self, stored: Mapping[Node, Buffer]) -> None:
-        self._stored = stored
+    def __init__(self, stored: Mapping[Node, Buffer], device: torch.device) -> None:
+        self._stored, self._device = stored, device
         self.regions: list[Region] = []
         self._hosts: list[int] = []  # The regions that are whole, and have a reduction.
 
@@ -93,6 +110,23 @@ class _Grouping:
                     return True
         return False
 
+    def join_by_channel(self, target: Target) -> bool:
+        """Adds a `target` with a value for each channel, or fewer, to a region with channels."""
+        is_plain = target.buffer.has_memory and not target.buffer.is_bits
+        for place, host in enumerate(self.regions if is_plain else ()):
+            with suppress(Refinement, TooLarge):
+                if not (kernel := channels_kernel(host, self._device)):
+                    continue
+                index = _place_by_channel(host, kernel.row_axes, target.node, self.sources(target))
+                if index is None:
+                    continue
+                new, *more = Regions(self._stored).of(host.sizes, [*host.placed, (target, index)])
+                is_as_large = product(new.sizes) == product(host.sizes)
+                if not more and is_as_large and channels_kernel(new, self._device):
+                    self.regions[place] = new
+                    return True
+        return False
+
     def add(self, shape: Shape, targets: Sequence[Target]) -> None:
         if rest := [(x, whole(shape)) for x in targets if not self.join(x)]:
             new = Regions(self._stored).of(shape, rest)
@@ -101,9 +135,11 @@ class _Grouping:
             self.regions += new
 
 
-def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> list[Region]:
+def regions_for(
+    targets: Sequence[Target], stored: Mapping[Node, Buffer], device: torch.device
+) -> list[Region]:
     """Reductions shape the launches, so they come first, and other work joins them if it can."""
-    grouping = _Grouping(stored)
+    grouping = _Grouping(stored, device)
 
     def reduces(target: Target) -> bool:
         return any(x.is_reduction and x not in stored for x in grouping.sources(target))
@@ -121,12 +157,12 @@ def regions_for(targets: Sequence[Target], stored: Mapping[Node, Buffer]) -> lis
     for reduction in sorted(reduction_outputs, key=lambda x: -value_of(product(x.domain.shape))):
         grouping.add(reduction.domain.shape, [reduction])
 
-    plain = [x for x in others if not grouping.join(x)]
-    maker = Regions(stored)
-    pieces = [
-        (region.sizes, store)
-        for shape, group in _by_shape((x.node.shape, x) for x in plain)
-        for region in maker.of(shape, [(x, whole(shape)) for x in group])
-        for store in region.stores
-    ]
-    return [*grouping.regions, *(Region(sizes, (), stores) for sizes, stores in _by_shape(pieces))]
+    plain = _by_shape((x.node.shape, x) for x in others if not grouping.join(x))
+    maker, pieces = Regions(stored), list[Region]()
+    for shape, group in sorted(plain, key=lambda pair: -value_of(product(pair[0]))):
+        if rest := [(x, whole(shape)) for x in group if not grouping.join_by_channel(x)]:
+            new = maker.of(shape, rest)
+            has_channels = len(new) == 1 and channels_kernel(new[0], device)
+            (grouping.regions if has_channels else pieces).extend(new)
+    merged = _by_shape((region.sizes, store) for region in pieces for store in region.stores)
+    return [*grouping.regions, *(Region(sizes, (), stores) for sizes, stores in merged)]

@@ -1,8 +1,7 @@
-"""Chooses the kernel for a region: pointwise, with its rows on chip, or looping over them."""
+"""Chooses a region's kernel: pointwise, by channel, with its rows on chip, or looping over them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import torch
 
@@ -10,11 +9,12 @@ from fastops import _extension
 from fastops._fuse.codegen.code import Code, TooLarge
 from fastops._fuse.codegen.generate import Stores, generate, generate_for_long_rows
 from fastops._fuse.ir import opcodes
-from fastops._fuse.ir.access import Access, axes_of
+from fastops._fuse.ir.access import axes_of
 from fastops._fuse.ir.opcodes import Opcode
-from fastops._fuse.ir.symbols import Number, Shape, is_literal, product
+from fastops._fuse.ir.symbols import Number, is_literal, product
+from fastops._fuse.schedule.channels import channels_kernel
 from fastops._fuse.schedule.indexing import NotOnChip
-from fastops._fuse.schedule.regions import Region
+from fastops._fuse.schedule.regions import Kernel, Region
 
 # A long row takes at most one SM. So the kernel needs this many rows for each SM to beat kernels
 # that split a row. Fewer will do if those would read it several times, and any number if
@@ -30,20 +30,6 @@ _MIN_LOOPED_LOSS, _LOSS_ROWS_PER_SM = 768, 8
 # The pointwise kernel loads a row's scalar, or a position, for each element. From these sizes on,
 # a kernel with rows is faster even if nothing is reduced.
 _MIN_ELEMENTS_PER_SM, _MIN_ROW_WITH_POSITIONS, _MIN_LOOPED_ROW = 4096, 256, 4096
-
-
-class Kernel(NamedTuple):
-    sizes: Shape
-    code: Code
-    row_axes: Sequence[int] = ()
-    has_whole_rows: bool = False
-
-    @property
-    def outputs(self) -> list[Access]:
-        return [x.access for x in self.code.outputs]
-
-    def accesses(self) -> list[Access]:
-        return [x.access for x in (*self.code.outputs, *self.code.inputs)]
 
 
 def _fits_on_chip(code: Code, length: Number, device: torch.device) -> bool:
@@ -132,4 +118,7 @@ def _kernels(region: Region, stores: Stores, device: torch.device) -> list[Kerne
 
 def kernels_for(region: Region, device: torch.device) -> list[Kernel]:
     """Raises NotOnChip or TooLarge if a node must be stored first."""
-    return _kernels(region, region.stores, device) if region.stores else []
+    if not region.stores:
+        return []
+    kernel = channels_kernel(region, device)
+    return [kernel] if kernel else _kernels(region, region.stores, device)

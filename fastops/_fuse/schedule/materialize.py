@@ -8,7 +8,7 @@ import torch
 from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.computation import Computation, Output
 from fastops._fuse.ir.graph import Node
-from fastops._fuse.ir.prims import Constant, Custom, Op, Rearrange, View
+from fastops._fuse.ir.prims import Constant, Custom, Op, Rearrange, ReduceOp, View
 from fastops._fuse.ir.symbols import Number, Shape, product, value_of, values_of
 from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.schedule.indexing import NotOnChip, ReducesRows, Refinement
@@ -28,6 +28,21 @@ def _is_free(node: Node) -> bool:
     return is_move or node.op in (Op.IOTA, Op.CAST, Op.DOWNCAST, Op.DETACH)
 
 
+def _sums_by_channel(reductions: Collection[Node]) -> set[Node]:
+    """A norm's, and those over the pixels of a tensor of its size, which can share its kernels."""
+    counts = {_count(x.args[0]) for x in reductions if x.sums_by_channel}
+
+    def sums_pixels(x: Node) -> bool:
+        is_sum = x.reduce.op is ReduceOp.SUM and x.dtype is torch.float32
+        return is_sum and x.reduce.dims == tuple(range(2, len(x.shape)))
+
+    return {
+        x
+        for x in reductions
+        if x.sums_by_channel or (sums_pixels(x) and _count(x.args[0]) in counts)
+    }
+
+
 class Materializer:
     def __init__(self, computation: Computation) -> None:
         self._computation, self._leaves = computation, computation.leaves
@@ -36,10 +51,12 @@ class Materializer:
         self.orders = MemoryOrders(computation, self.nodes if self._reductions else ())
         # The reductions that end their kernel, since their terms are not a row that fits on chip.
         # `resolve` adds to these.
+        self.by_channel = _sums_by_channel(self._reductions)
         self.reduction_outputs = {
             x
             for x in self._reductions
-            if graph.term_count(x) > 1 and all(x.shape) and not self.orders.has_rows(x)
+            if graph.term_count(x) > 1 and all(x.shape)
+            if x in self.by_channel or not self.orders.has_rows(x)
         }
 
     def args(self, node: Node) -> tuple[Node, ...]:

@@ -21,9 +21,9 @@ from fastops._fuse.ir.prims import Op, Reshape
 from fastops._fuse.ir.symbols import Shape, product, value_of
 from fastops._fuse.schedule.grouping import regions_for
 from fastops._fuse.schedule.indexing import Refinement
-from fastops._fuse.schedule.kernels import Kernel, kernels_for
+from fastops._fuse.schedule.kernels import kernels_for
 from fastops._fuse.schedule.materialize import Materializer
-from fastops._fuse.schedule.regions import Target
+from fastops._fuse.schedule.regions import Kernel, Target
 
 _LONGEST_STRETCH = 192  # In the units of `Materializer.cuts`.
 # A reduction output whose terms lie in shorter runs accumulates, if it has enough of those runs.
@@ -35,6 +35,8 @@ class _Stage(NamedTuple):
 
     targets: list[Target]
     stores: dict[Node, Buffer]  # For later stages to load.
+    # Outputs that those load too. In a norm's backward, a residual's replaces several inputs.
+    gradients: dict[Node, Buffer]
 
 
 class Partition:
@@ -53,14 +55,15 @@ class Partition:
 
     def _buffer_for(self, node: Node) -> Buffer:
         is_soft = node.dtype in dtypes.HALVES and not node.rounds
-        is_reshape, shape = isinstance(node.op, Reshape), node.shape
-        layout = strides.dense(shape) if is_reshape else self._computation.strides_for(shape)
+        is_plain, shape = isinstance(node.op, Reshape) or node.is_contiguous_copy, node.shape
+        layout = strides.dense(shape) if is_plain else self._computation.strides_for(shape)
         return Buffer(torch.float32 if is_soft else node.dtype, node.shape, layout)
 
     def _reduction_target(self, buffer: Buffer, node: Node, layout: Shape | None) -> Target:
         row_dims = self.materializer.orders.fast_reduced_dims(node)
         run = value_of(product([node.args[0].shape[dim] for dim in row_dims]))
         accumulates = run < _MIN_RUN and value_of(graph.term_count(node)) >= run * _MIN_RUNS
+        accumulates |= node in self.materializer.by_channel
         return Target(node, buffer, layout, True, () if accumulates else row_dims)
 
     def _launches(
@@ -80,19 +83,22 @@ class Partition:
                 buffers[y.node] = self.buffers[y]
         stage_of = materializer.stage_numbers(buffers, hoisted - needed)
 
-        stages: dict[int, _Stage] = defaultdict(lambda: _Stage([], {}))
+        stages: dict[int, _Stage] = defaultdict(lambda: _Stage([], {}, {}))
         for node, buffer in buffers.items():
             stages[stage_of[node]].stores[node] = buffer
         ready = {y: stage_of[y.node] + (y.node in buffers) for y in self._computation.outputs}
         # Inputs are overwritten last, when nothing else will read them.
         last = max([*stages, *ready.values()], default=0)
-        # An assertion or a single number can wait for the last kernel, if that has its work anyway.
+        # An assertion, a single number or a norm's vector can wait for the last kernel, if that has
+        # its work anyway.
         final = [y.node for y in ready if ready[y] == last and not y.is_assertion]
         in_last = set(materializer.sources(final, buffers)) if last else set()
+        has_norm = bool(materializer.by_channel)
         for y, stage in ready.items():
             node, buffer = y.node, self.buffers[y]
-            is_single = node in in_last and value_of(product(node.shape)) == 1 and y not in direct
-            stage = last if is_single or y.is_assertion else stage
+            is_small = value_of(product(node.shape)) == 1 or (has_norm and len(node.shape) == 1)
+            may_wait = is_small and node in in_last and y not in direct
+            stage = last if may_wait or y.is_assertion else stage
             if buffers.get(node) is buffer:
                 continue
             if y in direct:
@@ -105,10 +111,12 @@ class Partition:
                 stages[stage].stores[node] = copy
             stage = last + writes_apart if y.into else stage
             stages[stage].targets.append(Target(node, buffer, buffer.strides))
+            if has_norm and node.is_gradient and not y.into:
+                stages[stage].gradients[node.args[0] if node.op is Op.DOWNCAST else node] = buffer
 
         stored = dict(self._inputs)
         launches: list[Kernel] = []
-        for _, (targets, stores) in sorted(stages.items()):
+        for _, (targets, stores, gradients) in sorted(stages.items()):
             for node, buffer in stores.items():
                 if node in reductions:
                     targets.append(self._reduction_target(buffer, node, buffer.strides))
@@ -117,13 +125,14 @@ class Partition:
                     targets.append(Target(node.args[0], buffer, strides.dense(node.args[0].shape)))
                 elif node.op is not Op.INPUT:
                     targets.append(Target(node, buffer, buffer.strides))
-            for region in regions_for(targets, stored):
+            for region in regions_for(targets, stored, self._computation.device):
                 launches += kernels_for(region, self._computation.device)
-            stored |= stores
+            stored = gradients | stored | stores
         return launches
 
     def launches(self, hoisted: set[Node]) -> list[Kernel]:
-        needed, cuts, stretch, writes_apart = set[Node](), set[Node](), 2 * _LONGEST_STRETCH, False
+        needed = {x for x in self.materializer.nodes if x.is_contiguous_copy}
+        cuts, stretch, writes_apart = set[Node](), 2 * _LONGEST_STRETCH, False
         while True:
             try:
                 launches = self._launches(needed | cuts, hoisted, writes_apart=writes_apart)
@@ -150,6 +159,8 @@ def _reads_overwritten(launches: Sequence[Kernel], inputs: set[Buffer]) -> bool:
         reads = (x.access for x in kernel.code.inputs)
         if any(x.buffer in written and x not in kernel.outputs for x in reads):
             return True
+        if kernel.code.has_channels:  # Its codegen has seen to this.
+            continue
         # All of a row group's warps read a row's scalar, and only a reduction synchronises them.
         reduces_rows = any(opcodes.info(step.opcode).reduces_row for step in kernel.code.steps)
         if not reduces_rows and any(access.is_per_row(kernel.row_axes) for access in own):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fastops import _extension
-from fastops._fuse.codegen.code import TooLarge
+from fastops._fuse.codegen.code import Code, TooLarge
 from fastops._fuse.codegen.kernel_ir import Value, Values
 from fastops._fuse.ir import budget, graph
 from fastops._fuse.ir.access import Access, Buffer, Index, Position, axes_of, flattened, index_key
@@ -58,12 +58,27 @@ class Region:
     on_chip: list[Node] = field(default_factory=list)  # The reductions that need whole rows.
     # All that it computes or reads, by each node and the likeness of its index.
     elements: dict[tuple[Node, object], Index] = field(default_factory=dict)
+    is_of_norm: bool = False  # It computes or reads a sum that is `by_channel`.
 
     def long_axes(self) -> list[int]:
         return [axis for axis, size in enumerate(self.sizes) if value_of(size) > 1]
 
     def count(self, axes: Sequence[int]) -> int:
         return product([self.sizes[axis] for axis in axes])  # type: ignore[no-any-return]
+
+
+class Kernel(NamedTuple):
+    sizes: Shape
+    code: Code
+    row_axes: Sequence[int] = ()
+    has_whole_rows: bool = False
+
+    @property
+    def outputs(self) -> list[Access]:
+        return [x.access for x in self.code.outputs]
+
+    def accesses(self) -> list[Access]:
+        return [x.access for x in (*self.code.outputs, *self.code.inputs)]
 
 
 def _terms(reduction: Node, index: Index, region: Region) -> Index:
@@ -194,6 +209,8 @@ class Regions:
             # A row cannot be cut. What comes first, the `cat` or the reduction, is stored.
             is_first = cut.node in in_order(region.on_chip, Node.value_args)
             raise Refinement(cut.node if is_first else region.on_chip[0]) from None
+        nodes = [*(node for node, _ in region.elements), *(x.node for x, _ in region.placed)]
+        region.is_of_norm = any(node.sums_by_channel for node in nodes)
         first_reduction = next((pair for pair in region.placed if pair[0].is_reduction), None)
         if first_reduction and not region.on_chip:
             target, index = first_reduction

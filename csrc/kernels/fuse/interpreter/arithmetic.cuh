@@ -14,6 +14,16 @@ FASTOPS_DEVICE float approximate_exp4(float x) {
   return root * root;
 }
 
+// Of x * scale.
+FASTOPS_DEVICE float approximate_sigmoid(float x, float scale) {
+  return approximate_reciprocal(1 + approximate_exp2(x * (scale * -kLog2E)));
+}
+
+FASTOPS_DEVICE float approximate_silu_slope(float x) {
+  const float gate = approximate_sigmoid(x, 1);
+  return gate * fmaf(1 - gate, x, 1);
+}
+
 // Ends a chain of `if constexpr`, so that an opcode that it lacks does not compile.
 template <Opcode>
 constexpr bool kIsImplemented = false;

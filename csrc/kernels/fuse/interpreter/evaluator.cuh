@@ -71,6 +71,8 @@ FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word
 
 template <typename Word, int E, bool kLoops>
 class RowEvaluator;
+template <int E>
+class ChannelEvaluator;
 
 // For a kernel that never stores an out-of-bounds element, and so need not test for one.
 struct NoBounds {
@@ -89,9 +91,9 @@ class Evaluator {
   FASTOPS_DEVICE Evaluator(const Slots<E>& slots, const Code<Word>& code, Bounds bounds = {})
       : slots_(slots), code_(code), bounds_(bounds) {}
 
-  FASTOPS_DEVICE void run() {
-    // Given a plain 0, nvcc would have the scalar kernel fetch its steps by a uniform index.
-    const int start = E == 1 ? shuffle(threadIdx.x % kWarpSize, 0) : 0;
+  FASTOPS_DEVICE void run(int start = 0) {
+    // Given a plain number, nvcc would have the scalar kernel fetch its steps by a uniform index.
+    if constexpr (E == 1) start += shuffle(threadIdx.x % kWarpSize, 0);
     run_from(code_, start, [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
       return dispatch<kCases.count_for<Word>(/*has_int32=*/E < 16)>(
           step.switch_case, [&](auto number) { execute_case<M, kCases, number>(*this, step); });
@@ -112,6 +114,7 @@ class Evaluator {
       });
     };
     const auto is_within = [&](M x) { return (a <= x) & (x <= b); };
+    const auto zero_outside = [&](M x, M y) { return (y <= a) | (y >= b) ? 0 : x; };
 
     // clang-format off
     if constexpr (kOpcode == kLoad) load<M>(x_, slot, dtype);
@@ -142,6 +145,7 @@ class Evaluator {
     else if constexpr (kOpcode == kMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, y, b); });
     else if constexpr (kOpcode == kAffineMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, a, b) * y; });
     else if constexpr (kOpcode == kSelectWithinSlot) of_slot([&](float x, float y) { return is_within(y) ? x : 0; });
+    else if constexpr (kOpcode == kZeroOutsideSlot) of_slot(zero_outside);
     else if constexpr (kOpcode == kAddProduct) add_product(1);
     else if constexpr (kOpcode == kSubtractProduct) add_product(-1);
 
@@ -165,6 +169,7 @@ class Evaluator {
     else if constexpr (kOpcode == kWithin) unary([&](M x) { return is_within(x); });
 
     else if constexpr (kOpcode == kSelectWithin) binary([&](M x, M y) { return is_within(y) ? x : 0; });
+    else if constexpr (kOpcode == kZeroOutside) binary(zero_outside);
     else if constexpr (kOpcode == kMaximumGradient) share<M>(slot, [](M y, M rival) { return y < rival; });
     else if constexpr (kOpcode == kMinimumGradient) share<M>(slot, [](M y, M rival) { return y > rival; });
 
@@ -199,7 +204,9 @@ class Evaluator {
 
     else if constexpr (kOpcode == kFastExp) fast(a * (kLog2E / 2), [](float x) { return approximate_exp4(x); });
     else if constexpr (kOpcode == kFastTanh) fast(a, [](float x) { return approximate_tanh(x); });
-    else if constexpr (kOpcode == kFastSigmoid) fast(a * -kLog2E, [](float x) { return approximate_reciprocal(1 + approximate_exp2(x)); });
+    else if constexpr (kOpcode == kFastSigmoid) unary([&](float x) { return approximate_sigmoid(x, a); });
+    else if constexpr (kOpcode == kFastSilu) unary([&](float x) { return x * approximate_sigmoid(x, a); });
+    else if constexpr (kOpcode == kFastSiluSlope) unary([](float x) { return approximate_silu_slope(x); });
     else static_assert(kIsImplemented<kOpcode>);
     // clang-format on
   }
@@ -207,6 +214,8 @@ class Evaluator {
  private:
   template <typename, int, bool>
   friend class RowEvaluator;
+  template <int>
+  friend class ChannelEvaluator;
 
   // Before Hopper, the rows kernel spills without this barrier, in steps that read a float32 slot.
   template <typename M>

@@ -56,6 +56,13 @@ struct Element {
   }
 };
 
+// Calls `f` with the Element<> of a width.
+template <typename F>
+FASTOPS_DEVICE void with_element(int width, F f) {
+  if (width == 0) return f(Element<0>{});
+  with_width(width, [&](auto bits) { f(Element<sizeof(bits)>{}); });
+}
+
 // So that accesses coalesce, neighbouring threads move neighbouring elements, and not their own: N
 // threads move each vector of the thread that owns it. Inputs arrive only after finish_inputs().
 template <bool kIsOutput, int kWidth, int N, int E, typename Tile>

@@ -37,6 +37,12 @@ struct Member {
   // for an input with no memory.
   int first;
 
+  static Member of(const Operand& x, int slot) {
+    const int64_t bytes = !x.data ? 0 : x.width ? x.offset * x.width : x.offset / 32 * 4;
+    return {static_cast<char*>(x.data) + bytes, slot,
+            static_cast<int>(x.data ? x.offset % 32 : x.offset)};
+  }
+
   bool operator==(const Member&) const = default;
 };
 
@@ -113,10 +119,7 @@ struct Operands {
     const auto place = [&](int k) {
       const Operand& x = problem.operands[k];
       is_placed[k] = true;
-      const int64_t bytes = !x.data ? 0 : x.width ? x.offset * x.width : x.offset / 32 * 4;
-      members[member_count++] = {static_cast<char*>(x.data) + bytes,
-                                 plan.slots.offset_of(x.slot, x.is_per_row),
-                                 static_cast<int>(x.data ? x.offset % 32 : x.offset)};
+      members[member_count++] = Member::of(x, plan.slots.offset_of(x.slot, x.is_per_row));
     };
     const auto add_groups = [&](Phase phase, int part) {
       const auto belongs = [&](int k) {
@@ -155,7 +158,9 @@ struct Operands {
                                               std::span(shared.members, shared.count));
       return is_same && own.width == shared.width ? group_count : group_count - 1;
     };
-    for (int part = 0; part <= 2 * plan.loops; ++part) {
+    // With channels, only part 1 works on elements.
+    const int first_part = plan.channels ? 1 : 0;
+    for (int part = first_part; part <= first_part + 2 * plan.loops; ++part) {
       const uint8_t first_input = group_count;
       first_other_input = add_flat_group(kStaged, kFlatInput, part, flat_inputs);
       add_groups(kStaged, part), add_groups(kAwaited, part);

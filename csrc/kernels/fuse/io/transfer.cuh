@@ -44,9 +44,10 @@ FASTOPS_DEVICE void move_group(const OperandGroup& group, const Member* members,
     constexpr Path kPath = kRoute.path;
     constexpr int kWidth = kRoute.width, N = kRoute.vec_size;
     using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile>;
-    constexpr Path kOfOtherKernel = Tile::kHasRows ? Path::kInterleaved : Path::kPerRow;
-    if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kPath == kOfOtherKernel ||
-                  (kPath == Path::kShifted && kIsOutput && !Tile::kHasRows)) {
+    constexpr bool kIsOfOtherKernel = kPath == Path::kPerRow ? !Tile::kHasRows || Tile::kHasChannels
+                                      : Tile::kHasRows       ? kPath == Path::kInterleaved
+                                                             : kPath == Path::kShifted && kIsOutput;
+    if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kIsOfOtherKernel) {
       __builtin_unreachable();
     } else if constexpr (kPath == Path::kPerRow) {
       move_row_values<kIsOutput, kWidth>(group, Slots<1>(slots), tile, for_members);
@@ -138,15 +139,10 @@ FASTOPS_DEVICE void move_scalars(const Operands& operands, int first, int end,
 #pragma unroll 1
     for (int k = group->head.first(); k < group->head.end(); ++k) {
       const Member& member = operands.members[k];
-      const auto move = [&]<int kWidth>(Element<kWidth> element) {
+      with_element(width, [&]<int kWidth>(Element<kWidth> element) {
         auto* const slot = slots.template own<typename Element<kWidth>::T>(member.slot).address(0);
         element.template move_any<kAreOutputs>(member, offsets[0], slot, number < numel);
-      };
-      if (width == 0) {
-        move(Element<0>{});
-      } else {
-        with_width(width, [&](auto bits) { move(Element<sizeof(bits)>{}); });
-      }
+      });
     }
   }
 }

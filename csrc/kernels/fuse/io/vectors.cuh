@@ -53,7 +53,7 @@ class VectorMover {
   // within its own and ends in the next lane's. What no such vector covers goes element by element.
   FASTOPS_DEVICE void write_shifted() const {
     const int lane = fresh_thread_index() % kWarpSize, last = distance(1) / N - 1;
-    const bool has_previous = lane & last, has_next = ~lane & last;
+    const bool has_previous = lane & last, has_next = ~lane & last & (kWarpSize - 1);
 #pragma unroll
     for (int vector = 0; vector < kVectors; ++vector) {
       const Vec<T, N> own = slot_.template read<N>(vector * N);
@@ -220,7 +220,7 @@ class VectorMover {
       const T* later = own_data_ + prefetch_distance_;
 #pragma unroll
       for (int vector = 0; vector < kVectors; ++vector) prefetch(later + distance(vector));
-    } else {
+    } else if constexpr (!Tile::kHasChannels) {  // That kernel has no register to spare for it.
 #pragma unroll
       for (int vector = 0; vector < kVectors; ++vector) {
         if (offsets_.of[vector] < prefetch_end_)

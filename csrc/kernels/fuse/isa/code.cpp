@@ -21,7 +21,8 @@ struct Candidates {
   }
 };
 
-constexpr Candidates kCandidates(kCases), kRowCandidates(kRowCases);
+constexpr Candidates kCandidates(kCases), kRowCandidates(kRowCases),
+    kChannelCandidates(kChannelCases);
 
 bool fits(const Case& one, std::span<const Step> steps) {
   const auto has_dtype = [&](const Step& own) {
@@ -59,8 +60,11 @@ Choice choose(std::span<const Step> steps) {
   if (steps[0].is_per_row) {
     return *find<Word>(kCases, kCandidates, kCount + kRowCases.count_for<Word>(), steps);
   }
-  const auto of_rows = find<Word>(kRowCases, kRowCandidates, kCount, steps);
-  return of_rows ? *of_rows : *find<Word>(kCases, kCandidates, 0, steps);
+  // Each case of these two has an opcode that only its own kernel has.
+  if (const auto found = find<Word>(kRowCases, kRowCandidates, kCount, steps)) return *found;
+  if (const auto found = find<Word>(kChannelCases, kChannelCandidates, kCount, steps))
+    return *found;
+  return *find<Word>(kCases, kCandidates, 0, steps);
 }
 
 // A word carries an integer's bits as they are.
@@ -78,9 +82,7 @@ int Code<Word>::append(std::span<const Step> steps, const SlotMap& slots) {
     const auto [number, is_pair] = choose<Word>(steps);
     const Step &first = steps[0], &last = steps[is_pair];
     const Step& op = has(last.opcode, flag::kA) || has(last.opcode, flag::kB) ? last : first;
-    const auto offset = [&](const Step& step) -> uint32_t {
-      return slots.offset_of(step.slot, step.is_per_row || has(step.opcode, flag::kRowSlot));
-    };
+    const auto offset = [&](const Step& step) -> uint32_t { return slots.offset_of(step); };
     const uint32_t dtypes = static_cast<int>(first.slot_dtype) << 8 | static_cast<int>(first.type);
     instructions[count++] = {number,
                              offset(has(first.opcode, flag::kSlot) ? first : last) << 16 |

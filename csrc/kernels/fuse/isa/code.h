@@ -33,11 +33,12 @@ struct Cases {
   }
 };
 
-// A case for every opcode. A kFloatSlot step cannot branch on its dtype, so it has one for each.
-constexpr Cases required_cases(bool of_rows) {
+// A case for every opcode with that kernel_of(). A kFloatSlot step cannot branch on its dtype, so
+// it has one for each.
+constexpr Cases required_cases(unsigned kernel) {
   Cases cases{};
   for (int number = 0; number < kOpcodeCount; ++number) {
-    if (has(Opcode(number), flag::kRowsKernel) == of_rows) cases.add({Opcode(number)});
+    if (kernel_of(Opcode(number)) == kernel) cases.add({Opcode(number)});
   }
   for (int number = 0, opcodes = cases.count; number < opcodes; ++number) {
     const Opcode opcode = cases.list[number].first;
@@ -51,7 +52,7 @@ constexpr Cases required_cases(bool of_rows) {
 constexpr Cases kCases = [] {
   using enum Opcode;
   using enum DType;
-  Cases cases = required_cases(/*of_rows=*/false);
+  Cases cases = required_cases(/*kernel=*/0);
   constexpr Opcode kOfSlot[] = {kScaleAddSlot, kAddScaledSlot, kMultiplySlot, kAffineMultiplySlot};
 
   for (const Opcode move : {kLoad, kLoadY, kStore}) cases.add({move, kBool});
@@ -86,7 +87,7 @@ constexpr Cases kCases = [] {
 constexpr Cases kRowCases = [] {
   using enum Opcode;
   using enum DType;
-  Cases cases = required_cases(/*of_rows=*/true);
+  Cases cases = required_cases(flag::kRowsKernel);
 
   for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
     for (const Opcode op : {kRowSum, kRowSumOfSquares, kRowMaximum, kRowMagnitude, kTimesRow,
@@ -101,6 +102,29 @@ constexpr Cases kRowCases = [] {
   cases.float_count = cases.count;
   return cases;
 }();
+
+// The channels kernel's switch has kCases, and then these.
+constexpr Cases kChannelCases = [] {
+  using enum Opcode;
+  using enum DType;
+  Cases cases = required_cases(flag::kChannelsKernel);
+
+  for (const DType dtype : {kFloat32, kBFloat16, kFloat16}) {
+    for (const Opcode op : {kPlusChannel, kTimesChannel, kAffineByChannel}) {
+      cases.add({kLoad, dtype, op}), cases.add({op, dtype, kStore});
+    }
+    cases.add({kAddTimesChannel, dtype, kStore}), cases.add({kLoadY, dtype, kAddTimesChannel});
+  }
+  for (const Opcode round : {kRoundToBFloat16, kRoundToHalf}) {
+    cases.add({kAffineByChannel, kOpaque, round});
+  }
+  cases.float_count = cases.count;
+  return cases;
+}();
+
+// A thread of the channels kernel has elements of up to this many channels, and a block those of
+// as many as it has threads.
+constexpr int kChannelsPerThread = 8, kChannelThreads = 256;
 
 // Turns a Step's `slot` into bytes from the start of the warp's slots, where a thread has
 // `elements` elements. slots.cuh has the picture.
@@ -121,6 +145,13 @@ struct SlotMap {
   constexpr int offset_of(int place, bool is_per_row) const {
     return is_per_row ? bytes_per_warp(slot_bytes, elements) + slot_offset(place, 1)
                       : slot_offset(place, elements);
+  }
+  // A thread keeps its channels' sums among its row's slots. Their values are in a block's table.
+  constexpr int offset_of(const Step& step) const {
+    if (has(step.opcode, flag::kChannelSlot)) return step.slot * kChannelThreads;
+    if (has(step.opcode, flag::kSumsChannel))
+      return offset_of(step.slot * kChannelsPerThread, true);
+    return offset_of(step.slot, step.is_per_row || has(step.opcode, flag::kRowSlot));
   }
   constexpr int warp_bytes() const {
     return bytes_per_warp(slot_bytes, elements) + bytes_per_warp(row_slot_bytes, 1);

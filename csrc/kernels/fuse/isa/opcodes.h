@@ -39,6 +39,11 @@ constexpr unsigned kOfLongRow = 1 << 13 | kRowSlot | kFloatOnly;
 // It is a call of out_of_line() in arithmetic.cuh, with x or with both registers.
 constexpr unsigned kCall = 1 << 14, kCallOfTwo = 1 << 15 | kCall;
 
+// Only the channels kernel has it. Its slot is one of a channel's values, or else one of its sums.
+constexpr unsigned kChannelsKernel = 1 << 16;
+constexpr unsigned kChannelSlot = 1 << 17 | kChannelsKernel | kSlot | kFloatOnly;
+constexpr unsigned kSumsChannel = 1 << 18 | kChannelsKernel | kSlot | kFloatOnly;
+
 constexpr struct {
   const char* name;
   unsigned flags;
@@ -58,6 +63,12 @@ constexpr const char* name_of(Opcode opcode) {
 
 constexpr bool has(Opcode opcode, unsigned flags) {
   return (flag::kOpcodeTable[static_cast<int>(opcode)].flags & flags) == flags;
+}
+
+// kRowsKernel, kChannelsKernel, or 0 for an opcode that every kernel has.
+constexpr unsigned kernel_of(Opcode opcode) {
+  return flag::kOpcodeTable[static_cast<int>(opcode)].flags &
+         (flag::kRowsKernel | flag::kChannelsKernel);
 }
 
 constexpr bool computes_in(Opcode opcode, DType type) {

@@ -24,6 +24,17 @@
 //
 //   0: clear the partial results    1: find the maximum and the sum    2: combine those
 //   3: read the row again, and write the result                        4: nothing
+//
+// A program with channels has three parts. A channel is like a row, but its elements may lie far
+// apart, as those of a batch norm do. Operands that are `is_per_row` have one value for each.
+//
+//   0: for each channel, from such inputs to float32 values, in the first of the row's slots
+//   1: for each element, with those values at hand. It may add to the channel's sums.
+//   2: for each channel, from those sums, as float64 in the first of the row's slots, to outputs
+//
+// Parts 0 and 2 are plain programs on the row's slots, in any type. Many threads may run part 0 for
+// one channel, and only one writes its outputs. Part 2 may see only a part of each sum, so it must
+// be linear in them, and its outputs are reductions.
 #pragma once
 
 #include "kernels/core/call.h"
@@ -69,6 +80,7 @@ struct Program {
   int row_slot_bytes = 0;
   // Over each long row. A program with loops has only float steps and no accumulator.
   int loops = 0;
+  bool has_channels = false;  // Its part 1 then has only float steps.
 };
 
 // For an output that has a stride of 0 along some axes, and gets the reduction of all values along

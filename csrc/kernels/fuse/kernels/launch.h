@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/fuse/plan/plan.h"
+#include "kernels/fuse/plan/reduction_outputs.h"
 
 namespace fastops::fuse {
 
@@ -19,6 +20,10 @@ Status launch_pointwise(const Piece& piece);
 template <typename Word, int E>
 Status launch_rows(const Piece& piece);
 Status launch_long_rows(const Piece& piece);
+Status launch_channels(const Piece& piece);
 Status launch_scalar(const Piece& piece);
+
+// Finishes all of the channels kernel's sums in one launch.
+Status launch_second_pass(std::span<const Partials> pending, const Context& context);
 
 }  // namespace fastops::fuse

@@ -23,10 +23,8 @@ constexpr int warps_per_block(int warp_bytes) {
 constexpr int workers_among(int warps) { return warps > 1 ? warps - 1 : 1; }
 
 // On the whole GPU.
-constexpr int resident_blocks(int warps, const SlotMap& slots, bool is_wide,
-                              const Context& context) {
-  const int block_bytes = warps * slots.warp_bytes() + kReservedBytesPerBlock;
-  const int fitting = context.shared_bytes_per_sm / block_bytes;
+constexpr int resident_blocks(int warps, int shared_bytes, bool is_wide, const Context& context) {
+  const int fitting = context.shared_bytes_per_sm / (shared_bytes + kReservedBytesPerBlock);
   return context.sm_count * std::clamp(fitting, 1, max_resident_warps(is_wide) / warps);
 }
 

@@ -4,15 +4,13 @@
 #include <numeric>
 #include <ranges>
 
+#include "kernels/fuse/plan/paths.h"
+
 namespace fastops::fuse {
 namespace {
 
 // The pointwise kernel's vectors end at a multiple of this, so that packed bits fill whole bytes.
 constexpr int kWholeElements = 8;
-
-bool is_broadcast(const Layout& layout) {
-  return std::ranges::any_of(layout, [](const Dim& dim) { return dim.stride[0] == 0; });
-}
 
 bool takes_single_elements(const Problem& problem, const Plan& plan) {
   return std::ranges::any_of(std::span(plan.operands, problem.operand_count),
@@ -33,17 +31,6 @@ int choose_elements(const Problem& problem, const Plan& plan, const Program& pro
   return fills_gpu && warp_bytes * kEnoughWarps <= context.shared_bytes_per_sm ? 16 : 8;
 }
 
-// A vector is 16 bytes of the widest operand, so that a warp's accesses coalesce. A broadcast
-// operand comes from the cache, and does not count.
-int choose_vec_size(const Problem& problem, const Plan& plan) {
-  for (int k = 0; k < problem.operand_count; ++k) {
-    const int width = problem.operands[k].width;
-    if (!problem.operands[k].data) continue;
-    if (width == 8 || (width == 4 && !is_broadcast(plan.operands[k].layout))) return 4;
-  }
-  return 8;
-}
-
 // The vector size fixes the order of a row's additions, which must not depend on the number of
 // rows. So unlike above, broadcasts count: with a single row, nothing is broadcast.
 int choose_row_vec_size(const Problem& problem, int row_length) {
@@ -55,34 +42,6 @@ int choose_row_vec_size(const Problem& problem, int row_length) {
     has_16_bit_input |= !operand.is_output && operand.width == 2;
   }
   return has_16_bit_input && row_length % 8 != 4 ? 8 : 4;
-}
-
-// Every vector starts at a multiple of `whole` elements, and a row ends only at such a multiple.
-// The pointwise kernel has no `row_length`.
-Path choose_path(const Operand& operand, const Layout& layout, int vec_size, int whole = 8,
-                 int row_length = 0) {
-  // In a row shorter than this, too many vectors would cross its end.
-  constexpr int kMinShiftedRow = 128;
-  const int64_t length = layout[0].size, stride = layout[0].stride[0];
-  const bool is_bits = operand.width == 0;
-  const auto may_take = [&](Path path) {
-    return is_possible(path, operand.width, vec_size, operand.is_output);
-  };
-  if (!operand.data) return Path::kNoMemory;
-  if (stride == 0 && length >= vec_size && may_take(Path::kRepeated)) return Path::kRepeated;
-  if (stride != 1) return Path::kElements;
-
-  const int unit = is_bits ? 8 : vec_size;
-  const int64_t first = reinterpret_cast<uintptr_t>(operand.data) / std::max(operand.width, 1);
-  if (whole % unit == 0 && ((is_bits ? 0 : first) + operand.offset) % unit == 0) {
-    if (layout.rank() == 1) return Path::kFlat;
-    if (length % unit == 0 && layout.keeps_alignment(0, 1, unit)) return Path::kRows;
-  }
-  // A vector that is written must not cross the end of the operand's row.
-  const bool may_shift =
-      !operand.is_output || (row_length >= kMinShiftedRow && length % row_length == 0);
-  return may_take(Path::kShifted) && may_shift && length >= kMinShiftedRow ? Path::kShifted
-                                                                           : Path::kElements;
 }
 
 // Finds pairs of operands that can take Path::kInterleaved, which needs vectors of four. Returns
@@ -275,7 +234,7 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   const int warps = warps_per_block(warp_bytes);
   const int tile = kWarpSize * plan.slots.elements;
   plan.iterations = choose_iterations(
-      problem, plan, resident_blocks(warps, plan.slots, plan.is_wide, context) * warps);
+      problem, plan, resident_blocks(warps, warps * warp_bytes, plan.is_wide, context) * warps);
   const auto [count, spacing] = plan.iterations;
   const int64_t stretch = int64_t{count} * spacing * tile;
   plan.vectors_end = prefers_scalar(problem, plan, context) ? 0 : numel & -kWholeElements;
@@ -355,6 +314,7 @@ Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& 
 
 const char* kernel_name(const Problem& problem, const Plan& plan) {
   if (plan.loops) return "long_rows";
+  if (plan.channels) return "channels";
   return problem.has_rows ? "rows" : problem.accumulates() ? "columns" : "pointwise";
 }
 
@@ -376,6 +336,12 @@ std::string describe(const Problem& problem, const Program& program, const Plan&
   if (const auto& groups = plan.groups) {
     text += " team=" + std::to_string(groups->threads);
     if (problem.has_rows) text += " segments=" + std::to_string(groups->segments_per_row);
+  }
+  if (const auto& blocks = plan.channels) {
+    text += " block=" + std::to_string(blocks->slabs_per_block) + "x" +
+            std::to_string(blocks->rows) + "x" + std::to_string(blocks->lanes) +
+            " strips=" + std::to_string(blocks->strips) +
+            " splits=" + std::to_string(blocks->splits);
   }
   if (plan.loops) text += " loops=" + std::to_string(plan.loops);
   if (plan.is_scalar()) text += " singles";

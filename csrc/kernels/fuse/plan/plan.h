@@ -1,12 +1,13 @@
 // How a kernel runs one piece.
 //
 // The elements are numbered along the problem's axes. In the pointwise kernel, a warp takes a tile
-// of 32 * E of them at a time. The rows kernel has row groups instead.
+// of 32 * E of them at a time. The other kernels have row groups or channel blocks instead.
 #pragma once
 
 #include <algorithm>
 #include <string>
 
+#include "kernels/fuse/plan/channel_blocks.h"
 #include "kernels/fuse/plan/row_groups.h"
 
 namespace fastops::fuse {
@@ -75,12 +76,13 @@ struct Plan {
   // The pointwise kernel takes the elements before `vectors_end` in tiles, with this many warps.
   int vectors_end, vector_warps;
   std::optional<RowGroups> groups;
+  std::optional<ChannelBlocks> channels;
   int loops = 0;
   RowAlignment alignment;
   OperandPlan operands[kMaxTensors];
   Grid grid;
 
-  bool is_scalar() const { return !groups && vectors_end == 0; }
+  bool is_scalar() const { return !groups && !channels && vectors_end == 0; }
 };
 
 Plan plan_pointwise(const Problem& problem, const Program& program, const Context& context);
@@ -88,6 +90,8 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
 // If there is a second pass, the problem's reduction outputs have been redirected to Partials.
 Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& groups,
                const Context& context);
+
+Plan plan_channels(const Problem& problem, const Program& program, const Context& context);
 
 const char* kernel_name(const Problem& problem, const Plan& plan);
 std::string describe(const Problem& problem, const Program& program, const Plan& plan);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "kernels/core/piece_size.h"
-
 namespace fastops::fuse {
 namespace {
 
@@ -70,7 +68,7 @@ void Problem::lay_out(Layout& layout, int k, int first_axis) const {
   if (layout.rank() == 0) layout.append({2, {0}});
 }
 
-std::optional<Cut> Problem::needed_cut() const {
+std::optional<Cut> Problem::needed_cut(int64_t most_elements) const {
   const int first_axis = has_whole_rows ? row_rank : 0;
   int shortest = -1, slowest = -1;
   for (int d = first_axis; d < axes.rank(); ++d) {
@@ -85,15 +83,19 @@ std::optional<Cut> Problem::needed_cut() const {
   for (int k = 0; k < operand_count; ++k) {
     if (const auto cut = axes.cut_for_offsets(k, first_axis)) return cut;
   }
-  return numel() > kMaxExtent ? std::optional(axes.cut_along(slowest)) : std::nullopt;
+  return numel() > most_elements ? std::optional(axes.cut_along(slowest)) : std::nullopt;
 }
 
 Problem Problem::split(Cut cut) {
   Problem rest = *this;
   axes[cut.dim].size = cut.at;
   rest.axes[cut.dim].size -= cut.at;
-  for (int k = 0; k < operand_count; ++k)
-    rest.operands[k].offset += cut.at * axes[cut.dim].stride[k];
+  for (int k = 0; k < operand_count; ++k) {
+    const int64_t stride = axes[cut.dim].stride[k];
+    rest.operands[k].offset += cut.at * stride;
+    const bool is_same = operands[k].is_output && !operands[k].is_reduction() && stride == 0;
+    rest.already_written |= is_same << k;
+  }
   return rest;
 }
 

@@ -25,6 +25,7 @@ struct Problem {
   Axes axes;
   int row_rank = 0, kept_rank = 0;
   bool has_rows, has_whole_rows;
+  unsigned already_written = 0;  // A bit for each output that an earlier piece has all of.
   int operand_count;
   Operand operands[kMaxTensors];
 
@@ -36,7 +37,7 @@ struct Problem {
   void lay_out(Layout& layout, int k, int first_axis = 0) const;
 
   // Where to cut this, if it is too much for one kernel.
-  std::optional<Cut> needed_cut() const;
+  std::optional<Cut> needed_cut(int64_t most_elements) const;
 
   // Keeps the piece before the cut, and returns the rest.
   Problem split(Cut cut);

@@ -21,7 +21,7 @@ std::vector<Step> epilogue(const Problem& problem) {
   std::vector<Step> steps;
   for (const Operand& operand : problem.all_operands()) {
     const auto [op, type, dtype, scale] = operand.reduction;
-    if (!operand.is_accumulated() || (dtype == type && scale == 1)) continue;
+    if (!operand.is_reduction() || (dtype == type && scale == 1)) continue;
     steps.push_back({Opcode::kLoad, type, type, operand.slot});
     steps.push_back({Opcode::kAffine, type, type, 0, {.real = scale}, {.real = -0.0}});
     steps.push_back({Opcode::kStore, type, dtype, operand.slot});
@@ -33,6 +33,14 @@ bool needs_second_pass(const Problem& problem, const RowGroups& groups, int k) {
   if (!problem.operands[k].is_accumulated() || groups.splits > 1) return true;
   return std::any_of(problem.axes.begin(), problem.axes.begin() + problem.kept_rank,
                      [&](const Axis& axis) { return axis.stride[k] == 0 && axis.size > 1; });
+}
+
+bool needs_second_pass(const Problem& problem, const ChannelBlocks& blocks, int k) {
+  for (int d = 0; d < problem.axes.rank(); ++d) {
+    const Axis& axis = problem.axes[d];
+    if (!blocks.loops_over(d) && axis.stride[k] == 0 && axis.size > 1) return true;
+  }
+  return blocks.splits * blocks.repeats > 1;
 }
 
 Partials::Partials(int k, const Operand& output) : k_(k), output_(output), written_(output) {
@@ -54,6 +62,18 @@ Partials::Partials(const Problem& problem, const RowGroups& groups, int k)
   // A row group writes its accumulator where its first segment would be in a dense tensor.
   for (int d = end; d < axes.rank(); ++d) written_strides_[d] = axes.numel(0, d);
   if (!is_per_row) add_dim(groups.splits, 0);
+}
+
+Partials::Partials(const Problem& problem, const ChannelBlocks& blocks, int k)
+    : Partials(k, problem.operands[k]) {
+  add_dim(blocks.splits * blocks.repeats, 0);
+  for (const bool is_reduced : {true, false}) {
+    for (int d = 0; d < problem.axes.rank(); ++d) {
+      const Axis& axis = problem.axes[d];
+      if (blocks.loops_over(d) || (axis.stride[k] == 0) != is_reduced) continue;
+      written_strides_[d] = add_dim(axis.size, axis.stride[k]);
+    }
+  }
 }
 
 Partials::Partials(const Problem& problem, int k) : Partials(k, problem.operands[k]) {
@@ -81,6 +101,18 @@ void Partials::redirect(Problem& problem, int piece) const {
   problem.operands[k_] = written_;
   problem.operands[k_].offset = piece * count_ / 2;
   for (int d = 0; d < problem.axes.rank(); ++d) problem.axes[d].stride[k_] = written_strides_[d];
+}
+
+PartialRows Partials::as_rows() const {
+  PartialRows rows{written_, output_, 1};
+  for (int d = 0; d < rank_; ++d) {
+    if (output_strides_[d]) {
+      rows.layout.append({sizes_[d], {output_strides_[d]}});
+    } else {
+      rows.terms *= sizes_[d];
+    }
+  }
+  return rows;
 }
 
 Status Partials::reduce(const Context& context) const {

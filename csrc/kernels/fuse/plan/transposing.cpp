@@ -29,8 +29,8 @@ constexpr int kMinCutReadAxis = 128;
 // The axis along which an input is contiguous, if the output's is another, and else 0.
 int read_axis(const Problem& problem, int k) {
   const Axes& axes = problem.axes;
-  if (problem.operands[k].is_output || !problem.operands[k].data || axes[0].stride[k] <= 1)
-    return 0;
+  const Operand& operand = problem.operands[k];
+  if (operand.is_output || operand.is_per_row || !operand.data || axes[0].stride[k] <= 1) return 0;
   for (int d = 1; d < axes.rank(); ++d) {
     if (axes[d].stride[k] == 1) return d;
   }
@@ -53,14 +53,33 @@ bool is_worth_copying(const Problem& problem, int k, int sm_count) {
   return is_large ? has_own_lines || wastes_sectors : has_own_lines && wastes_sectors;
 }
 
+Status copy_input(const Context& context, const Problem& problem, int k, void* to,
+                  const int64_t* to_strides) {
+  const int rank = problem.axes.rank(), width = problem.operands[k].width;
+  int64_t sizes[kMaxAxes], strides[kMaxAxes];
+  for (int d = 0; d < rank; ++d) {
+    sizes[d] = to_strides[d] ? problem.axes[d].size : 1;
+    strides[d] = problem.axes[d].stride[k];
+  }
+  return kernels::copy(
+      context, {to, DType::kOpaque, width, rank, sizes, to_strides},
+      {first_element(problem.operands[k]), DType::kOpaque, width, rank, sizes, strides});
+}
+
 }  // namespace
+
+Status copy_to_output(const Problem& problem, const Context& context) {
+  int64_t strides[kMaxAxes];
+  for (int d = 0; d < problem.axes.rank(); ++d) strides[d] = problem.axes[d].stride[0];
+  return copy_input(context, problem, 1, first_element(problem.operands[0]), strides);
+}
 
 Transposer::Transposer(const Problem& problem, const Context& context)
     : context_(context),
       capacity_(std::min(problem.numel(), int64_t{kPieceElementsPerSm} * context.sm_count)) {
   context_.report = nullptr;
   // A reduction takes no temporary for its input, and pieces would change the order of its terms.
-  if (problem.has_rows || problem.accumulates() ||
+  if (problem.has_rows || std::ranges::any_of(problem.all_operands(), &Operand::is_reduction) ||
       problem.numel() < int64_t{kMinElementsPerSm} * context.sm_count) {
     return;
   }
@@ -91,22 +110,18 @@ Status Transposer::replace_inputs(Problem& piece) {
     if (!temporary) temporary = context_.scratch->allocate(capacity_ * operand.width);
     if (!temporary) return kNoScratch;
 
-    const int rank = piece.axes.rank();
-    int64_t sizes[kMaxAxes], strides[kMaxAxes], dense[kMaxAxes], count = 1;
-    for (int d = 0; d < rank; ++d) {
-      strides[d] = piece.axes[d].stride[k];
-      sizes[d] = strides[d] ? piece.axes[d].size : 1;
-      dense[d] = strides[d] ? count : 0;
-      count *= sizes[d];
+    int64_t dense[kMaxAxes], count = 1;
+    for (int d = 0; d < piece.axes.rank(); ++d) {
+      const Axis& axis = piece.axes[d];
+      dense[d] = axis.stride[k] ? count : 0;
+      count *= axis.stride[k] ? axis.size : 1;
     }
-    const Status status = kernels::copy(
-        context_, {temporary, DType::kOpaque, operand.width, rank, sizes, dense},
-        {first_element(operand), DType::kOpaque, operand.width, rank, sizes, strides});
+    const Status status = copy_input(context_, piece, k, temporary, dense);
     if (status.cuda_error) return status;
     if (status.declined) continue;  // The evaluator can still gather it.
     operand.data = temporary;
     operand.offset = 0;
-    for (int d = 0; d < rank; ++d) piece.axes[d].stride[k] = dense[d];
+    for (int d = 0; d < piece.axes.rank(); ++d) piece.axes[d].stride[k] = dense[d];
   }
   return {};
 }

@@ -6,6 +6,9 @@
 
 namespace fastops::fuse {
 
+// For a problem that is no more than that copy, from operand 1 to operand 0.
+Status copy_to_output(const Problem& problem, const Context& context);
+
 // The temporaries for such inputs. They hold a piece at a time, which bounds their size.
 class Transposer {
  public:

@@ -84,7 +84,7 @@ struct RowBounds {
 template <typename Geometry>
 class TileInRow {
  public:
-  static constexpr bool kHasRows = true;
+  static constexpr bool kHasRows = true, kHasChannels = false;
 
   FASTOPS_DEVICE explicit TileInRow(const Geometry& geometry) : g_(geometry) {}
 

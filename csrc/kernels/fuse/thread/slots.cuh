@@ -56,8 +56,7 @@ template <int E>
 class Slots {
  public:
   FASTOPS_DEVICE explicit Slots(int bytes_per_warp)
-      : own_(kept_in_register(shared_memory<char>() + threadIdx.x / kWarpSize * bytes_per_warp +
-                              threadIdx.x % kWarpSize * kVectorBytes)) {}
+      : own_(kept_in_register(start_of(threadIdx.x, bytes_per_warp))) {}
 
   // The same memory, for slots of another length.
   template <int kOther>
@@ -76,7 +75,18 @@ class Slots {
     return own<T>(place + distance * kVectorBytes);
   }
 
+  // Of any thread of the block.
+  template <typename T>
+  static FASTOPS_DEVICE Slot<T, E> of_thread(unsigned thread, int bytes_per_warp, int place) {
+    return Slot<T, E>(start_of(thread, bytes_per_warp) + place);
+  }
+
  private:
+  static FASTOPS_DEVICE char* start_of(unsigned thread, int bytes_per_warp) {
+    return shared_memory<char>() + thread / kWarpSize * bytes_per_warp +
+           thread % kWarpSize * kVectorBytes;
+  }
+
   template <int>
   friend class Slots;
 

@@ -1,5 +1,5 @@
 // Which elements a thread has at a time. They come in vectors of N, which are striped across its
-// warp, or across its row group if that is smaller:
+// warp, or across the lanes that its row group has there:
 //
 //   | thread 0 | thread 1 | ... | thread 31 | thread 0 | thread 1 | ...
 //    \______ everyone's vector 0 ________/   \__ vector 1
@@ -19,7 +19,7 @@ struct Share {
 
 // For the pointwise kernel. It may reach past `end`.
 struct FlatTile {
-  static constexpr bool kHasRows = false;
+  static constexpr bool kHasRows = false, kHasChannels = false;
 
   int first;  // Of the warp.
   int end;    // Of the piece's vectors.

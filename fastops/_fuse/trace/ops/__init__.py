@@ -3,6 +3,7 @@
 from fastops._fuse.trace.ops import (  # noqa: F401
     activations,
     arithmetic,
+    channel_norms,
     conversions,
     division,
     functions,

@@ -6,15 +6,19 @@ One that has no `with_gradient` gets its derivative from its formula.
 import math
 from collections.abc import Callable
 
+import torch
+
 from fastops._fuse.ir import dtypes, graph
 from fastops._fuse.ir.graph import Node, fma, primitive, where, with_gradient
 from fastops._fuse.ir.prims import Math, Rule
 from fastops._fuse.ir.symbols import Number
+from fastops._fuse.ir.toposort import in_order
 from fastops._fuse.trace.ops.elementwise import (
     Kind,
     Saves,
     autocast,
     elementwise,
+    is_autocasting,
     laid_out_like,
     numbers,
     rounded,
@@ -22,6 +26,7 @@ from fastops._fuse.trace.ops.elementwise import (
 from fastops._fuse.trace.ops.registry import op, require
 from fastops._fuse.trace.ops.selection import limited
 from fastops._fuse.trace.ops.shapes import read_dim
+from fastops._fuse.trace.state import tracing
 from fastops._fuse.trace.tensor import Traced
 
 _ONE_SIXTH = dtypes.to_float32(1 / 6)  # PyTorch's is a float in float64 too.
@@ -49,7 +54,7 @@ def _activation(
 @op("relu")
 def relu(input: Traced) -> Traced:
     def formula(x: Node) -> Node:
-        return with_gradient(limited(x, 0, None), lambda grad, _, x: [where(x <= 0, 0, grad)], x)
+        return with_gradient(limited(x, 0, None), lambda grad, y, _: [where(y <= 0, 0, grad)], x)
 
     return elementwise(Kind.CHOICE, formula, input, saves=Saves.RESULT)
 
@@ -121,14 +126,24 @@ def softplus(input: Traced, beta: Number = 1.0, threshold: Number = 20.0) -> Tra
     return elementwise(Kind.FLOAT, formula, autocast(input), saves=Saves.OPERANDS)
 
 
+def _is_widened_by_norm(x: Node) -> bool:
+    """Whether it has float32 only because autocast runs a norm in that, with its own last bits."""
+    may_approximate = (
+        is_autocasting() and x.dtype is torch.float32 and not tracing.get().op_is_exact
+    )
+    return may_approximate and any(node.is_reduction for node in in_order([x], Node.value_args))
+
+
 @op("silu")
 def silu(input: Traced) -> Traced:
     def rule(grad: Node, _: Node, x: Node) -> list[Node]:
-        return [grad * _sigmoid(x) * fma(1 - _sigmoid(x), x, 1)]
+        gate, rest = _sigmoid(x), fma(1 - _sigmoid(x), x, 1)
+        return [grad * (gate * rest) if graph.is_fast_math() else grad * gate * rest]
 
     def formula(x: Node) -> Node:
-        value = x * _sigmoid(x) if graph.is_fast_math() else x / (primitive(Math.EXP, -x) + 1)
-        return with_gradient(value, rule, x)
+        with graph.fast_math(graph.is_fast_math() or _is_widened_by_norm(x)):
+            value = x * _sigmoid(x) if graph.is_fast_math() else x / (primitive(Math.EXP, -x) + 1)
+            return with_gradient(value, rule, x)
 
     return elementwise(Kind.FLOAT, formula, input, saves=Saves.OPERANDS)
 

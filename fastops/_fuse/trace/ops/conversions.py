@@ -217,3 +217,10 @@ Traced.properties.update(
     is_cpu=lambda x: x.device.type == "cpu",
     requires_grad=lambda x: x.current().requires_grad,
 )
+
+
+def _assert(condition: object, message: object) -> None:
+    require(condition is True, "it fails, or is about a tensor")
+
+
+define_function(torch._assert, "torch._assert", _assert)

@@ -1,0 +1,50 @@
+// How the channels kernel divides a piece among its threads.
+//
+// It loops over one run of axes along which the channel stays the same: the pixels of channels_last
+// images, or in the default layout either the pixels or the batch. With all faster axes, that run
+// makes a slab. Seen as a matrix whose rows are whole vectors, a slab has one channel in each
+// column. With three channels and vectors of eight:
+//
+//           |    lane 0     |    lane 1     |    lane 2     |
+//   row 0    r g b r g b r g b r g b r g b r g b r g b r g b     a thread's first vector
+//   row 1    r g b r g b r g b r g b r g b r g b r g b r g b     another thread's
+//    ...
+//
+// A block takes a strip of the columns, or several slabs if those are narrow, and goes down it. So
+// a thread has the same channels in all of its vectors, and the block computes their values once.
+// To fill the GPU, several blocks may take a strip's iterations in turn. Each of those is a split.
+#pragma once
+
+#include "kernels/core/piece_size.h"
+#include "kernels/fuse/plan/occupancy.h"
+#include "kernels/fuse/plan/problem.h"
+
+namespace fastops::fuse {
+
+constexpr int kChannelElements = 2 * kChannelsPerThread;             // Of a thread at a time.
+constexpr int kChannelTableBytes = kChannelThreads * sizeof(float);  // For each of the values.
+
+// A thread's last vector may start four slabs past its first, which must still fit in an int.
+constexpr int64_t kMaxChannelsExtent = kMaxExtent / 4;
+
+struct ChannelBlocks {
+  int first_axis, end_axis;  // Of the run.
+  int inner;                 // The elements of all faster axes.
+  int slab_length, slab_count;
+  int row_length;  // A multiple of `inner`, unless the slab has only one row.
+
+  int slabs_per_block, rows, lanes;  // A block's threads, of which a few may be left over.
+  int strips, splits;
+  int iterations;  // Of all splits together.
+  // How many columns of a row have partial sums for one place in `inner`. With a single strip, the
+  // block adds those itself.
+  int repeats;
+
+  int value_count, sum_count;  // Of each channel.
+  unsigned moments;            // A bit for the first sum of each kChannelMoments.
+
+  bool loops_over(int axis) const { return first_axis <= axis && axis < end_axis; }
+  int blocks_per_split() const { return ceil_div(slab_count, slabs_per_block) * strips; }
+};
+
+}  // namespace fastops::fuse

@@ -1,0 +1,142 @@
+// Which elements and channels a thread of the channels kernel has. See plan/channel_blocks.h.
+#pragma once
+
+#include "kernels/core/indexer.cuh"
+#include "kernels/fuse/plan/plan.h"
+#include "kernels/fuse/thread/tile.cuh"
+
+namespace fastops::fuse {
+
+// What a block has of the piece.
+struct BlockPlace {
+  int first_slab, first_column, split;
+};
+
+// One column of one of a block's slabs.
+struct Column {
+  int slab_in_block, in_strip;
+};
+
+// The channel of a column.
+struct Channel {
+  bool exists;
+  int number;  // Along all axes but the run.
+  int copy;    // Among the columns and splits that have the same number.
+};
+
+struct ChannelGeometry {
+  ChannelGeometry(const ChannelBlocks& blocks, int vec_size)
+      : strips(blocks.strips),
+        splits(blocks.splits),
+        lanes(blocks.lanes),
+        threads_per_slab(blocks.rows * blocks.lanes),
+        inner(blocks.inner),
+        slabs_per_block(blocks.slabs_per_block),
+        slab_count(blocks.slab_count),
+        slab_length(blocks.slab_length),
+        row_length(blocks.row_length),
+        repeats(blocks.repeats),
+        iterations(blocks.iterations),
+        vec_size(vec_size),
+        vec_bits(std::countr_zero<unsigned>(vec_size)),
+        step(std::min(int64_t{blocks.rows} * blocks.row_length, kMaxChannelsExtent)),
+        tile_span((kChannelElements / vec_size - 1) * step + vec_size),
+        iteration_length(kChannelElements / vec_size * step),
+        iteration_stride(std::min(int64_t{blocks.splits} * iteration_length, kMaxChannelsExtent)) {}
+
+  FASTOPS_DEVICE BlockPlace place_of(int block) const {
+    const auto [rest, strip] = strips.divmod(block);
+    const auto [group, split] = splits.divmod(rest);
+    return {group * slabs_per_block, strip * lanes.value() * vec_size, split};
+  }
+
+  FASTOPS_DEVICE bool has(const BlockPlace& block, Column column) const {
+    return column.slab_in_block < slabs_per_block &&
+           block.first_slab + column.slab_in_block < slab_count &&
+           block.first_column + column.in_strip < at_most(row_length, slab_length);
+  }
+
+  FASTOPS_DEVICE Channel channel_of(const BlockPlace& block, Column column) const {
+    const auto [repeat, in_inner] = inner.divmod(block.first_column + column.in_strip);
+    return {has(block, column),
+            (block.first_slab + column.slab_in_block) * inner.value() + in_inner,
+            block.split * repeats + repeat};
+  }
+
+  Divisor strips, splits, lanes, threads_per_slab, inner;
+  int slabs_per_block, slab_count, slab_length, row_length, repeats, iterations;
+  int vec_size, vec_bits;
+  int step;       // From one of a thread's vectors to the next.
+  int tile_span;  // From a thread's first element to past its last.
+  int iteration_length, iteration_stride;
+};
+
+// Says which of a thread's elements are in bounds.
+struct ChannelBounds {
+  const ChannelGeometry& geometry;
+  int left;
+
+  FASTOPS_DEVICE bool has_any() const { return optimization_barrier(left) > 0; }
+  FASTOPS_DEVICE bool has_whole_tile() const {
+    return geometry.tile_span <= optimization_barrier(left);
+  }
+
+  // They are a prefix.
+  FASTOPS_DEVICE auto test() const {
+    int count = 0;
+#pragma unroll 1
+    for (int own = optimization_barrier(left); own > 0 && count < kChannelElements;
+         own -= geometry.step) {
+      count += at_most(own, geometry.vec_size);
+    }
+    return [count](int i) { return i < count; };
+  }
+};
+
+class ChannelTile {
+ public:
+  // A slab may end inside a vector, as a row may.
+  static constexpr bool kHasRows = true, kHasChannels = true;
+
+  // For the block's first iteration.
+  FASTOPS_DEVICE ChannelTile(const ChannelGeometry& geometry, const BlockPlace& block)
+      : g_(geometry) {
+    const auto [slab, in_slab] = g_.threads_per_slab.divmod(fresh_thread_index());
+    const auto [row, lane] = g_.lanes.divmod(in_slab);
+    const Column column{slab, lane * g_.vec_size};
+    const bool has_work = g_.has(block, column);
+    const int64_t offset = int64_t{row} * g_.row_length + block.split * g_.iteration_length +
+                           block.first_column + column.in_strip;
+    left_ = has_work ? at_least<int64_t>(g_.slab_length - offset, 0) : 0;
+    first_ = has_work ? (block.first_slab + slab + 1) * g_.slab_length - left_ : 0;
+    lane_in_block_ = has_work ? slab * g_.lanes.value() + lane : 0;
+  }
+
+  FASTOPS_DEVICE void advance() { first_ += g_.iteration_stride, left_ -= g_.iteration_stride; }
+
+  template <int N>
+  FASTOPS_DEVICE Share share() const {
+    return {optimization_barrier(first_), optimization_barrier(left_)};
+  }
+
+  template <int N>
+  FASTOPS_DEVICE int distance(int vector) const {
+    return vector * optimization_barrier(g_.step);
+  }
+
+  FASTOPS_DEVICE bool is_edge() const { return false; }
+  FASTOPS_DEVICE int row_length() const { return g_.slab_length; }
+  FASTOPS_DEVICE int within_piece(int number) const {
+    return at_most(number, g_.slab_count * g_.slab_length - 1);
+  }
+  FASTOPS_DEVICE ChannelBounds bounds() const { return {g_, left_}; }
+
+  // Threads for which this is equal have the same channels.
+  FASTOPS_DEVICE int lane_in_block() const { return lane_in_block_; }
+
+ private:
+  const ChannelGeometry& g_;
+  int first_, left_, lane_in_block_;
+};
+
+}  // namespace fastops::fuse
