@@ -60,7 +60,7 @@ class Runner {
       return status;
     const RowGroups groups = program_.loops
                                  ? plan_long_row_groups(problem, program_, shared_bytes, context_)
-                                 : plan_row_groups(problem, program_, context_);
+                                 : plan_row_groups(problem, program_, shared_bytes, context_);
     std::vector<Partials> pending;
     if (const Status status = redirect(problem, groups, pending); !status.ok()) return status;
     return reduce_after(launch(problem, plan_rows(problem, program_, groups, context_)), pending);

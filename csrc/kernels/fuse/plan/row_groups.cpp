@@ -36,10 +36,15 @@ int64_t choose_splits(int64_t depth, int64_t split_elements, double part) {
   return ceil_div(depth, ceil_div(depth, splits));  // The fewest that take no more iterations.
 }
 
-int row_group_threads(int64_t row_length, int elements, bool is_whole) {
-  const int64_t threads = ceil_div<int64_t>(row_length, elements);
+int row_group_threads(int64_t row_length, const SlotMap& slots, bool is_whole, int block_bytes) {
+  constexpr int kHalfWarp = kWarpSize / 2;
+  const int64_t threads = ceil_div<int64_t>(row_length, slots.elements);
   if (threads <= kWarpSize) return ceil_power_of_two(threads);
-  return is_whole ? round_up<int64_t>(threads, kWarpSize) : kWarpSize;
+  if (!is_whole) return kWarpSize;
+  // Two rows of 768 take three warps, and not four. One half-warp must combine the others' results.
+  const int halves = ceil_div<int>(threads, kHalfWarp);
+  const bool may_pair = halves <= kHalfWarp && halves * slots.warp_bytes() <= block_bytes;
+  return round_up<int>(threads, may_pair ? kHalfWarp : kWarpSize);
 }
 
 SlotMap row_slots(const Program& program) {
@@ -56,17 +61,22 @@ int longest_row(const Program& program, int shared_bytes) {
   return warps * kWarpSize * slots.elements;
 }
 
-RowGroups plan_row_groups(const Problem& problem, const Program& program, const Context& context) {
+RowGroups plan_row_groups(const Problem& problem, const Program& program, int shared_bytes,
+                          const Context& context) {
   const SlotMap slots = row_slots(program);
   const int64_t kept = problem.axes.numel(0, problem.kept_rank);
   const int64_t depth = problem.axes.numel(problem.kept_rank, problem.axes.rank());
   int64_t length = problem.axes.numel(0, problem.row_rank);
 
   RowGroups groups{.slots = slots, .splits = 1, .accumulates = problem.accumulates()};
+  // With fewer than three blocks on an SM, their barriers would leave it idle.
+  const int block_bytes =
+      std::min(shared_bytes, context.shared_bytes_per_sm / 3) - kWarpPartialsBytes;
   groups.threads = problem.has_rows
-                       ? row_group_threads(length, slots.elements, problem.has_whole_rows)
+                       ? row_group_threads(length, slots, problem.has_whole_rows, block_bytes)
                        : kWarpSize;
-  groups.per_block = std::max(warps_per_block(slots.warp_bytes()) * kWarpSize / groups.threads, 1);
+  groups.per_block = std::max(warps_per_block(slots.warp_bytes()) * kWarpSize / groups.threads,
+                              kWarpSize / groups.lanes());
   const int segment_length = groups.threads * slots.elements;
   const int64_t padded =
       problem.has_rows ? kept / length * round_up<int64_t>(length, segment_length) : kept;

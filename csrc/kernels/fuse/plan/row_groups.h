@@ -1,8 +1,8 @@
 // How the rows kernel divides a piece among its threads.
 //
 // A row group is the threads that share a segment of a row: a power of two within a warp, or else
-// whole warps. A row that stays on chip is one segment, so the group's size depends on its length
-// alone, and so does the order of additions. Threads past the row's end are idle.
+// whole warps or half-warps. A row that stays on chip is one segment, so neither the group's size
+// nor the order of additions depends on the number of rows. Threads past the row's end are idle.
 //
 // A group runs for several iterations, and sees the same columns in each. So it loads a weight only
 // once, and can accumulate a reduction over the rows:
@@ -37,6 +37,8 @@ struct RowGroups {
   int splits;
   bool accumulates;
 
+  // Those of a group that reduce by shuffles, and that a thread's vectors are striped across.
+  int lanes() const { return std::min(threads & -threads, kWarpSize); }
   int blocks() const { return ceil_div(count, per_block); }
   int iteration_stride() const { return count / segments_per_row * row_length; }
 };
@@ -44,7 +46,8 @@ struct RowGroups {
 // The longest row that stays on chip, where a block can have `shared_bytes`.
 int longest_row(const Program& program, int shared_bytes);
 
-RowGroups plan_row_groups(const Problem& problem, const Program& program, const Context& context);
+RowGroups plan_row_groups(const Problem& problem, const Program& program, int shared_bytes,
+                          const Context& context);
 
 // For a program with loops. A group then has one row, and the kernel has no iterations of this
 // kind.

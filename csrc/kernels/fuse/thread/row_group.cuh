@@ -35,8 +35,11 @@ class RowGroup {
  public:
   explicit RowGroup(const RowGroups& groups)
       : threads_(groups.threads),
-        warps_(groups.threads / kWarpSize),
-        warp_mask_(ceil_power_of_two(warps_) - 1) {}
+        lanes_(groups.lanes()),
+        parts_(groups.threads / lanes_),
+        part_mask_(ceil_power_of_two(parts_) - 1),
+        gap_((part_mask_ + 1) * lanes_ - groups.threads),
+        doubled_(lanes_ < kWarpSize ? -lanes_ : 0) {}
 
   // The calling thread's row group within its block, and its place in that.
   FASTOPS_DEVICE DivMod place() const { return threads_.divmod(fresh_thread_index()); }
@@ -46,22 +49,27 @@ class RowGroup {
   template <typename Monoid, typename M>
   FASTOPS_DEVICE M all_reduce(M value, WarpPartials& buffers, const Slots<1>& slots) const {
     char* const partials = buffers.next_buffer(slots);
-    if (warps_ == 0) return warp_reduce<Monoid, /*kUnrolls=*/true>(value, threads_.value());
-    value = warp_reduce<Monoid, true>(value, kWarpSize);
-    if (warps_ == 1) return value;
+    if (parts_ == 1) return warp_reduce<Monoid, /*kUnrolls=*/true>(value, lanes_);
+    value = warp_reduce<Monoid, true>(value, kWarpSize / 2);
+    if (!doubled_) accumulate<Monoid>(value, shuffle_value(value, kWarpSize / 2));
 
     const auto partial = [&](unsigned warp) -> M& {
       return *reinterpret_cast<M*>(partials + warp * 2 * kWarpPartialBytes);
     };
-    const unsigned thread = fresh_thread_index();
+    // A block has one or two such groups. This numbers its threads as if each part were a warp, and
+    // each group started at a power of two.
+    unsigned thread = fresh_thread_index();
+    thread += thread < threads_.value() ? 0 : gap_;
+    thread += thread & doubled_;
     if (!buffers.is_double_buffered()) sync_block();
-    return block_reduce<Monoid, true>(value, thread, warps_, warp_mask_, partial);
+    return block_reduce<Monoid, true>(value, thread, parts_, part_mask_, partial);
   }
 
  private:
   Divisor threads_;
-  int warps_;  // 0 if the group is a part of one warp.
-  int warp_mask_;
+  int lanes_, parts_, part_mask_;  // A part is the lanes that reduce by shuffles.
+  int gap_;                        // From a group's end to a power of two.
+  int doubled_;                    // If parts are half-warps, the bits that count them.
 };
 
 }  // namespace fastops::fuse

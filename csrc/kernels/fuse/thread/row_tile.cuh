@@ -21,7 +21,8 @@ struct RowGeometry {
         iteration_stride(groups.iteration_stride()),
         segment_count(groups.iterations * groups.count),
         vec_size(vec_size),
-        step(std::min(groups.threads, kWarpSize) * vec_size),
+        lane_mask(groups.lanes() - 1),
+        step(groups.lanes() * vec_size),
         step_bits(std::countr_zero<unsigned>(step)),
         step_mask(step - 1),
         tile_span((elements / vec_size - 1) * step + vec_size),
@@ -40,7 +41,7 @@ struct RowGeometry {
   Divisor row_length;
   int segment_length, numel, iteration_stride;
   unsigned segment_count;  // Of all iterations.
-  int vec_size;
+  int vec_size, lane_mask;
   int step, step_bits, step_mask;  // From one of a thread's vectors to the next.
   int tile_span;                   // From a thread's first element to past its last.
   int is_ragged;
@@ -124,7 +125,7 @@ class RowTile : public TileInRow<RowGeometry> {
       const int row_group =
           in_block + (segment < g_.segment_count ? segment : segment - g_.segment_count);
       const auto [row, in_row] = g_.segments_per_row.divmod(row_group);
-      const int lane = member & (kWarpSize - 1);
+      const int lane = member & g_.lane_mask;
       const int column = in_row * g_.segment_length + (member - lane) * E + lane * g_.vec_size;
       first_ = row * g_.row_length.value() + column;
       left_ = row_group < g_.row_group_count ? g_.row_length.value() - column : 0;
