@@ -10,6 +10,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.error import HTTPError, URLError
+from urllib.request import urlopen
 
 import pytest
 import torch
@@ -200,6 +202,17 @@ def restored_copies(module):
     pickled = pickle.dumps(module)
     assert b"fastops._" not in pickled
     return copy.deepcopy(module), pickle.loads(pickled), torch.load(file, weights_only=False)
+
+
+def skip_without_the_hub(name):
+    from huggingface_hub import hf_hub_url
+
+    try:
+        urlopen(hf_hub_url(name, "config.json"), timeout=10).close()
+    except URLError as error:
+        if isinstance(error, HTTPError):  # The hub did answer.
+            raise
+        pytest.skip(f"there is no network: {error.reason}")
 
 
 def run_python(*arguments, **environment):

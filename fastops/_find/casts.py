@@ -41,9 +41,9 @@ def _is_local(reader: Reader, node: object) -> bool:
 
 
 def _linears_input(reader: Reader, statement: Any) -> str | None:
-    """For `y = linear(x)`."""
+    """For `y = linear(x)`. Here and below, a convolution counts as a Linear."""
     child = reader.children.get(statement)
-    if type(child) is not torch.nn.Linear or id(child) in reader.excluded:
+    if type(child) not in autocast.LINEARS or id(child) in reader.excluded:
         return None
     match statement.value:
         case ast.Call(args=[ast.Name() as x], keywords=[]) if is_own_call(statement.value):
@@ -87,7 +87,10 @@ def _may_be_wide(reader: Reader, run: Block, variable: str) -> bool:
 def _for_linears(reader: Reader, run: Block, rest: Block, variable: str) -> Cast | None:
     span, calls = _span(reader, rest, variable)
     is_shared = len(calls) > 1
-    if not (is_shared or variable in reader.parameters or _may_be_wide(reader, run, variable)):
+    # What comes to a convolution from another module is as a rule in 16 bits already.
+    is_linear = type(reader.children[rest[0]]) is torch.nn.Linear
+    may_gain_alone = is_linear and (is_shared or variable in reader.parameters)
+    if not (may_gain_alone or _may_be_wide(reader, run, variable)):
         return None
     preview = _previewed(span, calls)
     statement = _through_temporaries(rest[0], [(x.value, x.value.args[0]) for x in calls])

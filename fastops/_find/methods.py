@@ -10,6 +10,8 @@ import torch
 from fastops._find import source
 from fastops._find.outline import Options
 from fastops._find.search import MISSING_SOURCE, Delegate, Part, Search, Searcher
+from fastops._find.sequential import fused_forward
+from fastops._find.work import Estimator
 from fastops._fuse.chain import Chain
 from fastops._fuse.trace.calls import is_traced_through
 
@@ -48,11 +50,28 @@ def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Part]]
     return method, [chain]
 
 
+def _as_sequence(
+    module: torch.nn.Module, function: FunctionType, searcher: Searcher
+) -> tuple[Any, list[Any]] | None:
+    definition = searcher.sources.definition(function)
+    if function.__qualname__ != "Sequential.forward" or definition is None:
+        return None
+    estimator = Estimator(searcher.sources, searcher.excluded, function, definition, [module])
+    works = list(map(estimator.work_of_calling, module._modules.values()))
+    return fused_forward(works, searcher.search.options.exact)
+
+
 def _rewrite(
     module: torch.nn.Module, function: FunctionType, searcher: Searcher
 ) -> tuple[FunctionType, list[Part]] | str:
     if not is_traced_through(function) or function.__module__ == "fastops.nn":
         return "its code is a library's"
+    if isinstance(module, torch.nn.SyncBatchNorm):
+        return "it shares its statistics with other processes"
+    if function.__globals__ is vars(torch.nn.modules.container) and (
+        sequence := _as_sequence(module, function, searcher)
+    ):
+        return sequence
     found = searcher.rewrite(function, [module])
     if not isinstance(found, str):
         return found.replacement.bound_like(function), found.parts

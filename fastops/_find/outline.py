@@ -192,7 +192,8 @@ class Outliner:
         if working[-1] + 1 < len(run):
             yield working[-1] + 1
         if run[-1] in self._casts and len(working) > 1:  # Without autocast, the chain ends earlier.
-            between = (x for x in run[working[-2] + 1 : -1] if x not in self._reader.children)
+            idle = run[working[-2] + 1 : -1]
+            between = (x for x in idle if x not in self._reader.children and not blocks_of(x))
             is_apart = reads(run[-1]).isdisjoint(writes(*(run[x] for x in working[:-1])))
             if is_apart or not all(map(is_callee, writes(*between))):
                 yield working[-1]

@@ -12,12 +12,14 @@ from fastops._find.work import Estimator, Work, total
 from fastops._fuse.trace.spans import Span
 
 _SCOPES = (ast.Lambda, ast.comprehension, ast.NamedExpr)
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.If)
 
 
 def _only_updates(block: list[ast.stmt]) -> bool:
     """As in `x = self.child(x)`: it makes no variable and no scope, and does not jump."""
-    are_simple = all(isinstance(x, (ast.Assign, ast.AugAssign, ast.Expr)) for x in block)
-    if not are_simple or any(isinstance(x, _SCOPES) for own in block for x in ast.walk(own)):
+    nodes = [x for own in block for x in ast.walk(own)]
+    are_simple = all(isinstance(x, _SIMPLE) for x in nodes if isinstance(x, ast.stmt))
+    if not are_simple or any(isinstance(x, _SCOPES) for x in nodes):
         return False
     needed = Later(frozenset(), frozenset()).before(block).needed
     return all(name in needed or is_temporary(name) for name in writes(*block))

@@ -39,6 +39,7 @@ _VIEWS = {
 _CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "long", "bool"}
 _SCALINGS = {"mul", "multiply", "div", "divide", "layer_norm", "rms_norm"}
 _LOSSES = ("_loss", "cross_entropy", "with_logits", "kl_div", "cosine_similarity")
+_NORMS = {"batch_norm", "group_norm", "instance_norm"}
 _DRAWS = {"dropout", "dropout_", "bernoulli_"}
 _MOST_NESTED_CALLS = 8
 
@@ -111,7 +112,7 @@ class Estimator:
 
     def _work_of_function(self, function: FunctionType, instance: object) -> Work | None:
         if function.__globals__.get("__name__", "").startswith(
-            ("fastops._ops.", "fastops._losses.")
+            ("fastops._ops.", "fastops._losses.", "fastops._norms")
         ):
             return Work(kernels=1, cross_entropies=function.__name__ == "cross_entropy")
         inner = undecorated(function)
@@ -122,13 +123,13 @@ class Estimator:
         own = Estimator(self.sources, self.excluded, inner, definition, [instance], self._depth + 1)
         return total(map(own._work_in_callee, definition.body))
 
-    def _work_of_calling(self, callee: object) -> Work | None:
+    def work_of_calling(self, callee: object) -> Work | None:
         if isinstance(callee, Property):
             definition = self.sources.definition(callee.getter)
             if definition is None:
                 return None
             results = Guesses(callee.getter, definition.args, [callee.owner]).results_of(definition)
-            return next(filter(None, map(self._work_of_calling, results)), None)
+            return next(filter(None, map(self.work_of_calling, results)), None)
         if isinstance(callee, torch.nn.Module):
             has_own_call = type(callee).__call__ is not torch.nn.Module.__call__
             if has_own_call or id(callee) in self.excluded:
@@ -142,8 +143,10 @@ class Estimator:
         return self._work_of_function(callee, instance) if type(callee) is FunctionType else None
 
     def _work_of_op(self, name: str, operands: list[ast.expr]) -> Work:
-        if name in _VIEWS or name in QUESTIONS:
+        if name in _VIEWS or name in QUESTIONS or name == "_assert":
             return Work()
+        if name in _NORMS:
+            return Work(kernels=2)
         if name in _DRAWS:
             return Work(draws=1)
         if name.endswith(_LOSSES):
@@ -172,8 +175,10 @@ class Estimator:
         if isinstance(call.func, ast.Attribute) and self.guesses.is_tensor_method(call.func):
             name, owner = call.func.attr, call.func.value
             changes_state = name.endswith("_") and not isinstance(owner, (ast.Name, ast.Call))
-            return None if changes_state else self._work_of_op(name, [owner, *call.args])
-        return self._work_of_calling(callee)
+            if changes_state and getattr(owner, "attr", None) != "num_batches_tracked":
+                return None
+            return self._work_of_op(name, [owner, *call.args])
+        return self.work_of_calling(callee)
 
     def _is_basic_index(self, index: ast.expr) -> bool:
         if isinstance(index, ast.Tuple):
@@ -194,6 +199,8 @@ class Estimator:
             case ast.Name() | ast.Constant() | ast.Attribute() | ast.Tuple() | ast.List():
                 return Work()
             case ast.Slice() | ast.Starred() | ast.keyword() | ast.BoolOp():
+                return Work()
+            case ast.JoinedStr() | ast.FormattedValue():
                 return Work()
             case ast.NamedExpr():
                 return Work() if self._depth else None  # Liveness does not follow it.

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 import fastops
 from tests import backend
 from tests.helpers import DEVICE
-from tests.models import test_no_logits
+from tests.models import test_convolutional, test_no_logits
 from tests.programs import PROGRAMS, assert_close, make_input, make_program, on_our_kernels
 
 pytestmark = [
@@ -83,6 +83,13 @@ def check_no_logits_under_fsdp(rank, ranks):
     check_no_logits(with_own_unit, "kept 2 times, since the head is a ", rank, ranks)
 
 
+def check_resnet_under_ddp(rank, ranks):
+    model = test_convolutional.pretrained_resnet()
+    torch.manual_seed(rank)
+    with fastops.strict():
+        test_convolutional.check_fine_tuning(model, DistributedDataParallel)
+
+
 def check_dtensor(rank, ranks):
     """On the CPU, which is all that gloo's collectives are sure to take."""
     mesh = init_device_mesh("cpu", (ranks,))
@@ -115,6 +122,11 @@ def spawn(ranks, library, folder, *checks):
 
 def test_ddp_and_dtensor_on_two_gloo_ranks(tmp_path):
     spawn(2, "gloo", tmp_path, check_ddp, check_no_logits_under_ddp, check_dtensor)
+
+
+def test_a_pretrained_resnet_under_ddp(tmp_path):
+    test_convolutional.pretrained_resnet()  # Downloads it, or skips.
+    spawn(2, "gloo", tmp_path, check_resnet_under_ddp)
 
 
 @pytest.mark.gpu

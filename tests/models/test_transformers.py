@@ -1,8 +1,6 @@
 """convert(fuse=True) on transformers' models. tests/architectures.py runs all the others."""
 
 import copy
-from urllib.error import HTTPError, URLError
-from urllib.request import urlopen
 
 import pytest
 import torch
@@ -11,7 +9,7 @@ import fastops
 from fastops._models.report import _with_callees
 from tests import architectures
 from tests.architectures import VOCABULARY, assert_alike, language_model, step
-from tests.helpers import DEVICE, fused_launches, restored_copies
+from tests.helpers import DEVICE, fused_launches, restored_copies, skip_without_the_hub
 
 transformers = pytest.importorskip("transformers")
 
@@ -224,17 +222,6 @@ def test_a_loss_module_that_forward_makes_is_reached():
     assert_alike(*(step(x, lambda model: model(tokens, labels=tokens).loss) for x in (ours, plain)))
     assert "kept once, since the head is a transformers." in str(report)
     assert report._chains[""][-1].times_fused == 1
-
-
-def skip_without_the_hub(name):
-    from huggingface_hub import hf_hub_url
-
-    try:
-        urlopen(hf_hub_url(name, "config.json"), timeout=10).close()
-    except URLError as error:
-        if isinstance(error, HTTPError):  # The hub did answer.
-            raise
-        pytest.skip(f"there is no network: {error.reason}")
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.nn import Linear, Module, Parameter
+from torch.nn import Conv1d, Conv2d, Conv3d, Linear, Module, Parameter
 
 from fastops._fuse.ir import graph
 from fastops._fuse.ir.symbols import product
@@ -27,6 +27,10 @@ HasHooks = Callable[[Proxy], bool]
 # With fewer elements, adding gradients takes the GPU less time than an alias takes the host.
 MIN_ALIASED = 2**20
 
+_CONVOLUTIONS = {Conv1d: "conv1d", Conv2d: "conv2d", Conv3d: "conv3d"}
+_PLAIN_TYPES = {Parameter, torch.Tensor, type(None)}
+LINEARS = (Linear, *_CONVOLUTIONS)
+
 
 def has_linears_forward(linear: Linear) -> bool:
     is_torchs = getattr(Linear.forward, "__globals__", None) is vars(torch.nn.modules.linear)
@@ -38,8 +42,21 @@ def _plain_linears_width(module: Any) -> int | None:
     if type(module) is not Linear or not has_linears_forward(module):
         return None
     weight, bias = module.weight, module.bias
-    is_plain = {type(weight), type(bias)} <= {Parameter, torch.Tensor, type(None)}
+    is_plain = {type(weight), type(bias)} <= _PLAIN_TYPES
     return weight.shape[0] if is_plain and weight is not None and weight.dim() == 2 else None
+
+
+def _is_plain_convolution(module: Any) -> bool:
+    if (name := _CONVOLUTIONS.get(type(module))) is None:
+        return False
+    methods = module.forward, module._conv_forward
+    space = vars(torch.nn.modules.conv)
+    return (
+        all(getattr(x, "__globals__", None) is space and x.__self__ is module for x in methods)
+        and getattr(F, name) is getattr(torch._C._VariableFunctions, name)
+        and module.padding_mode == "zeros"
+        and {type(module.weight), type(module.bias)} <= _PLAIN_TYPES
+    )
 
 
 def _code_of(module: Any) -> object:
@@ -93,10 +110,13 @@ def _count_plain(has_hooks: HasHooks, x: Traced, count: int, preview: Preview, *
 
     def call(child: Any) -> Any:
         nonlocal plain_count
-        width = ask(child, _plain_linears_width) if type(child) is Proxy else None
-        is_plain = width is not None and not has_hooks(child)
+        if type(child) is not Proxy:
+            raise _PreviewEnds
+        width = ask(child, _plain_linears_width)
+        is_plain = (width is not None or ask(child, _is_plain_convolution)) and not has_hooks(child)
         plain_count += is_plain
-        if not is_plain or plain_count == count:
+        # This does not work out the shape of a convolution's result.
+        if not is_plain or width is None or plain_count == count:
             raise _PreviewEnds
         return x.new_empty((*x.shape[:-1], width), dtype=dtype)
 
