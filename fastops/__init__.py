@@ -8,6 +8,7 @@ from fastops._models.conversion import Conversion
 from fastops._models.convert import convert, revert
 from fastops._models.report import ConversionReport
 from fastops._models.routing import disable, enable, enabled, is_enabled
+from fastops._norms import batch_norm, group_norm, layer_norm, rms_norm
 from fastops._observe import Call, FallbackError, launch_limits, record, strict
 from fastops._ops.activations import hardsigmoid, hardswish, hardtanh, hardtanh_, relu, relu6, relu_
 from fastops._ops.clamp import clamp, clamp_, clamp_max, clamp_min, clip
@@ -23,6 +24,7 @@ __all__ = [
     "Call",
     "ConversionReport",
     "FallbackError",
+    "batch_norm",
     "clamp",
     "clamp_",
     "clamp_max",
@@ -41,12 +43,14 @@ __all__ = [
     "enabled",
     "explain",
     "fuse",
+    "group_norm",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
     "hardtanh_",
     "is_enabled",
     "launch_limits",
+    "layer_norm",
     "linear_cross_entropy",
     "log_softmax",
     "masked_mean",
@@ -57,6 +61,7 @@ __all__ = [
     "relu6",
     "relu_",
     "revert",
+    "rms_norm",
     "scale_clamp",
     "softmax",
     "strict",

@@ -12,6 +12,7 @@ from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from fastops import _extension
 from fastops._losses.drop_ins import cross_entropy
+from fastops._norms import batch_norm, group_norm, layer_norm, rms_norm
 from fastops._ops.activations import hardsigmoid, hardswish, hardtanh, relu
 from fastops._ops.clamp import Bound, clamp, clamp_
 from fastops._ops.fused_means import clamp_mean, masked_mean
@@ -23,15 +24,21 @@ __all__ = [
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
     "Clamp",
     "ClampMean",
     "ClampedSwiGLU",
     "CrossEntropyLoss",
+    "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
+    "LayerNorm",
     "MaskedMean",
     "Mean",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
     "ScaleClamp",
@@ -101,6 +108,54 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss, _DropIn):
             self.reduction,
             self.label_smoothing,
         )
+
+
+class _BatchNorm(torch.nn.modules.batchnorm._BatchNorm, _DropIn):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)  # type: ignore[no-untyped-call]
+        share = 0.0 if self.momentum is None else self.momentum
+        count, mean, variance = self.num_batches_tracked, self.running_mean, self.running_var
+        if self.training and self.track_running_stats and count is not None:
+            count.add_(1)
+            share = 1 / float(count) if self.momentum is None else share
+        ignores_running = self.training and not self.track_running_stats
+        return batch_norm(
+            input,
+            None if ignores_running else mean,
+            None if ignores_running else variance,
+            self.weight,
+            self.bias,
+            self.training or (mean is None and variance is None),
+            share,
+            self.eps,
+        )
+
+
+class BatchNorm1d(torch.nn.BatchNorm1d, _BatchNorm):
+    pass
+
+
+class BatchNorm2d(torch.nn.BatchNorm2d, _BatchNorm):
+    pass
+
+
+class BatchNorm3d(torch.nn.BatchNorm3d, _BatchNorm):
+    pass
+
+
+class GroupNorm(torch.nn.GroupNorm, _DropIn):
+    def forward(self, input: Tensor) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class LayerNorm(torch.nn.LayerNorm, _DropIn):
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)  # type: ignore[arg-type]
+
+
+class RMSNorm(torch.nn.RMSNorm, _DropIn):
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.normalized_shape, self.weight, self.eps)  # type: ignore[arg-type]
 
 
 def _is_global(output_size: object, spatial_dims: int) -> bool:

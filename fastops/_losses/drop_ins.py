@@ -13,9 +13,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
-from fastops import _checkpoints, _extension
-from fastops._fuse.function import fuse_quietly
-from fastops._observe import is_strict
+from fastops._fuse.drop_in import DropIn
 
 
 class _Sizes(NamedTuple):
@@ -35,34 +33,24 @@ class _Sizes(NamedTuple):
 _SPATIAL, _PIXELS = _Sizes(2**24, 64), _Sizes(0, 512, multiple=8)
 
 
-class _DropIn:
-    def __init__(self, function: Callable[..., Tensor], *gains: _Sizes) -> None:
-        self._function, self._fused, self._gains = function, fuse_quietly(function), gains
-        self._least_elements = min(sizes.least_elements for sizes in gains)
+def _drop_in(function: Callable[..., Tensor], *gains: _Sizes) -> DropIn:
+    least_elements = min(sizes.least_elements for sizes in gains)
 
-    def _gains_on(self, x: Tensor, dim: Any) -> bool:
+    def gains_on(x: Tensor, dim: Any) -> bool:
         count = x.numel()
-        if count < self._least_elements or type(dim) is not int or not -x.ndim <= dim < x.ndim:
+        if count < least_elements or type(dim) is not int or not -x.ndim <= dim < x.ndim:
             return False
         length, after = x.shape[dim], math.prod(x.shape[dim:][1:])
         if after > 1:
             return _SPATIAL.has(count, length) and _PIXELS.has(count, after)
-        return any(sizes.has(count, length) for sizes in self._gains)
+        return any(sizes.has(count, length) for sizes in gains)
 
-    def function_for(self, x: Any, dim: Any) -> Callable[..., Tensor]:
-        if not (isinstance(x, Tensor) and x.is_cuda):
-            return self._fused
-        insists = is_strict()
-        # A checkpoint's recompute may come after the end of strict().
-        if _checkpoints.as_in_forward(self, insists or self._gains_on(x, dim)):
-            return self._fused
-        _extension.native.report_unfused("PyTorch's kernel is as fast at this size", insists)
-        return self._function
+    return DropIn(function, gains_on)
 
 
-_SOFTMAX = _DropIn(torch.softmax, _Sizes(2**22, 2048, 8192, 8), _Sizes(2**24, 2**16))
-_LOG_SOFTMAX = _DropIn(torch.log_softmax, _Sizes(2**24, 2049, 8192, 8), _Sizes(2**25, 120_000))
-_CROSS_ENTROPY = _DropIn(F.cross_entropy, _Sizes(2**22, 1, 64), _Sizes(2**25, 2048))
+_SOFTMAX = _drop_in(torch.softmax, _Sizes(2**22, 2048, 8192, 8), _Sizes(2**24, 2**16))
+_LOG_SOFTMAX = _drop_in(torch.log_softmax, _Sizes(2**24, 2049, 8192, 8), _Sizes(2**25, 120_000))
+_CROSS_ENTROPY = _drop_in(F.cross_entropy, _Sizes(2**22, 1, 64), _Sizes(2**25, 2048))
 
 
 def softmax(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:

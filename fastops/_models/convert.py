@@ -17,8 +17,7 @@ _POOL_DIMS: dict[type, int] = {
     torch.nn.AdaptiveAvgPool2d: 2,
     torch.nn.AdaptiveAvgPool3d: 3,
 }
-_TORCH_CLASSES = {ours: theirs for theirs, ours in DROP_INS.items()}
-_TORCH_CLASSES[nn.CrossEntropyLoss] = torch.nn.CrossEntropyLoss
+_TORCH_CLASSES = {getattr(nn, x): getattr(torch.nn, x) for x in nn.__all__ if hasattr(torch.nn, x)}
 
 Modules = dict[str, torch.nn.Module]
 Exclusion = str | torch.nn.Module | type[torch.nn.Module]
