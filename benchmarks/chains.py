@@ -1,6 +1,7 @@
 """Chains as people write them in plain torch, to benchmark `fuse` on."""
 
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -224,6 +225,7 @@ class Chain:
     trains: str = ""
     rereads: str = ""
     passes: int = 0  # If given, the stream time is that of so many times the first input's bytes.
+    reorders: bool = False  # Whether its products have another order than in PyTorch's kernel.
 
     def __str__(self) -> str:
         return f"{self.function.__name__}{'.backward()' if self.trains else ''}: {self.setup}"
@@ -329,8 +331,7 @@ CHAINS = {
               "x", "x teacher"),
         Chain(layers.softmax, "x=R(f32,512,131072)"),
     ],
-    # `fuse` runs these as written.
-    "unfused_layers": [
+    "norms": [
         Chain(layers.batch_norm_relu, "x=R(bf16,128,256,56,56,cl=1)" + STATISTICS(256),
               "x w b", passes=8),
         Chain(layers.batch_norm_residual, "x=R(bf16,256,1024,14,14,cl=1); skip=x+1"
@@ -357,6 +358,51 @@ CHAINS["norm_widths"] = [
     Chain(rms_norm, f"x=R(bf16,{2**26 // width},{width}); weight=R(bf16,{width})", *backward)
     for backward in [("", ""), ("x weight", "x")]
     for width in NORM_WIDTHS
+]
+
+
+def random_norm(rng: random.Random) -> Chain:
+    """Of 16 to 128 million elements, with backward."""
+    functions: list[Callable[..., Tensor]] = [layers.batch_norm_relu, layers.batch_norm_silu,
+                                              layers.batch_norm_residual, layers.group_norm_silu]
+    function = rng.choice(functions)
+    is_grouped = function is layers.group_norm_silu
+    while True:
+        channels = rng.choice([32, 128, 320, 512, 1280] if is_grouped else
+                              [3, 24, 40, 58, 64, 116, 144, 256, 672, 1000, 2048, 4096])
+        side = rng.choice([7, 8, 14, 16, 19, 28, 32, 56, 64, 75, 112, 256])
+        batch = round(2 ** rng.uniform(24, 27) / (channels * side**2))
+        if 2 <= batch <= 512:
+            break
+    dtype = rng.choice(["bf16", "bf16", "f16", "f32"])
+    setup = f"x=R({dtype},{batch},{channels},{side},{side}{rng.choice(['', ',cl=1'])})"
+    if is_grouped:
+        return Chain(function, setup + AFFINE(channels).replace("bf16", dtype), "x w b", passes=8)
+    if function is layers.batch_norm_residual:
+        return Chain(function, f"{setup}; skip=x+1{STATISTICS(channels)}", "x skip w b", passes=10)
+    return Chain(function, setup + STATISTICS(channels), "x w b", passes=8)
+
+
+CHAINS["random_norms"] = [random_norm(random.Random(seed)) for seed in range(32)]
+
+CHAINS["small_norms"] = [
+    Chain(layers.frozen_norm_relu, "x=R(f32,1,64,112,112)" + STATISTICS(64), passes=2,
+          reorders=True),
+    Chain(layers.frozen_norm_relu, "x=R(f32,1,512,7,7)" + STATISTICS(512), passes=2,
+          reorders=True),
+    Chain(layers.frozen_norm_relu, "x=R(f16,1,256,56,56,cl=1)" + STATISTICS(256), passes=2),
+    Chain(layers.frozen_norm_relu, "x=R(bf16,1,1024,14,14,cl=1)" + STATISTICS(1024), passes=2),
+    Chain(layers.frozen_norm_relu, "x=R(f32,16,256,28,28)" + STATISTICS(256), passes=2,
+          reorders=True),
+    Chain(layers.group_norm_silu, "x=R(bf16,1,320,64,64)" + AFFINE(320), passes=3),
+    Chain(layers.group_norm_silu, "x=R(bf16,1,1280,8,8)" + AFFINE(1280), passes=3),
+    Chain(layers.group_norm_silu, "x=R(bf16,2,640,32,32)" + AFFINE(640), "x w b", passes=8),
+    Chain(layers.group_norm_silu, "x=R(bf16,2,128,16,16)" + AFFINE(128), "x w b", passes=8),
+    Chain(layers.batch_norm_relu, "x=R(f32,256,512)" + STATISTICS(512), "x w b", passes=8),
+    Chain(layers.batch_norm_relu, "x=R(f32,8,512,7,7)" + STATISTICS(512), "x w b", passes=8),
+    Chain(layers.batch_norm_relu, "x=R(bf16,8,128,28,28,cl=1)" + STATISTICS(128), "x w b",
+          passes=8),
+    Chain(layers.batch_norm_silu, "x=R(f32,128,64,32,32)" + STATISTICS(64), "x w b", passes=8),
 ]
 
 # Timed on the host.

@@ -1,13 +1,15 @@
-"""Times the softmaxes and the cross-entropy beside PyTorch's, on a seeded sweep of shapes."""
+"""Times the softmaxes, the cross-entropy and the norms beside PyTorch's, on seeded shapes."""
 
 import argparse
 import math
 import random
+import re
 import statistics
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -19,42 +21,92 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 import fastops
 from benchmarks import measure, report, timing
 
-NAMES = ("softmax", "log_softmax", "cross_entropy")
 MOST_COPIES = 8
 
+Shape = tuple[int, ...]
 
-def shapes(rng: random.Random) -> Iterator[tuple[int, ...]]:
+
+def logits(rng: random.Random, elements: float) -> Shape:
     """The classes are dimension 1. Half have a multiple of 64, and a fifth are maps of pixels."""
-    while True:
-        classes, elements = round(2 ** rng.uniform(1, 18)), 2 ** rng.uniform(19, 27)
-        classes = math.ceil(classes / 64) * 64 if rng.random() < 0.5 else classes
-        after = (round(2 ** rng.uniform(2, 16)),) if rng.random() < 0.2 else ()
-        if rows := int(elements / classes / math.prod(after)):
-            yield rows, classes, *after
+    classes = round(2 ** rng.uniform(1, 18))
+    classes = math.ceil(classes / 64) * 64 if rng.random() < 0.5 else classes
+    after = (round(2 ** rng.uniform(2, 16)),) if rng.random() < 0.2 else ()
+    return int(elements / classes / math.prod(after)), classes, *after
 
 
-def _with_backward(function: Callable[[Tensor], Tensor], incoming: Tensor, x: Tensor) -> object:
-    leaf = x.detach().requires_grad_()
-    return torch.autograd.grad(function(leaf), leaf, incoming)
+def images(rng: random.Random, elements: float) -> Shape:
+    channels, side = 8 * round(2 ** rng.uniform(1, 8)), round(2 ** rng.uniform(2, 8))
+    side = math.ceil(side / 4) * 4 if rng.random() < 0.7 else side
+    return int(elements / channels / side**2), channels, side, side
+
+
+def tokens(rng: random.Random, elements: float) -> Shape:
+    width = 32 * round(2 ** rng.uniform(1, 8))
+    return int(elements / width), width
+
+
+SHAPES = {
+    "softmax": logits,
+    "log_softmax": logits,
+    "cross_entropy": logits,
+    "batch_norm": images,
+    "group_norm": images,
+    "layer_norm": tokens,
+    "rms_norm": tokens,
+}
+
+
+def other_arguments(name: str, x: Tensor, trains: bool) -> tuple[object, ...]:
+    rows, width, *after = x.shape
+    if name == "cross_entropy":
+        return (torch.randint(width, (rows, *after), device="cuda"),)
+    if "softmax" in name:
+        return (1,)
+    dtype = torch.float32 if name == "batch_norm" else x.dtype
+    weight, bias, mean, variance = (torch.rand(width, dtype=dtype, device="cuda") for _ in range(4))
+    affine = weight.requires_grad_(trains), bias.requires_grad_(trains)
+    if name == "batch_norm":
+        return mean, variance, *affine, trains
+    size = math.gcd(width, 32) if name == "group_norm" else (width,)
+    return (size, weight) if name == "rms_norm" else (size, *affine)
+
+
+def _with_backward(op: Callable[..., Tensor], incoming: Tensor, *arguments: object) -> object:
+    own = [
+        x.detach().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x
+        for x in arguments
+    ]
+    leaves = [x for x in own if isinstance(x, Tensor) and x.requires_grad]
+    return torch.autograd.grad(op(*own), leaves, incoming)
 
 
 def time_one(name: str, x: Tensor, trains: bool, forces: bool) -> report.Result:
-    rows, classes, *after = x.shape
-    other = torch.randint(classes, (rows, *after), device="cuda") if "cross" in name else 1
-    copies = [
-        x.clone() for _ in range(min(math.ceil(measure.ROTATED_BYTES / x.nbytes), MOST_COPIES))
-    ]
+    others, count = other_arguments(name, x, trains), math.ceil(measure.ROTATED_BYTES / x.nbytes)
+    copies = [x.clone().requires_grad_(trains) for _ in range(min(count, MOST_COPIES))]
     contenders = {}
     for title, space in (("fastops", fastops), ("eager", F)):
-        step = partial(lambda op, x: op(x, other), getattr(space, name))
-        step = partial(_with_backward, step, torch.ones_like(step(x))) if trains else step
-        contenders[title] = [partial(step, own) for own in copies]
+        op = getattr(space, name)
+        step = partial(_with_backward, op, torch.ones_like(op(x, *others))) if trains else op
+        contenders[title] = [partial(step, own, *others) for own in copies]
     with fastops.strict() if forces else nullcontext():
         with fastops.record() as calls:
             contenders["fastops"][0]()
         times = timing.device_times(contenders)
-    case = f"{x.dtype} {tuple(x.shape)}{', with backward' * trains}"
+    layout = "" if x.is_contiguous() else ", channels_last"
+    case = f"{x.dtype} {tuple(x.shape)}{layout}{', with backward' * trains}"
     return {"group": name, "case": case, "is_ours": not calls[0].fallback, "us": times}
+
+
+def sweep(name: str, seed: int, forces: bool) -> Iterator[report.Result]:
+    rng = random.Random(seed)
+    while True:
+        if not (shape := SHAPES[name](rng, 2 ** rng.uniform(19, 27)))[0]:
+            continue
+        dtype = rng.choice([torch.bfloat16, torch.float16, torch.float32])
+        x = torch.randn(shape, dtype=dtype, device="cuda")
+        if x.ndim == 4 and rng.random() < 0.5:
+            x = x.contiguous(memory_format=torch.channels_last)
+        yield time_one(name, x, rng.random() < 0.5, forces)
 
 
 def summary(results: list[report.Result]) -> str:
@@ -72,16 +124,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=200, help="shapes; default: %(default)s")
+    parser.add_argument("--filter", default="", help="a regular expression for the ops' names")
     parser.add_argument("--force", action="store_true", help="run our kernels at every size")
     parser.add_argument("--json", type=Path, default=Path("build/drop_ins.json"))
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a GPU.")
-    rng, results = random.Random(arguments.seed), []
-    for _, shape in zip(range(arguments.count), shapes(rng), strict=False):
-        dtype = rng.choice([torch.bfloat16, torch.float16, torch.float32])
-        x, trains = torch.randn(shape, dtype=dtype, device="cuda"), rng.random() < 0.5
-        results += [time_one(name, x, trains, arguments.force) for name in NAMES]
+    results = [
+        result
+        for name in filter(re.compile(arguments.filter).search, SHAPES)
+        for result in islice(sweep(name, arguments.seed, arguments.force), arguments.count)
+    ]
     print(summary(results))
     report.write_json(arguments.json, results)
 

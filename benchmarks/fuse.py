@@ -85,7 +85,8 @@ def check(chain: Chain, operands: Operands) -> list[str]:
     # In float32 both round alike, but for the order of the terms of a sum or a gradient. With few
     # results, which is nearer is then luck, as long as ours are within the last place.
     sums = any(call.kernel != "pointwise" for call in calls)
-    allowed = errors[1] * (1.25 if (chain.trains or sums) and "f32" in chain.setup else 1.001)
+    reorders = chain.trains or chain.reorders or sums
+    allowed = errors[1] * (1.25 if reorders and "f32" in chain.setup else 1.001)
     last_place = torch.finfo(torch.float32).eps * truth.abs().mean().item()
     if not errors[0] <= max(allowed, last_place * sums):
         raise AssertionError(f"{chain}: the mean error is {errors[0]}, and eager's {errors[1]}")
@@ -110,10 +111,9 @@ def precompile(chain: Chain) -> None:
 
 def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
     moved = bytes_moved(chain)
-    sets = [
-        make_operands(chain.setup, "cuda") for _ in range(math.ceil(measure.ROTATED_BYTES / moved))
-    ]
-    ran = [] if group == "unfused_layers" else check(chain, sets[0])
+    count = min(math.ceil(measure.ROTATED_BYTES / moved), measure.MAX_SETS)
+    sets = [make_operands(chain.setup, "cuda") for _ in range(count)]
+    ran = check(chain, sets[0])
     functions = functions_of(chain, with_compile)
     if group == "norm_widths":
         functions["F.rms_norm"] = builtin_rms_norm

@@ -46,6 +46,10 @@ def batch_norm_relu(x: Tensor, w: Tensor, b: Tensor, mean: Tensor, var: Tensor) 
     return F.relu(F.batch_norm(x, mean, var, w, b, True))
 
 
+def frozen_norm_relu(x: Tensor, w: Tensor, b: Tensor, mean: Tensor, var: Tensor) -> Tensor:
+    return F.relu(F.batch_norm(x, mean, var, w, b))
+
+
 def batch_norm_silu(x: Tensor, w: Tensor, b: Tensor, mean: Tensor, var: Tensor) -> Tensor:
     return F.silu(F.batch_norm(x, mean, var, w, b, True))
 
@@ -86,6 +90,7 @@ LABELS: dict[Callable[..., Tensor], str] = {
     entropy: "Entropy",
     distillation: "Distillation",
     batch_norm_relu: "Batch norm and ReLU",
+    frozen_norm_relu: "Batch norm in evaluation and ReLU",
     batch_norm_silu: "Batch norm and SiLU",
     batch_norm_residual: "Batch norm, residual and ReLU",
     group_norm_silu: "Group norm and SiLU",
