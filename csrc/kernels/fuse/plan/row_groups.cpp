@@ -82,9 +82,9 @@ RowGroups plan_row_groups(const Problem& problem, const Program& program, int sh
       problem.has_rows ? kept / length * round_up<int64_t>(length, segment_length) : kept;
 
   const int warps = groups.threads * groups.per_block / kWarpSize;
-  const double resident =
-      double(groups.per_block) * segment_length *
-      resident_blocks(warps, warps * slots.warp_bytes(), is_wide(program), context);
+  const int used_bytes = warps * slots.warp_bytes() + kWarpPartialsBytes;
+  const double resident = double(groups.per_block) * segment_length *
+                          resident_blocks(warps, used_bytes, is_wide(program), context);
   int64_t rows_per_iteration = kept / length;
   if (groups.accumulates) {
     groups.splits = choose_splits(depth, kept, padded / resident);
