@@ -64,10 +64,11 @@ namespace {
 
 constexpr int kSumBytes = slot_offset(sizeof(float), kChannelsPerThread);  // Of a warp.
 
-FASTOPS_DEVICE Column column_in_part_0(const ChannelGeometry& geometry) {
-  const int thread = fresh_thread_index();
-  const auto [slab, lane] = geometry.lanes.divmod(thread >> geometry.vec_bits);
-  return {slab, lane * geometry.vec_size + (thread & (geometry.vec_size - 1))};
+// Neighbouring columns may have one channel. A thread takes the first of those in its strip.
+FASTOPS_DEVICE Column column_in_part_0(const ChannelGeometry& g, const BlockPlace& block) {
+  const auto [slab, channel] = g.channels_per_strip.divmod(fresh_thread_index());
+  const int before = g.columns_per_channel.divmod(block.first_column).remainder;
+  return {slab, at_least(channel * g.columns_per_channel.value() - before, 0)};
 }
 
 FASTOPS_DEVICE Column column_in_part_2(const ChannelsParams& params) {
@@ -77,14 +78,20 @@ FASTOPS_DEVICE Column column_in_part_2(const ChannelsParams& params) {
 }
 
 // Copies the results of part 0 to the block's tables. A vector of four gets its values twice.
-FASTOPS_DEVICE void publish_values(const ChannelsParams& params, const Slots<1>& scalars) {
-  const int thread = fresh_thread_index(), vec_size = params.geometry.vec_size;
-  const int lane = thread >> params.geometry.vec_bits, e = thread & (vec_size - 1);
+FASTOPS_DEVICE void publish_values(const ChannelsParams& params, const BlockPlace& block) {
+  const ChannelGeometry& g = params.geometry;
+  const int thread = fresh_thread_index(), vec_size = g.vec_size;
+  const int lane = thread >> g.vec_bits, e = thread & (vec_size - 1);
+  const auto [slab, in_slab] = g.lanes.divmod(lane);
+  if (slab >= g.slabs_per_block) return;
+  const int before = g.columns_per_channel.divmod(block.first_column).remainder;
+  const int owner = slab * g.channels_per_strip.value() +
+                    g.columns_per_channel.divmod(before + in_slab * vec_size + e).quotient;
   char* table = shared_memory<char>() + params.tables_offset + lane * kVectorBytes;
 #pragma unroll 1
   for (int k = 0; k < params.value_count; ++k, table += kChannelTableBytes) {
-    const float value = *scalars.own<float>(slot_offset(k * sizeof(float), 1)).address(0);
-    if (lane >= kWarpSize) continue;
+    const int place = slot_offset(k * sizeof(float), 1);
+    const float value = *Slots<1>::of_thread<float>(owner, params.bytes_per_warp, place).address(0);
     *ChannelSlot(table).address(e) = value;
     *ChannelSlot(table).address((e + vec_size) % kChannelsPerThread) = value;
   }
@@ -180,7 +187,7 @@ __global__ void __launch_bounds__(kChannelThreads, kResidentChannelBlocks)
 #pragma unroll 1
     for (int part = 0; part <= (params.sum_count ? 2 : 0); part += 2) {
       const BlockPlace block = geometry.place_of(number);
-      const Column column = part ? column_in_part_2(params) : column_in_part_0(geometry);
+      const Column column = part ? column_in_part_2(params) : column_in_part_0(geometry, block);
       Channel channel = geometry.channel_of(block, column);
       const int helper = part ? fresh_thread_index() & ((1 << params.helper_bits) - 1) : 0;
       // The shuffle proves to nvcc that branches on this are uniform across the warp.
@@ -193,10 +200,11 @@ __global__ void __launch_bounds__(kChannelThreads, kResidentChannelBlocks)
         Evaluator<double, 1>(scalars, params.channel_code).run(part ? params.part_2_start : 0);
         channel.exists &= helper == 0;
         params.channel_operands.move<true>(part, channel, scalars);
-        if (!part) publish_values(params, scalars);
       }
       sync_block();
       if (part) break;
+      publish_values(params, block);
+      sync_block();
       run_loop(params, block, slots);
       sync_block();
     }

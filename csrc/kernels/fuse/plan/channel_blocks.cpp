@@ -31,6 +31,9 @@ void choose_run(const Problem& problem, ChannelBlocks& blocks) {
   blocks.slab_count = problem.numel() / blocks.slab_length;
   blocks.row_length =
       std::min<int64_t>(std::lcm<int64_t>(blocks.inner, 8), round_up(blocks.slab_length, 8));
+  int leading = 0;
+  while (leading < blocks.first_axis && keeps_channel(problem, leading)) ++leading;
+  blocks.columns_per_channel = blocks.inner == 1 ? blocks.row_length : axes.numel(0, leading);
 }
 
 // The width of a strip that leaves the fewest threads idle. Even, since with vectors of four two

@@ -31,7 +31,8 @@ struct ChannelBlocks {
   int first_axis, end_axis;  // Of the run.
   int inner;                 // The elements of all faster axes.
   int slab_length, slab_count;
-  int row_length;  // A multiple of `inner`, unless the slab has only one row.
+  int row_length;           // A multiple of `inner`, unless the slab has only one row.
+  int columns_per_channel;  // Side by side, as the pixels of a map are when the run is the batch.
 
   int slabs_per_block, rows, lanes;  // A block's threads, of which a few may be left over.
   int strips, splits;
@@ -44,6 +45,10 @@ struct ChannelBlocks {
   unsigned moments;            // A bit for the first sum of each kChannelMoments.
 
   bool loops_over(int axis) const { return first_axis <= axis && axis < end_axis; }
+  int channels_per_strip(int vec_size) const {
+    const int most_before = strips == 1 ? 0 : columns_per_channel - 1;
+    return ceil_div(most_before + lanes * vec_size, columns_per_channel);
+  }
   int blocks_per_split() const { return ceil_div(slab_count, slabs_per_block) * strips; }
 };
 

@@ -31,6 +31,8 @@ struct ChannelGeometry {
         lanes(blocks.lanes),
         threads_per_slab(blocks.rows * blocks.lanes),
         inner(blocks.inner),
+        columns_per_channel(blocks.columns_per_channel),
+        channels_per_strip(blocks.channels_per_strip(vec_size)),
         slabs_per_block(blocks.slabs_per_block),
         slab_count(blocks.slab_count),
         slab_length(blocks.slab_length),
@@ -51,7 +53,7 @@ struct ChannelGeometry {
   }
 
   FASTOPS_DEVICE bool has(const BlockPlace& block, Column column) const {
-    return column.slab_in_block < slabs_per_block &&
+    return column.slab_in_block < slabs_per_block && column.in_strip < lanes.value() * vec_size &&
            block.first_slab + column.slab_in_block < slab_count &&
            block.first_column + column.in_strip < at_most(row_length, slab_length);
   }
@@ -63,7 +65,7 @@ struct ChannelGeometry {
             block.split * repeats + repeat};
   }
 
-  Divisor strips, splits, lanes, threads_per_slab, inner;
+  Divisor strips, splits, lanes, threads_per_slab, inner, columns_per_channel, channels_per_strip;
   int slabs_per_block, slab_count, slab_length, row_length, repeats, iterations;
   int vec_size, vec_bits;
   int step;       // From one of a thread's vectors to the next.
