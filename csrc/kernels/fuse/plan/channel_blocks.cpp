@@ -126,6 +126,12 @@ Plan plan_channels(const Problem& problem, const Program& program, const Context
   const bool are_neighbours = blocks.strips == 1 && std::has_single_bit<unsigned>(blocks.lanes);
   const int64_t iteration_stride =
       int64_t{blocks.splits} * blocks.rows * blocks.row_length * kChannelElements / plan.vec_size;
+  // With more bytes than this for each element, the warps keep memory busy without prefetching.
+  constexpr int kMostPrefetchedBytes = 4;
+  int bytes = 0;
+  for (const Operand& operand : problem.all_operands())
+    bytes += operand.is_per_row ? 0 : operand.width;
+  const bool may_prefetch = plan.iterations.count > 1 && bytes <= kMostPrefetchedBytes;
   for (int k = 0; k < problem.operand_count; ++k) {
     const Operand& operand = problem.operands[k];
     OperandPlan& own = plan.operands[k];
@@ -135,8 +141,8 @@ Plan plan_channels(const Problem& problem, const Program& program, const Context
                                  are_neighbours ? blocks.slab_length : 0);
     own.is_invariant = false;
     // A thread prefetches its own next tile.
-    const bool prefetches = !operand.is_output && plan.iterations.count > 1 &&
-                            own.layout.rank() == 1 && own.layout[0].stride[0] == 1;
+    const bool prefetches = may_prefetch && !operand.is_output && own.layout.rank() == 1 &&
+                            own.layout[0].stride[0] == 1;
     own.prefetch_distance = prefetches ? iteration_stride : 0;
   }
   return plan;
