@@ -7,6 +7,7 @@ import torch.nn.functional as F
 import fastops
 from benchmarks import chains
 from fastops._fuse.runtime import variants
+from fastops._fuse.schedule import channels
 from tests.fuse.checks import assert_near, check_forward, check_gradients, derivatives
 from tests.helpers import (
     DEVICE,
@@ -110,8 +111,9 @@ def cross_entropy(x, weight):
         (cross_entropy, ["rows"], None),
     ],
 )
-def test_what_shares_a_launch(function, forward, backward):
-    args = [(rand(*shape) / 4).requires_grad_() for shape in [(4, 20, 96), (96,)]]
+def test_what_shares_a_launch(function, forward, backward, monkeypatch):
+    monkeypatch.setattr(channels, "_MIN_ELEMENTS_PER_SM", 2**20)  # The emulator has few SMs.
+    args = [(rand(*shape) / 4).requires_grad_() for shape in [(16, 20, 96), (96,)]]
     with fastops.record() as calls:
         found = derivatives(fastops.fuse(function), args)
     assert [call.kernel for call in calls if call.op == "fuse"] == forward
@@ -143,7 +145,7 @@ def test_gradients_of_broadcast_operands(shape, layout, other):
 
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
 def test_large_sums_for_each_channel_run_on_the_channels_kernel(layout):
-    x = layout(whole_numbers(sm_count() + 1, 24, 20, 20, dtype=torch.bfloat16))
+    x = layout(whole_numbers(64 * sm_count(), 24, 3, 4, dtype=torch.bfloat16))
     with uses("channels"):
         ours = fastops.fuse(lambda x: x.float().abs().sum((0, 2, 3)))(x)
     assert torch.equal(ours, x.float().abs().sum((0, 2, 3)))
