@@ -26,22 +26,27 @@ MOST_COPIES = 8
 Shape = tuple[int, ...]
 
 
-def logits(rng: random.Random, elements: float) -> Shape:
+def _elements(rng: random.Random) -> float:
+    return float(2 ** rng.uniform(19, 27))
+
+
+def logits(rng: random.Random) -> Shape:
     """The classes are dimension 1. Half have a multiple of 64, and a fifth are maps of pixels."""
-    classes = round(2 ** rng.uniform(1, 18))
+    classes, elements = round(2 ** rng.uniform(1, 18)), _elements(rng)
     classes = math.ceil(classes / 64) * 64 if rng.random() < 0.5 else classes
     after = (round(2 ** rng.uniform(2, 16)),) if rng.random() < 0.2 else ()
     return int(elements / classes / math.prod(after)), classes, *after
 
 
-def images(rng: random.Random, elements: float) -> Shape:
+def images(rng: random.Random) -> Shape:
+    elements = _elements(rng)
     channels, side = 8 * round(2 ** rng.uniform(1, 8)), round(2 ** rng.uniform(2, 8))
     side = math.ceil(side / 4) * 4 if rng.random() < 0.7 else side
     return int(elements / channels / side**2), channels, side, side
 
 
-def tokens(rng: random.Random, elements: float) -> Shape:
-    width = 32 * round(2 ** rng.uniform(1, 8))
+def tokens(rng: random.Random) -> Shape:
+    elements, width = _elements(rng), 32 * round(2 ** rng.uniform(1, 8))
     return int(elements / width), width
 
 
@@ -100,7 +105,7 @@ def time_one(name: str, x: Tensor, trains: bool, forces: bool) -> report.Result:
 def sweep(name: str, seed: int, forces: bool) -> Iterator[report.Result]:
     rng = random.Random(seed)
     while True:
-        if not (shape := SHAPES[name](rng, 2 ** rng.uniform(19, 27)))[0]:
+        if not (shape := SHAPES[name](rng))[0]:
             continue
         dtype = rng.choice([torch.bfloat16, torch.float16, torch.float32])
         x = torch.randn(shape, dtype=dtype, device="cuda")
