@@ -99,6 +99,8 @@ def summary() -> str:
         "[Chains that reduce](#chains)": groups["summing_chains"] + groups["more_summing_chains"],
         "[Losses and long rows](#losses-and-long-rows)": groups["losses"] + groups["more_losses"],
         "[Chains with dropout](#dropout)": groups["dropout_chains"],
+        "[Batch norm and group norm](#batch-norm-and-group-norm)": groups["norms"],
+        "[The same, on seeded shapes](#batch-norm-and-group-norm)": groups["random_norms"],
     }
     rows = [["Work", "Cases", "Over eager", "Over compile", "Over stream"]]
     for title, results in parts.items():

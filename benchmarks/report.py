@@ -102,8 +102,12 @@ def training_tables(results: list[Result]) -> str:
     order = ("eager", "fastops", "no logits", "compile", "liger")
     names = [x for x in order if any(x in r["ms"] for r in results)]
 
-    def of(title: str, cell: Callable[[Result, str], str]) -> str:
-        rows = [[r["case"], *(cell(r, x) if x in r["ms"] else "" for x in names)] for r in results]
+    def of(title: str, unit: str, cell: Callable[[Result, str], str] | None = None) -> str:
+        def text(result: Result, name: str) -> str:
+            return cell(result, name) if cell else f"{result[unit][name]:.1f}"
+
+        known = [r for r in results if unit in r]
+        rows = [[r["case"], *(text(r, x) if x in r[unit] else "" for x in names)] for r in known]
         return markdown([[title, *names], *rows])
 
     def pair(result: Result, name: str) -> str:
@@ -113,9 +117,9 @@ def training_tables(results: list[Result]) -> str:
         return f"{ms[name] / ms['eager']:.2f}, {gib[name] / gib['eager']:.2f}"
 
     tables = [
-        of("Time and memory, over eager's", pair),
-        of("GPU ms outside products", lambda result, name: f"{result['other_ms'][name]:.1f}"),
-        of("First step, s", lambda result, name: f"{result['first_s'][name]:.1f}"),
+        of("Time and memory, over eager's", "ms", pair),
+        of("GPU ms outside products", "other_ms"),
+        of("First step, s", "first_s"),
     ]
     return "\n\n".join(tables)
 
