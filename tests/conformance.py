@@ -88,6 +88,18 @@ LEAST_ON_KERNELS = {
     "nn.ReLU": (14, 14),
     "nn.ReLU6": (14, 14),
 }
+if not ON_GPU:  # There these leave such small inputs to PyTorch.
+    LEAST_ON_KERNELS |= {
+        f"nn.{name}": (10, 0)
+        for name in (
+            "BatchNorm1d",
+            "BatchNorm2d",
+            "BatchNorm3d",
+            "GroupNorm",
+            "LayerNorm",
+            "RMSNorm",
+        )
+    }
 
 
 def clamp_to_expanded_bounds(x, low, high):
@@ -120,7 +132,7 @@ def compare(name, x, actual, expected):
         return
     assert actual[0].stride() == expected[0].stride(), "the strides differ"
     assert [t is None for t in actual] == [t is None for t in expected], "the gradients differ"
-    adds = any(word in name.lower() for word in ("sum", "mean", "pool", "entropy"))
+    adds = any(word in name.lower() for word in ("sum", "mean", "pool", "entropy", "norm"))
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if ours is None:
             continue
@@ -215,12 +227,14 @@ def check_modules(tally):
         ours = getattr(fastops.nn, info.module_cls.__name__, None)
         if ours is None or not issubclass(ours, info.module_cls):
             continue
-        # In 16 bits PyTorch rounds a loss twice, so tests/fuse/ judges ours by float64.
-        is_loss = ours is fastops.nn.CrossEntropyLoss
-        for dtype in [torch.float32, torch.float64] if is_loss else FLOATS:
+        # In 16 bits PyTorch rounds a loss twice, and a norm's statistics too. So tests/fuse/ judges
+        # those by float64.
+        is_loss, is_norm = ours is fastops.nn.CrossEntropyLoss, "Norm" in ours.__name__
+        for dtype in [torch.float32, torch.float64] if is_loss or is_norm else FLOATS:
             for sample in info.module_inputs_func(info, DEVICE, dtype, True, True):
                 made, called = sample.constructor_input, sample.forward_input
                 modules = (kind(*made.args, **made.kwargs) for kind in (ours, info.module_cls))
+                modules = (x.to(DEVICE, dtype) if is_norm else x for x in modules)
                 tally.check(f"nn.{ours.__name__}", *modules, called.args, called.kwargs)
 
 

@@ -46,7 +46,7 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
         *("flat", "periodic", "aligned_rows", "rows", "repeat", "quads", "strided"),
         *("tile", "narrow_tile", "box"),
     }
-    assert evaluators == {"pointwise", "rows", "long_rows", "columns", "dropout_mask"}
+    assert evaluators == {"pointwise", "rows", "long_rows", "columns", "channels", "dropout_mask"}
 
 
 def leaks_of(*arguments):
