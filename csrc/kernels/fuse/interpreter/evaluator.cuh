@@ -285,7 +285,18 @@ class Evaluator {
   template <typename F>
   FASTOPS_DEVICE void visit_floats(int slot, DType dtype, F f) const {
     const auto as = [&]<typename T>(T) { visit<T>(slot, [&](int i, T own) { f(i, widen(own)); }); };
-    dtype == kBFloat16 ? as(BFloat16{}) : dtype == kFloat16 ? as(Half{}) : as(float{});
+    // Before Hopper, the rows kernel would spill to get four adjacent registers for the last
+    // vector. So that is read by single elements, and `volatile` keeps ptxas from joining them
+    // again.
+    constexpr bool kLacksRegisters =
+        kCountersTakeRegisters && E == 16 && !std::is_same_v<Bounds, NoBounds>;
+    if (!kLacksRegisters || dtype == kBFloat16 || dtype == kFloat16) {
+      return dtype == kBFloat16 ? as(BFloat16{}) : dtype == kFloat16 ? as(Half{}) : as(float{});
+    }
+    const Slot<float, E> floats = slots_.template own<float>(slot);
+    visit<float>(slot, [&](int i, float own) {
+      f(i, i < E - 4 ? own : *static_cast<const volatile float*>(floats.address(i)));
+    });
   }
 
   // x = f(the slot's element, x, y)
