@@ -73,6 +73,7 @@ template <typename Word, int E, bool kLoops>
 class RowEvaluator;
 template <int E>
 class ChannelEvaluator;
+struct RowBounds;
 
 // For a kernel that never stores an out-of-bounds element, and so need not test for one.
 struct NoBounds {
@@ -288,9 +289,9 @@ class Evaluator {
     // Before Hopper, the rows kernel would spill to get four adjacent registers for the last
     // vector. So that is read by single elements, and `volatile` keeps ptxas from joining them
     // again.
-    constexpr bool kLacksRegisters =
-        kCountersTakeRegisters && E == 16 && !std::is_same_v<Bounds, NoBounds>;
-    if (!kLacksRegisters || dtype == kBFloat16 || dtype == kFloat16) {
+    const bool lacks_registers =
+        kCountersTakeRegisters && E == 16 && std::is_same_v<Bounds, RowBounds>;
+    if (!lacks_registers || dtype == kBFloat16 || dtype == kFloat16) {
       return dtype == kBFloat16 ? as(BFloat16{}) : dtype == kFloat16 ? as(Half{}) : as(float{});
     }
     const Slot<float, E> floats = slots_.template own<float>(slot);
