@@ -11,7 +11,7 @@ from fastops._find import source
 from fastops._find.outline import Options
 from fastops._find.search import MISSING_SOURCE, Delegate, Part, Search, Searcher
 from fastops._find.sequential import fused_forward
-from fastops._find.work import Estimator
+from fastops._find.work import Estimator, is_sequential_forward
 from fastops._fuse.chain import Chain
 from fastops._fuse.trace.calls import is_traced_through
 
@@ -53,12 +53,12 @@ def _traced_whole(function: FunctionType, exact: bool) -> tuple[Any, list[Part]]
 def _as_sequence(
     module: torch.nn.Module, function: FunctionType, searcher: Searcher
 ) -> tuple[Any, list[Any]] | None:
-    definition = searcher.sources.definition(function)
-    if function.__qualname__ != "Sequential.forward" or definition is None:
+    if not is_sequential_forward(function) or not (found := searcher.sources.definition(function)):
         return None
-    estimator = Estimator(searcher.sources, searcher.excluded, function, definition, [module])
-    works = list(map(estimator.work_of_calling, module._modules.values()))
-    return fused_forward(works, searcher.search.options.exact)
+    estimator = Estimator(searcher.sources, searcher.excluded, function, found, [module])
+    exact = searcher.search.options.exact
+    forward, chains = fused_forward(estimator.works_of_children(module), exact)
+    return (forward, chains) if chains else None
 
 
 def _rewrite(
@@ -68,9 +68,7 @@ def _rewrite(
         return "its code is a library's"
     if isinstance(module, torch.nn.SyncBatchNorm):
         return "it shares its statistics with other processes"
-    if function.__globals__ is vars(torch.nn.modules.container) and (
-        sequence := _as_sequence(module, function, searcher)
-    ):
+    if sequence := _as_sequence(module, function, searcher):
         return sequence
     found = searcher.rewrite(function, [module])
     if not isinstance(found, str):

@@ -26,6 +26,7 @@ from fastops._find.flatten import (
 from fastops._find.heads import Logits, find_logits
 from fastops._find.liveness import Later, reads, surely_writes, writes
 from fastops._find.reader import Reader
+from fastops._find.tails import TailFinder
 from fastops._find.work import Work, total
 from fastops._fuse.chain import Chain, Start
 from fastops._losses.head import ChainOfLogits, Head
@@ -93,10 +94,12 @@ class Outliner:
         self._logits: Logits | None = None
         if not options.keep_logits and (logits := find_logits(definition, body, reader)):
             self._defer(logits, body)
+        tails = TailFinder(reader, self._name_for, definition.name, exact=self._exact)
         extender = Extender(reader)
         if not self._logits:  # Their statements have been checked as they stand.
+            tails.rewrite(body)
             extender.extend(body, [])
-        self._casts = extender.casts
+        self._casts, self._chains_of_children = extender.casts, tails.chains
         self._body = self._block(body, Later(captured, captured))
 
     def _defer(self, logits: Logits, body: Block) -> None:
@@ -139,7 +142,7 @@ class Outliner:
             cells[own].cell_contents = wrap(functions[f"{own}_body"])
         wrappers = [cell.cell_contents for cell in cells.values()]
         chains = [x for x in wrappers if isinstance(x, (Chain, Head))]
-        return source.Replacement(functions[name]), chains
+        return source.Replacement(functions[name]), [*chains, *self._chains_of_children]
 
     def _work(self, *statements: ast.stmt) -> Work | None:
         # A nested function must see each new value, so a run is cut after such a write.

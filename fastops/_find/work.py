@@ -48,6 +48,11 @@ def _autocasts_or_records() -> bool:
     return torch.is_grad_enabled() or torch._C._is_any_autocast_enabled()
 
 
+def is_sequential_forward(function: object) -> bool:
+    is_torchs = getattr(function, "__globals__", None) is vars(torch.nn.modules.container)
+    return is_torchs and function is torch.nn.Sequential.forward
+
+
 @dataclass(frozen=True)
 class Work:
     kernels: int = 0
@@ -138,9 +143,14 @@ class Estimator:
         instance = UNKNOWN
         if isinstance(callee, MethodType):
             instance, callee = callee.__self__, callee.__func__
+        if is_sequential_forward(callee) and isinstance(instance, torch.nn.Module):
+            return total(self.works_of_children(instance))
         if isinstance(callee, Wrapper):
             callee = callee.__wrapped__
         return self._work_of_function(callee, instance) if type(callee) is FunctionType else None
+
+    def works_of_children(self, module: torch.nn.Module) -> list[Work | None]:
+        return list(map(self.work_of_calling, module._modules.values()))
 
     def _work_of_op(self, name: str, operands: list[ast.expr]) -> Work:
         if name in _VIEWS or name in QUESTIONS or name == "_assert":

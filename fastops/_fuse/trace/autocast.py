@@ -59,14 +59,18 @@ def _is_plain_convolution(module: Any) -> bool:
     )
 
 
-def _code_of(module: Any) -> object:
-    """The code that calling it runs, hooks apart. None if that is not its class's `forward`."""
+def forward_of(module: Any) -> object:
+    """The function that calling it runs, hooks apart. None if that is not its class's `forward`."""
     kind = type(module)
     if not issubclass(kind, Module) or kind.__call__ is not Module.__call__:
         return None
     own = vars(module).get("forward")
     is_inherited = own is None or (type(own) is Override and own.__self__ is module)
-    return getattr(kind.forward, "__code__", None) if is_inherited else None
+    return kind.forward if is_inherited else None
+
+
+def _code_of(module: Any) -> object:
+    return getattr(forward_of(module), "__code__", None)
 
 
 def _is_attention(function: object) -> bool:
