@@ -50,14 +50,17 @@ FASTOPS_DEVICE void store_as(void* data, int offset, double value) {
 
 __global__ void __launch_bounds__(kSecondPassThreads)
     add_partial_sums(const __grid_constant__ SecondPassParams params) {
-  wait_for_previous_kernel();
-  let_next_kernel_start();
   for (int block = blockIdx.x, k = 0; block < params.blocks; block += gridDim.x) {
     while (block >= params.outputs[k].end_block) ++k;
     const SecondPassParams::Output& out = params.outputs[k];
     const int element =
         ((block - out.first_block) * kSecondPassThreads + threadIdx.x) / out.threads;
     const int member = threadIdx.x % out.threads, terms = element < out.count ? out.terms : 0;
+    int offsets[] = {element};
+    out.addressing.find(offsets);
+    // As late as possible: this kernel starts while the one that writes its terms still runs.
+    wait_for_previous_kernel();
+    let_next_kernel_start();
     const auto add_up = [&](const auto* partials) {
       double sum = 0;
 #pragma unroll SecondPassParams::kTermsPerThread
@@ -68,8 +71,6 @@ __global__ void __launch_bounds__(kSecondPassThreads)
                                        : add_up(static_cast<const float*>(out.partials));
     const double sum = group_sum(own, threadIdx.x, out.threads, shared_memory<double>());
     if (member > 0 || element >= out.count) continue;
-    int offsets[] = {element};
-    out.addressing.find(offsets);
     const auto store = [&]<typename T>(T) { store_as<T>(out.data, offsets[0], sum * out.scale); };
     if (out.dtype == DType::kFloat64) store(double{});
     if (out.dtype == DType::kFloat32) store(float{});
