@@ -217,7 +217,11 @@ class VectorMover {
   FASTOPS_DEVICE void prefetch_later_tile() const {
     if constexpr (kPath == Path::kFlat) {
       if (offsets_.of[kVectors - 1] >= prefetch_end_) return;
-      const T* later = own_data_ + prefetch_distance_;
+      // Only the channels kernel may go downwards.
+      using Distance = std::conditional_t<Tile::kHasChannels, int, unsigned>;
+      const Distance ahead = prefetch_distance_;
+      if (Tile::kHasChannels && offsets_.of[0] + static_cast<int>(ahead) < 0) return;
+      const T* later = own_data_ + ahead;
 #pragma unroll
       for (int vector = 0; vector < kVectors; ++vector) prefetch(later + distance(vector));
     } else if constexpr (!Tile::kHasChannels) {  // That kernel has no register to spare for it.

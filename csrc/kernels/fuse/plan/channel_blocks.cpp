@@ -67,9 +67,8 @@ int64_t estimated_time(const ChannelBlocks& blocks, int resident, int sm_count) 
   // Parts 0 and 2 take about as long as three iterations. With fewer than three blocks an SM waits
   // for memory, and in those parts it waits for each instruction.
   constexpr int kSetUp = 3, kEnoughBlocks = 3, kEnoughInSetUp = 4, kSecondPass = 4;
-  const int64_t count = int64_t{blocks.blocks_per_split()} * blocks.splits;
-  const int64_t per_sm = ceil_div<int64_t>(count, sm_count),
-                waves = ceil_div<int64_t>(count, resident);
+  const int64_t per_sm = ceil_div<int64_t>(blocks.count(), sm_count),
+                waves = ceil_div<int64_t>(blocks.count(), resident);
   return kSetUp * std::max(per_sm, kEnoughInSetUp * waves) +
          ceil_div(blocks.iterations, blocks.splits) * std::max(per_sm, kEnoughBlocks * waves) +
          (blocks.sum_count && blocks.splits > 1) * kSecondPass;
@@ -103,6 +102,7 @@ Plan plan_channels(const Problem& problem, const Program& program, const Context
   Plan plan;
   ChannelBlocks& blocks = plan.channels.emplace();
   count_channel_slots(program, blocks);
+  blocks.descends = blocks.sum_count == 0;
   choose_run(problem, blocks);
   for (int k = 0; k < problem.operand_count; ++k) problem.lay_out(plan.operands[k].layout, k);
   plan.is_wide = false;
@@ -119,13 +119,11 @@ Plan plan_channels(const Problem& problem, const Program& program, const Context
   divide_among_blocks(plan.vec_size, resident_blocks(kWarps, shared_bytes, false, context),
                       context.sm_count, blocks);
   plan.iterations.count = ceil_div(blocks.iterations, blocks.splits);
-  plan.grid = {int64_t{blocks.blocks_per_split()} * blocks.splits, kChannelThreads, shared_bytes,
+  plan.grid = {blocks.count(), kChannelThreads, shared_bytes,
                /*overlaps_previous=*/true};
 
   // Shifted stores need neighbouring lanes to have neighbouring vectors.
   const bool are_neighbours = blocks.strips == 1 && std::has_single_bit<unsigned>(blocks.lanes);
-  const int64_t iteration_stride =
-      int64_t{blocks.splits} * blocks.rows * blocks.row_length * kChannelElements / plan.vec_size;
   // With more bytes than this for each element, the warps keep memory busy without prefetching.
   constexpr int kMostPrefetchedBytes = 4;
   int bytes = 0;
@@ -143,7 +141,7 @@ Plan plan_channels(const Problem& problem, const Program& program, const Context
     // A thread prefetches its own next tile.
     const bool prefetches = may_prefetch && !operand.is_output && own.layout.rank() == 1 &&
                             own.layout[0].stride[0] == 1;
-    own.prefetch_distance = prefetches ? iteration_stride : 0;
+    own.prefetch_distance = prefetches ? blocks.iteration_stride(plan.vec_size) : 0;
   }
   return plan;
 }

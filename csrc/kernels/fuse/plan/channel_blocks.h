@@ -41,6 +41,10 @@ struct ChannelBlocks {
   // block adds those itself.
   int repeats;
 
+  // What the previous kernel read or wrote last is still in the L2, so a kernel starts from the
+  // end. One with sums does not, since the next reads the same tensors.
+  bool descends;
+
   int value_count, sum_count;  // Of each channel.
   unsigned moments;            // A bit for the first sum of each kChannelMoments.
 
@@ -50,6 +54,13 @@ struct ChannelBlocks {
     return ceil_div(most_before + lanes * vec_size, columns_per_channel);
   }
   int blocks_per_split() const { return ceil_div(slab_count, slabs_per_block) * strips; }
+  int64_t count() const { return int64_t{blocks_per_split()} * splits; }
+
+  // From one of a block's iterations to its next.
+  int iteration_stride(int vec_size) const {
+    const int64_t length = int64_t{rows} * row_length * kChannelElements / vec_size;
+    return (descends ? -1 : 1) * std::min(splits * length, kMaxChannelsExtent);
+  }
 };
 
 }  // namespace fastops::fuse

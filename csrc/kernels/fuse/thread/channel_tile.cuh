@@ -39,17 +39,28 @@ struct ChannelGeometry {
         row_length(blocks.row_length),
         repeats(blocks.repeats),
         iterations(blocks.iterations),
+        last_block(blocks.count() - 1),
+        descends(blocks.descends),
         vec_size(vec_size),
         vec_bits(std::countr_zero<unsigned>(vec_size)),
         step(std::min(int64_t{blocks.rows} * blocks.row_length, kMaxChannelsExtent)),
         tile_span((kChannelElements / vec_size - 1) * step + vec_size),
         iteration_length(kChannelElements / vec_size * step),
-        iteration_stride(std::min(int64_t{blocks.splits} * iteration_length, kMaxChannelsExtent)) {}
+        iteration_stride(blocks.iteration_stride(vec_size)) {}
 
   FASTOPS_DEVICE BlockPlace place_of(int block) const {
-    const auto [rest, strip] = strips.divmod(block);
+    const auto [rest, strip] = strips.divmod(descends ? last_block - block : block);
     const auto [group, split] = splits.divmod(rest);
     return {group * slabs_per_block, strip * lanes.value() * vec_size, split};
+  }
+
+  // Of the block's first channel, in earlier strips.
+  FASTOPS_DEVICE int columns_before(const BlockPlace& block) const {
+    return columns_per_channel.divmod(block.first_column).remainder;
+  }
+
+  FASTOPS_DEVICE int iterations_before_last(const BlockPlace& block) const {
+    return splits.divmod(iterations - 1 - block.split).quotient;
   }
 
   FASTOPS_DEVICE bool has(const BlockPlace& block, Column column) const {
@@ -66,7 +77,8 @@ struct ChannelGeometry {
   }
 
   Divisor strips, splits, lanes, threads_per_slab, inner, columns_per_channel, channels_per_strip;
-  int slabs_per_block, slab_count, slab_length, row_length, repeats, iterations;
+  int slabs_per_block, slab_count, slab_length, row_length, repeats, iterations, last_block;
+  bool descends;
   int vec_size, vec_bits;
   int step;       // From one of a thread's vectors to the next.
   int tile_span;  // From a thread's first element to past its last.
@@ -107,10 +119,15 @@ class ChannelTile {
     const auto [row, lane] = g_.lanes.divmod(in_slab);
     const Column column{slab, lane * g_.vec_size};
     const bool has_work = g_.has(block, column);
-    const int64_t offset = int64_t{row} * g_.row_length + block.split * g_.iteration_length +
-                           block.first_column + column.in_strip;
-    left_ = has_work ? at_least<int64_t>(g_.slab_length - offset, 0) : 0;
-    first_ = has_work ? (block.first_slab + slab + 1) * g_.slab_length - left_ : 0;
+    const int skipped = g_.descends ? g_.iterations_before_last(block) : 0;
+    const int64_t in_iteration =
+        int64_t{row} * g_.row_length + block.first_column + column.in_strip;
+    const int start = (block.split + skipped * g_.splits.value()) * g_.iteration_length;
+    // A thread with no work stays past the end of the first slab, whichever way it goes.
+    const bool is_inside = has_work && in_iteration < g_.slab_length;
+    const int offset = start + (is_inside ? in_iteration : g_.slab_length);
+    left_ = g_.slab_length - offset;
+    first_ = (is_inside ? block.first_slab + slab : 0) * g_.slab_length + offset;
     lane_in_block_ = has_work ? slab * g_.lanes.value() + lane : 0;
   }
 
