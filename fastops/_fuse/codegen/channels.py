@@ -12,7 +12,7 @@ import torch
 from fastops._fuse.codegen.code import Code, Operand, TooLarge
 from fastops._fuse.codegen.kernel_ir import NEGATIVE_ZERO, Value
 from fastops._fuse.codegen.narrowing import narrowed
-from fastops._fuse.codegen.regalloc import allocate_registers
+from fastops._fuse.codegen.regalloc import Allocation, allocate_registers
 from fastops._fuse.ir import dtypes
 from fastops._fuse.ir.access import Access, axes_of
 from fastops._fuse.ir.opcodes import Opcode
@@ -46,6 +46,14 @@ def _as_scalars(slots: Sequence[Value]) -> list[Value]:
     for x in _sources(*slots):
         copies[x] = replace(x, args=tuple(copies[arg] for arg in x.args), is_per_row=True)
     return [copies[slot] for slot in slots]
+
+
+def _for_scalars(slots: Sequence[Value], fixed_bytes: int) -> Allocation:
+    """The 64-bit steps come first, since a faster evaluator takes over after the last of them."""
+    slots = _as_scalars(slots)
+    wide = [x for x in _sources(*slots) if x.is_slot and x.args and x.args[0].dtype.itemsize == 8]
+    made = allocate_registers([*wide, *slots], fixed_bytes)
+    return made._replace(output_slots=made.output_slots[len(wide) :])
 
 
 class _Parts:
@@ -156,6 +164,15 @@ class _Parts:
         return Value(Opcode.LOAD, _F32, (slot,))
 
 
+def _slot_for(total: Value, taken: Sequence[Value]) -> Value:
+    """A sum may leave from where it is. But each output is then scaled in a slot of its own."""
+    slot = total.args[0]
+    is_as_found = total.op is Opcode.LOAD and slot.dtype is total.dtype
+    if is_as_found and all(x.fixed_slot != slot.fixed_slot for x in taken):
+        return slot
+    return Value(Opcode.STORE, total.dtype, (total,))
+
+
 def _check_for_races(written: Sequence[tuple[Access, Value]], others: Sequence[Value]) -> None:
     """One thread overwrites a channel's input while many read it. Only that one may use it."""
     for access, _ in written:
@@ -174,7 +191,7 @@ def by_channel(stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]) 
             if slot.op is not Opcode.ACCUMULATE_SUM:
                 raise TooLarge
             total = parts.sum_of(slot.args[0], is_norms=access.reduction.sums_by_channel)
-            outputs[2].append((access, Value(Opcode.STORE, total.dtype, (total,))))
+            outputs[2].append((access, _slot_for(total, [x for _, x in outputs[2]])))
         elif access.is_per_row(row_axes):
             outputs[0].append((access, slot))
         else:
@@ -188,9 +205,9 @@ def by_channel(stores: Sequence[tuple[Access, Value]], row_axes: Sequence[int]) 
         raise TooLarge
 
     made = [
-        allocate_registers(_as_scalars([*first, *parts.values]), 4 * len(parts.values)),
+        _for_scalars([*first, *parts.values], 4 * len(parts.values)),
         allocate_registers(loop),
-        allocate_registers(_as_scalars(last), 8 * parts.sum_count),
+        _for_scalars(last, 8 * parts.sum_count),
     ]
     code = Code(
         [

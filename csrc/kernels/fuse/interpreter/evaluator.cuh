@@ -92,6 +92,14 @@ class Evaluator {
   FASTOPS_DEVICE Evaluator(const Slots<E>& slots, const Code<Word>& code, Bounds bounds = {})
       : slots_(slots), code_(code), bounds_(bounds) {}
 
+  // Goes on where one with other registers has stopped.
+  template <typename OtherWord>
+  FASTOPS_DEVICE Evaluator(const Evaluator<OtherWord, E>& before, const Code<Word>& code)
+      : Evaluator(before.slots_, code) {
+#pragma unroll
+    for (int i = 0; i < E; ++i) x_.words[i] = before.x_.words[i], y_.words[i] = before.y_.words[i];
+  }
+
   FASTOPS_DEVICE void run(int start = 0) {
     // Given a plain number, nvcc would have the scalar kernel fetch its steps by a uniform index.
     if constexpr (E == 1) start += shuffle(threadIdx.x % kWarpSize, 0);
@@ -213,6 +221,8 @@ class Evaluator {
   }
 
  private:
+  template <typename, int, typename>
+  friend class Evaluator;
   template <typename, int, bool>
   friend class RowEvaluator;
   template <int>

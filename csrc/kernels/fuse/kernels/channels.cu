@@ -2,6 +2,7 @@
 // says how it divides the work. In parts 0 and 2 a thread has one column, and runs the evaluator on
 // scalars. In the loop between them, each warp works alone.
 #include "kernels/fuse/interpreter/channel_evaluator.cuh"
+#include "kernels/fuse/interpreter/scalar_part.cuh"
 #include "kernels/fuse/io/channel_operands.cuh"
 #include "kernels/fuse/io/transfer.cuh"
 #include "kernels/fuse/kernels/launch.h"
@@ -22,9 +23,9 @@ struct ChannelsParams {
         moments(own.moments),
         geometry(own, piece.plan.vec_size),
         operands(piece.problem, piece.plan),
-        element_code(piece.rules),
+        code(piece.rules),
         channel_operands(piece.problem, own),
-        channel_code(piece.rules) {
+        wide_code(piece.rules) {
     const int columns = own.strips == 1 ? own.inner : own.lanes * piece.plan.vec_size;
     summed_columns = Divisor(columns);
     term_distance = own.strips == 1 ? own.inner : own.row_length;
@@ -35,29 +36,27 @@ struct ChannelsParams {
       const auto found = std::ranges::equal_range(steps, part, {}, &Step::part);
       return std::span(found.begin(), found.end());
     };
+    code.append(steps_of(1), piece.plan.slots), code.append_stop();
+    std::vector<Step> last = epilogue(piece.problem);
+    last.insert(last.begin(), steps_of(2).begin(), steps_of(2).end());
     const SlotMap scalars{1, piece.program.row_slot_bytes, 0};
-    channel_code.append(steps_of(0), scalars);
-    part_2_start = channel_code.append_stop();
-    channel_code.append(steps_of(2), scalars);
-    channel_code.append(epilogue(piece.problem), scalars);
-    channel_code.append_stop();
-    element_code.append(steps_of(1), piece.plan.slots);
-    element_code.append_stop();
+    scalar_parts[0] = {steps_of(0), scalars, wide_code, code};
+    scalar_parts[1] = {last, scalars, wide_code, code};
   }
 
   unsigned blocks;
   int bytes_per_warp, tables_offset, sums_offset;
   int value_count, sum_count;
   unsigned moments;
-  int part_2_start;
+  ScalarPart scalar_parts[2];
   // In part 2, a slab has this many columns, and 2^helper_bits threads add the terms of each.
   Divisor summed_columns;
   int helper_bits, term_distance;
   ChannelGeometry geometry;
   Operands operands;
-  Code<float> element_code;
+  Code<float> code;
   ChannelOperands channel_operands;
-  Code<double> channel_code;
+  Code<double> wide_code;
 };
 
 namespace {
@@ -67,8 +66,7 @@ constexpr int kSumBytes = slot_offset(sizeof(float), kChannelsPerThread);  // Of
 // Neighbouring columns may have one channel. A thread takes the first of those in its strip.
 FASTOPS_DEVICE Column column_in_part_0(const ChannelGeometry& g, const BlockPlace& block) {
   const auto [slab, channel] = g.channels_per_strip.divmod(fresh_thread_index());
-  const int before = g.columns_per_channel.divmod(block.first_column).remainder;
-  return {slab, at_least(channel * g.columns_per_channel.value() - before, 0)};
+  return {slab, at_least(channel * g.columns_per_channel.value() - g.columns_before(block), 0)};
 }
 
 FASTOPS_DEVICE Column column_in_part_2(const ChannelsParams& params) {
@@ -84,9 +82,9 @@ FASTOPS_DEVICE void publish_values(const ChannelsParams& params, const BlockPlac
   const int lane = thread >> g.vec_bits, e = thread & (vec_size - 1);
   const auto [slab, in_slab] = g.lanes.divmod(lane);
   if (slab >= g.slabs_per_block) return;
-  const int before = g.columns_per_channel.divmod(block.first_column).remainder;
-  const int owner = slab * g.channels_per_strip.value() +
-                    g.columns_per_channel.divmod(before + in_slab * vec_size + e).quotient;
+  const int column = g.columns_before(block) + in_slab * vec_size + e;
+  const int owner =
+      slab * g.channels_per_strip.value() + g.columns_per_channel.divmod(column).quotient;
   char* table = shared_memory<char>() + params.tables_offset + lane * kVectorBytes;
 #pragma unroll 1
   for (int k = 0; k < params.value_count; ++k, table += kChannelTableBytes) {
@@ -113,7 +111,7 @@ FASTOPS_DEVICE void run_loop(const ChannelsParams& params, const BlockPlace& blo
     move_flat<false, float>(operands.flat_inputs, slots, tile);
     move_operands<false>(operands, operands.first_other_input, operands.input_groups, slots, tile);
     finish_inputs();
-    ChannelEvaluator(slots, params.element_code, tile.bounds(), table, terms).run();
+    ChannelEvaluator(slots, params.code, tile.bounds(), table, terms).run();
     move_flat<true, float>(operands.flat_outputs, slots, tile);
     move_operands<true>(operands, operands.first_other_output, operands.group_count, slots, tile);
     tile.advance();
@@ -129,7 +127,7 @@ FASTOPS_DEVICE void combine_sums(const ChannelsParams& params, const BlockPlace&
   const int helper = thread & (helpers - 1), columns = params.summed_columns.value();
   const int end = exists ? g.threads_per_slab.value() * g.vec_size : 0;
   // Every iteration but the block's last has given each sum two terms.
-  const int earlier = g.splits.divmod(g.iterations - 1 - block.split).quotient;
+  const int earlier = g.iterations_before_last(block);
   const int last_start = (block.split + earlier * g.splits.value()) * g.iteration_length;
   const int first_left = g.slab_length - last_start - block.first_column - column.in_strip;
 
@@ -183,7 +181,7 @@ __global__ void __launch_bounds__(kChannelThreads, kResidentChannelBlocks)
   wait_for_previous_kernel();
   if (params.sum_count) let_next_kernel_start();
   for (unsigned number = blockIdx.x; number < params.blocks; number += gridDim.x) {
-    // A loop, so that the two parts share one copy of the evaluator.
+    // A loop, so that the two parts share one copy of the evaluators.
 #pragma unroll 1
     for (int part = 0; part <= (params.sum_count ? 2 : 0); part += 2) {
       const BlockPlace block = geometry.place_of(number);
@@ -197,7 +195,7 @@ __global__ void __launch_bounds__(kChannelThreads, kResidentChannelBlocks)
       if (part) combine_sums(params, block, column, channel.exists, scalars);
       if (warp_has_work) {
         finish_own_staging();
-        Evaluator<double, 1>(scalars, params.channel_code).run(part ? params.part_2_start : 0);
+        params.scalar_parts[part / 2].run(scalars, params.wide_code, params.code);
         channel.exists &= helper == 0;
         params.channel_operands.move<true>(part, channel, scalars);
       }
