@@ -9,8 +9,8 @@
 //     2          4                   once in a sweep, and half goes unused
 //     1          8                   once in four sweeps
 #include "kernels/api.h"
+#include "kernels/core/philox.cuh"
 #include "kernels/core/report.h"
-#include "kernels/random/philox.cuh"
 
 namespace fastops::kernels {
 namespace {
