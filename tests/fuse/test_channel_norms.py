@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import fastops
 from tests.fuse.checks import check_forward, check_gradients, derivatives
-from tests.helpers import DEVICE, ON_GPU, rand
+from tests.helpers import DEVICE, ON_GPU, rand, sm_count
 
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -102,6 +102,19 @@ def test_layouts_of_groups(most_groups, shape, channels_last, dtype):
         x,
         *affine(shape[1], dtype),
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("side", [4, 6])
+def test_many_small_maps_are_looped_over_with_their_batch(side, dtype):
+    channels = 80 * sm_count()
+    args = images(9, channels, side, side, dtype=dtype), *affine(channels), *running(channels)
+    with fastops.record() as calls:
+        check_as_in_float64(batch_norm_silu, *args)
+    # With the emulator's little shared memory, one kernel of a float32 backward is another.
+    plans = [call.plan for call in calls if call.kernel == "channels"]
+    assert len(plans) >= 3
+    assert all("strips=1 " in plan and "flat" not in plan for plan in plans)
 
 
 def group_norm_silu(x, weight, bias, *_):

@@ -34,6 +34,12 @@ constexpr T round_up(T n, T multiple) {
   return ceil_div(n, multiple) * multiple;
 }
 
+// How many parts `size` needs, if the longest may be as long as with `most` parts.
+template <typename T>
+constexpr T fewest_parts(T size, T most) {
+  return ceil_div(size, ceil_div(size, most));
+}
+
 // Cuts `size` into equal parts of about `target`, so that the last is not mostly empty.
 constexpr int even_part(int64_t size, int64_t target, int multiple) {
   const int64_t parts = ceil_div(size, std::max<int64_t>(target / multiple, 1) * multiple);

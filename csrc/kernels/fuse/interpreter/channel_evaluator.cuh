@@ -4,14 +4,30 @@
 // slot, with a lane in the place of a thread. Each thread has sums of its own, among its slots.
 #pragma once
 
+#include "kernels/core/philox.cuh"
 #include "kernels/fuse/interpreter/evaluator.cuh"
-#include "kernels/fuse/thread/channel_tile.cuh"
+#include "kernels/fuse/thread/channel_bounds.cuh"
 
 namespace fastops::fuse {
 
 using ChannelSlot = Slot<float, kChannelsPerThread>;
 
-template <int E>
+FASTOPS_DEVICE void clear_channel_sums(const ChannelMemory& memory,
+                                       const Slots<kChannelElements>& slots) {
+#pragma unroll 1
+  for (int row = 0; row < memory.sum_count * kSumBytes; row += kWarpSize * kVectorBytes) {
+    slots.own<float>(memory.sums_offset + row).write(0, Vec<float, 4>());
+  }
+}
+
+// Where a warp's tile is in the lists kernel. That chooses its random numbers.
+struct PlaceInLists {
+  uint32_t call;
+  int64_t first_element;
+};
+struct NotInLists {};
+
+template <int E, typename Place = NotInLists>
 class ChannelEvaluator {
   using enum Opcode;
   static constexpr int kChannels = kChannelsPerThread;
@@ -21,8 +37,8 @@ class ChannelEvaluator {
  public:
   // `table` is the thread's part of the first. `terms` is how many each of its sums has so far.
   FASTOPS_DEVICE ChannelEvaluator(const Slots<E>& slots, const Code<float>& code,
-                                  ChannelBounds bounds, char* table, int terms)
-      : own_(slots, code, bounds), table_(table), terms_(terms) {}
+                                  ChannelBounds bounds, char* table, int terms, Place place = {})
+      : own_(slots, code, bounds), table_(table), terms_(terms), place_(place) {}
 
   FASTOPS_DEVICE void run() {
     constexpr int kPlain = kCases.count_for<float>();
@@ -50,6 +66,7 @@ class ChannelEvaluator {
     else if constexpr (kOpcode == kTimesChannel) visit(slot, [&](int i, float c) { x[i] = multiply_rounded(x[i], c); });
     else if constexpr (kOpcode == kAffineByChannel) visit(slot, [&](int i, float c, float d) { x[i] = fmaf(x[i], c, d); });
     else if constexpr (kOpcode == kAddTimesChannel) visit(slot, [&](int i, float c) { x[i] = fmaf(y[i], c, x[i]); });
+    else if constexpr (kOpcode == kRoundStochastically) round_stochastically(slot, step.a, place_);
 
     else if constexpr (kOpcode == kChannelSum) add_up(slot, [&](int i, float sum) { return sum + x[i]; });
     else if constexpr (kOpcode == kChannelDot) add_up(slot, [&](int i, float sum) { return fmaf(x[i], y[i], sum); });
@@ -136,9 +153,30 @@ class ChannelEvaluator {
     });
   }
 
+  FASTOPS_DEVICE void round_stochastically(int, float, NotInLists) { __builtin_unreachable(); }
+
+  // Random bits in the half that is cut off carry into the other as often as they should.
+  FASTOPS_DEVICE void round_stochastically(int slot, float seed, PlaceInLists place) {
+    constexpr int kPerDraw = 2 * Philox::kWords;
+    const uint64_t own_seed = bit_cast<uint32_t>(*ChannelSlot(table_ + slot).address(0));
+    const Philox philox({own_seed << 32 | bit_cast<uint32_t>(seed), 0});
+    const int64_t number = place.first_element + fresh_thread_index() % kWarpSize * E;
+#pragma unroll
+    for (int first = 0; first < E; first += kPerDraw) {
+      const Philox::Draw draw = philox.draw(place.call, number + first);
+#pragma unroll
+      for (int i = 0; i < kPerDraw; ++i) {
+        float& x = own_.x_.words[first + i];
+        const uint32_t noise = draw.words[i / 2] >> i % 2 * 16 & 0xffff;
+        x = x != x ? x : bit_cast<float>((bit_cast<uint32_t>(x) + noise) & 0xffff0000);
+      }
+    }
+  }
+
   Evaluator<float, E, ChannelBounds> own_;
   char* const table_;
   const int terms_;
+  const Place place_;
 };
 
 }  // namespace fastops::fuse

@@ -71,7 +71,7 @@ FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word
 
 template <typename Word, int E, bool kLoops>
 class RowEvaluator;
-template <int E>
+template <int E, typename Place>
 class ChannelEvaluator;
 struct RowBounds;
 
@@ -225,7 +225,7 @@ class Evaluator {
   friend class Evaluator;
   template <typename, int, bool>
   friend class RowEvaluator;
-  template <int>
+  template <int, typename>
   friend class ChannelEvaluator;
 
   // Before Hopper, the rows kernel spills without this barrier, in steps that read a float32 slot.

@@ -1,8 +1,8 @@
 // The kernel for a program with channels. program.h has its three parts, and plan/channel_blocks.h
 // says how it divides the work. In parts 0 and 2 a thread has one column, and runs the evaluator on
 // scalars. In the loop between them, each warp works alone.
+#include "kernels/fuse/interpreter/channel_code.cuh"
 #include "kernels/fuse/interpreter/channel_evaluator.cuh"
-#include "kernels/fuse/interpreter/scalar_part.cuh"
 #include "kernels/fuse/io/channel_operands.cuh"
 #include "kernels/fuse/io/transfer.cuh"
 #include "kernels/fuse/kernels/launch.h"
@@ -15,53 +15,29 @@ struct ChannelsParams {
 
   ChannelsParams(const Piece& piece, const ChannelBlocks& own)
       : blocks(piece.plan.grid.tiles),
-        bytes_per_warp(piece.plan.slots.warp_bytes()),
-        tables_offset(kChannelThreads / kWarpSize * bytes_per_warp),
-        sums_offset(piece.plan.slots.offset_of(0, /*is_per_row=*/true)),
-        value_count(own.value_count),
-        sum_count(own.sum_count),
-        moments(own.moments),
+        memory(own.memory),
         geometry(own, piece.plan.vec_size),
         operands(piece.problem, piece.plan),
-        code(piece.rules),
         channel_operands(piece.problem, own),
-        wide_code(piece.rules) {
+        code(piece.program, epilogue(piece.problem.all_operands()), piece.plan.slots, piece.rules) {
     const int columns = own.strips == 1 ? own.inner : own.lanes * piece.plan.vec_size;
     summed_columns = Divisor(columns);
     term_distance = own.strips == 1 ? own.inner : own.row_length;
     helper_bits = std::bit_width<unsigned>(kChannelThreads / (own.slabs_per_block * columns)) - 1;
-
-    const std::span steps(piece.program.steps, piece.program.step_count);
-    const auto steps_of = [&](int part) {
-      const auto found = std::ranges::equal_range(steps, part, {}, &Step::part);
-      return std::span(found.begin(), found.end());
-    };
-    code.append(steps_of(1), piece.plan.slots), code.append_stop();
-    std::vector<Step> last = epilogue(piece.problem);
-    last.insert(last.begin(), steps_of(2).begin(), steps_of(2).end());
-    const SlotMap scalars{1, piece.program.row_slot_bytes, 0};
-    scalar_parts[0] = {steps_of(0), scalars, wide_code, code};
-    scalar_parts[1] = {last, scalars, wide_code, code};
   }
 
   unsigned blocks;
-  int bytes_per_warp, tables_offset, sums_offset;
-  int value_count, sum_count;
-  unsigned moments;
-  ScalarPart scalar_parts[2];
+  ChannelMemory memory;
   // In part 2, a slab has this many columns, and 2^helper_bits threads add the terms of each.
   Divisor summed_columns;
   int helper_bits, term_distance;
   ChannelGeometry geometry;
   Operands operands;
-  Code<float> code;
   ChannelOperands channel_operands;
-  Code<double> wide_code;
+  ChannelCode code;
 };
 
 namespace {
-
-constexpr int kSumBytes = slot_offset(sizeof(float), kChannelsPerThread);  // Of a warp.
 
 // Neighbouring columns may have one channel. A thread takes the first of those in its strip.
 FASTOPS_DEVICE Column column_in_part_0(const ChannelGeometry& g, const BlockPlace& block) {
@@ -85,11 +61,12 @@ FASTOPS_DEVICE void publish_values(const ChannelsParams& params, const BlockPlac
   const int column = g.columns_before(block) + in_slab * vec_size + e;
   const int owner =
       slab * g.channels_per_strip.value() + g.columns_per_channel.divmod(column).quotient;
-  char* table = shared_memory<char>() + params.tables_offset + lane * kVectorBytes;
+  char* table = shared_memory<char>() + params.memory.tables_offset + lane * kVectorBytes;
 #pragma unroll 1
-  for (int k = 0; k < params.value_count; ++k, table += kChannelTableBytes) {
+  for (int k = 0; k < params.memory.value_count; ++k, table += kChannelTableBytes) {
     const int place = slot_offset(k * sizeof(float), 1);
-    const float value = *Slots<1>::of_thread<float>(owner, params.bytes_per_warp, place).address(0);
+    const float value =
+        *Slots<1>::of_thread<float>(owner, params.memory.bytes_per_warp, place).address(0);
     *ChannelSlot(table).address(e) = value;
     *ChannelSlot(table).address((e + vec_size) % kChannelsPerThread) = value;
   }
@@ -99,19 +76,16 @@ FASTOPS_DEVICE void run_loop(const ChannelsParams& params, const BlockPlace& blo
                              const Slots<kChannelElements>& slots) {
   const Operands& operands = params.operands;
   const ChannelGeometry& geometry = params.geometry;
-#pragma unroll 1
-  for (int row = 0; row < params.sum_count * kSumBytes; row += kWarpSize * kVectorBytes) {
-    slots.own<float>(params.sums_offset + row).write(0, Vec<float, 4>());
-  }
+  clear_channel_sums(params.memory, slots);
   ChannelTile tile(geometry, block);
-  char* const table = kept_in_register(shared_memory<char>() + params.tables_offset +
+  char* const table = kept_in_register(shared_memory<char>() + params.memory.tables_offset +
                                        tile.lane_in_block() * kVectorBytes);
   int terms = 0;
   for (int i = block.split; i < geometry.iterations; i += geometry.splits.value()) {
     move_flat<false, float>(operands.flat_inputs, slots, tile);
     move_operands<false>(operands, operands.first_other_input, operands.input_groups, slots, tile);
     finish_inputs();
-    ChannelEvaluator(slots, params.code, tile.bounds(), table, terms).run();
+    ChannelEvaluator(slots, params.code.for_elements(), tile.bounds(), table, terms).run();
     move_flat<true, float>(operands.flat_outputs, slots, tile);
     move_operands<true>(operands, operands.first_other_output, operands.group_count, slots, tile);
     tile.advance();
@@ -139,7 +113,7 @@ FASTOPS_DEVICE void combine_sums(const ChannelsParams& params, const BlockPlace&
       const int owner =
           column.slab_in_block * g.threads_per_slab.value() + (position >> g.vec_bits);
       const ChannelSlot sums = Slots<kChannelsPerThread>::of_thread<float>(
-          owner, params.bytes_per_warp, params.sums_offset + k * kSumBytes);
+          owner, params.memory.bytes_per_warp, params.memory.sums_offset + k * kSumBytes);
       const int64_t left = first_left - int64_t{term} * params.term_distance;
       const int e = position & (g.vec_size - 1);
       f(sums.address(e), left);
@@ -148,9 +122,9 @@ FASTOPS_DEVICE void combine_sums(const ChannelsParams& params, const BlockPlace&
   };
   double squares = 0;
 #pragma unroll 1
-  for (int k = 0; k < params.sum_count; ++k) {
+  for (int k = 0; k < params.memory.sum_count; ++k) {
     double sum = 0;
-    if (params.moments >> k & 1) {
+    if (params.memory.moments >> k & 1) {
       squares = 0;
       for_terms(k, [&](const float* moments, int64_t left) {
         const int count = 2 * earlier + (left > 0) + (left > g.iteration_length / 2);
@@ -158,12 +132,13 @@ FASTOPS_DEVICE void combine_sums(const ChannelsParams& params, const BlockPlace&
         sum += total;
         squares += total * mean + moments[kSumBytes / sizeof(float)];
       });
-    } else if (params.moments << 1 >> k & 1) {
+    } else if (params.memory.moments << 1 >> k & 1) {
       sum = squares;
     } else {
       for_terms(k, [&](const float* own, int64_t) { sum += *own; });
     }
-    auto* const scratch = reinterpret_cast<double*>(shared_memory<char>() + params.tables_offset);
+    auto* const scratch =
+        reinterpret_cast<double*>(shared_memory<char>() + params.memory.tables_offset);
     *scalars.own<double>(slot_offset(k * sizeof(double), 1)).address(0) =
         group_sum(sum, thread, helpers, scratch);
   }
@@ -175,15 +150,15 @@ FASTOPS_DEVICE void combine_sums(const ChannelsParams& params, const BlockPlace&
 
 __global__ void __launch_bounds__(kChannelThreads, kResidentChannelBlocks)
     fuse_channels(const __grid_constant__ ChannelsParams params) {
-  const Slots<kChannelElements> slots(params.bytes_per_warp);
+  const Slots<kChannelElements> slots(params.memory.bytes_per_warp);
   const Slots<1> scalars(slots);
   const ChannelGeometry& geometry = params.geometry;
   wait_for_previous_kernel();
-  if (params.sum_count) let_next_kernel_start();
+  if (params.memory.sum_count) let_next_kernel_start();
   for (unsigned number = blockIdx.x; number < params.blocks; number += gridDim.x) {
     // A loop, so that the two parts share one copy of the evaluators.
 #pragma unroll 1
-    for (int part = 0; part <= (params.sum_count ? 2 : 0); part += 2) {
+    for (int part = 0; part <= (params.memory.sum_count ? 2 : 0); part += 2) {
       const BlockPlace block = geometry.place_of(number);
       const Column column = part ? column_in_part_2(params) : column_in_part_0(geometry, block);
       Channel channel = geometry.channel_of(block, column);
@@ -195,7 +170,7 @@ __global__ void __launch_bounds__(kChannelThreads, kResidentChannelBlocks)
       if (part) combine_sums(params, block, column, channel.exists, scalars);
       if (warp_has_work) {
         finish_own_staging();
-        params.scalar_parts[part / 2].run(scalars, params.wide_code, params.code);
+        params.code.run_scalars(part, scalars);
         channel.exists &= helper == 0;
         params.channel_operands.move<true>(part, channel, scalars);
       }

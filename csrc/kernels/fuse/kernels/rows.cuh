@@ -27,7 +27,7 @@ struct RowsParams {
     body_start = code.append(prologue(piece.problem), plan.slots);
     code.append({program.steps, program.steps + program.step_count}, plan.slots);
     epilogue_start = code.append_stop();
-    code.append(epilogue(piece.problem), plan.slots);
+    code.append(epilogue(piece.problem.all_operands()), plan.slots);
     code.append_stop();
   }
 

@@ -1,7 +1,7 @@
 // How the channels kernel divides a piece among its threads.
 //
 // It loops over one run of axes along which the channel stays the same: the pixels of channels_last
-// images, or in the default layout either the pixels or the batch. With all faster axes, that run
+// images, or in the default layout the pixels, the batch or both. With all faster axes, that run
 // makes a slab. Seen as a matrix whose rows are whole vectors, a slab has one channel in each
 // column. With three channels and vectors of eight:
 //
@@ -16,18 +16,17 @@
 #pragma once
 
 #include "kernels/core/piece_size.h"
-#include "kernels/fuse/plan/occupancy.h"
+#include "kernels/fuse/plan/channel_memory.h"
 #include "kernels/fuse/plan/problem.h"
 
 namespace fastops::fuse {
-
-constexpr int kChannelElements = 2 * kChannelsPerThread;             // Of a thread at a time.
-constexpr int kChannelTableBytes = kChannelThreads * sizeof(float);  // For each of the values.
 
 // A thread's last vector may start four slabs past its first, which must still fit in an int.
 constexpr int64_t kMaxChannelsExtent = kMaxExtent / 4;
 
 struct ChannelBlocks {
+  ChannelMemory memory;
+
   int first_axis, end_axis;  // Of the run.
   int inner;                 // The elements of all faster axes.
   int slab_length, slab_count;
@@ -44,9 +43,6 @@ struct ChannelBlocks {
   // What the previous kernel read or wrote last is still in the L2, so a kernel starts from the
   // end. One with sums does not, since the next reads the same tensors.
   bool descends;
-
-  int value_count, sum_count;  // Of each channel.
-  unsigned moments;            // A bit for the first sum of each kChannelMoments.
 
   bool loops_over(int axis) const { return first_axis <= axis && axis < end_axis; }
   int channels_per_strip(int vec_size) const {

@@ -14,6 +14,10 @@ constexpr int max_resident_warps(bool is_wide) { return is_wide ? 16 : 32; }
 
 constexpr int kReservedBytesPerBlock = 1024;  // Of shared memory, for the driver.
 
+// With more bytes than this for each element, warps that loop keep memory busy by themselves, and
+// prefetching their next tiles only slows them.
+constexpr int kMostPrefetchedBytes = 4;
+
 constexpr int warps_per_block(int warp_bytes) {
   return floor_power_of_two(std::min(kMaxThreads / kWarpSize, kMaxSharedBytes / warp_bytes));
 }

@@ -91,7 +91,8 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
 Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& groups,
                const Context& context);
 
-Plan plan_channels(const Problem& problem, const Program& program, const Context& context);
+// This may reorder the problem's axes.
+Plan plan_channels(Problem& problem, const Program& program, const Context& context);
 
 const char* kernel_name(const Problem& problem, const Plan& plan);
 std::string describe(const Problem& problem, const Program& program, const Plan& plan);

@@ -17,9 +17,9 @@ std::vector<Step> prologue(const Problem& problem) {
   return steps;
 }
 
-std::vector<Step> epilogue(const Problem& problem) {
+std::vector<Step> epilogue(std::span<const Operand> operands) {
   std::vector<Step> steps;
-  for (const Operand& operand : problem.all_operands()) {
+  for (const Operand& operand : operands) {
     const auto [op, type, dtype, scale] = operand.reduction;
     if (!operand.is_reduction() || (dtype == type && scale == 1)) continue;
     steps.push_back({Opcode::kLoad, type, type, operand.slot});

@@ -12,7 +12,7 @@ namespace fastops::fuse {
 std::vector<Step> prologue(const Problem& problem);
 
 // Steps that scale and cast each reduction output whose slot holds a final result.
-std::vector<Step> epilogue(const Problem& problem);
+std::vector<Step> epilogue(std::span<const Operand> operands);
 
 // Whether no row group, or no thread, sees all the terms of an element of output `k`.
 bool needs_second_pass(const Problem& problem, const RowGroups& groups, int k);

@@ -33,7 +33,7 @@ int64_t choose_splits(int64_t depth, int64_t split_elements, double part) {
   int64_t splits = 1 / part;
   if (splits * part < kEnoughOfGpu) splits = std::min<int64_t>(kWaves / part, most / 2);
   splits = std::clamp<int64_t>(splits, 1, std::min(most, depth));
-  return ceil_div(depth, ceil_div(depth, splits));  // The fewest that take no more iterations.
+  return fewest_parts(depth, splits);
 }
 
 int row_group_threads(int64_t row_length, const SlotMap& slots, bool is_whole, int block_bytes) {

@@ -3,6 +3,7 @@
 
 #include "kernels/core/indexer.cuh"
 #include "kernels/fuse/plan/plan.h"
+#include "kernels/fuse/thread/channel_bounds.cuh"
 #include "kernels/fuse/thread/tile.cuh"
 
 namespace fastops::fuse {
@@ -24,9 +25,11 @@ struct Channel {
   int copy;    // Among the columns and splits that have the same number.
 };
 
-struct ChannelGeometry {
+struct ChannelGeometry : VectorSpacing {
   ChannelGeometry(const ChannelBlocks& blocks, int vec_size)
-      : strips(blocks.strips),
+      : VectorSpacing(vec_size,
+                      std::min(int64_t{blocks.rows} * blocks.row_length, kMaxChannelsExtent)),
+        strips(blocks.strips),
         splits(blocks.splits),
         lanes(blocks.lanes),
         threads_per_slab(blocks.rows * blocks.lanes),
@@ -41,10 +44,7 @@ struct ChannelGeometry {
         iterations(blocks.iterations),
         last_block(blocks.count() - 1),
         descends(blocks.descends),
-        vec_size(vec_size),
         vec_bits(std::countr_zero<unsigned>(vec_size)),
-        step(std::min(int64_t{blocks.rows} * blocks.row_length, kMaxChannelsExtent)),
-        tile_span((kChannelElements / vec_size - 1) * step + vec_size),
         iteration_length(kChannelElements / vec_size * step),
         iteration_stride(blocks.iteration_stride(vec_size)) {}
 
@@ -79,32 +79,8 @@ struct ChannelGeometry {
   Divisor strips, splits, lanes, threads_per_slab, inner, columns_per_channel, channels_per_strip;
   int slabs_per_block, slab_count, slab_length, row_length, repeats, iterations, last_block;
   bool descends;
-  int vec_size, vec_bits;
-  int step;       // From one of a thread's vectors to the next.
-  int tile_span;  // From a thread's first element to past its last.
+  int vec_bits;
   int iteration_length, iteration_stride;
-};
-
-// Says which of a thread's elements are in bounds.
-struct ChannelBounds {
-  const ChannelGeometry& geometry;
-  int left;
-
-  FASTOPS_DEVICE bool has_any() const { return optimization_barrier(left) > 0; }
-  FASTOPS_DEVICE bool has_whole_tile() const {
-    return geometry.tile_span <= optimization_barrier(left);
-  }
-
-  // They are a prefix.
-  FASTOPS_DEVICE auto test() const {
-    int count = 0;
-#pragma unroll 1
-    for (int own = optimization_barrier(left); own > 0 && count < kChannelElements;
-         own -= geometry.step) {
-      count += at_most(own, geometry.vec_size);
-    }
-    return [count](int i) { return i < count; };
-  }
 };
 
 class ChannelTile {
