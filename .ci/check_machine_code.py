@@ -19,12 +19,12 @@ def is_vectorized(name: str, code: str) -> bool:
 
 
 def is_evaluator(name: str) -> bool:
-    return bool(re.search("fuse_(pointwise|scalar|rows|long_rows|channels)", name))
+    return bool(re.search("fuse_(pointwise|scalar|rows|long_rows|channels|lists)", name))
 
 
 def is_wide(name: str) -> bool:
     """Whether an evaluator has the code for double, which is mangled as `d`."""
-    return bool(re.search("fuse_((pointwise|scalar|rows)Id|channels)", name))
+    return bool(re.search("fuse_((pointwise|scalar|rows)Id|channels|lists)", name))
 
 
 def jumps_by_table(kernel: Kernel) -> bool:

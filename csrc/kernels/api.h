@@ -114,6 +114,10 @@ Status mean_gradient(const Context& context, const TensorView& out, const Tensor
 Status evaluate(const Context& context, const fuse::Launch& launch, const fuse::Program& program,
                 const CastRules& rules);
 
+// The same for each of many calls, in a few launches.
+Status evaluate_lists(const Context& context, const fuse::Lists& lists,
+                      const fuse::Program& program, const CastRules& rules);
+
 // The most elements that a launch of `program` with whole rows may have in one, on the current GPU.
 Status find_longest_row(const fuse::Program& program, int* length);
 

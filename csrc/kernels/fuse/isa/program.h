@@ -123,4 +123,16 @@ struct Launch {
   bool has_whole_rows = false;
 };
 
+// Many calls of one program with channels, each of which is a single channel. An operand is a
+// scalar if it `is_per_row`. All others of a call are dense and in the same order, and have widths
+// of 1, 2 or 4. What one call writes, no other uses. Part 2 sees whole sums.
+struct Lists {
+  int operand_count;
+  const Operand* operands;       // Their `data` and `offset` are unused.
+  const int* tensor_of_operand;  // Among those of a call.
+  int call_count, tensors_per_call;
+  const int64_t* numels;  // For each call.
+  void* const* data;      // For each tensor of each call.
+};
+
 }  // namespace fastops::fuse
