@@ -1,7 +1,7 @@
 """Memory-bound CUDA ops that drop in for PyTorch's: clamps, copies, means, and fused ops."""
 
 from fastops import nn
-from fastops._functions import explain, fuse
+from fastops._functions import explain, foreach, fuse
 from fastops._losses.drop_ins import cross_entropy, log_softmax, softmax
 from fastops._losses.linear import linear_cross_entropy
 from fastops._models.conversion import Conversion
@@ -42,6 +42,7 @@ __all__ = [
     "enable",
     "enabled",
     "explain",
+    "foreach",
     "fuse",
     "group_norm",
     "hardsigmoid",

@@ -50,6 +50,9 @@ class Unavailable:
     def prepare_start(self, *_: object) -> object:
         return ...
 
+    def run_lists(self, lists: tuple[tuple[object, ...], ...], *_: object) -> tuple[int, bool]:
+        return len(lists[0]), False
+
     def count_own_tensors(self, _: object) -> int:
         return 0
 

@@ -1,9 +1,12 @@
-"""`fuse` and `explain`. A function that is no chain as a whole is split, as a model's code is."""
+"""`fuse`, `foreach` and `explain`.
+
+A function that is no chain as a whole is split, as a model's code is.
+"""
 
 import sys
 import warnings
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial, reduce, update_wrapper
 from types import MethodType
 from typing import Any, cast, overload
 
@@ -15,6 +18,7 @@ from fastops._find.search import Delegate, Search
 from fastops._fuse.explain import describe
 from fastops._fuse.function import Function, Fused
 from fastops._fuse.ir.budget import TOO_MUCH_WORK
+from fastops._fuse.lists import ForEach
 from fastops._fuse.runtime.cache import (
     TOO_MANY_TRACES,
     UNSTEADY,
@@ -29,7 +33,23 @@ def _split_if_refused(made: Trace, function: object, args: Args, exact: bool) ->
     note_break(made, Search(Options(exact), is_in_model=False).split, function, args)
 
 
+def _global_name_of(function: object) -> str | None:
+    """If its module has it under that name, as after a decorator."""
+    name = getattr(function, "__qualname__", "")
+    module: object = sys.modules.get(function.__module__)
+    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    return name if found is function else None
+
+
+def _bound(function: Any, instance: object, owner: type | None = None) -> Any:
+    if instance is None:
+        return function
+    # The compiler cannot make a method.
+    return (partial if is_dynamo_compiling() else MethodType)(function, instance)
+
+
 class FusedFunction(Fused):
+    __get__ = _bound
     _warning: str | None = None
     _has_warned = False
 
@@ -52,22 +72,12 @@ class FusedFunction(Fused):
                 f"fastops.fuse runs {what} as written: {self._warning}", RuntimeWarning, 3
             )
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        # The compiler cannot make a method.
-        return (partial if is_dynamo_compiling() else MethodType)(self, instance)
-
     def __prepare_scriptable__(self) -> Callable[..., Any]:
         return self.__wrapped__
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Names nothing private, so that what is stored stays readable. Traces are not kept."""
-        name = getattr(self, "__qualname__", "")
-        module: object = sys.modules.get(self.__module__)
-        if reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
-            return name
-        return partial(fuse, exact=self.exact), (self.__wrapped__,)
+        return _global_name_of(self) or (partial(fuse, exact=self.exact), (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"fastops.fuse({self.__wrapped__!r}{', exact=True' if self.exact else ''})"
@@ -94,6 +104,31 @@ def fuse(fn: Function | None = None, *, exact: bool = False) -> Any:
     if not callable(fn):
         raise TypeError(f"fuse(): fn must be callable, not {type(fn).__name__}")
     return cast(Function, FusedFunction(fn, exact))
+
+
+class ForEachFunction(ForEach):
+    __get__ = _bound
+
+    def __init__(self, fused: Fused) -> None:
+        super().__init__(fused)
+        update_wrapper(self, fused.__wrapped__, updated=())
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return _global_name_of(self) or (foreach, (self.fused,))
+
+    def __repr__(self) -> str:
+        return f"fastops.foreach({self.fused!r})"
+
+
+def foreach(fn: Callable[..., Any]) -> Callable[..., list[Any]]:
+    """Turns a function of single tensors into one of lists, which takes only a few launches.
+
+    The result is that of `[fn(*each) for each in zip(*lists)]`, with `fuse`'s precision. Any
+    argument that is no list goes to every call. `fn` may be fused already, as with `exact=True`.
+    """
+    if not callable(fn):
+        raise TypeError(f"foreach(): fn must be callable, not {type(fn).__name__}")
+    return ForEachFunction(fn if isinstance(fn, Fused) else FusedFunction(fn, exact=False))
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:

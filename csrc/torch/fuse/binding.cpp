@@ -116,6 +116,34 @@ Reason Binding::check(const Tensors& inputs) const {
   return nullptr;
 }
 
+fuse::Operand Binding::operand_of(const Access& access) const {
+  fuse::Operand operand{.width = access.is_bits ? 0 : width_of(access.reduction.dtype),
+                        .slot = access.slot,
+                        .is_output = access.is_output,
+                        .owns_slot = access.owns_slot,
+                        .is_per_row = access.is_per_row,
+                        .part = access.part,
+                        .reduction = access.reduction};
+  operand.reduction.scale = numbers_[access.scale].real;
+  return operand;
+}
+
+fuse::Program Binding::program_of(const Kernel& kernel,
+                                  fuse::Step (&steps)[fuse::kMaxSteps]) const {
+  int count = 0;
+  for (const Instruction& instruction : kernel.instructions) {
+    const auto constant = [&](Ref ref) {
+      return is_integer(instruction.step.type) ? fuse::Constant{.integer = numbers_[ref].integer}
+                                               : fuse::Constant{.real = numbers_[ref].real};
+    };
+    steps[count] = instruction.step;
+    steps[count].a = constant(instruction.a);
+    steps[count++].b = constant(instruction.b);
+  }
+  return {
+      steps, count, kernel.slot_bytes, kernel.row_slot_bytes, kernel.loops, kernel.has_channels};
+}
+
 void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tensors) const {
   fuse::Axis axes[fuse::kMaxAxes];
   int axis_count = 0;
@@ -125,19 +153,12 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   for (const Access& access : kernel.accesses) {
     const int k = operand_count++;
     fuse::Operand& operand = operands[k];
-    operand = {.width = access.is_bits ? 0 : width_of(access.reduction.dtype),
-               .slot = access.slot,
-               .is_output = access.is_output,
-               .owns_slot = access.owns_slot,
-               .is_per_row = access.is_per_row,
-               .part = access.part,
-               .reduction = access.reduction};
+    operand = operand_of(access);
     if (access.tensor) {
       const at::Tensor& tensor = tensors[*access.tensor];
       operand.data =
           access.is_output ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr());
     }
-    operand.reduction.scale = numbers_[access.scale].real;
     for (const Term& term : access.terms) {
       (term.axis == Term::kStart ? operand.offset : axes[term.axis].stride[k]) +=
           distance_of(term, access, tensors);
@@ -145,23 +166,10 @@ void Binding::launch_kernel(Step step, const Kernel& kernel, const Tensors& tens
   }
 
   fuse::Step steps[fuse::kMaxSteps];
-  int step_count = 0;
-  for (const Instruction& instruction : kernel.instructions) {
-    const auto constant = [&](Ref ref) {
-      return is_integer(instruction.step.type) ? fuse::Constant{.integer = numbers_[ref].integer}
-                                               : fuse::Constant{.real = numbers_[ref].real};
-    };
-    steps[step_count] = instruction.step;
-    steps[step_count].a = constant(instruction.a);
-    steps[step_count++].b = constant(instruction.b);
-  }
-
+  const fuse::Program program = program_of(kernel, steps);
   LibraryCall call(tensors[0].device());
   const fuse::Launch launch{axis_count,           axes, operand_count, operands, kernel.row_axes,
                             kernel.has_whole_rows};
-  const fuse::Program program{
-      steps,        step_count,         kernel.slot_bytes, kernel.row_slot_bytes,
-      kernel.loops, kernel.has_channels};
   const Reason declined =
       call.finish(step, kernels::evaluate(call.context(), launch, program, torch_rules::kCasts));
   TORCH_INTERNAL_ASSERT(!declined, declined);  // Lack of memory has been raised as such.

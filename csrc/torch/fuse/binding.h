@@ -47,6 +47,11 @@ class Binding {
   // Appends the inputs that it draws, and the tensors that it makes.
   void run(Step step, Tensors& tensors) const;
 
+  // With no address.
+  fuse::Operand operand_of(const Access& access) const;
+  // It refers to `steps`, which this fills in.
+  fuse::Program program_of(const Kernel& kernel, fuse::Step (&steps)[fuse::kMaxSteps]) const;
+
   // Takes the GIL only for a request that is new. Null if it could not be scheduled.
   SharedBinding backward(const Request& request) const;
 

@@ -2,7 +2,9 @@
 // Python is asked only for what has not been seen before.
 #include "fuse/call.h"
 
+#include "fuse/lists.h"
 #include "fuse/node.h"
+#include "fuse/prepared_call.h"
 #include "fuse/reads.h"
 #include "python/method.h"
 #include "python/opaque.h"
@@ -13,13 +15,6 @@
 
 namespace fastops::fused {
 namespace {
-
-// The fields of an Entry in fastops/_fuse/runtime/cache.py.
-enum EntryField { kReads, kConstants, kBindings, kBind, kResultForm };
-// Its ResultForm.
-enum class ResultForm { kTensor, kTuple, kOther };
-
-handle entry_field(handle entry, EntryField index) { return PyTuple_GET_ITEM(entry.ptr(), index); }
 
 py::bytes key_of(const Collected& collected) {
   return {reinterpret_cast<const char*>(collected.key.data()), collected.key.size_in_bytes()};
@@ -41,37 +36,23 @@ bool collect(handle entry, handle function, handle args, handle kwargs, bool is_
   return reads.run(entry_field(entry, kConstants), collected, is_replay);
 }
 
-// A call whose guards have held and whose inputs have been collected.
-struct PreparedCall {
-  py::object entry;
-  SharedBinding binding;
-  Tensors tensors;
-  py::object key;  // Its sizes and numbers.
-
-  // Only once.
-  py::object run() {
-    {
-      const py::gil_scoped_release unlocked;
-      const ProfiledStep profiled(kFuseOp);
-      run_and_record(kFuseOp, binding, tensors);
-    }
-    const auto& ids = binding->schedule().results;
-    const ResultForm form{entry_field(entry, kResultForm).cast<int>()};
-    if (form == ResultForm::kTensor) return py::cast(tensors[*ids[0]]);
-    py::tuple results(ids.size());
-    for (size_t i = 0; i < ids.size(); ++i) results[i] = tensors[*ids[i]];
-    if (form == ResultForm::kTuple) return results;
-    return binding->source().attr("assemble")(results);
+// Only once.
+py::object run(PreparedCall& call) {
+  {
+    const py::gil_scoped_release unlocked;
+    const ProfiledStep profiled(kFuseOp);
+    run_and_record(kFuseOp, call.binding, call.tensors);
   }
+  return call.result_from([&](TensorId id) -> const at::Tensor& { return call.tensors[id]; });
+}
 
-  // Whether a call that began now would be this one again.
-  bool is_unchanged(handle function, handle args) const {
-    Collected now;
-    if (!collect(entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
-    const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
-    return key_of(now).equal(key) && std::ranges::equal(now.tensors, tensors, is_same);
-  }
-};
+// Whether a call that began now would be this one again.
+bool is_unchanged(const PreparedCall& call, handle function, handle args) {
+  Collected now;
+  if (!collect(call.entry, function, args, py::dict(), /*is_replay=*/false, now)) return false;
+  const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
+  return key_of(now).equal(call.key) && std::ranges::equal(now.tensors, call.tensors, is_same);
+}
 
 // Fills in `call` from the first entry that holds, and returns null. Otherwise it returns why the
 // function is to run as written, or Ellipsis if no entry holds.
@@ -107,7 +88,7 @@ PyObject* call_fused(PyObject*, PyObject* const* values, Py_ssize_t count) {
   PreparedCall call;
   py::object outcome = prepare(values[1], values[2], values[3], values[4], false, call);
   if (!outcome) {
-    outcome = call.run();
+    outcome = run(call);
   } else if (outcome.ptr() != Py_Ellipsis) {
     outcome = handle(values[0]).attr("decline")(outcome);
   }
@@ -175,11 +156,13 @@ void define_functions(py::module_& module) {
 
   module.def("run_prepared", torch::wrap_pybind_function([](handle call) {
                const WithoutModes hidden;
-               return PreparedCall(from_opaque<PreparedCall>(call)).run();
+               PreparedCall own = from_opaque<PreparedCall>(call);
+               return run(own);
              }));
   module.def("is_unchanged", [](handle call, handle function, handle args) {
-    return from_opaque<PreparedCall>(call).is_unchanged(function, args);
+    return is_unchanged(from_opaque<PreparedCall>(call), function, args);
   });
+  module.def("run_lists", torch::wrap_pybind_function(run_lists));
   module.def("entry_of", [](handle call) { return from_opaque<PreparedCall>(call).entry; });
   module.def("count_tensors",
              [](handle call) { return from_opaque<PreparedCall>(call).tensors.size(); });

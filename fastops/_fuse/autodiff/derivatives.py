@@ -86,6 +86,8 @@ def _of_math(op: Math, grad: Node, out: Node, args: Sequence[Node]) -> Sequence[
             return [primitive(Math.EXP, -(x * x)) * (2 / math.sqrt(math.pi)) * grad]
         case Math.ROUND | Math.FLOOR | Math.CEIL | Math.TRUNC | Math.AND | Math.OR | Math.XOR:
             return [None] * len(args)
+        case Math.ROUND_STOCHASTICALLY:
+            return [grad, None, None]
         case Math.FLOOR_DIVIDE | Math.REMAINDER | Math.SHIFT_LEFT | Math.SHIFT_RIGHT:
             raise AssertionError("a gradient has reached an integer")
 

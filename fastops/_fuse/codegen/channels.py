@@ -111,6 +111,8 @@ class _Parts:
             if self.is_per_channel(addend):
                 return self._step(Opcode.AFFINE_BY_CHANNEL, [factor, _held_by(addend)], x)
             return self._step(Opcode.ADD_TIMES_CHANNEL, [factor], _held_by(lowered(addend)), x)
+        if v.op is Opcode.ROUND_STOCHASTICALLY:
+            return self._step(v.op, v.args[1:2], lowered(v.args[0]), a=v.args[2].a)
         if v.op is not Opcode.SCALE_ADD:
             return None
         scaled, addend = v.args

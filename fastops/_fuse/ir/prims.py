@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 
 from fastops._fuse.ir.opcodes import Opcode
+from fastops._fuse.ir.stochastic_rounding import round_stochastically
 from fastops._fuse.ir.symbols import Number
 
 # Takes the gradient, the result and the operands, and gives each operand's gradient. None is zero.
@@ -62,6 +63,7 @@ class Math(Enum):
     FMOD = Opcode.FMOD, torch.fmod
     MAXIMUM = Opcode.MAXIMUM, torch.maximum
     MINIMUM = Opcode.MINIMUM, torch.minimum
+    ROUND_STOCHASTICALLY = Opcode.ROUND_STOCHASTICALLY, round_stochastically
     # The rest are for integers.
     AND = Opcode.AND, torch.bitwise_and
     OR = Opcode.OR, torch.bitwise_or

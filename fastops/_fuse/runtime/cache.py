@@ -36,14 +36,18 @@ class Entry(NamedTuple):
     form: ResultForm
 
 
-def variants_of(made: Trace) -> Variants | Refusal:
+def variants_of(made: Trace, kind: type[Variants] = Variants) -> Variants | Refusal:
     if isinstance(computation := made.outcome, Refusal):
         return computation
-    return Variants(made.pool, lambda: computation, made.builder)
+    return kind(made.pool, lambda: computation, made.builder)
 
 
-def entry_of(made: Trace, bind_variants: Callable[[Variants, list[Number]], object]) -> Entry:
-    guards, outcome = made.guards, variants_of(made)
+def entry_of(
+    made: Trace,
+    bind_variants: Callable[[Variants, list[Number]], object],
+    kind: type[Variants] = Variants,
+) -> Entry:
+    guards, outcome = made.guards, variants_of(made, kind)
     bindings: dict[bytes, object] = {}
 
     def bind(key: bytes, numbers: list[Number]) -> object:

@@ -12,11 +12,13 @@ from fastops import _extension
 from fastops._fuse.autodiff.backward import Request, backward_of
 from fastops._fuse.autodiff.saving import with_grad_fns
 from fastops._fuse.ir import budget
-from fastops._fuse.ir.computation import Computation
+from fastops._fuse.ir.access import Buffer
+from fastops._fuse.ir.computation import Computation, Input, Output
 from fastops._fuse.ir.graph import Node
 from fastops._fuse.ir.symbols import Formulas, Guards, Number, Pool, Scope, Symbol, apply
 from fastops._fuse.runtime import torch_fallback
 from fastops._fuse.runtime.launch_spec import Schedule
+from fastops._fuse.schedule.lists import ListPartition, NotForLists
 from fastops._fuse.schedule.materialize import Materializer
 from fastops._fuse.schedule.partition import Partition
 from fastops._fuse.schedule.regions import Kernel
@@ -58,6 +60,20 @@ def _ways(
     return [(nodes, {id(is_large): (is_large, bool(nodes))}) for nodes in (hoisted, set())]
 
 
+def _variant(
+    computation: Computation,
+    buffers: dict[Input | Output, Buffer],
+    launches: Sequence[Kernel],
+    scope: Scope,
+    guards: Guards,
+) -> Variant:
+    formulas = Formulas(len(scope.numbers))
+    schedule = Schedule(computation, buffers, launches, formulas)
+    formulas.require(scope.guards | guards)
+    native = _extension.native.make_schedule(schedule)
+    return Variant(computation, launches, formulas, native, scope.pool)
+
+
 class Variants:
     def __init__(
         self, pool: Pool, make: Callable[[], Computation], builder: Builder | None = None
@@ -75,11 +91,7 @@ class Variants:
             unhoisted, variants = partition.launches(set()), []
             for hoisted, guards in _ways(partition.materializer, unhoisted):
                 launches = partition.launches(hoisted) if hoisted else unhoisted
-                formulas = Formulas(len(numbers))
-                schedule = Schedule(computation, partition.buffers, launches, formulas)
-                formulas.require(scope.guards | guards)
-                native = _extension.native.make_schedule(schedule)
-                variants.append(Variant(computation, launches, formulas, native, scope.pool))
+                variants.append(_variant(computation, partition.buffers, launches, scope, guards))
             return variants
 
     def _known_variant(self, numbers: list[Number]) -> tuple[Variant, list[Number]] | None:
@@ -115,6 +127,27 @@ class Variants:
     def bind(self, numbers: list[Number]) -> "_C.Binding | str":
         found = self.variant_for(numbers)
         return self.binding(*found, numbers) if found else budget.TOO_MUCH_WORK
+
+
+class ListVariants(Variants):
+    """For `foreach`."""
+
+    _refusal: str | None = None  # Other numbers would most likely meet it too.
+
+    def _new_variants(self, numbers: list[Number]) -> list[Variant]:
+        scope = Scope(dict(self._pool), numbers)
+        with scope.entered(), budget.limited():
+            partition = ListPartition(computation := self._make())
+            return [_variant(computation, partition.buffers, partition.launches, scope, {})]
+
+    def bind(self, numbers: list[Number]) -> "_C.Binding | str":
+        if self._refusal and not self._known_variant(numbers):
+            return self._refusal
+        try:
+            return super().bind(numbers)
+        except NotForLists as reason:
+            self._refusal = str(reason)
+            return self._refusal
 
 
 def backward_variants(variant: Variant, request: Request) -> Variants:

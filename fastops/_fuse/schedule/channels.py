@@ -79,12 +79,12 @@ def _pays(region: Region, row_axes: list[int], device: torch.device) -> bool:
     return bool(_most_rows(region, row_axes) >= _MIN_ROWS)
 
 
-def _fits_in_a_block(code: Code, device: torch.device) -> bool:
+def fits_in_a_block(code: Code, device: torch.device, threads: int = _THREADS) -> bool:
     """It takes as much shared memory as a row would with that many threads."""
     slot_bytes = max(code.slot_bytes, math.ceil(code.row_slot_bytes / _ELEMENTS))
     own_bytes = code.channel_bytes or 0
     longest = _extension.native.longest_row(device, torch.float32, slot_bytes, own_bytes)
-    return longest >= _THREADS * _ELEMENTS
+    return longest >= threads * _ELEMENTS
 
 
 def channels_kernel(region: Region, device: torch.device) -> Kernel | None:
@@ -96,4 +96,4 @@ def channels_kernel(region: Region, device: torch.device) -> Kernel | None:
         code = by_channel(region.stores, row_axes)
     except TooLarge:
         return None
-    return Kernel(region.sizes, code, row_axes) if _fits_in_a_block(code, device) else None
+    return Kernel(region.sizes, code, row_axes) if fits_in_a_block(code, device) else None

@@ -19,11 +19,12 @@ _CONSTANTS = (type(None), str, torch.dtype, torch.device)
 
 
 class ResultForm(IntEnum):
-    """The extension returns the first two by itself."""
+    """The extension returns the first three by itself."""
 
     TENSOR = 0
     TUPLE = 1
-    OTHER = 2
+    NONE = 2
+    OTHER = 3
 
 
 def _lists_and_dicts_in(value: Any) -> Iterator[object]:
@@ -48,10 +49,9 @@ class Results:
         self.builder = self._builder(result)
         parts = result if type(result) is tuple else (result,)
         are_whole = all(type(part) is Traced and not part.replays for part in parts)
-        is_one = type(result) is not tuple
-        self.form = (
-            ResultForm.OTHER if not are_whole else ResultForm.TENSOR if is_one else ResultForm.TUPLE
-        )
+        self.form = ResultForm.NONE if result is None else ResultForm.OTHER
+        if are_whole:
+            self.form = ResultForm.TUPLE if type(result) is tuple else ResultForm.TENSOR
 
     def _tensor(self, x: Traced) -> Builder:
         if (first := self._view_places.get(id(x))) is not None:

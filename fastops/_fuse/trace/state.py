@@ -41,12 +41,15 @@ class Hints:
 class TraceState:
     is_exact: bool
     hints: Hints
+    is_for_lists: bool = False
     device: torch.device | None = None
     starts_with_grad: bool = field(default_factory=torch.is_grad_enabled)
     op_count: int = 0
     op_depth: int = 0  # Our definitions of ops call other ops.
     # The attributes of Tensor and Parameter that the traced code itself used.
     tensor_attributes: dict[tuple[type, str], None] = field(default_factory=dict)
+    op_names: set[str] = field(default_factory=set)  # Of the ops that it called.
+    uses_shapes: bool = False  # In a way that those two do not show.
     eager_bytes: int = 0  # What the same ops read and write in PyTorch.
     eager_kernels: int = 0
     refusal: Unfusable | None = None  # In case the traced code did catch it.

@@ -71,6 +71,11 @@ class Memory:
         self.used_views: set[Replay] = set()  # Those through which ops have taken this value.
 
 
+def _note_use_of_shape() -> None:
+    state = tracing.get()
+    state.uses_shapes |= not state.op_depth
+
+
 class Traced:
     __slots__ = ("_read", "layout", "memory", "python_type", "replays", "views")
 
@@ -169,10 +174,12 @@ class Traced:
 
     @property
     def shape(self) -> Size:
+        _note_use_of_shape()
         return Size(self.layout.shape)
 
     @property
     def ndim(self) -> int:
+        _note_use_of_shape()
         return len(self.layout.shape)
 
     def note_use(self, name: str) -> None:
@@ -189,7 +196,7 @@ class Traced:
         raise Unfusable(f"Tensor.{name}")
 
     def __len__(self) -> int:
-        return int(self.layout.shape[0])
+        return int(self.shape[0])
 
     def __iter__(self) -> Iterator["Traced"]:
         yield from self.unbind(0)

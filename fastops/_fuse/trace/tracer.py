@@ -14,6 +14,7 @@ from fastops._fuse.trace.calls import Caller, Globals
 from fastops._fuse.trace.ops.indices import check_picks_pay
 from fastops._fuse.trace.reads import Reads
 from fastops._fuse.trace.results import Builder, ResultForm, Results
+from fastops._fuse.trace.shape_use import may_depend_on_shapes
 from fastops._fuse.trace.spans import Span, span_at
 from fastops._fuse.trace.state import Hints, Ineligible, TraceState, Unfusable, tracing
 from fastops._fuse.trace.tensor import Memory, Traced
@@ -37,6 +38,7 @@ class Trace:
     form: ResultForm
     eager_bytes: int
     eager_kernels: int
+    may_depend_on_shapes: bool
 
     @property
     def draws(self) -> bool:
@@ -155,17 +157,24 @@ def _trace_once(reads: Reads, state: TraceState) -> tuple[Trace, Hints]:
     guards.require(scope.guards)
     if isinstance(outcome, Computation):
         guards.require_no_error(scope.pool)
-    eager = state.eager_bytes, state.eager_kernels
-    return Trace(reads, guards, scope.numbers, scope.pool, outcome, builder, form, *eager), hints
+    facts = state.eager_bytes, state.eager_kernels, may_depend_on_shapes(state)
+    return Trace(reads, guards, scope.numbers, scope.pool, outcome, builder, form, *facts), hints
 
 
 def trace(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, exact: bool
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    exact: bool,
+    is_for_lists: bool = False,
 ) -> Trace:
-    made, hints = _trace_once(Reads(function, args, kwargs), TraceState(exact, Hints()))
+    def once(hints: Hints) -> tuple[Trace, Hints]:
+        return _trace_once(Reads(function, args, kwargs), TraceState(exact, hints, is_for_lists))
+
+    made, hints = once(Hints())
     if hints.compares_identity:  # The other hints may be from the wrong branch.
-        first = Hints(compares_identity=True)
-        made, hints = _trace_once(Reads(function, args, kwargs), TraceState(exact, first))
+        made, hints = once(Hints(compares_identity=True))
     if hints.feeding_ops or hints.feeding_view_op or hints.last_exact_op:
-        made, _ = _trace_once(Reads(function, args, kwargs), TraceState(exact, hints))
+        made, _ = once(hints)
     return made

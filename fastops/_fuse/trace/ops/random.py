@@ -9,10 +9,12 @@ import torch.nn.functional as F
 from fastops._fuse.ir import dtypes, graph, strides
 from fastops._fuse.ir.computation import Draw
 from fastops._fuse.ir.graph import Node
+from fastops._fuse.ir.prims import Math
+from fastops._fuse.ir.stochastic_rounding import round_stochastically
 from fastops._fuse.ir.symbols import Number, apply, product
 from fastops._fuse.trace.ops.conversions import copy_, full_like
 from fastops._fuse.trace.ops.elementwise import Kind, elementwise, laid_out_like, numbers, tensors
-from fastops._fuse.trace.ops.registry import define_function, op, require
+from fastops._fuse.trace.ops.registry import define_function, define_own_function, op, require
 from fastops._fuse.trace.state import tracing
 from fastops._fuse.trace.tensor import Memory, Traced
 from fastops._fuse.trace.views import Slice
@@ -95,3 +97,13 @@ def _torch_dropout(input: Traced, p: Number, train: bool, *, inplace: bool) -> T
 define_function(F.dropout, "F.dropout", dropout)
 define_function(torch.dropout, "torch.dropout", partial(_torch_dropout, inplace=False))
 define_function(torch.dropout_, "torch.dropout_", partial(_torch_dropout, inplace=True))
+
+
+def _round_stochastically(x: Traced, step: Traced, seed: Number) -> Traced:
+    require(tracing.get().is_for_lists and x.ndim > step.ndim == 0, "only the lists kernel has it")
+    return elementwise(
+        Kind.FLOAT, partial(graph.primitive, Math.ROUND_STOCHASTICALLY), x, step, seed
+    )
+
+
+define_own_function(round_stochastically, "round_stochastically", _round_stochastically)

@@ -28,6 +28,7 @@ from fastops._fuse.trace.ops.elementwise import (
 )
 from fastops._fuse.trace.ops.registry import Definition, define_function, op, require
 from fastops._fuse.trace.ops.shapes import read_dim
+from fastops._fuse.trace.state import tracing
 from fastops._fuse.trace.tensor import Traced
 
 Dims = Sequence[int]
@@ -55,6 +56,7 @@ def read_dims(x: Traced, given: Any) -> Dims:
     listed = given if isinstance(given, (tuple, list)) else [given]
     listed = () if given is None or given is _ALL else listed
     dims = [read_dim(dim, max(x.ndim, 1)) for dim in listed]
+    tracing.get().uses_shapes |= bool(dims)
     require(len(set(dims)) == len(dims), "a dimension is repeated")
     # How to reduce depends on which dimension is fastest, so the trace holds only while this is.
     order = strides.likely_order(x.layout)
@@ -126,6 +128,7 @@ def add_up(
         return reduced(total(float_terms(input, dtype), dims), dtype, input, dims, keepdim)
     require(dtype in (None, *dtypes.SUPPORTED), f"{dtype} is not supported")
     terms = converted(input.operand(), dtype or input.dtype)
+    tracing.get().uses_shapes = True
     is_count = terms.dtype is torch.bool and count_of(input, dims) <= EXACT_COUNT
     result = graph.sum_over(graph.cast(terms, torch.float32 if is_count else torch.int64), dims)
     return reduced(result, dtype or torch.int64, input, dims, keepdim)

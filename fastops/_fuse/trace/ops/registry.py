@@ -39,6 +39,9 @@ def _entry(name: str, definition: Definition) -> Definition:
         state.op_count += 1
         if state.op_count > MAX_OPS:
             raise Unfusable(f"a chain of more than {MAX_OPS} ops")
+        if not state.op_depth:
+            state.op_names.add(name)
+            state.uses_shapes |= "memory_format" in kwargs
         state.op_depth += 1
         try:
             # A new tensor would take the dtype of a NumPy number.
@@ -99,9 +102,13 @@ def is_pytorchs(function: Any, name: str) -> bool:
     return name.startswith("__") or own.replace("_", "") == name.replace("_", "")
 
 
+def define_own_function(function: object, name: str, definition: Definition) -> None:
+    FUNCTIONS[id(function)] = function, _entry(name, definition)
+
+
 def define_function(function: object, name: str, definition: Definition) -> None:
     if is_pytorchs(function, name.rpartition(".")[2]):
-        FUNCTIONS[id(function)] = function, _entry(name, definition)
+        define_own_function(function, name, definition)
 
 
 def define_method(name: str, definition: Definition) -> None:
