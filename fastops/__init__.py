@@ -1,7 +1,8 @@
 """Memory-bound CUDA ops that drop in for PyTorch's: clamps, copies, means, and fused ops."""
 
-from fastops import nn
+from fastops import nn, optim
 from fastops._functions import explain, foreach, fuse
+from fastops._grad_norm import clip_grad_norm_
 from fastops._losses.drop_ins import cross_entropy, log_softmax, softmax
 from fastops._losses.linear import linear_cross_entropy
 from fastops._models.conversion import Conversion
@@ -32,6 +33,7 @@ __all__ = [
     "clamp_min",
     "clamped_swiglu",
     "clip",
+    "clip_grad_norm_",
     "clone",
     "contiguous",
     "convert",
@@ -57,6 +59,7 @@ __all__ = [
     "masked_mean",
     "mean",
     "nn",
+    "optim",
     "record",
     "relu",
     "relu6",
@@ -73,5 +76,5 @@ __all__ = [
 FusedClass = Conversion
 
 # Pickles name a function by its module, and must keep loading when the private files move.
-for _name in {*__all__, "Conversion"} - {"nn"}:
+for _name in {*__all__, "Conversion"} - {"nn", "optim"}:
     globals()[_name].__module__ = __name__

@@ -244,12 +244,24 @@ def normalized_by_channel(x, weight, mean, variance):
     return torch.relu(F.batch_norm(x, mean, variance, weight, weight, True))
 
 
-def run_channels():
-    """Strips, several slabs to a block, vectors of four, ragged slabs, and splits."""
-    for shape in ((700, 3), (9, 1001), (3, 40, 6, 6), (33, 5, 7, 7), (2, 3, 96, 96), (2, 70, 512)):
+def run_channels(sms):
+    """Strips, several slabs to a block, vectors of four, ragged slabs, splits and joined runs."""
+    shapes = (700, 3), (9, 1001), (3, 40, 6, 6), (33, 5, 7, 7), (2, 3, 96, 96), (2, 70, 512)
+    for shape in (*shapes, (9, 40 * sms, 6, 6)):
         x, vectors = rand(*shape, dtype=torch.bfloat16), [rand(shape[1]) for _ in range(3)]
         for layout in (x, misaligned(x, 1), x.movedim(1, -1).contiguous().movedim(-1, 1)):
             with_backward(lambda x, vectors=vectors: normalized_by_channel(x, *vectors), layout)
+
+
+def run_lists(sms):
+    """Vectors of four and of eight, misaligned tensors, ragged ends, and several iterations."""
+    for dtype in (torch.float32, torch.bfloat16):
+        params = [rand(n, dtype=dtype) for n in (0, 1, 513, 2048, 70_001 * sms)]
+        params += [misaligned(x, 1) for x in params]
+        for param in params:
+            param.grad = torch.randn_like(param)
+        fastops.optim.AdamW(params, max_grad_norm=1, stochastic_rounding=True).step()
+        fastops.foreach(lambda x: (x > 0, x.half()))(params)
 
 
 @fastops.fuse
@@ -306,7 +318,8 @@ def run_all():
             run_evaluator(sms)
             run_rows(sms)
             run_losses(sms)
-            run_channels()
+            run_channels(sms)
+            run_lists(sms)
             run_second_passes()
             run_dropout(sms)
         with kernels(**OVERRIDES["in_boxes"]):

@@ -13,8 +13,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 import fastops
 from tests import backend
-from tests.helpers import DEVICE
+from tests.helpers import DEVICE, ON_GPU
 from tests.models import test_convolutional, test_no_logits
+from tests.optim import test_adamw
 from tests.programs import PROGRAMS, assert_close, make_input, make_program, on_our_kernels
 
 pytestmark = [
@@ -116,12 +117,53 @@ def check_dtensor(rank, ranks):
         torch.testing.assert_close(result.full_tensor(), op(x, mask, scale))
 
 
+def check_sharded_adamw(rank, ranks):
+    """With a parameter whose rows do not divide evenly, and one that is not sharded."""
+
+    def make_model():
+        torch.manual_seed(0)
+        return torch.nn.Sequential(torch.nn.Linear(6, 7), torch.nn.Linear(7, 1)).to(DEVICE)
+
+    model, plain = make_model(), make_model()
+    fully_shard(model, mesh=init_device_mesh(DEVICE.type, (ranks,)))
+    extras = [torch.nn.Parameter(torch.ones(3, device=DEVICE)) for _ in range(2)]
+    ours = fastops.optim.AdamW([*model.parameters(), extras[0]], lr=0.1, max_grad_norm=0.5)
+    theirs = torch.optim.AdamW([*plain.parameters(), extras[1]], lr=0.1)
+    for _ in range(3):
+        x = torch.randn(2 * ranks, 6, device=DEVICE)
+        (model(x.chunk(ranks)[rank]).square().mean() + extras[0].sum()).backward()
+        (plain(x).square().mean() + extras[1].sum()).backward()
+        with fastops.strict(), fastops.record() as calls:
+            ours.step()
+        assert {call.kernel for call in calls} == {"lists"}
+        norm = torch.nn.utils.clip_grad_norm_(theirs.param_groups[0]["params"], 0.5)
+        theirs.step()
+        torch.testing.assert_close(ours.grad_norm, norm)
+        ours.zero_grad(), theirs.zero_grad()
+        ours.load_state_dict(ours.state_dict())
+    whole = [x.full_tensor() for x in model.parameters()]
+    torch.testing.assert_close([*whole, extras[0]], [*plain.parameters(), extras[1]])
+
+
+def check_replicas_round_alike(rank, ranks):
+    weights = test_adamw.after_small_steps(seed=rank, stochastic_rounding=True).cpu()
+    every = [torch.empty_like(weights) for _ in range(ranks)]
+    dist.all_gather(every, weights)
+    assert (weights < 1).any()
+    assert torch.equal(*every)
+
+
 def spawn(ranks, library, folder, *checks):
     torch.multiprocessing.spawn(run_rank, (ranks, library, folder / "store", checks), ranks)
 
 
 def test_ddp_and_dtensor_on_two_gloo_ranks(tmp_path):
     spawn(2, "gloo", tmp_path, check_ddp, check_no_logits_under_ddp, check_dtensor)
+
+
+def test_adamw_on_two_gloo_ranks(tmp_path):
+    # On a GPU, gloo is not sure to have FSDP's collectives.
+    spawn(2, "gloo", tmp_path, check_replicas_round_alike, *[check_sharded_adamw] * (not ON_GPU))
 
 
 def test_a_pretrained_resnet_under_ddp(tmp_path):
@@ -132,4 +174,4 @@ def test_a_pretrained_resnet_under_ddp(tmp_path):
 @pytest.mark.gpu
 def test_ddp_and_fsdp2_under_nccl(tmp_path):
     checks = check_ddp, check_fsdp, check_no_logits_under_ddp, check_no_logits_under_fsdp
-    spawn(min(torch.cuda.device_count(), 2), "nccl", tmp_path, *checks)
+    spawn(min(torch.cuda.device_count(), 2), "nccl", tmp_path, *checks, check_sharded_adamw)

@@ -36,7 +36,7 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
     reductions, elementwise, evaluators = set(), set(), set()
     for call in every_kernel.run_all():
         is_reduction = call.op in ("sum", "mean", "clamp_mean", "masked_mean")
-        is_fused = call.op in ("fuse", "fuse_backward")
+        is_fused = call.op in ("fuse", "fuse_backward", "foreach")
         (evaluators if is_fused else reductions if is_reduction else elementwise).add(call.kernel)
     assert reductions == {
         *("direct", "short_rows", "warp_rows", "slabs", "rows", "columns"),
@@ -46,7 +46,10 @@ def test_the_sanitizers_workload_reaches_every_kind_of_kernel():
         *("flat", "periodic", "aligned_rows", "rows", "repeat", "quads", "strided"),
         *("tile", "narrow_tile", "box"),
     }
-    assert evaluators == {"pointwise", "rows", "long_rows", "columns", "channels", "dropout_mask"}
+    assert evaluators == {
+        *("pointwise", "rows", "long_rows", "columns", "channels", "lists"),
+        "dropout_mask",
+    }
 
 
 def leaks_of(*arguments):
