@@ -121,13 +121,38 @@ def test_a_policy_loss_ignores_what_is_masked_or_clipped():
     assert policy_loss(logp, logp, tensor([[2]]), mask & False) == 0
 
 
-def test_adamw_follows_pytorchs():
-    adamw_step, ours = recipe("adamw_step"), rand(7, 33)
-    theirs, m, v = ours.clone().requires_grad_(), torch.zeros_like(ours), torch.zeros_like(ours)
-    optimizer = torch.optim.AdamW([theirs], lr=0.1)
-    for step in range(1, 6):
-        theirs.grad = rand(7, 33)
+SHAPES = (7, 33), (5,), (2, 3, 4)
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_sgd_follows_pytorchs(nesterov):
+    sgd, ours = recipe("sgd"), [rand(*shape) for shape in SHAPES]
+    theirs, velocities = [x.clone() for x in ours], [torch.zeros_like(x) for x in ours]
+    optimizer = torch.optim.SGD(theirs, 0.1, 0.9, weight_decay=0.2, nesterov=nesterov)
+    for _ in range(5):
+        for x in theirs:
+            x.grad = torch.randn_like(x)
+        with uses("lists"):
+            sgd(ours, [x.grad for x in theirs], velocities, 0.1, 0.9, 0.2, nesterov)
         optimizer.step()
-        with uses("pointwise"):
-            adamw_step(ours, theirs.grad, m, v, step, lr=0.1)
-    torch.testing.assert_close(ours, theirs.detach())
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_lion_steps_by_the_sign_of_a_blend():
+    param, grad, momentum = tensor([1, 1, 1, 1]), tensor([5, -5, -20, 0]), tensor([0, 1, 1, 0])
+    lion = recipe("lion")
+    with uses("lists"):
+        lion([param], [grad], [momentum], lr=0.5)
+    torch.testing.assert_close(param, tensor([0.45, 0.45, 1.45, 0.95]))
+    torch.testing.assert_close(momentum, tensor([0.05, 0.94, 0.79, 0]))
+
+
+def test_the_moving_average_follows_pytorchs():
+    update, ours = recipe("update_average"), [rand(*shape) for shape in SHAPES]
+    theirs = [x.clone() for x in ours]
+    for _ in range(5):
+        params = [rand(*shape, dtype=torch.bfloat16) for shape in SHAPES]
+        with uses("lists"):
+            update(ours, params, 0.9)
+        torch.optim.swa_utils.get_ema_multi_avg_fn(0.9)(theirs, [x.float() for x in params], None)
+    torch.testing.assert_close(ours, theirs)
