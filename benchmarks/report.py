@@ -99,7 +99,7 @@ def models_table(results: list[Result]) -> str:
 
 
 def training_tables(results: list[Result]) -> str:
-    order = ("eager", "fastops", "no logits", "compile", "liger")
+    order = ("eager", "fastops", "our AdamW", "no logits", "compile", "liger")
     names = [x for x in order if any(x in r["ms"] for r in results)]
 
     def of(title: str, unit: str, cell: Callable[[Result, str], str] | None = None) -> str:

@@ -27,6 +27,7 @@ from benchmarks.models import seconds
 from benchmarks.workloads import WORKLOADS
 
 ROUNDS, STEPS = 3, 4
+_OURS = {"fastops", "our AdamW", "no logits"}
 
 # The ops that no fusion of memory-bound work can shorten.
 _PRODUCTS = re.compile(r"aten::\w*(mm$|convolution|attention)")
@@ -53,13 +54,18 @@ class Contender:
         with torch.device("cuda"):
             self._model, self._loss_of = self._workload.build()
         self._trained = [x for x in self._model.train().parameters() if x.requires_grad]
-        self._optimizer = torch.optim.AdamW(self._trained, lr=1e-5, fused=True)
+        self._optimizer = (
+            fastops.optim.AdamW(self._trained, lr=1e-5, max_grad_norm=1.0)
+            if name == "our AdamW"
+            else torch.optim.AdamW(self._trained, lr=1e-5, fused=True)
+        )
 
     def _step(self) -> torch.Tensor:
         with torch.autocast("cuda", torch.bfloat16, enabled=self._workload.autocasts):
             loss = self._loss_of(self._model)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self._trained, 1.0)
+        if self._name != "our AdamW":
+            torch.nn.utils.clip_grad_norm_(self._trained, 1.0)
         self._optimizer.step()
         self._optimizer.zero_grad()
         return loss
@@ -72,8 +78,8 @@ class Contender:
         start = time.perf_counter()
         if self._name == "compile":
             self._model = _compiled(self._model, self._workload.language_model is not None)
-        elif self._name in ("fastops", "no logits"):
-            fastops.convert(self._model, fuse=True, keep_logits=self._name == "fastops")
+        elif self._name in _OURS:
+            fastops.convert(self._model, fuse=True, keep_logits=self._name != "no logits")
             fastops.enable()
         loss = self._step().item()
         return {"first_s": time.perf_counter() - start, "loss": loss}
@@ -103,7 +109,7 @@ def _ask(workload: str, name: str, method: str) -> dict[str, float]:
 
 
 def contenders_for(workload: str, compiles: bool) -> list[str]:
-    names = ["eager", "fastops", *["compile"] * compiles]
+    names = ["eager", "fastops", "our AdamW", *["compile"] * compiles]
     if WORKLOADS[workload].language_model:
         names += ["no logits", *["liger"] * bool(importlib.util.find_spec("liger_kernel"))]
     return names
@@ -143,7 +149,7 @@ def measure(workloads: list[str], compiles: bool) -> list[report.Result]:
 def _check_losses(result: report.Result) -> None:
     """Of the first step. torch.compile draws other dropout masks, so it is not held to eager's."""
     losses = result["loss"]
-    for name in losses.keys() & {"fastops", "no logits"}:
+    for name in losses.keys() & _OURS:
         if not abs(losses[name] / losses["eager"] - 1) < 0.01:
             raise AssertionError(f"{result['case']}: the losses differ: {losses}")
 
