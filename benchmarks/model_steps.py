@@ -36,7 +36,7 @@ TIMM_NAMES = {
     "ConvNeXt-T": "convnext_tiny",
     "DeiT III-B": "deit3_base_patch16_224",
 }
-TORCHVISION_NAMES = {"MobileNetV2": "mobilenet_v2"}
+TORCHVISION_NAMES = {"MobileNetV2": "mobilenet_v2", "ResNet-34": "resnet34"}
 TRANSFORMERS_OF_IMAGES = ("Swin-T", "DeiT III-B")
 
 
@@ -46,9 +46,10 @@ class Job:
     task: str
     batch: int
     fuses: bool = False
+    is_nchw: bool = False
 
     def __str__(self) -> str:
-        return f"{self.model}, {self.task}, batch {self.batch}"
+        return f"{self.model}{' in NCHW' * self.is_nchw}, {self.task}, batch {self.batch}"
 
 
 JOBS = [
@@ -59,6 +60,9 @@ JOBS = [
 FUSED_JOBS = [
     *(Job(model, "decoding", 1, fuses=True) for model in LANGUAGE_MODELS),
     *(Job(model, "training", 256, fuses=True) for model in ("ConvNeXt-T", "DeiT III-B")),
+    Job("MobileNetV2", "training", 256, fuses=True),
+    *(Job(x, "training", 256, fuses=True, is_nchw=True) for x in ("MobileNetV3", "ResNet-34")),
+    Job("ResNet-34", "inference", 1, fuses=True, is_nchw=True),
 ]
 
 
@@ -87,8 +91,8 @@ def _image_model(job: Job, contender: str) -> tuple[Any, Step]:
             model = timm.create_model(TIMM_NAMES[job.model])
         else:
             model = torchvision.models.get_model(TORCHVISION_NAMES[job.model])
-    is_transformer = job.model in TRANSFORMERS_OF_IMAGES
-    layout = torch.contiguous_format if is_transformer else torch.channels_last
+    is_nchw = job.is_nchw or job.model in TRANSFORMERS_OF_IMAGES
+    layout = torch.contiguous_format if is_nchw else torch.channels_last
     model.to("cuda", memory_format=layout).train(job.task == "training")
     images = torch.randn(job.batch, 3, 224, 224, device="cuda").contiguous(memory_format=layout)
     labels = torch.randint(1000, (job.batch,), device="cuda")
