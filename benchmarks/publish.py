@@ -5,6 +5,7 @@ import re
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
@@ -87,6 +88,7 @@ def summary() -> str:
     groups = report.by_group(load("cases") + load("chains"))
     parts = {
         "[Training steps](#training-steps)": load("training"),
+        "[Optimizers](#optimizers)": load("optimizers"),
         "[Decoding](#other-models)": [r for r in load("fused_models") if "decoding" in r["case"]],
         "[Everyday calls](#everyday-calls)": load("everyday"),
         "[Host time](#host-time)": groups["host"],
@@ -126,6 +128,7 @@ def sections() -> dict[str, str]:
         "summary": summary(),
         "hardware": hardware("cases"),
         "training": with_hardware("training", report.training_tables),
+        "optimizers": with_hardware("optimizers", partial(report.table, summarize=False)),
         "models": with_hardware("models", report.models_table),
         "fused_models": with_hardware("fused_models", report.models_table),
         "library_functions": report.library_functions_table(load("library_functions")),

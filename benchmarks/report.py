@@ -106,8 +106,7 @@ def training_tables(results: list[Result]) -> str:
         def text(result: Result, name: str) -> str:
             return cell(result, name) if cell else f"{result[unit][name]:.1f}"
 
-        known = [r for r in results if unit in r]
-        rows = [[r["case"], *(text(r, x) if x in r[unit] else "" for x in names)] for r in known]
+        rows = [[r["case"], *(text(r, x) if x in r[unit] else "" for x in names)] for r in results]
         return markdown([[title, *names], *rows])
 
     def pair(result: Result, name: str) -> str:
