@@ -148,8 +148,28 @@ def pretrained_resnet():
     return model.to(DEVICE, memory_format=torch.channels_last)
 
 
+def share_relu_masks(ours, plain):
+    """One ReLU input that is within a rounding of zero could change the gradients by 3%."""
+    masks = []
+
+    def relu(x):
+        mask = masks.pop(0)
+        assert (x[mask != (x > 0)].abs() < 1e-3).all()
+        return x * mask
+
+    # No module with one of these hooks is in a chain.
+    ours.maxpool.register_forward_pre_hook(lambda _, args: masks.append(args[0] > 0))
+    for block in (x for x in ours.modules() if hasattr(x, "conv2")):
+        block.conv2.register_forward_pre_hook(lambda _, args: masks.append(args[0] > 0))
+        block.register_forward_hook(lambda _, __, y: masks.append(y > 0))
+    for module in plain.modules():
+        if isinstance(module, nn.ReLU):
+            module.forward = relu
+
+
 def check_fine_tuning(plain, wrap=lambda model: model):
     models = [converted(plain), plain]
+    share_relu_masks(*models)
     optimizers = [torch.optim.SGD(model.parameters(), 1e-6) for model in models]
     models = list(map(wrap, models))
     for _ in range(3):
@@ -167,8 +187,7 @@ def check_fine_tuning(plain, wrap=lambda model: model):
             outcomes.append([logits, *(torch.cat([own.flatten() for own in x]) for x in parts)])
         assert launches == [2 * 20, 0]
         assert torch.equal(*(outcome[0].argmax(1) for outcome in outcomes))
-        # A ReLU whose input is within a rounding of zero changes the gradients by up to 1%.
-        for ours, eager, allowed in zip(*outcomes, (1e-4, 2e-2, 1e-5), strict=True):
+        for ours, eager, allowed in zip(*outcomes, (1e-4, 2e-3, 1e-5), strict=True):
             assert (ours - eager).norm() <= allowed * eager.norm()
 
 
