@@ -159,6 +159,7 @@ SUMS = [
     lambda x, y: x.sum(),
     lambda x, y: (x.square().sum(), (x * y).sum(), x.norm(1), x.sum() + 1),
     lambda x, y: x / x.norm(),
+    lambda x, y: torch.ones_like(x).sum(),
     lambda x, y: (x - y.sum() / 1000).square().sum().sqrt(),
     lambda x, y: x.mul_(x.abs().sum().rsqrt()).norm(),
 ]

@@ -39,7 +39,7 @@ class ListOperands {
     Layout flat;
     flat.append({INT_MAX, {1}});
     flat_ = {{}, Addressing(flat), INT_MAX, Divisor(1)};
-    const bool has_elements = starts_[2] < starts_[4];
+    const bool has_elements = starts_[2] < starts_[4] || plan.memory.sum_count > 0;
     const int64_t chunk = plan.iterations * kListIterationLength;
     first_blocks_[0] = 0;
     for (int call = 0; call < call_count_; ++call) {
