@@ -18,9 +18,12 @@ _OPS = """
     zeros_like
 """
 _OPERATORS = "add and floordiv invert lshift mod mul or pos pow rshift sub truediv xor"
-_BLIND = {*_OPS.split(), *(form + name for name in _OPERATORS.split() for form in ("", "r", "i"))}
+_BLIND = {
+    *(form.format(name) for name in _OPS.split() for form in ("{}", "{}_", "__{}__")),
+    *(f"__{form}{name}__" for name in _OPERATORS.split() for form in ("", "r", "i")),
+}
 
 
 def may_depend_on_shapes(state: TraceState) -> bool:
     names = [*state.op_names, *(name for _, name in state.tensor_attributes)]
-    return state.uses_shapes or any(x.rpartition(".")[2].strip("_") not in _BLIND for x in names)
+    return state.uses_shapes or any(x.rpartition(".")[2] not in _BLIND for x in names)
