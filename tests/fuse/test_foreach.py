@@ -171,6 +171,36 @@ def test_sums_over_each_tensor(function):
     assert set(batch_sizes(check(function, xs, ys))) == {len(SHAPES)}
 
 
+STEPS = [
+    lambda a, b: a + b,
+    lambda a, b: (a * b).tanh(),
+    lambda a, b: a / (b.abs() + 1),
+    lambda a, b: torch.maximum(a, b * 0.5),
+    lambda a, b: a.sigmoid().sum() / 5000,
+    lambda a, b: (a * b).norm().log1p(),
+    lambda a, b: torch.full_like(a, 0.25),
+    lambda a, b: a.clone(),
+    lambda a, b: a.copy_(a * 0.5 + b.sigmoid().sum().log1p()),
+    lambda a, b: a.mul_(0.5),
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs_of_tensors_and_scalars(seed):
+    choose = random.Random(seed)
+    steps = [(choose.choice(STEPS), *choose.choices(range(3 + i), k=2)) for i in range(6)]
+    returned = choose.sample(range(9), 2)
+
+    def program(x, y, scalar):
+        values = [x, y, scalar]
+        for step, a, b in steps:
+            values.append(step(values[a], values[b]))
+        return [values[i] for i in (*returned, 8)]
+
+    calls = check(program, tensors(), tensors(), [rand() for _ in SHAPES])
+    assert set(batch_sizes(calls)) == {len(SHAPES)}
+
+
 def test_a_long_sum_of_16_bits_is_accurate():
     xs = [rand(n, dtype=torch.bfloat16) + 100 for n in (1, 700_001, 65_536)]
     sums = fastops.foreach(lambda x: x.sum(dtype=torch.float32))(xs)
