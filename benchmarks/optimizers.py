@@ -14,10 +14,10 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import fastops
 from benchmarks import report
+from benchmarks.model_steps import Step
 from benchmarks.models import seconds
 
 ROUNDS, STEPS = 3, 15
-Step = Callable[[], object]
 Shapes = Sequence[tuple[int, ...]]
 
 _LLAMA_LAYER = [*[(2048, 2048), (512, 2048), (2048,)] * 2, *[(8192, 2048)] * 3]

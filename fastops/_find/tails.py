@@ -55,7 +55,7 @@ class TailSplitter:
     other callee is called whole.
     """
 
-    def __init__(self, reader: Reader, sequence: Module, place: str, *, exact: bool) -> None:
+    def __init__(self, reader: Reader, sequence: Any, place: str, *, exact: bool) -> None:
         works = reader.works_of_children(sequence)
         tail = list(takewhile(lambda work: work is not None, reversed(works)))
         self._count, self._end = len(works), len(works) - max(len(tail), 1)
@@ -64,7 +64,7 @@ class TailSplitter:
         self.work: Work = total(tail) or Work()
         self._inner: TailSplitter | None = None
         last = [*sequence._modules.values()][-1]
-        if not tail and last is not None and _may_split(reader, last):
+        if not tail and _may_split(reader, last):
             self._inner = TailSplitter(reader, last, f"{place}, last child", exact=exact)
             self.work, self.chains = self._inner.work, [*chains, *self._inner.chains]
 
@@ -87,12 +87,8 @@ class TailFinder:
         self, reader: Reader, name_for: Callable[[object], str], function: str, *, exact: bool
     ) -> None:
         """`name_for` gives a variable through which the rewritten code can read a value."""
-        self._reader, self._name_for, self._function, self._exact = (
-            reader,
-            name_for,
-            function,
-            exact,
-        )
+        self._reader, self._name_for = reader, name_for
+        self._function, self._exact = function, exact
         self.chains: list[Chain] = []
 
     def _is_followed_by_chain(self, call: ast.stmt, rest: Block) -> bool:
@@ -103,7 +99,7 @@ class TailFinder:
     def _split(self, call: Any, rest: Block) -> Any:
         """Changes `call`, if it has a tail that can join `rest`. Returns the tail's statement."""
         reader, child = self._reader, self._reader.children.get(call)
-        if reader.works[call] is not None or child is None or not _may_split(reader, child):
+        if reader.works[call] is not None or not _may_split(reader, child):
             return None
         match call:
             case ast.Assign([ast.Name(id=result)], ast.Call(callee, [x], []) as value):

@@ -105,9 +105,8 @@ class ForEach:
     def _run(self, calls: _Calls, *, stacks: bool) -> list[Any]:
         if is_dynamo_compiling():
             return [calls.run(self.__wrapped__, number) for number in range(calls.count)]
-        if (
-            _checkpoints.current_pass()
-        ):  # It notes each call's choice of kernels, for its recompute.
+        # A checkpoint notes each call's choice of kernels, for its recompute.
+        if _checkpoints.current_pass():
             return [calls.run(self.fused, number) for number in range(calls.count)]
 
         def prepare(number: int, by_shape: bool) -> object:
