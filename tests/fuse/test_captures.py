@@ -294,6 +294,22 @@ def test_the_caches_have_limits(traces):
     assert len(fused._entries[0].bindings) <= 256
 
 
+@pytest.mark.parametrize("place", ["instance", "class", "parameter", "buffer", "child"])
+def test_a_modules_missing_attribute_may_appear_anywhere(place):
+    class Layer(torch.nn.Module):
+        pass
+
+    layer, x = Layer(), rand(5)
+    function = fastops.fuse(lambda x: x * 2 if hasattr(layer, "extra") else x + 1)
+    assert_same(function(x), x + 1)
+    if place == "buffer":
+        layer.register_buffer("extra", x)
+    else:
+        values = {"parameter": torch.nn.Parameter(x), "child": torch.nn.ReLU()}
+        setattr(Layer if place == "class" else layer, "extra", values.get(place, 1))
+    assert_same(function(x), x * 2)
+
+
 def test_a_trace_keeps_no_tensor_and_no_module_alive():
     class Scale(torch.nn.Module):
         def __init__(self):

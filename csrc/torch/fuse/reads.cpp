@@ -33,6 +33,13 @@ py::object value_or_missing(PyObject* value) {
   return py::reinterpret_steal<py::object>(value);
 }
 
+// This spares Python making an AttributeError.
+PyObject* attribute_or_null(PyObject* subject, PyObject* name) {
+  PyObject* value;
+  PyObject_GetOptionalAttr(subject, name, &value);
+  return value;
+}
+
 // A few nanoseconds, since this lookup goes straight to Python's method cache.
 bool class_has(PyObject* claim) {
   auto* type = reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(claim, 0));
@@ -111,7 +118,7 @@ bool Reads::run(py::handle constants, Collected& collected, bool is_replay) cons
         if (PyDict_CheckExact(subject))
           return add(find_in_dict(subject, constant()).release().ptr());
         return add(PyObject_GetItem(subject, constant()));
-      case kAttribute: return add(PyObject_GetAttr(subject, constant()));
+      case kAttribute: return add(attribute_or_null(subject, constant()));
       case kCall: return add(PyObject_CallOneArg(constant(), subject));
       case kIsMissing: return false;
       case kIs: return subject == constant();

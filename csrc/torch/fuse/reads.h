@@ -39,11 +39,11 @@ py::object find_in_dict(py::handle dict, py::handle key);
 int64_t signature_of(const at::Tensor& tensor);
 
 struct Collected {
-  c10::SmallVector<py::object, 32> values;
+  c10::SmallVector<py::object, 256> values;
   Tensors tensors;
   // The numbers, sizes and strides in the order of the reads, with each float as its bits.
-  c10::SmallVector<int64_t, 32> key;
-  c10::SmallVector<bool, 32> is_float;
+  c10::SmallVector<int64_t, 64> key;
+  c10::SmallVector<bool, 64> is_float;
 
   py::list numbers() const;
 };

@@ -33,6 +33,7 @@ from fastops._fuse.trace.tensor import Memory, Size, Traced
 _SINGLETONS = (type(None), type(...), bool, torch.dtype, torch.memory_format, torch.layout)
 _IMMUTABLE = (str, bytes, range, torch.device)
 _MODULE_GETATTR = torch.nn.Module.__getattr__
+_MODULE_STORES = ("_parameters", "_buffers", "_modules")
 _KEYS = (str, int, bool, torch.dtype)
 _NAMED_TUPLE_HELPERS = ("_fields", "_field_defaults", "_make", "_replace", "_asdict")
 
@@ -201,6 +202,18 @@ class Captures(ProxyHandler):
         self.reads.check_once(Kind.IS, lookup, lookup.value)
         return lookup.value is _MODULE_GETATTR
 
+    def _from_stores(self, module: Found, name: str) -> Found:
+        """What Module.__getattr__ finds. Going through that would run Python at every call."""
+        reads = self.reads
+        for store in _MODULE_STORES:
+            if name in vars(module.value)[store]:
+                return reads.item(reads.attribute(module, store), name)
+        # It must stay absent from every place where it could be set.
+        for store in ("__dict__", *_MODULE_STORES):
+            reads.item(reads.attribute(module, store), name)
+        in_class = reads.attribute(reads.constant(type(module.value)), name)
+        return in_class if in_class.value is MISSING else reads.attribute(module, name)
+
     def _class_attribute(self, proxy: Proxy, name: str) -> Any:
         return self.proxy_for(self.reads.attribute(self.reads.call(type, found_of(proxy)), name))
 
@@ -221,12 +234,8 @@ class Captures(ProxyHandler):
                 # The cause may be a proxy, so hasattr() must not take this for an answer.
                 raise Unfusable(f"the property {name} ({error})") from None
         is_stored = in_class is None and issubclass(kind, torch.nn.Module)
-        if is_stored and name not in vars(found.value) and self._has_usual_getattr(found):
-            # Going through Module.__getattr__ would run Python at every call.
-            for store in ("_parameters", "_buffers", "_modules"):
-                if name in vars(found.value)[store]:
-                    return self.proxy_for(reads.item(reads.attribute(found, store), name))
-        attribute = reads.attribute(found, name)
+        is_stored = is_stored and name not in vars(found.value) and self._has_usual_getattr(found)
+        attribute = self._from_stores(found, name) if is_stored else reads.attribute(found, name)
         if attribute.value is MISSING:
             raise AttributeError(f"'{kind.__name__}' object has no attribute '{name}'")
         return self.proxy_for(attribute)
