@@ -2,6 +2,8 @@
 
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 
+#include <cstring>
+
 #include "runtime/eligibility.h"
 
 namespace fastops {
@@ -16,7 +18,8 @@ Reason check_any_gradient_strides(const at::Tensor& tensor) {
   for (int i = 0; node && node->num_outputs() == 1 && i < kMaxViews; ++i) {
     node = node->next_edge(0).function.get();
   }
-  const bool is_attention = node && node->name().starts_with("ScaledDotProductCudnnAttention");
+  // Node::name() would demangle this, which takes microseconds.
+  const bool is_attention = node && strstr(typeid(*node).name(), "ScaledDotProductCudnnAttention");
   return is_attention ? "cuDNN's attention needs its gradient in eager's layout" : nullptr;
 }
 
