@@ -8,9 +8,11 @@ namespace fastops::kernels {
 __global__ void probe() {}
 
 Status inspect_gpu(Gpu* gpu) {
-  *gpu = {.obstacle = obstacle_on_current_device(reinterpret_cast<const void*>(probe))};
+  const void* const kernel = reinterpret_cast<const void*>(probe);
+  *gpu = {.obstacle = obstacle_on_current_device(kernel)};
   if (gpu->obstacle != Obstacle::kNone) return {};
   gpu->takes_large_parameters = driver_takes_large_parameters();
+  gpu->may_overlap_launches = can_wait_for_previous(kernel);
   int sm_count = 0, threads_per_sm = 0;
   if (const Status status = count_sms_of_current_device(&sm_count); !status.ok()) return status;
   if (const Status status = count_threads_per_sm(&threads_per_sm); !status.ok()) return status;

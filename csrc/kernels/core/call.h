@@ -87,7 +87,8 @@ struct alignas(8) Gpu {
   // These are known unless there is an obstacle.
   bool takes_large_parameters : 1 = false;  // Over 4 KB, as the evaluator's 64-bit kernels have.
   uint8_t warps_per_sm : 7 = 0;
-  int16_t sm_count = 0;
+  bool may_overlap_launches : 1 = false;  // See Grid.
+  int16_t sm_count : 15 = 0;
   int shared_bytes_per_sm = 0;
 };
 
@@ -111,6 +112,7 @@ class Scratch {
 struct Context {
   void* stream;  // A cudaStream_t.
   int sm_count, shared_bytes_per_sm;
+  bool may_overlap_launches;
   int max_blocks;    // Every kernel strides over its tiles, so any cap gives the same result.
   int flat_threads;  // The flat kernel's block size, or 0 to leave that to the plan.
   KernelOverrides overrides;

@@ -434,7 +434,7 @@ Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
     if (const Status status = allow_more_shared_memory(entry); !status.ok()) return status;
   }
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
-  if (grid.overlaps_previous && can_wait_for_previous(entry)) {
+  if (grid.overlaps_previous && context.may_overlap_launches) {
     overlap.val.programmaticStreamSerializationAllowed = 1;
     config.attrs = &overlap;
     config.numAttrs = 1;

@@ -56,6 +56,9 @@ inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::MemoryFormat format,
   return at::detail::empty_generic(sizes, allocator(), c10::DispatchKeySet(kKey), dtype, format);
 }
 
+// On the current device.
+inline c10::DataPtr allocate_bytes(int64_t count) { return allocator()->allocate(count); }
+
 inline void* current_stream(c10::Device where) {
   return backend().getStreamNativeHandle(backend().getStream(where));
 }

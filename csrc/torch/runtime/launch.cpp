@@ -7,11 +7,11 @@ namespace fastops {
 LibraryCall::LibraryCall(c10::Device where) : LibraryCall(where, known_gpu(where)) {}
 
 LibraryCall::LibraryCall(c10::Device where, Gpu gpu)
-    : where_(where),
-      guard_(where),
+    : guard_(where),
       context_{.stream = device::current_stream(where),
                .sm_count = gpu.sm_count,
                .shared_bytes_per_sm = gpu.shared_bytes_per_sm,
+               .may_overlap_launches = gpu.may_overlap_launches,
                .max_blocks = block_limit,
                .flat_threads = flat_threads,
                .overrides = kernel_overrides,
@@ -20,7 +20,7 @@ LibraryCall::LibraryCall(c10::Device where, Gpu gpu)
 
 void* LibraryCall::allocate(int64_t bytes) noexcept {
   try {
-    return scratch_.emplace_back(allocate_contiguous(bytes, at::kByte, where_)).mutable_data_ptr();
+    return scratch_.emplace_back(device::allocate_bytes(bytes)).get();
   } catch (...) {
     scratch_error_ = std::current_exception();
     return nullptr;

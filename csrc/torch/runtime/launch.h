@@ -24,11 +24,10 @@ class LibraryCall final : Scratch {
 
   void* allocate(int64_t bytes) noexcept override;
 
-  c10::Device where_;
   device::Guard guard_;
   std::optional<Report> report_;
   Context context_;
-  c10::SmallVector<at::TensorBase, 2> scratch_;
+  c10::SmallVector<c10::DataPtr, 4> scratch_;
   std::exception_ptr scratch_error_;  // Exceptions do not pass through the library.
 };
 

@@ -33,6 +33,11 @@ inline at::TensorBase allocate(c10::IntArrayRef sizes, c10::MemoryFormat format,
   return poisoned(at::detail::empty_cpu(sizes, dtype, /*pin_memory=*/false, format));
 }
 
+inline c10::DataPtr allocate_bytes(int64_t count) {
+  const at::TensorBase bytes = allocate(count, c10::MemoryFormat::Contiguous, at::kByte, kType);
+  return bytes.storage().set_data_ptr({});
+}
+
 inline void* current_stream(c10::Device) { return nullptr; }
 
 // Takes the state from the CPU's generator, as tests/emulator/dropout.py does for eager. That also

@@ -283,6 +283,8 @@ inline Status count_shared_bytes_per_sm(int* count) {
   return {};
 }
 
+inline bool can_wait_for_previous(const void*) { return false; }
+
 inline bool driver_takes_large_parameters() { return !getenv("FASTOPS_EMULATE_OLD_DRIVER"); }
 
 template <typename Params>
