@@ -1,5 +1,6 @@
 // Asks the driver about the current GPU.
 #include "kernels/api.h"
+#include "kernels/core/driver.cuh"
 #include "kernels/core/platform.cuh"
 
 namespace fastops::kernels {

@@ -1,9 +1,7 @@
 // The C++ types that kernels are instantiated for, and how a run-time dtype picks one.
 #pragma once
 
-#include <bit>
 #include <cstdint>
-#include <tuple>
 #include <type_traits>
 
 #include "kernels/core/call.h"
@@ -30,8 +28,9 @@ struct alignas(16) Bits128 {
 
 // The type that moves `kBytes`, a power of two, without looking at them.
 template <int kBytes>
-using Bits = std::tuple_element_t<std::countr_zero<unsigned>(kBytes),
-                                  std::tuple<uint8_t, uint16_t, uint32_t, uint64_t, Bits128>>;
+using Bits = std::conditional_t<
+    (kBytes < 4), std::conditional_t<kBytes == 1, uint8_t, uint16_t>,
+    std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint64_t, Bits128>>>;
 
 template <typename... T>
 constexpr DType kMathDType = math_dtype_for_width(std::max({int{sizeof(T)}...}));

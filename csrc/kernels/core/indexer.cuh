@@ -1,11 +1,10 @@
 // From a linear index to the operands' offsets, without a hardware division.
 #pragma once
 
-#include <algorithm>
 #include <bit>
 
+#include "kernels/core/dim.h"
 #include "kernels/core/launch.h"
-#include "kernels/core/layout.h"
 #include "kernels/core/platform.cuh"
 
 namespace fastops {
@@ -55,9 +54,10 @@ class Indexer {
   using Result = Offsets<Offset, kOperands>;
 
   Indexer() = default;
+  template <typename Layout>
   explicit Indexer(const Layout& layout, int first_operand = 0) : head_{}, terms_{} {
     if (layout.rank() == 0) return;
-    std::copy_n(layout[0].stride + first_operand, kOperands, head_.strides);
+    for (int k = 0; k < kOperands; ++k) head_.strides[k] = layout[0].stride[first_operand + k];
     head_.shifts = static_cast<Shifts>(layout.rank() - 1) << kCountBit;
     uint64_t span = 1;
     for (int d = 0; d < layout.rank() - 1; ++d) {

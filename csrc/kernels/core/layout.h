@@ -6,16 +6,11 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/core/dim.h"
 #include "kernels/core/launch.h"
 #include "kernels/core/piece_size.h"
 
 namespace fastops {
-
-template <int kOperands>
-struct BasicDim {
-  int64_t size;
-  int64_t stride[kOperands];  // In elements; zero for the operands that a call does not have.
-};
 
 // Where to divide a call into two pieces: after `at` steps along a dimension.
 struct Cut {
@@ -149,16 +144,11 @@ class BasicLayout {
   Dim dims_[kCapacity];
 };
 
-// For the engines. The rank is that after merging: each dimension adds to a launch's parameters.
-constexpr int kMaxOperands = 5, kMaxRank = 12;
 using Layout = BasicLayout<kMaxOperands, kMaxRank>;
 using Dim = Layout::Dim;
 
-// For all the operands of one launch of the evaluator.
 namespace fuse {
-constexpr int kMaxTensors = 16, kMaxAxes = 16;
 using Axes = BasicLayout<kMaxTensors, kMaxAxes>;
-using Axis = Axes::Dim;
 }  // namespace fuse
 
 // About how many units of memory of `bytes` each hold a layout's first `elements` of an operand.

@@ -9,6 +9,7 @@
 //          ^ first
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/chunk.cuh"
 
 namespace fastops::map {

@@ -8,6 +8,7 @@
 //   |<- spacing  ->|
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/chunk.cuh"
 
 namespace fastops::map {

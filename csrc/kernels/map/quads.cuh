@@ -6,6 +6,7 @@
 // vector would spread a warp's loads over too many cache lines.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/chunk.cuh"
 
 namespace fastops::map {

@@ -5,6 +5,7 @@
 // own vector boundaries. record() calls this kernel "rows".
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/chunk.cuh"
 
 namespace fastops::map {

@@ -5,6 +5,7 @@
 // functor runs on those and not on every element.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/chunk.cuh"
 
 namespace fastops::map {

@@ -1,6 +1,7 @@
 // The elementwise engine: runs a functor (see functor.cuh) with the kernel that the plan names.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/box/box.cuh"
 #include "kernels/map/flat.cuh"
 #include "kernels/map/periodic.cuh"

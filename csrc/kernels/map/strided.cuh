@@ -3,6 +3,7 @@
 // layout, which makes this the last resort too, and the quickest way through a small call.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/chunk.cuh"
 
 namespace fastops::map {

@@ -9,6 +9,7 @@
 //     2          4                   once in a sweep, and half goes unused
 //     1          8                   once in four sweeps
 #include "kernels/api.h"
+#include "kernels/core/driver.cuh"
 #include "kernels/core/philox.cuh"
 #include "kernels/core/report.h"
 

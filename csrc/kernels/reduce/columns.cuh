@@ -5,6 +5,7 @@
 // With vectors of one element it takes any layout, and so serves small calls too.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/reduce/operands.cuh"
 
 namespace fastops::reduce {

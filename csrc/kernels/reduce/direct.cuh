@@ -3,6 +3,7 @@
 // cooperation, and as few parameters and instructions as can be.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/reduce/operands.cuh"
 
 namespace fastops::reduce {

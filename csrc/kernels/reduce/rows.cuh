@@ -5,6 +5,7 @@
 // stretches, and the few elements before and after those are read as scalars.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/reduce/operands.cuh"
 
 namespace fastops::reduce {

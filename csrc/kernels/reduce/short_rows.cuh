@@ -3,6 +3,7 @@
 // there.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/reduce/stage.cuh"
 
 namespace fastops::reduce {

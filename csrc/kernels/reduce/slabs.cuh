@@ -2,6 +2,7 @@
 // copies a flat run of slabs to shared memory, and reduces their columns from there.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/reduce/stage.cuh"
 
 namespace fastops::reduce {

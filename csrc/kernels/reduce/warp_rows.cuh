@@ -2,6 +2,7 @@
 // reads a flat run, and neighbouring lanes reduce each row by shuffles.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/reduce/operands.cuh"
 
 namespace fastops::reduce {

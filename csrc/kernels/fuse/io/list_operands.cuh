@@ -3,6 +3,7 @@
 
 #include <climits>
 
+#include "kernels/core/layout.h"
 #include "kernels/fuse/io/elements.cuh"
 #include "kernels/fuse/io/vectors.cuh"
 #include "kernels/fuse/plan/list_blocks.h"

@@ -38,7 +38,7 @@
 #pragma once
 
 #include "kernels/core/call.h"
-#include "kernels/core/layout.h"
+#include "kernels/core/dim.h"
 #include "kernels/core/reduce_op.h"
 #include "kernels/fuse/isa/opcodes.h"
 

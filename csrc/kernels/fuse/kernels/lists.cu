@@ -3,6 +3,7 @@
 // then each warp works alone. If there are sums, a second launch has a block for each call, which
 // adds the partial sums and runs part 2.
 #include "kernels/api.h"
+#include "kernels/core/driver.cuh"
 #include "kernels/core/report.h"
 #include "kernels/fuse/interpreter/channel_code.cuh"
 #include "kernels/fuse/interpreter/channel_evaluator.cuh"

@@ -9,31 +9,12 @@
 
 #include "kernels/fuse/interpreter/evaluator.cuh"
 #include "kernels/fuse/io/transfer.cuh"
-#include "kernels/fuse/kernels/launch.h"
+#include "kernels/fuse/plan/occupancy.h"
 
 namespace fastops::fuse {
 
 template <typename Word>
 struct PointwiseParams {
-  explicit PointwiseParams(const Piece& piece)
-      : PointwiseParams(piece, piece.plan, kWarpSize * piece.plan.slots.elements) {}
-
-  PointwiseParams(const Piece& piece, const Plan& plan, int tile)
-      : numel(piece.problem.numel()),
-        vectors_end(plan.vectors_end),
-        vector_warps(plan.vector_warps),
-        blocks(plan.grid.tiles),
-        warps_per_block(plan.grid.threads / kWarpSize),
-        spacing(plan.iterations.spacing),
-        iteration_stride(plan.iterations.spacing * tile),
-        loop_span(plan.iterations.count * iteration_stride),
-        bytes_per_warp(plan.slots.warp_bytes()),
-        operands(piece.problem, plan),
-        code(piece.rules) {
-    code.append({piece.program.steps, piece.program.steps + piece.program.step_count}, plan.slots);
-    code.append_stop();
-  }
-
   int numel;
   int vectors_end, vector_warps;
   unsigned blocks;
@@ -84,12 +65,6 @@ __global__ void __launch_bounds__(kMaxThreads,
       }
     }
   }
-}
-
-template <typename Word, int E>
-Status launch_pointwise(const Piece& piece) {
-  return launch(fuse_pointwise<Word, E>, piece.plan.grid, piece.context,
-                PointwiseParams<Word>(piece));
 }
 
 }  // namespace fastops::fuse

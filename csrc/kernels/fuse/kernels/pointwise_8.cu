@@ -1,3 +1,3 @@
-#include "kernels/fuse/kernels/pointwise.cuh"
+#include "kernels/fuse/kernels/launch_pointwise.cuh"
 
 template fastops::Status fastops::fuse::launch_pointwise<float, 8>(const Piece&);

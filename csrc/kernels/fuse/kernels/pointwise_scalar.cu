@@ -1,6 +1,7 @@
 // The pointwise kernel for a small call, which lasts as long as one warp does. A thread has one
 // element, so each step is a few instructions, and little code must come from the L2.
-#include "kernels/fuse/kernels/pointwise.cuh"
+#include "kernels/core/driver.cuh"
+#include "kernels/fuse/kernels/launch_pointwise.cuh"
 #include "kernels/fuse/plan/occupancy.h"
 
 namespace fastops::fuse {
@@ -26,7 +27,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 Status launch_scalar(const Piece& piece) {
   const auto with_words = [&]<typename Word>(Word) {
-    return launch(fuse_scalar<Word>, piece.plan.grid, piece.context, PointwiseParams<Word>(piece));
+    return launch(fuse_scalar<Word>, piece.plan.grid, piece.context, pointwise_params<Word>(piece));
   };
   return piece.plan.is_wide ? with_words(double{}) : with_words(float{});
 }

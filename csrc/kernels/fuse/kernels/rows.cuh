@@ -6,31 +6,12 @@
 
 #include "kernels/fuse/interpreter/row_evaluator.cuh"
 #include "kernels/fuse/io/transfer.cuh"
-#include "kernels/fuse/kernels/launch.h"
-#include "kernels/fuse/plan/reduction_outputs.h"
 #include "kernels/fuse/thread/row_tile.cuh"
 
 namespace fastops::fuse {
 
 template <typename Word>
 struct RowsParams {
-  explicit RowsParams(const Piece& piece) : RowsParams(piece, *piece.plan.groups, piece.plan) {}
-
-  RowsParams(const Piece& piece, const RowGroups& groups, const Plan& plan)
-      : segment_end(unsigned(groups.iterations + groups.accumulates) * groups.count),
-        bytes_per_warp(plan.slots.warp_bytes()),
-        partials_offset(plan.grid.shared_bytes - kWarpPartialsBytes),
-        geometry(piece.problem.numel(), groups, plan.slots.elements, plan.vec_size),
-        operands(piece.problem, plan),
-        code(piece.rules) {
-    const Program& program = piece.program;
-    body_start = code.append(prologue(piece.problem), plan.slots);
-    code.append({program.steps, program.steps + program.step_count}, plan.slots);
-    epilogue_start = code.append_stop();
-    code.append(epilogue(piece.problem.all_operands()), plan.slots);
-    code.append_stop();
-  }
-
   unsigned segment_end;
   int bytes_per_warp, partials_offset;
   int body_start, epilogue_start;  // Numbers of instructions. The prologue starts at 0.
@@ -72,11 +53,6 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
                           is_body ? operands.first_accumulator : operands.group_count, slots, tile);
     } while ((segment += groups) < params.segment_end);
   }
-}
-
-template <typename Word, int E>
-Status launch_rows(const Piece& piece) {
-  return launch(fuse_rows<Word, E>, piece.plan.grid, piece.context, RowsParams<Word>(piece));
 }
 
 }  // namespace fastops::fuse

@@ -1,3 +1,3 @@
-#include "kernels/fuse/kernels/rows.cuh"
+#include "kernels/fuse/kernels/launch_rows.cuh"
 
 template fastops::Status fastops::fuse::launch_rows<float, 16>(const Piece&);

@@ -1,5 +1,6 @@
 // Adds the channels kernel's partial sums. The reduction engine would take a launch for each
 // output, and a norm has up to four.
+#include "kernels/core/driver.cuh"
 #include "kernels/core/vec.cuh"
 #include "kernels/fuse/kernels/launch.h"
 #include "kernels/fuse/thread/addressing.cuh"

@@ -17,7 +17,6 @@
 
 #include "kernels/core/piece_size.h"
 #include "kernels/fuse/plan/channel_memory.h"
-#include "kernels/fuse/plan/problem.h"
 
 namespace fastops::fuse {
 

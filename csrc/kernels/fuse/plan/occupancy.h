@@ -32,10 +32,4 @@ constexpr int resident_blocks(int warps, int shared_bytes, bool is_wide, const C
   return context.sm_count * std::clamp(fitting, 1, max_resident_warps(is_wide) / warps);
 }
 
-// Whether a program needs the kernels with 64-bit registers.
-inline bool is_wide(const Program& program) {
-  return std::any_of(program.steps, program.steps + program.step_count,
-                     [](const Step& step) { return width_of(step.type) == 8; });
-}
-
 }  // namespace fastops::fuse

@@ -1,14 +1,19 @@
 // One launch of a program, with its axes sorted and merged.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
+#include "kernels/core/layout.h"
 #include "kernels/fuse/isa/program.h"
 
 namespace fastops::fuse {
 
-// A kernel's parameters have room for this many dimensions of each operand.
-constexpr int kMaxPieceRank = 6;
+// Whether a program needs the kernels with 64-bit registers.
+inline bool is_wide(const Program& program) {
+  return std::any_of(program.steps, program.steps + program.step_count,
+                     [](const Step& step) { return width_of(step.type) == 8; });
+}
 
 // The address of an operand's first element. Not for packed bits.
 inline char* first_element(const Operand& operand) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/fuse/plan/channel_blocks.h"
+#include "kernels/fuse/plan/problem.h"
 #include "kernels/fuse/plan/row_groups.h"
 
 namespace fastops::fuse {

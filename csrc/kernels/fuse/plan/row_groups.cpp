@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/fuse/plan/problem.h"
+
 namespace fastops::fuse {
 namespace {
 

@@ -17,9 +17,10 @@
 #pragma once
 
 #include "kernels/fuse/plan/occupancy.h"
-#include "kernels/fuse/plan/problem.h"
 
 namespace fastops::fuse {
+
+struct Problem;
 
 // The shared memory of row_group.cuh's WarpPartials, for the most warps that a block can have.
 constexpr int kWarpPartialBytes = 8, kWarpPartialsBytes = 32 * 2 * kWarpPartialBytes;

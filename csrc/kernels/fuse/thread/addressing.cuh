@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/core/indexer.cuh"
-#include "kernels/fuse/plan/plan.h"
 
 namespace fastops::fuse {
 

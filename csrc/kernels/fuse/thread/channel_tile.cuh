@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/core/indexer.cuh"
-#include "kernels/fuse/plan/plan.h"
+#include "kernels/fuse/plan/channel_blocks.h"
 #include "kernels/fuse/thread/channel_bounds.cuh"
 #include "kernels/fuse/thread/tile.cuh"
 

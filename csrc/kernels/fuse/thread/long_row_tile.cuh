@@ -14,14 +14,10 @@
 
 namespace fastops::fuse {
 
+struct Plan;
+
 struct LongRowGeometry : RowGeometry {
-  LongRowGeometry(int numel, const Plan& plan)
-      : RowGeometry(numel, *plan.groups, plan.slots.elements, plan.vec_size),
-        warps(plan.groups->threads / kWarpSize),
-        edge_tile(ceil_div(plan.groups->row_length, kWarpSize * plan.slots.elements)),
-        tile_count(edge_tile + plan.alignment.has_edges),
-        misalignment(plan.alignment.misalignment),
-        aligned(plan.alignment.layout) {}
+  LongRowGeometry(int numel, const Plan& plan);
 
   int warps;  // Of a row.
   int edge_tile, tile_count;

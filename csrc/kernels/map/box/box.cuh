@@ -28,6 +28,7 @@
 // all the runs that repeat it may share the same slots.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/map/box/walk.h"
 #include "kernels/map/staged.cuh"
 

@@ -42,6 +42,7 @@
 // way, it is the short rows that are read packed.
 #pragma once
 
+#include "kernels/core/driver.cuh"
 #include "kernels/core/piece_size.h"
 #include "kernels/map/staged.cuh"
 
