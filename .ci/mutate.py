@@ -32,7 +32,9 @@ MUTATIONS = {
         "select(less(x, below), low, x)",
         "select(less_equal(below, x), x, low)",
     ),
-    "an opcode": Mutation("fuse/interpreter/evaluator.cuh", "add_product(-1)", "add_product(1)"),
+    "an opcode": Mutation(
+        "fuse/interpreter/evaluator.cuh", "add_product(-1.0f)", "add_product(1.0f)"
+    ),
     "a pair's second slot": Mutation("fuse/isa/code.cpp", "? offset(last) :", "? offset(first) :"),
     "a ragged row's bounds": Mutation("fuse/thread/row_tile.cuh", "i < count;", "i <= count;"),
     "the double buffer": Mutation("fuse/thread/row_group.cuh", "place_ ^= kWarpPartialBytes;", ""),

@@ -29,6 +29,21 @@ def binding_sources() -> dict[str, bytes]:
     return {str(file.relative_to(sources.ROOT)): file.read_bytes() for file in sorted(files)}
 
 
+def kernel_sources() -> dict[str, bytes]:
+    """All that NVRTC reads for a specialized kernel, by the name that it is included by."""
+    root, kernels = sources.KERNELS.parent, sources.KERNELS / "fuse" / "kernels"
+    tops = [kernels / f"{name}.cuh" for name in ("pointwise", "rows", "long_rows", "channels")]
+    tops.append(sources.KERNELS / "nvrtc" / "std.cuh")
+    files = {file for top in tops for file in sources.with_headers(top, [root])}
+    return {str(file.relative_to(root)): file.read_bytes() for file in sorted(files)}
+
+
+def write_archive(path: Path, files: Mapping[str, bytes]) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+
+
 def binding_prefix() -> str:
     """A binding outlasts the package that compiled it, and must not serve other sources."""
     return f"binding-{hashlib.sha256(repr(binding_sources()).encode()).hexdigest()[:16]}-torch-"
@@ -43,11 +58,10 @@ def _write_record(folder: Path, record: Mapping[str, str]) -> None:
 
 
 def add_kernels(folder: Path, library: Path, cuda: str, architectures: str) -> None:
-    """And with them, what it takes to compile a binding for them."""
+    """And with them, what it takes to compile a binding for them, and to specialize them."""
     shutil.copy(library, folder)
-    with zipfile.ZipFile(folder / "binding_sources.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in binding_sources().items():
-            archive.writestr(name, content)
+    write_archive(folder / "binding_sources.zip", binding_sources())
+    write_archive(folder / "kernel_sources.zip", kernel_sources())
     _write_record(
         folder, {"cuda": cuda, "architectures": architectures, "binding_prefix": binding_prefix()}
     )

@@ -51,10 +51,11 @@ def clamped_swiglu(
     x: object, up: object, limit: object, alpha: object, up_bias: object, interleaved: object, /
 ) -> Tensor | None: ...
 
-# Gets each call's op, kernel, plan, reason for falling back, and whether that was a routed call.
-Listener = Callable[[str, str | None, str, str | None, bool], None]
-
-def set_listener(listener: Listener | None, /) -> None: ...
+# fastops/_observe.py and fastops/_specialize/jobs.py have the functions that these take.
+def set_listener(listener: Callable[..., None] | None, /) -> None: ...
+def set_specializing(
+    compile: Callable[..., None], is_on: bool, waits: bool, least_elements: int, /
+) -> None: ...
 def set_routing(copy: bool, clamp: bool, reduce: bool, /) -> None: ...
 def set_limits(blocks: int, threads: int, /) -> None: ...
 
@@ -64,7 +65,7 @@ def set_overrides(forced: int, forbidden: int, /) -> None: ...
 
 # What fastops/_fuse/ uses. csrc/torch/fuse/ describes each.
 
-OPCODES: dict[str, tuple[int, bool, bool, bool, bool]]
+OPCODES: dict[str, tuple[int, bool, bool, bool, bool, bool]]
 LIMITS: dict[str, int]
 TORCH_RULES: dict[str, bool]
 

@@ -18,6 +18,7 @@ from fastops._ops.fused_means import clamp_mean, masked_mean
 from fastops._ops.reduce import mean, sum
 from fastops._ops.scale_clamp import scale_clamp
 from fastops._ops.swiglu import clamped_swiglu
+from fastops._specialize.switch import specialize
 
 __version__ = "0.1.0"
 
@@ -68,6 +69,7 @@ __all__ = [
     "rms_norm",
     "scale_clamp",
     "softmax",
+    "specialize",
     "strict",
     "sum",
 ]

@@ -13,6 +13,7 @@ from torch import Tensor
 import fastops
 from fastops import _extension
 from fastops._install import binaries, build, reinstall
+from fastops._specialize import cache, jobs, switch
 
 Op = Callable[[Tensor], Tensor]
 
@@ -37,6 +38,19 @@ def describe_build() -> None:
     else:
         print("kernels    loaded")
         print(f"rebuild    {reinstall.instruction()}")
+        describe_specializing()
+
+
+def describe_specializing() -> None:
+    if isinstance(compiler := jobs.compiler(), str):
+        print(f"specialize does nothing: {compiler}")
+        return
+    print(f"specialize {'on' if switch.is_enabled() else 'off'}, with NVRTC {compiler.version}")
+    if reason := compiler.why_math_differs:
+        print(f"           a kernel is not specialized if {reason}")
+    sizes = [status.st_size for status in cache.files().values()]
+    count = f"{len(sizes)} kernel{'s' * (len(sizes) != 1)}"
+    print(f"cache      {count} in {cache.folder()}, {sum(sizes) / 2**20:.1f} MiB")
 
 
 def check(device: torch.device) -> bool:

@@ -33,6 +33,9 @@ class Unavailable:
     def set_limits(self, blocks: int, threads: int) -> None:
         """There are no launches to limit."""
 
+    def set_specializing(self, *_: object) -> None:
+        """There are no kernels to specialize."""
+
     def set_routing(self, copy: bool, clamp: bool, reduce: bool) -> None:
         if (copy or clamp or reduce) and torch.cuda.is_available():
             self._warn_once()

@@ -27,11 +27,16 @@ class Call:
     kernel: str | None
     plan: str
     fallback: str | None
+    specialized: bool = False
+    why_not_specialized: str | None = None  # Set under specialize(), for a kernel of `fuse`.
 
     def __str__(self) -> str:
         if self.fallback:
             return f"{self.op}: PyTorch, because {self.fallback}"
-        return f"{self.op}: {self.kernel} {self.plan}".rstrip()
+        text = f"{self.op}: {self.kernel} {self.plan}".rstrip()
+        if self.why_not_specialized:
+            return f"{text}, not specialized because {self.why_not_specialized}"
+        return text + ", specialized" * self.specialized
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,19 @@ _requests = Scopes(_publish)
 
 
 def _notify(
-    op: str, kernel: str | None, plan: str, fallback: str | None, is_routed_fallback: bool
+    op: str,
+    kernel: str | None,
+    plan: str,
+    fallback: str | None,
+    is_routed_fallback: bool,
+    specialized: bool = False,
+    why_not_specialized: str | None = None,
 ) -> None:
     """The extension calls this for every op while something listens."""
     requests = [r for r in _requests.settings() if r.routed_fallbacks or not is_routed_fallback]
     for request in requests:
         if request.calls is not None:
-            request.calls.append(Call(op, kernel, plan, fallback))
+            request.calls.append(Call(op, kernel, plan, fallback, specialized, why_not_specialized))
     if fallback and any(request.is_strict for request in requests):
         raise FallbackError(f"fastops.{op} would fall back to PyTorch, because {fallback}")
 

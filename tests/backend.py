@@ -9,10 +9,11 @@ from tests.helpers import ON_GPU
 def set_up():
     if not ON_GPU:
         from tests import emulator
-        from tests.emulator import dropout
+        from tests.emulator import compiler, dropout
 
         _extension.native, _extension.record = emulator.load(), {}
         dropout.install()
+        compiler.install()
         torch.set_num_threads(1)
     elif isinstance(_extension.native, _extension.Unavailable):
         raise RuntimeError(f"There is a GPU but no extension: {_extension.native.advice}")

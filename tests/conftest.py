@@ -25,6 +25,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FASTOPS_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _seeded_and_strict(request):
     """A fallback equals PyTorch trivially, so it fails any test that does not ask for one."""
@@ -40,7 +47,8 @@ def _seeded_and_strict(request):
 @pytest.fixture(autouse=True)
 def _overrides(request):
     """The tests in these folders are small, but are meant for every kernel."""
-    usual = "vectorized" if request.path.parent.name in ("ops", "kernels", "fuse") else "as_planned"
+    folders = ("ops", "kernels", "fuse", "specialize")
+    usual = "vectorized" if request.path.parent.name in folders else "as_planned"
     with kernels(**OVERRIDES[getattr(request, "param", usual)]):
         yield
 

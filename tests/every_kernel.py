@@ -5,15 +5,20 @@ compiled did not run.
 """
 
 import itertools
+import os
 import sys
 from functools import partial
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 
 import fastops
 from benchmarks.overrides import kernels
+from fastops._specialize import switch
 from tests import backend
+from tests.fuse.checks import derivatives
 from tests.helpers import (
     DEVICE,
     FLOATS,
@@ -24,6 +29,7 @@ from tests.helpers import (
     rand,
     sm_count,
 )
+from tests.specialize import test_bits
 
 # Given a maker of tensors, each gives a layout that reaches one kernel or one of its paths, when it
 # is read into a contiguous tensor.
@@ -299,6 +305,18 @@ def run_small_calls(sms):
             gated(rand(9, 35, dtype=first).t(), rand(35, 9, dtype=dtype))
 
 
+def run_specialized(sms):
+    with (
+        TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, FASTOPS_CACHE_DIR=cache),
+        mock.patch.object(switch, "LEAST_ELEMENTS", 0),
+        fastops.specialize(wait=True),
+    ):
+        for _, make in test_bits.CASES.values():
+            function, *inputs = make(sms)
+            derivatives(fastops.fuse(function), inputs)
+
+
 def run_all():
     sms = sm_count()
     with fastops.strict(), fastops.record() as calls:
@@ -322,6 +340,7 @@ def run_all():
             run_lists(sms)
             run_second_passes()
             run_dropout(sms)
+            run_specialized(sms)
         with kernels(**OVERRIDES["in_boxes"]):
             for layout in BOX_LAYOUTS:
                 run_elementwise(layout)

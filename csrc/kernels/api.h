@@ -20,6 +20,10 @@ Status inspect_gpu(Gpu* gpu);
 
 const char* error_text(int cuda_error);
 
+// Makes a kernel of the machine code that was compiled from a KernelSource, for the current GPU. It
+// declines if that cannot be done, or would be slow.
+Status load_kernel(const void* image, int64_t bytes, const void** kernel);
+
 // The most shared memory that a block can have on the current GPU.
 Status count_shared_bytes(int* count);
 

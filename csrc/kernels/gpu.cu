@@ -22,6 +22,13 @@ Status inspect_gpu(Gpu* gpu) {
   return count_shared_bytes_per_sm(&gpu->shared_bytes_per_sm);
 }
 
+Status load_kernel(const void* image, int64_t bytes, const void** kernel) {
+  constexpr int kMostLocalBytes = 64;  // CUDA's sin and cos keep a few words there.
+  int local_bytes = 0;
+  const Status status = load_only_kernel(image, bytes, kernel, &local_bytes);
+  return local_bytes > kMostLocalBytes ? "it needs more registers than a thread can have" : status;
+}
+
 Status count_shared_bytes(int* count) { return count_shared_bytes_of_current_device(count); }
 
 const char* error_text(int cuda_error) { return text_of_error(cuda_error); }

@@ -17,6 +17,7 @@ from fastops._fuse.runtime.cache import variants_of
 from fastops._fuse.runtime.variants import Variant, backward_variants
 from fastops._fuse.schedule.regions import Kernel
 from fastops._fuse.trace.tracer import Refusal, Trace
+from fastops._specialize import switch
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -75,6 +76,14 @@ def _part(launch: Kernel, part: int) -> Iterator[str]:
         yield f"writes {outputs}"
 
 
+def _specializing(launch: Kernel) -> str:
+    if not switch.is_enabled():
+        return ""
+    calls_math = any(opcodes.info(x.opcode).calls_math_library for x in launch.code.steps)
+    reason = switch.why_not(int(math.prod(values_of(launch.sizes))), calls_math)
+    return f", not specialized because {reason}" if reason else ", to be specialized"
+
+
 def _launch(launch: Kernel) -> Iterator[str]:
     code, sizes = launch.code, values_of(launch.sizes)
     kind, rows = "columns" if any(x.reduction for x in launch.outputs) else "pointwise", ""
@@ -86,7 +95,8 @@ def _launch(launch: Kernel) -> Iterator[str]:
         is_on_chip = launch.has_whole_rows and not code.loops
         kind = "long_rows" if code.loops else "rows"
         rows = f" in rows of {length}{' on chip' * is_on_chip}"
-    yield f"  {kind} kernel over {list(sizes)}{rows}, {len(code.steps)} steps"
+    steps = f"{len(code.steps)} steps{_specializing(launch)}"
+    yield f"  {kind} kernel over {list(sizes)}{rows}, {steps}"
     for part in range(2 * (code.loops or code.has_channels) + 1):
         yield from [f"    in a loop over the {'row' if code.loops else 'channel'}:"] * (part % 2)
         yield from (f"    {'  ' * (part % 2)}{line}" for line in _part(launch, part))

@@ -15,6 +15,7 @@ from pathlib import Path
 SHIPPED = Path(__file__).parents[1] / "_lib"
 KERNELS = SHIPPED / "libfastops_kernels.so"
 BINDING_SOURCES = SHIPPED / "binding_sources.zip"
+KERNEL_SOURCES = SHIPPED / "kernel_sources.zip"
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,13 @@ def read_record() -> dict[str, str]:
         return {"not_built": f"{SHIPPED.parent} was never built, and may hide an installed fastops"}
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fastops")
+
+
 def folders_for_added_bindings() -> list[Path]:
     """Outside the package, which may be read-only. All users of the environment see the first."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [Path(sys.prefix, "share", "fastops"), Path(cache, "fastops")]
+    return [Path(sys.prefix, "share", "fastops"), user_cache()]
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -20,13 +20,21 @@ def kernel_compiler():
     return [*steps.host_compiler(), *kernel_library.HOST_FLAGS, torch_headers, "-xc++"]
 
 
+def sanitizers():
+    return SANITIZERS if "libasan" in os.environ.get("LD_PRELOAD", "") else []
+
+
+def kernel_library_path():
+    folder = f"{'sanitized' if sanitizers() else 'emulator'}-{binding.tag()}"
+    return sources.ROOT / "build" / folder / "libemulated_kernels.so"
+
+
 def load():
     """Compiles what is out of date and imports the result, with sanitizers if ASan is preloaded."""
-    checks = SANITIZERS if "libasan" in os.environ.get("LD_PRELOAD", "") else []
-    folder = sources.ROOT / "build" / f"{'sanitized' if checks else 'emulator'}-{binding.tag()}"
+    checks, library = sanitizers(), kernel_library_path()
+    folder, extension = library.parent, library.with_name("fastops_emulator.so")
     # Instrumented code takes many times longer to optimise.
     options = ["-O0" if checks else "-O1", "-fno-strict-aliasing", *checks]
-    library, extension = folder / "libemulated_kernels.so", folder / "fastops_emulator.so"
     compiler = [*kernel_compiler(), *options]
     everything = [
         *binding.steps(extension, library, options, checks, HERE),

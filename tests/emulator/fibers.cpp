@@ -11,6 +11,10 @@
 #include <vector>
 
 namespace emulator {
+
+Index threadIdx, blockIdx, blockDim, gridDim;
+bool has_failed_assertion = false;
+
 namespace {
 
 constexpr int kWarpSize = 32;

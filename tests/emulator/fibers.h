@@ -4,12 +4,16 @@
 #include <cstdint>
 #include <functional>
 
+// Specialized kernels are in libraries of their own, and share all of this.
+#pragma GCC visibility push(default)
+
 namespace emulator {
 
 struct Index {
   unsigned x;
 };
-inline Index threadIdx, blockIdx, blockDim, gridDim;
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+extern bool has_failed_assertion;
 
 void run_grid(int blocks, int threads, int shared_bytes, const std::function<void()>& kernel);
 
@@ -20,3 +24,5 @@ uint64_t exchange_in_warp(uint64_t value, int lane_mask);
 [[noreturn]] void fail(const char* message);
 
 }  // namespace emulator
+
+#pragma GCC visibility pop

@@ -306,7 +306,7 @@ def test_a_modules_missing_attribute_may_appear_anywhere(place):
         layer.register_buffer("extra", x)
     else:
         values = {"parameter": torch.nn.Parameter(x), "child": torch.nn.ReLU()}
-        setattr(Layer if place == "class" else layer, "extra", values.get(place, 1))
+        (Layer if place == "class" else layer).extra = values.get(place, 1)
     assert_same(function(x), x * 2)
 
 

@@ -96,6 +96,9 @@ struct alignas(8) Gpu {
 struct Report {
   const char* kernel = "none";  // As it stays if there was nothing to do.
   char plan[256] = "";
+  // For the evaluator's kernels, if there is a Specializer.
+  bool is_specialized = false;
+  Reason why_not_specialized = nullptr;
 };
 
 // Lends memory on the current GPU, for work on the call's stream, until the call returns.
@@ -108,6 +111,27 @@ class Scratch {
   ~Scratch() = default;
 };
 
+// What to compile for a specialized kernel: `header`, with FASTOPS_SPECIALIZATION defined as the
+// numbers. Equal sources give equal kernels.
+struct KernelSource {
+  const char *header, *name;  // String literals.
+  const int* numbers;
+  int count;
+  bool calls_math_library;  // Whose results may change from one version of CUDA to the next.
+};
+
+// Has kernels that were compiled at run time, for the current GPU.
+class Specializer {
+ public:
+  // Sets `kernel` to what load_kernel() made of this source, or says why there is none.
+  virtual Reason find(const KernelSource& source, const void** kernel) noexcept = 0;
+
+  int64_t least_elements;  // It is not asked about a launch with fewer.
+
+ protected:
+  ~Specializer() = default;
+};
+
 // Where and how a call runs.
 struct Context {
   void* stream;  // A cudaStream_t.
@@ -117,7 +141,8 @@ struct Context {
   int flat_threads;  // The flat kernel's block size, or 0 to leave that to the plan.
   KernelOverrides overrides;
   Scratch* scratch;
-  Report* report;  // Filled in, unless null.
+  Report* report;            // Filled in, unless null.
+  Specializer* specializer;  // Or null.
 };
 
 // Where a launch's random numbers start. The offset counts 32-bit words, and is a multiple of 4.

@@ -84,16 +84,39 @@ inline bool can_wait_for_previous(const void* kernel) {
   return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess && attributes.ptxVersion >= 90;
 }
 
-template <typename Params>
-Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
-              const Params& params) {
+// Loads a cubin for good, and counts the local memory of a thread.
+inline Status load_only_kernel(const void* image, int64_t, const void** kernel, int* local_bytes) {
+#if CUDART_VERSION >= 12080
+  int version = 0;
+  // An older one cannot load a kernel while a graph is being captured.
+  if (cudaDriverGetVersion(&version) || version < 12030) return "the driver is older than 545";
+  cudaLibrary_t library;
+  cudaKernel_t found;
+  cudaFuncAttributes attributes;
+  cudaError_t error = cudaLibraryLoadData(&library, image, {}, {}, 0, {}, {}, 0);
+  if (!error) error = cudaLibraryEnumerateKernels(&found, 1, library);
+  if (!error) error = cudaFuncGetAttributes(&attributes, found);
+  if (!error) *kernel = found, *local_bytes = attributes.localSizeBytes;
+  return Status::from_cuda(error);
+#else
+  return "fastops was built with a CUDA older than 12.8";
+#endif
+}
+
+inline Status count_resident_blocks(const void* entry, const Grid& grid, int* per_sm) {
+  return Status::from_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+      per_sm, entry, grid.threads, grid.shared_bytes));
+}
+
+// `entry` is a kernel's address, or what load_only_kernel() gave.
+inline Status launch_entry(const void* entry, const Grid& grid, const Context& context,
+                           const void* params) {
   cudaLaunchConfig_t config{};
   config.gridDim = static_cast<unsigned>(std::min<int64_t>(grid.tiles, context.max_blocks));
   config.blockDim = grid.threads;
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(context.stream);
 
-  const void* entry = reinterpret_cast<const void*>(kernel);
   if (grid.shared_bytes > kMaxSharedBytes) {
     if (const Status status = allow_more_shared_memory(entry); !status.ok()) return status;
   }
@@ -103,8 +126,14 @@ Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
     config.attrs = &overlap;
     config.numAttrs = 1;
   }
-  void* arguments[] = {const_cast<Params*>(&params)};
+  void* arguments[] = {const_cast<void*>(params)};
   return Status::from_cuda(cudaLaunchKernelExC(&config, entry, arguments));
+}
+
+template <typename Params>
+Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
+              const Params& params) {
+  return launch_entry(reinterpret_cast<const void*>(kernel), grid, context, &params);
 }
 
 inline Status clear_bytes(void* data, size_t bytes, const Context& context) {

@@ -23,7 +23,7 @@ class Divisor {
     multiplier_ = (((uint64_t{1} << shift_) - value_) << 32) / value_ + 1;
   }
 
-  FASTOPS_DEVICE int value() const { return value_; }
+  constexpr int value() const { return value_; }
 
   FASTOPS_DEVICE DivMod divmod(int n) const {
     const int quotient = (multiply_high(n, multiplier_) + n) >> shift_;

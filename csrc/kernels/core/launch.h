@@ -7,6 +7,13 @@
 
 namespace fastops {
 
+// Whether this is compiled at run time, for one program. See fuse/isa/specialization.h.
+#ifdef FASTOPS_SPECIALIZATION
+constexpr bool kIsSpecialized = true;
+#else
+constexpr bool kIsSpecialized = false;
+#endif
+
 constexpr int kWarpSize = 32;
 constexpr int kVectorBytes = 16;
 constexpr int kSectorBytes = 32;            // The least that moves to or from DRAM.

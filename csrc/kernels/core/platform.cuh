@@ -175,6 +175,14 @@ FASTOPS_DEVICE uint32_t multiply_wide(uint32_t a, uint32_t b, uint32_t* high) {
 FASTOPS_DEVICE float multiply_rounded(float a, float b) { return __fmul_rn(a, b); }
 FASTOPS_DEVICE double multiply_rounded(double a, double b) { return __dmul_rn(a, b); }
 
+// The same number, but if it is a product, no following addition is contracted with it.
+template <typename T>
+FASTOPS_DEVICE T contraction_barrier(T x) {
+  if constexpr (std::is_same_v<T, float>) asm("" : "+f"(x));
+  if constexpr (std::is_same_v<T, double>) asm("" : "+d"(x));
+  return x;
+}
+
 // Within 2 units in the last place, with 0 for a subnormal result: enough for a 16-bit output.
 FASTOPS_DEVICE float approximate_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -187,8 +195,10 @@ FASTOPS_DEVICE float approximate_reciprocal(float x) {
 
 // Returns a number or a global address, through a move that the compiler can neither drop nor
 // hoist. It would otherwise compute what each case of a switch needs before the switch, and spill.
+// A specialized kernel has no switch.
 template <typename T>
 FASTOPS_DEVICE T optimization_barrier(T x) {
+  if constexpr (kIsSpecialized) return x;
   if constexpr (std::is_same_v<T, float>) asm volatile("mov.b32 %0, %0;" : "+f"(x));
   if constexpr (std::is_same_v<T, int>) asm volatile("mov.b32 %0, %0;" : "+r"(x));
   if constexpr (std::is_pointer_v<T>) {
@@ -200,6 +210,7 @@ FASTOPS_DEVICE T optimization_barrier(T x) {
 
 // Likewise threadIdx.x, for a kernel with no registers to spare for what follows from that.
 FASTOPS_DEVICE unsigned fresh_thread_index() {
+  if constexpr (kIsSpecialized) return threadIdx.x;
   unsigned index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
   return index;
@@ -208,6 +219,7 @@ FASTOPS_DEVICE unsigned fresh_thread_index() {
 // The same address in shared memory. The compiler would rather compute one again at each use than
 // spend a register on it, but it cannot repeat a shuffle. The whole warp must call this.
 FASTOPS_DEVICE char* kept_in_register(char* shared) {
+  if constexpr (kIsSpecialized) return shared;
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
   return static_cast<char*>(__cvta_shared_to_generic(__shfl_xor_sync(~0u, address, 0)));
 }

@@ -10,7 +10,7 @@
 namespace fastops {
 
 // One call into the library. Its device is current, and its scratch memory lent, while this lives.
-class LibraryCall final : Scratch {
+class LibraryCall final : Scratch, Specializer {
  public:
   explicit LibraryCall(c10::Device where);
 
@@ -23,12 +23,14 @@ class LibraryCall final : Scratch {
   LibraryCall(c10::Device where, Gpu gpu);
 
   void* allocate(int64_t bytes) noexcept override;
+  Reason find(const KernelSource& source, const void** kernel) noexcept override;
 
+  c10::Device where_;
   device::Guard guard_;
   std::optional<Report> report_;
   Context context_;
   c10::SmallVector<c10::DataPtr, 4> scratch_;
-  std::exception_ptr scratch_error_;  // Exceptions do not pass through the library.
+  std::exception_ptr error_;  // Exceptions do not pass through the library.
 };
 
 inline TensorView view_of(const at::Tensor& tensor, const void* data) {

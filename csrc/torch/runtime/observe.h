@@ -13,8 +13,7 @@ namespace fastops {
 
 struct Event {
   Step step;
-  const char* kernel = nullptr;
-  const char* plan = "";
+  const Report* report = nullptr;
   Reason fallback = nullptr;
   bool is_routed_fallback = false;
 };
@@ -27,15 +26,15 @@ inline std::atomic<int> flat_threads{0};  // 0 leaves the choice to the plan.
 inline std::atomic<KernelOverrides> kernel_overrides;
 
 inline void report_fallback(Step step, Reason reason) {
-  if (const auto notify = listener.load()) notify({step, nullptr, "", reason});
+  if (const auto notify = listener.load()) notify({step, nullptr, reason});
 }
 
 inline void report_routed_fallback(Step step, Reason reason) {
-  if (const auto notify = listener.load()) notify({step, nullptr, "", reason, true});
+  if (const auto notify = listener.load()) notify({step, nullptr, reason, true});
 }
 
 inline void report_kernel(Step step, const Report& report) {
-  if (const auto notify = listener.load()) notify({step, report.kernel, report.plan});
+  if (const auto notify = listener.load()) notify({step, &report});
 }
 
 // Shows a step in torch.profiler, as fastops::name, for as long as it lives.

@@ -40,9 +40,10 @@ class ChannelEvaluator {
                                   ChannelBounds bounds, char* table, int terms, Place place = {})
       : own_(slots, code, bounds), table_(table), terms_(terms), place_(place) {}
 
-  FASTOPS_DEVICE void run() {
+  template <typename Start = int>
+  FASTOPS_DEVICE void run(Start start = 0) {
     constexpr int kPlain = kCases.count_for<float>();
-    run_from(own_.code_, 0, [&](const Instruction<float>& step, float) FASTOPS_INLINE_LAMBDA {
+    run_from(own_.code_, start, [&](const auto& step, float) FASTOPS_INLINE_LAMBDA {
       return dispatch<kPlain + kChannelCases.count>(step.switch_case, [&](auto number) {
         if constexpr (number < kPlain) {
           execute_case<float, kCases, number>(own_, step);
@@ -54,7 +55,7 @@ class ChannelEvaluator {
   }
 
   template <typename M, Opcode kOpcode>
-  FASTOPS_DEVICE void execute(const Instruction<float>& step, int slot, DType dtype) {
+  FASTOPS_DEVICE void execute(const Instruction<float>& step, int slot, auto dtype) {
     float (&x)[E] = own_.x_.words, (&y)[E] = own_.y_.words;
 
     // clang-format off

@@ -46,16 +46,50 @@ constexpr DType kStepType = !std::is_integral_v<M> ? kMathDType<M>
                             : sizeof(M) == 8       ? DType::kInt64
                                                    : DType::kInt32;
 
+// Its members hide those that the evaluator would have to branch on.
+template <typename Word, int kCase, uint32_t kFields>
+struct KnownInstruction : Instruction<Word> {
+  static constexpr std::integral_constant<int, kCase> switch_case{};
+  static constexpr DType kSlotDType = Instruction<Word>{kCase, kFields}.slot_dtype();
+};
+
+// For a part of a specialized kernel. Only the steps' constants are read from `code`.
+template <typename Word, int kPart, typename F>
+FASTOPS_DEVICE void run_from(const Code<Word>& code, PartNumber<kPart>, F execute) {
+  constexpr int kFirst = kSpecialization.parts[kPart].steps.first;
+  unroll<kFirst, kSpecialization.parts[kPart].steps.end>([&](auto i) FASTOPS_INLINE_LAMBDA {
+    constexpr int kCase = kSpecialization.steps[i].switch_case;
+    constexpr uint32_t kFields = kSpecialization.steps[i].fields;
+    constexpr int kNumber = kSpecialization.parts[kPart].start + i - kFirst;
+    constexpr DType kType =
+        sizeof(Word) == 8 ? Instruction<Word>{0, kFields}.type() : DType::kFloat32;
+    using M = std::conditional_t<kType == DType::kInt64, int64_t,
+                                 std::conditional_t<kType == DType::kFloat64, double, float>>;
+    const Instruction<Word>& given = code.instructions[kNumber];
+    execute(KnownInstruction<Word, kCase, kFields>{{kCase, kFields, given.a, given.b}}, M{});
+  });
+}
+
+// A compile-time constant where possible, so that the code for other dtypes is never made.
+template <DType kOfCase, bool kCasts, typename AnyInstruction>
+FASTOPS_DEVICE auto slot_dtype_in(const AnyInstruction& step) {
+  if constexpr (kOfCase != DType::kOpaque || !kCasts) {
+    return std::integral_constant<DType, kOfCase == DType::kOpaque ? DType::kFloat32 : kOfCase>();
+  } else if constexpr (kIsSpecialized) {
+    return std::integral_constant<DType, AnyInstruction::kSlotDType>();
+  } else {
+    return step.slot_dtype();
+  }
+}
+
 // Executes the one or two steps of a case, in `Type` unless it is a case for int32.
-template <typename Type, const Cases& kList, int kNumber, typename AnyEvaluator, typename Word>
-FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const Instruction<Word>& step) {
+template <typename Type, const Cases& kList, int kNumber, typename AnyEvaluator,
+          typename AnyInstruction>
+FASTOPS_DEVICE void execute_case(AnyEvaluator& evaluator, const AnyInstruction& step) {
   constexpr Case kCase = kList.list[kNumber];
   using M = std::conditional_t<kCase.is_int32, int32_t, Type>;
-  constexpr bool kCasts = has(kCase.first, flag::kCastsSlot);
   constexpr bool kFirstHasSlot = has(kCase.first, flag::kSlot);
-  // With a constant dtype, the branches on it in a load or a store compile away.
-  const DType given = kCasts ? step.slot_dtype() : DType::kFloat32;
-  const DType dtype = kCase.slot_dtype == DType::kOpaque ? given : kCase.slot_dtype;
+  const auto dtype = slot_dtype_in<kCase.slot_dtype, has(kCase.first, flag::kCastsSlot)>(step);
   constexpr bool kExists = computes_in(kCase.first, kStepType<M>) &&
                            computes_in(kCase.second.value_or(kCase.first), kStepType<M>);
   if constexpr (kExists) {
@@ -100,24 +134,25 @@ class Evaluator {
     for (int i = 0; i < E; ++i) x_.words[i] = before.x_.words[i], y_.words[i] = before.y_.words[i];
   }
 
-  FASTOPS_DEVICE void run(int start = 0) {
+  template <typename Start = int>
+  FASTOPS_DEVICE void run(Start start = 0) {
     // Given a plain number, nvcc would have the scalar kernel fetch its steps by a uniform index.
-    if constexpr (E == 1) start += shuffle(threadIdx.x % kWarpSize, 0);
-    run_from(code_, start, [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
+    if constexpr (E == 1 && !kIsSpecialized) start += shuffle(threadIdx.x % kWarpSize, 0);
+    run_from(code_, start, [&]<typename M>(const auto& step, M) FASTOPS_INLINE_LAMBDA {
       return dispatch<kCases.count_for<Word>(/*has_int32=*/E < 16)>(
           step.switch_case, [&](auto number) { execute_case<M, kCases, number>(*this, step); });
     });
   }
 
   template <typename M, Opcode kOpcode>
-  FASTOPS_DEVICE void execute(const Instruction<Word>& step, int slot, DType dtype) {
+  FASTOPS_DEVICE void execute(const Instruction<Word>& step, int slot, auto dtype) {
     const M a = constant<M>(step.a), b = constant<M>(step.b);
 
     const auto binary = [&](auto f) { assign<M>(x_, f); };
     const auto unary = [&](auto f) { binary([&](M x, M) { return f(x); }); };
     const auto fast = [&](float factor, auto f) { unary([&](M x) { return f(x * factor); }); };
     const auto of_slot = [&](auto f) { combine_floats(slot, dtype, f); };
-    const auto add_product = [&](float sign) {
+    const auto add_product = [&](auto sign) {
       visit_floats(slot, dtype, [&](int i, float own) {
         x_.words[i] = fmaf(sign * float(y_.words[i]), own, x_.words[i]);
       });
@@ -129,7 +164,7 @@ class Evaluator {
     if constexpr (kOpcode == kLoad) load<M>(x_, slot, dtype);
     else if constexpr (kOpcode == kLoadY) load<M>(y_, slot, dtype);
     else if constexpr (kOpcode == kStore) store<M>(x_, slot, dtype);
-    else if constexpr (kOpcode == kStoreY) store<M>(y_, slot, kStepType<M>);
+    else if constexpr (kOpcode == kStoreY) store<M>(y_, slot, std::integral_constant<DType, kStepType<M>>());
     else if constexpr (kOpcode == kMoveToY) assign<M>(y_, [](M x, M) { return optimization_barrier(x); });
     else if constexpr (kOpcode == kSwap) swap();
     else if constexpr (kOpcode == kStoreSaturated) x_.store_saturated(slots_.template own<uint8_t>(slot), dtype);
@@ -155,8 +190,8 @@ class Evaluator {
     else if constexpr (kOpcode == kAffineMultiplySlot) of_slot([&](float x, float y) { return fmaf(x, a, b) * y; });
     else if constexpr (kOpcode == kSelectWithinSlot) of_slot([&](float x, float y) { return is_within(y) ? x : 0; });
     else if constexpr (kOpcode == kZeroOutsideSlot) of_slot(zero_outside);
-    else if constexpr (kOpcode == kAddProduct) add_product(1);
-    else if constexpr (kOpcode == kSubtractProduct) add_product(-1);
+    else if constexpr (kOpcode == kAddProduct) add_product(1.0f);
+    else if constexpr (kOpcode == kSubtractProduct) add_product(-1.0f);
 
     else if constexpr (kOpcode == kMaximum) binary([](M x, M y) { return Max<M>::combine(x, y); });
     else if constexpr (kOpcode == kMinimum) binary([](M x, M y) { return Min<M>::combine(x, y); });
@@ -234,11 +269,18 @@ class Evaluator {
     return kCountersTakeRegisters ? optimization_barrier(from_word<M>(word)) : from_word<M>(word);
   }
 
+  // The evaluator rounds each step's result, so a specialized kernel must too.
+  template <typename M>
+  static FASTOPS_DEVICE M end_step(M result) {
+    return kIsSpecialized ? contraction_barrier(result) : result;
+  }
+
   template <typename M, typename F>
   FASTOPS_DEVICE void assign(Values& to, F f) {
 #pragma unroll
     for (int i = 0; i < E; ++i) {
-      to.words[i] = to_word<Word, M>(f(from_word<M>(x_.words[i]), from_word<M>(y_.words[i])));
+      const M result = f(from_word<M>(x_.words[i]), from_word<M>(y_.words[i]));
+      to.words[i] = to_word<Word>(end_step(result));
     }
   }
 
@@ -258,24 +300,24 @@ class Evaluator {
   }
 
   template <typename M>
-  FASTOPS_DEVICE void load(Values& to, int slot, DType dtype) {
+  FASTOPS_DEVICE void load(Values& to, int slot, auto dtype) {
     if (is_usual_when_wide<M>(dtype)) {
       return to.template load<M>(slots_.template own<Bits<sizeof(M)>>(slot), kStepType<M>);
     }
-    with_width(width_of(dtype), [&](auto bits) {
+    with_width_of(dtype, [&](auto bits) {
       to.template load<M>(slots_.template own<decltype(bits)>(slot), dtype);
     });
   }
 
   template <typename M>
-  FASTOPS_DEVICE void store(const Values& from, int slot, DType dtype) {
+  FASTOPS_DEVICE void store(const Values& from, int slot, auto dtype) {
     if (is_usual_when_wide<M>(dtype)) {
       return from.template store<M>(slots_.template own<Bits<sizeof(M)>>(slot), {kStepType<M>});
     }
     const Encoding to{.dtype = dtype,
                       .e4m3_saturates = code_.rules.e4m3_saturates,
                       .double_rounds_twice = code_.rules.double_rounds_twice};
-    with_width(width_of(dtype), [&](auto bits) {
+    with_width_of(dtype, [&](auto bits) {
       from.template store<M>(slots_.template own<decltype(bits)>(slot), to);
     });
   }
@@ -294,16 +336,17 @@ class Evaluator {
   }
 
   template <typename F>
-  FASTOPS_DEVICE void visit_floats(int slot, DType dtype, F f) const {
-    const auto as = [&]<typename T>(T) { visit<T>(slot, [&](int i, T own) { f(i, widen(own)); }); };
+  FASTOPS_DEVICE void visit_floats(int slot, auto dtype, F f) const {
     // Before Hopper, the rows kernel would spill to get four adjacent registers for the last
     // vector. So that is read by single elements, and `volatile` keeps ptxas from joining them
     // again.
     const bool lacks_registers =
-        kCountersTakeRegisters && E == 16 && std::is_same_v<Bounds, RowBounds>;
-    if (!lacks_registers || dtype == kBFloat16 || dtype == kFloat16) {
-      return dtype == kBFloat16 ? as(BFloat16{}) : dtype == kFloat16 ? as(Half{}) : as(float{});
-    }
+        !kIsSpecialized && kCountersTakeRegisters && E == 16 && std::is_same_v<Bounds, RowBounds>;
+    constexpr DType kDType = decltype(dtype)::value;
+    using T = std::conditional_t<kDType == kBFloat16, BFloat16,
+                                 std::conditional_t<kDType == kFloat16, Half, float>>;
+    if (!lacks_registers || sizeof(T) == 2)
+      return visit<T>(slot, [&](int i, T own) { f(i, widen(own)); });
     const Slot<float, E> floats = slots_.template own<float>(slot);
     visit<float>(slot, [&](int i, float own) {
       f(i, i < E - 4 ? own : *static_cast<const volatile float*>(floats.address(i)));
@@ -313,13 +356,15 @@ class Evaluator {
   // x = f(the slot's element, x, y)
   template <typename T, typename F>
   FASTOPS_DEVICE void combine(int slot, F f) {
-    visit<T>(slot, [&](int i, T own) { x_.words[i] = f(own, x_.words[i], y_.words[i]); });
+    visit<T>(slot,
+             [&](int i, T own) { x_.words[i] = end_step<Word>(f(own, x_.words[i], y_.words[i])); });
   }
 
   // x = f(x, the slot's element)
   template <typename F>
-  FASTOPS_DEVICE void combine_floats(int slot, DType dtype, F f) {
-    visit_floats(slot, dtype, [&](int i, float own) { x_.words[i] = f(x_.words[i], own); });
+  FASTOPS_DEVICE void combine_floats(int slot, auto dtype, F f) {
+    visit_floats(slot, dtype,
+                 [&](int i, float own) { x_.words[i] = end_step<float>(f(x_.words[i], own)); });
   }
 
   // Whether every division may take the fast path. `add` gives the check an element's operands.

@@ -23,9 +23,10 @@ class RowEvaluator {
         row_group_(row_group),
         partials_(partials) {}
 
-  FASTOPS_DEVICE void run(int start) {
+  template <typename Start>
+  FASTOPS_DEVICE void run(Start start) {
     constexpr int kPlain = kCases.count_for<Word>(), kJoining = kRowCases.count_for<Word>();
-    const auto execute = [&]<typename M>(const Instruction<Word>& step, M) FASTOPS_INLINE_LAMBDA {
+    const auto execute = [&]<typename M>(const auto& step, M) FASTOPS_INLINE_LAMBDA {
       return dispatch<2 * kPlain + kJoining>(step.switch_case, [&](auto number) {
         if constexpr (number < kPlain) {
           execute_case<M, kCases, number>(own_, step);
@@ -40,7 +41,7 @@ class RowEvaluator {
   }
 
   template <typename M, Opcode kOpcode>
-  FASTOPS_DEVICE void execute(const Instruction<Word>& step, int slot, DType dtype) {
+  FASTOPS_DEVICE void execute(const Instruction<Word>& step, int slot, auto dtype) {
     constexpr bool kReadsRowSlot = has(kOpcode, flag::kRowSlot),
                    kIsPlain = !has(kOpcode, flag::kRowsKernel);
     const M a = from_word<M>(step.a), b = from_word<M>(step.b);
@@ -93,7 +94,7 @@ class RowEvaluator {
   }
 
  private:
-  static constexpr int kQuad = RowGeometry::kQuad;
+  static constexpr int kQuad = RowSpacing::kQuad;
 
   template <typename M>
   FASTOPS_DEVICE void set_row(M value) {
@@ -174,7 +175,7 @@ class RowEvaluator {
     M quads[E / kQuad];
 #pragma unroll
     for (M& quad : quads) quad = identity;
-    if (own_.bounds_.geometry.is_ragged) {
+    if (own_.bounds_.geometry.spacing().is_ragged) {
       const auto in_bounds = own_.bounds_.test();
       terms([&](int i, auto f) {
         quads[i / kQuad] = in_bounds(i) ? f(quads[i / kQuad]) : quads[i / kQuad];
@@ -204,7 +205,7 @@ class RowEvaluator {
     });
   }
 
-  FASTOPS_DEVICE float dot_with_slot(int slot, DType dtype) {
+  FASTOPS_DEVICE float dot_with_slot(int slot, auto dtype) {
     return reduce_terms<Sum<float>>([&](auto add) {
       own_.visit_floats(slot, dtype, [&](int i, float other) {
         add(i, [&](float so_far) { return fmaf(own_.x_.words[i], other, so_far); });

@@ -64,11 +64,9 @@ Operands::Operands(const Problem& problem, const Plan& plan, ProgramPart* parts)
       Route at_edges = Route::with_number(kinds[leader].second);
       at_edges.path = at_edges.path == Path::kNoMemory ? at_edges.path : Path::kElements;
       groups[group_count++] = {
-          {kinds[leader].second | first << 8 | member_count << 16 | at_edges.number() << 24,
-           static_cast<uint32_t>(plan.operands[leader].prefetch_distance)},
-          Addressing(layout),
-          static_cast<int>(layout.extent(0)),
-          Divisor(layout[0].size)};
+          OperandGroup::Head::of(kinds[leader].second, first, member_count, at_edges.number(),
+                                 plan.operands[leader].prefetch_distance),
+          Addressing(layout), static_cast<int>(layout.extent(0)), Divisor(layout[0].size)};
     }
   };
   // Returns where the groups start that `shared` does not stand for. It serves the first part

@@ -36,6 +36,11 @@ struct OperandGroup {
     uint32_t route_and_members;
     uint32_t prefetch_distance;
 
+    static constexpr Head of(uint32_t route, uint32_t first, uint32_t end, uint32_t edge_route,
+                             uint32_t prefetch_distance) {
+      return {route | first << 8 | end << 16 | edge_route << 24, prefetch_distance};
+    }
+
     constexpr int route() const { return route_and_members & 0xff; }
     constexpr int first() const { return route_and_members >> 8 & 0xff; }
     constexpr int end() const { return route_and_members >> 16 & 0xff; }

@@ -27,23 +27,22 @@ FASTOPS_DEVICE void move_row_values(const OperandGroup& group, const Slots<1>& s
   });
 }
 
-template <bool kIsOutput, int E, typename Tile>
-FASTOPS_DEVICE void move_group(const OperandGroup& group, const Member* members,
+template <bool kIsOutput, bool kWholeRows = false, typename RouteNumber, int E, typename Tile>
+FASTOPS_DEVICE void move_group(RouteNumber route, const OperandGroup& group,
+                               const OperandGroup::Head head, const Member* members,
                                const Slots<E>& slots, const Tile& tile) {
-  const OperandGroup::Head head = group.head;
   const auto for_members = [&](auto f) {
     int k = head.first();
-#pragma unroll 1
+#pragma unroll(kIsSpecialized ? kMaxTensors : 1)
     do {
       f(members[k]);
     } while (++k < head.end());
   };
-  const int route = tile.is_edge() ? head.edge_route() : head.route();
   dispatch<Route::kCount>(route, [&](auto number) {
     constexpr Route kRoute = Route::with_number(number);
     constexpr Path kPath = kRoute.path;
     constexpr int kWidth = kRoute.width, N = kRoute.vec_size;
-    using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile>;
+    using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile, kWholeRows>;
     constexpr bool kIsOfOtherKernel = kPath == Path::kPerRow ? !Tile::kHasRows || Tile::kHasChannels
                                       : Tile::kHasRows       ? kPath == Path::kInterleaved
                                                              : kPath == Path::kShifted && kIsOutput;
@@ -57,7 +56,7 @@ FASTOPS_DEVICE void move_group(const OperandGroup& group, const Member* members,
       });
     } else if constexpr (kPath == Path::kInterleaved) {
       Mover mover(group, kIsOutput ? 0 : head.prefetch_distance, tile);
-#pragma unroll 1
+#pragma unroll(kIsSpecialized ? kMaxTensors : 1)
       for (int k = head.first(); k < head.end(); k += 2) {
         mover.aim(members[k], slots);
         const auto odd = slots.template own<Bits<kWidth>>(members[k + 1].slot);
@@ -120,7 +119,9 @@ FASTOPS_DEVICE void move_operands(const Operands& operands, int first, int end,
                                   const Slots<E>& slots, const Tile& tile) {
 #pragma unroll 1
   for (int g = first; g < end; ++g) {
-    move_group<kAreOutputs>(operands.groups[g], operands.members, slots, tile);
+    const OperandGroup::Head head = operands.groups[g].head;
+    const int route = tile.is_edge() ? head.edge_route() : head.route();
+    move_group<kAreOutputs>(route, operands.groups[g], head, operands.members, slots, tile);
   }
 }
 

@@ -9,7 +9,8 @@
 namespace fastops::fuse {
 
 // For a thread with E elements in vectors of N. T is the Bits<> of an element.
-template <typename T, Path kPath, int E, int N, typename Tile>
+// With kWholeRows, it is known that no vector crosses the end of a row.
+template <typename T, Path kPath, int E, int N, typename Tile, bool kWholeRows = false>
 class VectorMover {
  public:
   FASTOPS_DEVICE VectorMover(const OperandGroup& group, unsigned prefetch_distance,
@@ -36,6 +37,9 @@ class VectorMover {
     if constexpr (kPath == Path::kShifted) read_shifted();
     if constexpr (kPath <= Path::kRows) {
       for_accesses([&](int vector, int e) {
+        if (slot_.is_in_registers()) {
+          return slot_.write(vector * N + e, Vec<T, L>::load(address(vector) + e));
+        }
         start_staging</*kThroughL1=*/(L < N || kPath == Path::kRows), L * sizeof(T)>(
             slot_.address(vector * N + e), address(vector) + e);
       });
@@ -238,7 +242,7 @@ class VectorMover {
     const Divisor row = group_.row;
     T before[kVectors] = {}, after[kVectors] = {};
     for_accesses([&](int vector, int) { before[vector] = *address(vector); });
-    if (row.value() % N == 0) {
+    if (kWholeRows || row.value() % N == 0) {
       return for_accesses([&](int vector, int e) {
         slot_.write(vector * N + e, Vec<T, L>::repeat(before[vector]));
       });

@@ -15,7 +15,7 @@ namespace fastops::fuse {
 struct Case {
   Opcode first;
   DType slot_dtype = DType::kOpaque;  // Any.
-  std::optional<Opcode> second = std::nullopt;
+  std::optional<Opcode> second = {};
   bool is_int32 = false;  // The kernels with 32-bit registers otherwise compute in float.
 };
 

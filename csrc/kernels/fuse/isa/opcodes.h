@@ -44,6 +44,9 @@ constexpr unsigned kChannelsKernel = 1 << 16;
 constexpr unsigned kChannelSlot = 1 << 17 | kChannelsKernel | kSlot | kFloatOnly;
 constexpr unsigned kSumsChannel = 1 << 18 | kChannelsKernel | kSlot | kFloatOnly;
 
+// Its result comes from CUDA's math library, and is not correctly rounded.
+constexpr unsigned kMathLibrary = 1 << 19 | kRealOnly;
+
 constexpr struct {
   const char* name;
   unsigned flags;

@@ -1,7 +1,7 @@
 // The host's side of channels.cuh.
 #include "kernels/core/driver.cuh"
 #include "kernels/fuse/kernels/channels.cuh"
-#include "kernels/fuse/kernels/launch.h"
+#include "kernels/fuse/kernels/specialize.cuh"
 
 namespace fastops::fuse {
 
@@ -19,8 +19,21 @@ ChannelsParams::ChannelsParams(const Piece& piece)
   helper_bits = std::bit_width<unsigned>(kChannelThreads / (own.slabs_per_block * columns)) - 1;
 }
 
+static std::optional<Status> launch_specialized(const Piece& piece, const ChannelsParams& params) {
+  const Operands& operands = params.operands;
+  SpecializedLaunch launch(piece, "kernels/fuse/kernels/channels.cuh", "fuse_channels", &params,
+                           operands);
+  launch.set_groups(1, {0, operands.input_groups}, {operands.input_groups, operands.group_count},
+                    /*is_loop=*/true);
+  params.code.list_parts(
+      [&](int part, const auto& code, int start) { launch.set_steps(part, code, start); });
+  return launch.launch();
+}
+
 Status launch_channels(const Piece& piece) {
-  return launch(fuse_channels, piece.plan.grid, piece.context, ChannelsParams(piece));
+  const ChannelsParams params(piece);
+  const auto status = piece.may_be_specialized() ? launch_specialized(piece, params) : std::nullopt;
+  return status ? *status : launch(fuse_channels, piece.plan.grid, piece.context, params);
 }
 
 }  // namespace fastops::fuse

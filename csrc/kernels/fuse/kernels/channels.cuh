@@ -6,7 +6,7 @@
 #include "kernels/fuse/interpreter/channel_code.cuh"
 #include "kernels/fuse/interpreter/channel_evaluator.cuh"
 #include "kernels/fuse/io/channel_operands.cuh"
-#include "kernels/fuse/io/transfer.cuh"
+#include "kernels/fuse/io/pipeline.cuh"
 #include "kernels/fuse/thread/group_sum.cuh"
 
 namespace fastops::fuse {
@@ -62,24 +62,39 @@ FASTOPS_DEVICE void publish_values(const ChannelsParams& params, const BlockPlac
   }
 }
 
+template <int E>
 FASTOPS_DEVICE void run_loop(const ChannelsParams& params, const BlockPlace& block,
-                             const Slots<kChannelElements>& slots) {
+                             const Slots<E>& slots) {
   const Operands& operands = params.operands;
   const ChannelGeometry& geometry = params.geometry;
   clear_channel_sums(params.memory, slots);
   ChannelTile tile(geometry, block);
   char* const table = kept_in_register(shared_memory<char>() + params.memory.tables_offset +
                                        tile.lane_in_block() * kVectorBytes);
-  int terms = 0;
-  for (int i = block.split; i < geometry.iterations; i += geometry.splits.value()) {
-    move_flat<false, float>(operands.flat_inputs, slots, tile);
-    move_operands<false>(operands, operands.first_other_input, operands.input_groups, slots, tile);
-    finish_inputs();
-    ChannelEvaluator(slots, params.code.for_elements(), tile.bounds(), table, terms).run();
-    move_flat<true, float>(operands.flat_outputs, slots, tile);
-    move_operands<true>(operands, operands.first_other_output, operands.group_count, slots, tile);
-    tile.advance();
-    terms += kChannelElements / kChannelsPerThread;
+  int terms = 0, i = block.split;
+  if constexpr (kIsSpecialized) {
+    RegisterSlots registers;
+    const Slots<E> own = slots.with(registers);
+    const auto evaluate = [&](auto part, const ChannelTile& current) {
+      ChannelEvaluator(own, params.code.for_elements(), current.bounds(), table, terms).run(part);
+      terms += E / kChannelsPerThread;
+    };
+    run_tiles<1>(operands, own, tile, evaluate, [&](ChannelTile& next) {
+      next.advance();
+      return (i += geometry.splits.value()) < geometry.iterations;
+    });
+  } else {
+    for (; i < geometry.iterations; i += geometry.splits.value()) {
+      move_flat<false, float>(operands.flat_inputs, slots, tile);
+      move_operands<false>(operands, operands.first_other_input, operands.input_groups, slots,
+                           tile);
+      finish_inputs();
+      ChannelEvaluator(slots, params.code.for_elements(), tile.bounds(), table, terms).run();
+      move_flat<true, float>(operands.flat_outputs, slots, tile);
+      move_operands<true>(operands, operands.first_other_output, operands.group_count, slots, tile);
+      tile.advance();
+      terms += E / kChannelsPerThread;
+    }
   }
 }
 
@@ -118,9 +133,9 @@ FASTOPS_DEVICE void combine_sums(const ChannelsParams& params, const BlockPlace&
       squares = 0;
       for_terms(k, [&](const float* moments, int64_t left) {
         const int count = 2 * earlier + (left > 0) + (left > g.iteration_length / 2);
-        const double mean = moments[0], total = count * mean;
+        const double mean = moments[0], total = multiply_rounded(double(count), mean);
         sum += total;
-        squares += total * mean + moments[kSumBytes / sizeof(float)];
+        squares += fma(total, mean, double{moments[kSumBytes / sizeof(float)]});
       });
     } else if (params.memory.moments << 1 >> k & 1) {
       sum = squares;
@@ -136,19 +151,24 @@ FASTOPS_DEVICE void combine_sums(const ChannelsParams& params, const BlockPlace&
 
 }  // namespace
 
-[[maybe_unused]] const int kResidentChannelBlocks = kCountersTakeRegisters ? 3 : 4;
+[[maybe_unused]] const int kResidentChannelBlocks =
+    kIsSpecialized           ? kSpecialization.max_threads / kChannelThreads
+    : kCountersTakeRegisters ? 3
+                             : 4;
 
 __global__ void __launch_bounds__(kChannelThreads, kResidentChannelBlocks)
     fuse_channels(const __grid_constant__ ChannelsParams params) {
   const Slots<kChannelElements> slots(params.memory.bytes_per_warp);
   const Slots<1> scalars(slots);
   const ChannelGeometry& geometry = params.geometry;
+  constexpr bool kHasSums = kSpecialization.has_sums;
+  const bool has_sums = kIsSpecialized ? kHasSums : params.memory.sum_count > 0;
   wait_for_previous_kernel();
-  if (params.memory.sum_count) let_next_kernel_start();
+  if (has_sums) let_next_kernel_start();
   for (unsigned number = blockIdx.x; number < params.blocks; number += gridDim.x) {
-    // A loop, so that the two parts share one copy of the evaluators.
-#pragma unroll 1
-    for (int part = 0; part <= (params.memory.sum_count ? 2 : 0); part += 2) {
+    // A loop, so that the two parts share one copy of the evaluators, unless they are specialized.
+#pragma unroll(kIsSpecialized ? 2 : 1)
+    for (int part = 0; part <= (has_sums ? 2 : 0); part += 2) {
       const BlockPlace block = geometry.place_of(number);
       const Column column = part ? column_in_part_2(params) : column_in_part_0(geometry, block);
       Channel channel = geometry.channel_of(block, column);

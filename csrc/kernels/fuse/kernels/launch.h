@@ -12,6 +12,10 @@ struct Piece {
   CastRules rules;
   const Plan& plan;
   const Context& context;
+
+  bool may_be_specialized() const {
+    return context.specializer && problem.numel() >= context.specializer->least_elements;
+  }
 };
 
 // Each is instantiated in a file of its own, since each takes long to compile.

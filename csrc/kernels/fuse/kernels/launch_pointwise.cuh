@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/core/driver.cuh"
-#include "kernels/fuse/kernels/launch.h"
 #include "kernels/fuse/kernels/pointwise.cuh"
+#include "kernels/fuse/kernels/specialize.cuh"
 
 namespace fastops::fuse {
 
@@ -29,9 +29,29 @@ PointwiseParams<Word> pointwise_params(const Piece& piece) {
 }
 
 template <typename Word, int E>
+std::optional<Status> launch_specialized(const Piece& piece, const PointwiseParams<Word>& params) {
+  const char* const name = sizeof(Word) == 8 ? "specialized_pointwise<double, 8>"
+                           : E == 8          ? "specialized_pointwise<float, 8>"
+                                             : "specialized_pointwise<float, 16>";
+  const Operands& operands = params.operands;
+  SpecializedLaunch launch(piece, "kernels/fuse/kernels/pointwise.cuh", name, &params, operands);
+  launch.set_invariant_inputs({operands.varying_groups, operands.input_groups});
+  launch.set_groups(1, {0, operands.varying_groups}, {operands.input_groups, operands.group_count},
+                    piece.plan.iterations.count > 1);
+  launch.set_steps(1, params.code, 0);
+  return launch.launch();
+}
+
+template <typename Word, int E>
 Status launch_pointwise(const Piece& piece) {
-  return launch(fuse_pointwise<Word, E>, piece.plan.grid, piece.context,
-                pointwise_params<Word>(piece));
+  PointwiseParams<Word> params = pointwise_params<Word>(piece);
+  Grid grid = piece.plan.grid;
+  if (const auto status =
+          piece.may_be_specialized() ? launch_specialized<Word, E>(piece, params) : std::nullopt) {
+    if (!status->ok() || params.vectors_end == params.numel) return *status;
+    params.vector_warps = 0, grid.tiles = params.blocks = 1;  // Only the tail is left.
+  }
+  return launch(fuse_pointwise<Word, E>, grid, piece.context, params);
 }
 
 }  // namespace fastops::fuse

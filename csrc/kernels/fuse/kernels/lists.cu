@@ -148,6 +148,7 @@ Status evaluate_lists(const Context& context, const fuse::Lists& lists,
       const Grid grid{blocks, kListThreads, memory.bytes, /*overlaps_previous=*/true};
       if (context.report && first == 0 && part == 0) {
         write_report(context, "lists", describe(plan, lists, program), grid);
+        if (context.specializer) context.report->why_not_specialized = "it works on lists";
       }
       return launch(fuse_lists, grid, context, params);
     };

@@ -1,7 +1,7 @@
 // The host's side of long_rows.cuh.
 #include "kernels/core/driver.cuh"
-#include "kernels/fuse/kernels/launch.h"
 #include "kernels/fuse/kernels/long_rows.cuh"
+#include "kernels/fuse/kernels/specialize.cuh"
 
 namespace fastops::fuse {
 
@@ -32,8 +32,23 @@ LongRowsParams::LongRowsParams(const Piece& piece)
   if (const ProgramPart& last = parts[part_count - 1]; last.end == last.first_input) --part_count;
 }
 
+static std::optional<Status> launch_specialized(const Piece& piece, const LongRowsParams& params) {
+  SpecializedLaunch launch(piece, "kernels/fuse/kernels/long_rows.cuh", "specialized_long_rows<16>",
+                           &params, params.operands);
+  for (int part = 0; part < params.part_count; ++part) {
+    const ProgramPart& own = params.parts[part];
+    launch.set_groups(part, {own.first_input, own.first_output}, {own.first_output, own.end},
+                      /*is_loop=*/part % 2);
+    launch.set_steps(part, params.code, own.start);
+  }
+  return launch.launch();
+}
+
 Status launch_long_rows(const Piece& piece) {
-  return launch(fuse_long_rows, piece.plan.grid, piece.context, LongRowsParams(piece));
+  const LongRowsParams params(piece);
+  const auto status = piece.may_be_specialized() ? launch_specialized(piece, params) : std::nullopt;
+  return status ? *status
+                : launch(fuse_long_rows<kRowElements>, piece.plan.grid, piece.context, params);
 }
 
 }  // namespace fastops::fuse

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/fuse/interpreter/row_evaluator.cuh"
-#include "kernels/fuse/io/transfer.cuh"
+#include "kernels/fuse/io/pipeline.cuh"
 #include "kernels/fuse/thread/long_row_tile.cuh"
 
 namespace fastops::fuse {
@@ -28,9 +28,9 @@ static_assert(sizeof(LongRowsParams) <= 4096, "older drivers take no more");
 [[maybe_unused]] const int kResidentWarps =
     kCountersTakeRegisters ? 24 : max_resident_warps(/*is_wide=*/false);
 
+template <int E>
 __global__ void __launch_bounds__(kResidentWarps* kWarpSize, 1)
     fuse_long_rows(const __grid_constant__ LongRowsParams params) {
-  constexpr int E = kRowElements;
   const Slots<E> slots(params.bytes_per_warp);
   const Operands& operands = params.operands;
   const LongRowGeometry& geometry = params.geometry;
@@ -59,6 +59,40 @@ __global__ void __launch_bounds__(kResidentWarps* kWarpSize, 1)
         move_operands<true>(operands, own.first_output + writes_flat, own.end, slots, tile);
       }
     }
+  }
+}
+
+// Its parts are the program's.
+template <int E>
+__global__ void __launch_bounds__(kSpecialization.max_threads)
+    specialized_long_rows(const __grid_constant__ LongRowsParams params) {
+  RegisterSlots registers;
+  const Slots<E> slots = Slots<E>(kStagingBytes).with(registers);
+  const LongRowGeometry& geometry = params.geometry;
+  WarpPartials partials(Slots<1>(slots), blockDim.x / kWarpSize * kStagingBytes,
+                        /*is_double_buffered=*/true);
+  const auto evaluate = [&](auto part, const LongRowTile<E>& tile) {
+    RowEvaluator<float, E, /*kLoops=*/true>(slots, params.code, geometry.row_group, partials,
+                                            tile.bounds())
+        .run(part);
+  };
+  const int warp = shuffle(geometry.row_group.place().remainder / kWarpSize, 0);
+  for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
+    LongRowTile<E> tile(geometry, block);
+    unroll<0, kMaxParts>([&](auto part) {
+      constexpr Specialization::Part kKnown = kSpecialization.parts[part];
+      if constexpr (kKnown.inputs.first < kKnown.outputs.end ||
+                    kKnown.steps.first < kKnown.steps.end) {
+        int index = part % 2 ? warp : tile.kNoTile;
+        if (index >= geometry.tile_count) return;
+        tile.go_to(index);
+        run_tiles<part>(params.operands, slots, tile, evaluate, [&](LongRowTile<E>& next) {
+          index += geometry.warps;
+          if (index < geometry.tile_count) next.go_to(index);
+          return index < geometry.tile_count;
+        });
+      }
+    });
   }
 }
 

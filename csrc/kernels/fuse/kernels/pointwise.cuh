@@ -8,7 +8,7 @@
 #pragma once
 
 #include "kernels/fuse/interpreter/evaluator.cuh"
-#include "kernels/fuse/io/transfer.cuh"
+#include "kernels/fuse/io/pipeline.cuh"
 #include "kernels/fuse/plan/occupancy.h"
 
 namespace fastops::fuse {
@@ -26,6 +26,13 @@ struct PointwiseParams {
   Code<Word> code;
 };
 
+// The first element of a warp's first tile.
+template <int E, typename Word>
+FASTOPS_DEVICE int first_of_warp(const PointwiseParams<Word>& params, int index) {
+  const auto [stretch, place] = params.spacing.divmod(index);
+  return stretch * params.loop_span + place * (kWarpSize * E);
+}
+
 template <typename Word, int E>
 __global__ void __launch_bounds__(kMaxThreads,
                                   max_resident_warps(sizeof(Word) == 8) * kWarpSize / kMaxThreads)
@@ -37,8 +44,7 @@ __global__ void __launch_bounds__(kMaxThreads,
   const int warp = shuffle(threadIdx.x / kWarpSize, 0);
   for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
     const int index = block * params.warps_per_block + warp;
-    const auto [stretch, place] = params.spacing.divmod(index);
-    int first = stretch * params.loop_span + place * (kWarpSize * E);
+    int first = first_of_warp<E>(params, index);
     int end = at_most(first + params.loop_span, params.vectors_end);
     if (index >= params.vector_warps) {
       first = params.vectors_end + (index - params.vector_warps) * kWarpSize;
@@ -64,6 +70,27 @@ __global__ void __launch_bounds__(kMaxThreads,
                            params.numel);
       }
     }
+  }
+}
+
+// Part 0 reads the loop-invariant inputs, and part 1 is the loop. It leaves the tail to the kernel
+// above.
+template <typename Word, int E>
+__global__ void __launch_bounds__(kSpecialization.max_threads)
+    specialized_pointwise(const __grid_constant__ PointwiseParams<Word> params) {
+  RegisterSlots registers;
+  const Slots<E> slots = Slots<E>(kStagingBytes).with(registers);
+  const int warp = shuffle(threadIdx.x / kWarpSize, 0);
+  for (unsigned block = blockIdx.x; block < params.blocks; block += gridDim.x) {
+    const int index = block * params.warps_per_block + warp;
+    FlatTile tile{first_of_warp<E>(params, index), params.vectors_end};
+    const int end = at_most(tile.first + params.loop_span, params.vectors_end);
+    if (index >= params.vector_warps || tile.first >= end) continue;
+    start_inputs<0>(params.operands, slots, tile);
+    run_tiles<1>(
+        params.operands, slots, tile,
+        [&](auto part, const FlatTile&) { Evaluator<Word, E>(slots, params.code).run(part); },
+        [&](FlatTile& next) { return (next.first += params.iteration_stride) < end; });
   }
 }
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/fuse/interpreter/row_evaluator.cuh"
-#include "kernels/fuse/io/transfer.cuh"
+#include "kernels/fuse/io/pipeline.cuh"
 #include "kernels/fuse/thread/row_tile.cuh"
 
 namespace fastops::fuse {
@@ -52,6 +52,38 @@ __global__ void __launch_bounds__(max_resident_warps(sizeof(Word) == 8) * kWarpS
                           is_body ? operands.first_other_output : operands.first_accumulator,
                           is_body ? operands.first_accumulator : operands.group_count, slots, tile);
     } while ((segment += groups) < params.segment_end);
+  }
+}
+
+// Part 0 has the loop-invariant inputs and the prologue, part 1 the body, and part 2 the epilogue.
+template <typename Word, int E>
+__global__ void __launch_bounds__(kSpecialization.max_threads)
+    specialized_rows(const __grid_constant__ RowsParams<Word> params) {
+  RegisterSlots registers;
+  const Slots<E> slots = Slots<E>(kStagingBytes).with(registers);
+  const RowGeometry& geometry = params.geometry;
+  WarpPartials partials(Slots<1>(slots), blockDim.x / kWarpSize * kStagingBytes,
+                        /*is_double_buffered=*/true);
+  const auto evaluate = [&](auto part, const RowTile<E>& tile) {
+    RowEvaluator<Word, E, /*kLoops=*/false>(slots, params.code, geometry.row_group, partials,
+                                            tile.bounds())
+        .run(part);
+  };
+  for (unsigned first = blockIdx.x * geometry.row_groups_per_block;
+       first < geometry.row_group_count; first += gridDim.x * geometry.row_groups_per_block) {
+    unsigned segment = first;
+    RowTile<E> tile(geometry);
+    tile.go_to(segment);
+    start_inputs<0>(params.operands, slots, tile);
+    evaluate(PartNumber<0>(), tile);
+    run_tiles<1>(params.operands, slots, tile, evaluate, [&](RowTile<E>& next) {
+      segment += geometry.row_group_count;
+      if (segment < geometry.segment_count) next.go_to(segment);
+      return segment < geometry.segment_count;
+    });
+    tile.go_to(segment);
+    evaluate(PartNumber<2>(), tile);
+    write_outputs<2>(params.operands, slots, tile);
   }
 }
 

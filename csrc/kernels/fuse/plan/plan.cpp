@@ -107,7 +107,8 @@ int streamed_bytes(const Problem& problem, const Plan& plan) {
 // A broadcast input passes through the L1 and shared memory for every tile, unless a warp takes
 // several tiles in which it is invariant. But each further iteration costs some 2%, since the last
 // wave of warps then lasts longer.
-Iterations choose_iterations(const Problem& problem, const Plan& plan, int resident_warps) {
+Iterations choose_iterations(const Problem& problem, const Plan& plan, int resident_warps,
+                             bool may_be_specialized) {
   constexpr int kMinWaves = 2;
   constexpr double kLeastSaving = 0.49;      // Of the streamed bytes: a half is enough.
   constexpr int kCostOfSingleElements = 16;  // A gather costs as much as loading this many bytes.
@@ -132,7 +133,8 @@ Iterations choose_iterations(const Problem& problem, const Plan& plan, int resid
       const int64_t spacing = period / std::gcd<int64_t>(period, tile);
       period *= dim.size;
       if (dim.stride[0] != 0 || 2 * spacing > tiles) continue;
-      if (tiles >= 2 * kMinWaves * resident_warps) consider(2, spacing);
+      // A specialized kernel gains too little by this to be worth another one for larger sizes.
+      if (!may_be_specialized && tiles >= 2 * kMinWaves * resident_warps) consider(2, spacing);
       if (own.path == Path::kElements && spacing <= resident_warps) {
         const int64_t one_wave = resident_warps / spacing * spacing;
         consider(ceil_div(tiles, one_wave), one_wave);
@@ -234,7 +236,8 @@ Plan plan_pointwise(const Problem& problem, const Program& program, const Contex
   const int warps = warps_per_block(warp_bytes);
   const int tile = kWarpSize * plan.slots.elements;
   plan.iterations = choose_iterations(
-      problem, plan, resident_blocks(warps, warps * warp_bytes, plan.is_wide, context) * warps);
+      problem, plan, resident_blocks(warps, warps * warp_bytes, plan.is_wide, context) * warps,
+      context.specializer);
   const auto [count, spacing] = plan.iterations;
   const int64_t stretch = int64_t{count} * spacing * tile;
   plan.vectors_end = prefers_scalar(problem, plan, context) ? 0 : numel & -kWholeElements;
@@ -295,8 +298,9 @@ Plan plan_rows(const Problem& problem, const Program& program, const RowGroups& 
                    ? Path::kPerRow
                    : choose_path(operand, own.layout, plan.vec_size, whole, groups.row_length);
     const int64_t distance = operand.is_per_row ? groups.count : groups.iteration_stride();
-    own.is_invariant = operand.owns_slot && groups.iterations > 1 &&
-                       is_invariant(own.layout, distance, groups.iterations);
+    // With a single iteration too, so that one specialized kernel serves any number of rows.
+    own.is_invariant =
+        operand.owns_slot && !plan.loops && is_invariant(own.layout, distance, groups.iterations);
     const int64_t unit = operand.is_per_row ? groups.row_length / groups.segments_per_row : 1;
     own.prefetch_distance =
         operand.is_output ? 0 : distance_ahead(own.layout, prefetch_distance / unit);
@@ -321,14 +325,15 @@ const char* kernel_name(const Problem& problem, const Plan& plan) {
 std::string describe(const Problem& problem, const Program& program, const Plan& plan) {
   constexpr const char* kPaths[] = {"flat",        "rows",      "repeated", "shifted",
                                     "interleaved", "no_memory", "elements", "per_row"};
+  const int iterations = plan.groups ? plan.groups->iterations : plan.iterations.count;
   std::string lists[2];
   for (int k = 0; k < problem.operand_count; ++k) {
     std::string& list = lists[problem.operands[k].is_output];
     list += list.empty() ? "" : ",";
     list += kPaths[static_cast<int>(plan.operands[k].path)];
-    list += plan.operands[k].is_invariant        ? "(once)"
-            : problem.operands[k].is_reduction() ? "(total)"
-                                                 : "";
+    list += plan.operands[k].is_invariant && iterations > 1 ? "(once)"
+            : problem.operands[k].is_reduction()            ? "(total)"
+                                                            : "";
   }
   std::string text = "steps=" + std::to_string(program.step_count) + (plan.is_wide ? " wide" : "") +
                      " elements=" + std::to_string(plan.slots.elements) +
@@ -345,8 +350,7 @@ std::string describe(const Problem& problem, const Program& program, const Plan&
   }
   if (plan.loops) text += " loops=" + std::to_string(plan.loops);
   if (plan.is_scalar()) text += " singles";
-  text +=
-      " rounds=" + std::to_string(plan.groups ? plan.groups->iterations : plan.iterations.count);
+  text += " rounds=" + std::to_string(iterations);
   return text + " in=" + lists[0] + " out=" + lists[1];
 }
 

@@ -40,6 +40,8 @@ struct RowGroups {
 
   // Those of a group that reduce by shuffles, and that a thread's vectors are striped across.
   int lanes() const { return std::min(threads & -threads, kWarpSize); }
+  // Whether a row, or the piece, may end inside four neighbouring elements.
+  bool is_ragged(int numel) const { return (row_length | numel) % 4 != 0; }
   int blocks() const { return ceil_div(count, per_block); }
   int iteration_stride() const { return count / segments_per_row * row_length; }
 };

@@ -44,7 +44,7 @@ struct ChannelGeometry : VectorSpacing {
         iterations(blocks.iterations),
         last_block(blocks.count() - 1),
         descends(blocks.descends),
-        vec_bits(std::countr_zero<unsigned>(vec_size)),
+        vec_bits(std::bit_width<unsigned>(vec_size) - 1),
         iteration_length(kChannelElements / vec_size * step),
         iteration_stride(blocks.iteration_stride(vec_size)) {}
 

@@ -29,4 +29,22 @@ FASTOPS_DEVICE bool dispatch(unsigned number, F&& f) {
   return false;
 }
 
+// In a specialized kernel, the number is such a constant already.
+template <int kCount, int kNumber, typename F>
+FASTOPS_DEVICE bool dispatch(std::integral_constant<int, kNumber> number, F&& f) {
+  static_assert(kNumber < kCount);
+  return f(number), true;
+}
+
+// Calls `f` with each number from kFirst up to kEnd, as a compile-time constant.
+template <int kFirst, int kEnd, typename F>
+FASTOPS_DEVICE void unroll(F&& f) {
+  if constexpr (kEnd - kFirst == 1) {
+    f(std::integral_constant<int, kFirst>{});
+  } else if constexpr (kEnd - kFirst > 1) {
+    unroll<kFirst, (kFirst + kEnd) / 2>(f);
+    unroll<(kFirst + kEnd) / 2, kEnd>(f);
+  }
+}
+
 }  // namespace fastops::fuse

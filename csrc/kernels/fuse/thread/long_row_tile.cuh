@@ -44,9 +44,10 @@ class LongRowTile : public TileInRow<LongRowGeometry> {
     const int row = segment(), length = row < g_.row_group_count ? g_.row_length.value() : 0;
     int offsets[] = {row * length};
     g_.aligned.find(offsets);
-    const int head = at_most(-(offsets[0] + g_.misalignment) & (g_.vec_size - 1), length);
-    const int tail = (length - head) & (g_.vec_size - 1), lane = fresh_thread_index() % kWarpSize;
-    int column = head + tile * kWarpSize * E + lane * g_.vec_size;
+    const int head = at_most(-(offsets[0] + g_.misalignment) & (g_.spacing().vec_size - 1), length);
+    const int tail = (length - head) & (g_.spacing().vec_size - 1),
+              lane = fresh_thread_index() % kWarpSize;
+    int column = head + tile * kWarpSize * E + lane * g_.spacing().vec_size;
     left_ = tile == kNoTile ? length : length - tail - column;
     if (is_edge()) {
       column = lane == 0 ? 0 : length - tail;
@@ -60,7 +61,10 @@ class LongRowTile : public TileInRow<LongRowGeometry> {
     return vector * kWarpSize * N;
   }
 
-  FASTOPS_DEVICE bool is_edge() const { return tile_ == g_.edge_tile; }
+  FASTOPS_DEVICE bool is_edge() const {
+    constexpr bool kMayHaveEdges = !kIsSpecialized || kSpecialization.has_edges;
+    return kMayHaveEdges && tile_ == g_.edge_tile;
+  }
 
   // The calling thread's row, which is one segment.
   FASTOPS_DEVICE int segment() const {

@@ -23,7 +23,7 @@ class WarpPartials {
   FASTOPS_DEVICE char* next_buffer(const Slots<1>& slots) {
     if (!is_double_buffered_) return shared_memory<char>() + place_;
     place_ ^= kWarpPartialBytes;
-    return slots.own<char>(place_).address(0);
+    return slots.in_shared_memory().own<char>(place_).address(0);
   }
 
  private:
@@ -49,9 +49,15 @@ class RowGroup {
   template <typename Monoid, typename M>
   FASTOPS_DEVICE M all_reduce(M value, WarpPartials& buffers, const Slots<1>& slots) const {
     char* const partials = buffers.next_buffer(slots);
-    if (parts_ == 1) return warp_reduce<Monoid, /*kUnrolls=*/true>(value, lanes_);
+    // Both are 0 unless the kernel is specialized.
+    constexpr int kLanes = kSpecialization.lanes;
+    constexpr bool kIsWithinWarp = kSpecialization.is_within_warp;
+    const int doubled = !kIsSpecialized ? doubled_ : kLanes < kWarpSize ? -kLanes : 0;
+    if (kIsWithinWarp || parts_ == 1) {
+      return warp_reduce<Monoid, /*kUnrolls=*/true>(value, kIsSpecialized ? kLanes : lanes_);
+    }
     value = warp_reduce<Monoid, true>(value, kWarpSize / 2);
-    if (!doubled_) accumulate<Monoid>(value, shuffle_value(value, kWarpSize / 2));
+    if (!doubled) accumulate<Monoid>(value, shuffle_value(value, kWarpSize / 2));
 
     const auto partial = [&](unsigned warp) -> M& {
       return *reinterpret_cast<M*>(partials + warp * 2 * kWarpPartialBytes);
@@ -60,7 +66,7 @@ class RowGroup {
     // each group started at a power of two.
     unsigned thread = fresh_thread_index();
     thread += thread < threads_.value() ? 0 : gap_;
-    thread += thread & doubled_;
+    thread += thread & doubled;
     if (!buffers.is_double_buffered()) sync_block();
     return block_reduce<Monoid, true>(value, thread, parts_, part_mask_, partial);
   }

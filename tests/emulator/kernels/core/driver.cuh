@@ -1,6 +1,11 @@
 // Stands in for csrc/kernels/core/driver.cuh.
 #pragma once
 
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <string>
 #include <utility>
 
 #include "kernels/core/platform.cuh"
@@ -48,14 +53,40 @@ inline bool can_wait_for_previous(const void*) { return false; }
 
 inline bool driver_takes_large_parameters() { return !getenv("FASTOPS_EMULATE_OLD_DRIVER"); }
 
-template <typename Params>
-Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
-              const Params& params) {
+inline Status run_grid(const Grid& grid, const Context& context, const std::function<void()>& f) {
   const int blocks = std::min<int64_t>(grid.tiles, context.max_blocks);
   if (blocks < 1 || grid.threads > 1024 || grid.shared_bytes > kEmulatedSharedBytes)
     return Status::from_cuda(1);
-  emulator::run_grid(blocks, grid.threads, grid.shared_bytes, [&] { kernel(params); });
-  return Status::from_cuda(std::exchange(has_failed_assertion, false) ? kAssertionError : 0);
+  emulator::run_grid(blocks, grid.threads, grid.shared_bytes, f);
+  return Status::from_cuda(std::exchange(emulator::has_failed_assertion, false) ? kAssertionError
+                                                                                : 0);
+}
+
+template <typename Params>
+Status launch(void (*kernel)(Params), const Grid& grid, const Context& context,
+              const Params& params) {
+  return run_grid(grid, context, [&] { kernel(params); });
+}
+
+// The image is a shared library from tests/emulator/compiler.py. Its file stays open, since
+// dlopen() would take another with the same name for this one.
+inline Status load_only_kernel(const void* image, int64_t bytes, const void** kernel, int*) {
+  const int file = memfd_create("kernel", MFD_CLOEXEC);
+  if (write(file, image, bytes) != bytes) return Status::from_cuda(1);
+  void* const library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+  *kernel = library ? dlsym(library, "entry") : nullptr;
+  return Status::from_cuda(!*kernel);
+}
+
+inline Status count_resident_blocks(const void*, const Grid&, int* per_sm) {
+  *per_sm = 3;
+  return {};
+}
+
+inline Status launch_entry(const void* entry, const Grid& grid, const Context& context,
+                           const void* params) {
+  const auto kernel = reinterpret_cast<void (*)(const void*)>(const_cast<void*>(entry));
+  return run_grid(grid, context, [&] { kernel(params); });
 }
 
 inline Status clear_bytes(void* data, size_t bytes, const Context&) {

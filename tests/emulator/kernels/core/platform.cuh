@@ -85,8 +85,7 @@ inline int shuffle(int value, int from_lane) {
 }
 
 // Unlike on a GPU, the kernel goes on, its own launch reports the failure, and later ones work.
-inline bool has_failed_assertion = false;
-inline void assert_in_range(bool holds) { has_failed_assertion |= !holds; }
+inline void assert_in_range(bool holds) { emulator::has_failed_assertion |= !holds; }
 
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() {}
@@ -105,6 +104,11 @@ template <typename T>
 T multiply_rounded(T a, T b) {
   const volatile T product = a * b;
   return product;
+}
+
+template <typename T>
+T contraction_barrier(T x) {
+  return x;
 }
 
 inline float without_subnormals(float x) { return fpclassify(x) == FP_SUBNORMAL ? 0 : x; }

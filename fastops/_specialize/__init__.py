@@ -1,0 +1,1 @@
+"""`specialize()`: compiling the evaluator for single programs, at run time and on request."""
