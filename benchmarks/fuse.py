@@ -103,10 +103,31 @@ def functions_of(chain: Chain, with_compile: bool) -> dict[str, Function]:
     return functions | ({"compile": compiled(chain)} if with_compile else {})
 
 
-def precompile(chain: Chain) -> None:
-    """Fills torch.compile's cache on disk, from another process."""
-    make_step(chain, compiled(chain), make_operands(chain.setup, "cuda"))()
+def specialized(step: timing.Call) -> Any:
+    with fastops.specialize(wait=True):
+        return step()
+
+
+def precompile(chain: Chain, with_compile: bool) -> None:
+    """Fills our cache on disk and torch.compile's, from another process."""
+    operands = make_operands(chain.setup, "cuda")
+    specialized(make_step(chain, fastops.fuse(chain.function), operands))
+    if with_compile:
+        make_step(chain, compiled(chain), operands)()
+    del operands
     torch.cuda.empty_cache()
+
+
+def check_same_bits(chain: Chain, operands: Operands) -> None:
+    fused = fastops.fuse(chain.function)
+    results = []
+    for is_on in (False, True):
+        step = make_step(chain, fused, {name: x.clone() for name, x in operands.items()})
+        torch.manual_seed(0)
+        with fastops.specialize(is_on, wait=True):
+            results.append([x.flatten().view(torch.uint8) for x in as_tuple(step())])
+    if not all(map(torch.equal, *results)):
+        raise AssertionError(f"{chain}: specialized kernels give other bits than the evaluator")
 
 
 def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
@@ -114,10 +135,12 @@ def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
     count = min(math.ceil(measure.ROTATED_BYTES / moved), measure.MAX_SETS)
     sets = [make_operands(chain.setup, "cuda") for _ in range(count)]
     ran = check(chain, sets[0])
+    check_same_bits(chain, sets[0])
     functions = functions_of(chain, with_compile)
     if group == "norm_widths":
         functions["F.rms_norm"] = builtin_rms_norm
     contenders = {name: [make_step(chain, f, one) for one in sets] for name, f in functions.items()}
+    contenders["specialized"] = [partial(specialized, step) for step in contenders["fastops"]]
     contenders["stream"] = [torch.randn(moved // 8, device="cuda").neg for _ in sets]
     times = timing.device_times(contenders)
     return {**chain.heading(group), "bytes": moved, "ran": ran, "us": times}
@@ -183,8 +206,9 @@ def main() -> None:
     results = [first_calls(chain) for chain in chosen.pop("first_calls")]
     results += [on_host(chain, with_compile) for chain in chosen.pop("small_chains")]
     cases = [(group, chain) for group, chains in chosen.items() for chain in chains]
-    if with_compile and arguments.jobs > 1:
-        run.precompile(precompile, [chain for _, chain in cases], arguments.jobs)
+    if arguments.jobs > 1:
+        work = partial(precompile, with_compile=with_compile)
+        run.precompile(work, [chain for _, chain in cases], arguments.jobs)
     results += [on_gpu(group, chain, with_compile) for group, chain in tqdm(cases, "measuring")]
 
     print(f"\n{report.STREAM_TIME}")

@@ -6,6 +6,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
@@ -105,11 +106,13 @@ def summary() -> str:
         "[The same, on seeded shapes](#batch-norm-and-group-norm)": groups["random_norms"],
     }
     rows = [["Work", "Cases", "Over eager", "Over compile", "Over stream"]]
+    rows[0] += ["Specialized, over compile", "over stream"]
+    columns = [("fastops", "eager"), *product(("fastops", "specialized"), ("compile", "stream"))]
     for title, results in parts.items():
         times = [result.get("us") or result["ms"] for result in results]
         rows.append([title, str(len(times))])
-        for peer in ("eager", "compile", "stream"):
-            ratios = [time["fastops"] / time[peer] for time in times if peer in time]
+        for ours, peer in columns:
+            ratios = [time[ours] / time[peer] for time in times if ours in time and peer in time]
             rows[-1].append(f"{statistics.geometric_mean(ratios):.2f}" if ratios else "")
     return report.markdown(rows)
 

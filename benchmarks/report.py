@@ -50,13 +50,13 @@ def add_filter_and_json(parser: argparse.ArgumentParser, json: str) -> None:
     parser.add_argument("--json", type=Path, default=Path(json), help="default: %(default)s")
 
 
-def loses(times: dict[str, float], margin: Margin = NOISE) -> bool:
+def loses(times: dict[str, float], margin: Margin = NOISE, ours: str = "fastops") -> bool:
     peer = min(times[name] for name in ("eager", "compile") if name in times)
-    return times["fastops"] > max(peer * margin.ratio, peer + margin.us)
+    return times[ours] > max(peer * margin.ratio, peer + margin.us)
 
 
-def over_stream(result: Result) -> float:
-    return float(result["us"]["fastops"] / result["us"]["stream"])
+def over_stream(result: Result, ours: str = "fastops") -> float:
+    return float(result["us"][ours] / result["us"]["stream"])
 
 
 def _label(result: Result) -> str:
@@ -99,7 +99,7 @@ def models_table(results: list[Result]) -> str:
 
 
 def training_tables(results: list[Result]) -> str:
-    order = ("eager", "fastops", "our AdamW", "no logits", "compile", "liger")
+    order = ("eager", "fastops", "our AdamW", "specialized", "no logits", "compile", "liger")
     names = [x for x in order if any(x in r["ms"] for r in results)]
 
     def of(title: str, unit: str, cell: Callable[[Result, str], str] | None = None) -> str:
@@ -161,14 +161,19 @@ def table(results: list[Result], summarize: bool = True) -> str:
     """One group's results."""
     names = list(results[0]["us"])
     baseline = next(name for name in ("stream", "one op", "eager") if name in names)
-    rows = [["Case (times in µs)", *names, f"fastops / {baseline}"]]
+    ours = [name for name in ("fastops", "specialized") if name in names]
+    rows = [["Case (times in µs)", *names, *(f"{name} / {baseline}" for name in ours)]]
+
+    def ratio(times: dict[str, float], name: str) -> str:
+        verdict = "loses, " if baseline == "stream" and loses(times, ours=name) else ""
+        return f"{verdict}{times[name] / times[baseline]:.2f}"
+
     for label, times in _rows(results):
-        ratio = f"{times['fastops'] / times[baseline]:.2f}"
-        verdict = "loses, " if baseline == "stream" and loses(times) else ""
-        rows.append([label, *(f"{times[name]:.1f}" for name in names), verdict + ratio])
+        figures = [f"{times[name]:.1f}" for name in names]
+        rows.append([label, *figures, *(ratio(times, name) for name in ours)])
     lines = [markdown(rows)]
     if summarize and baseline == "stream":
-        lines += ["", summary(results)]
+        lines += ["", *(summary(results, name) for name in ours)]
     return "\n".join(lines)
 
 
@@ -179,11 +184,12 @@ def chains_table(results: list[Result]) -> str:
     return table(results)
 
 
-def summary(results: list[Result]) -> str:
-    ratios = [over_stream(result) for result in results]
-    losses = sum(loses(result["us"]) for result in results)
+def summary(results: list[Result], ours: str = "fastops") -> str:
+    ratios = [over_stream(result, ours) for result in results]
+    losses = sum(loses(result["us"], ours=ours) for result in results)
+    title = "Over the stream time" if ours == "fastops" else "With `specialize()`"
     return (
-        f"Over the stream time: geometric mean {statistics.geometric_mean(ratios):.2f}, "
+        f"{title}: geometric mean {statistics.geometric_mean(ratios):.2f}, "
         f"worst {max(ratios):.2f}. Losses: {losses} of {len(results)}."
     )
 

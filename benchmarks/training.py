@@ -27,7 +27,8 @@ from benchmarks.models import seconds
 from benchmarks.workloads import WORKLOADS
 
 ROUNDS, STEPS = 3, 4
-_OURS = {"fastops", "our AdamW", "no logits"}
+_WITH_OUR_ADAMW = {"our AdamW", "specialized"}
+_OURS = {"fastops", "no logits", *_WITH_OUR_ADAMW}
 
 # The ops that no fusion of memory-bound work can shorten.
 _PRODUCTS = re.compile(r"aten::\w*(mm$|convolution|attention)")
@@ -56,7 +57,7 @@ class Contender:
         self._trained = [x for x in self._model.train().parameters() if x.requires_grad]
         self._optimizer = (
             fastops.optim.AdamW(self._trained, lr=1e-5, max_grad_norm=1.0)
-            if name == "our AdamW"
+            if name in _WITH_OUR_ADAMW
             else torch.optim.AdamW(self._trained, lr=1e-5, fused=True)
         )
 
@@ -64,7 +65,7 @@ class Contender:
         with torch.autocast("cuda", torch.bfloat16, enabled=self._workload.autocasts):
             loss = self._loss_of(self._model)
         loss.backward()
-        if self._name != "our AdamW":
+        if self._name not in _WITH_OUR_ADAMW:
             torch.nn.utils.clip_grad_norm_(self._trained, 1.0)
         self._optimizer.step()
         self._optimizer.zero_grad()
@@ -81,11 +82,13 @@ class Contender:
         elif self._name in _OURS:
             fastops.convert(self._model, fuse=True, keep_logits=self._name != "no logits")
             fastops.enable()
+            fastops.specialize(self._name == "specialized")
         loss = self._step().item()
         return {"first_s": time.perf_counter() - start, "loss": loss}
 
     def turn(self) -> dict[str, float]:
-        self._step()  # Takes its memory back from the others.
+        with fastops.specialize(self._name == "specialized", wait=True):
+            self._step()  # Takes its memory back from the others.
         torch.cuda.reset_peak_memory_stats()
         ms = 1000 * seconds(self._step, STEPS)
         return {"ms": ms, "gib": torch.cuda.max_memory_allocated() / 2**30}
@@ -109,7 +112,7 @@ def _ask(workload: str, name: str, method: str) -> dict[str, float]:
 
 
 def contenders_for(workload: str, compiles: bool) -> list[str]:
-    names = ["eager", "fastops", "our AdamW", *["compile"] * compiles]
+    names = ["eager", "fastops", "our AdamW", "specialized", *["compile"] * compiles]
     if WORKLOADS[workload].language_model:
         names += ["no logits", *["liger"] * bool(importlib.util.find_spec("liger_kernel"))]
     return names
@@ -134,10 +137,10 @@ def measure(workloads: list[str], compiles: bool) -> list[report.Result]:
                     known[name] = min(figure, known.get(name, figure))
 
         run("build", *processes)
-        run("first_step", *(key for key in processes if key[1] == "compile"))
         for key in processes:
             if key[1] != "compile":
                 run("first_step", key)
+        run("first_step", *(key for key in processes if key[1] == "compile"))
         for method in [*["turn"] * ROUNDS, "profile"]:
             for key in processes:
                 run(method, key)
