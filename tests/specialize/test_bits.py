@@ -1,5 +1,7 @@
 """A specialized kernel gives the evaluator's bits. A failure prints a random function's source."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,7 +9,7 @@ import torch.nn.functional as F
 import fastops
 from tests.fuse import test_random_programs as programs
 from tests.fuse.checks import derivatives
-from tests.fuse.test_random_programs import random_function, random_inputs, seeded
+from tests.fuse.test_random_programs import random_function, random_inputs
 from tests.helpers import (
     DEVICE,
     FLOATS,
@@ -147,8 +149,20 @@ SIZES = [1030, 2048, *programs.SIZES[3:]]
 ELEMENTWISE = programs.PLAIN + programs.KINKED + programs.SMOOTH + programs.VIEWS
 
 
-@pytest.mark.slow
-@seeded(8)
+@pytest.fixture
+def rng(request, monkeypatch, _seeded_and_strict):
+    monkeypatch.setattr(programs, "note", print)
+    torch.manual_seed(request.param)
+    return random.Random(request.param)
+
+
+def seeds(count):
+    """Each is a test of its own, since its kernels take seconds to compile."""
+    values = [pytest.param(n, marks=pytest.mark.slow) for n in range(count * (3 if ON_GPU else 1))]
+    return pytest.mark.parametrize("rng", values, indirect=True)
+
+
+@seeds(10)
 def test_random_elementwise_programs(rng):
     inputs = random_inputs(rng, [*FLOATS * 3, *INTEGERS, torch.bool], SIZES)
     templates = ELEMENTWISE + programs.CASTS * 2 + programs.WRITES
@@ -162,14 +176,12 @@ def check_random_reductions(rng, dtypes, templates):
     check_bits(random_function(rng, inputs, templates, most_results=1), *inputs)
 
 
-@pytest.mark.slow
-@seeded(6)
+@seeds(8)
 def test_random_reductions(rng):
     check_random_reductions(rng, FLOATS, programs.SUMS + programs.EXTREMES + programs.STATISTICS)
 
 
-@pytest.mark.slow
-@seeded(3)
+@seeds(4)
 def test_random_programs_in_loops(rng):
     with programs.all_rows_in_loops():
         check_random_reductions(
@@ -177,8 +189,7 @@ def test_random_programs_in_loops(rng):
         )
 
 
-@pytest.mark.slow
-@seeded(3)
+@seeds(4)
 def test_random_programs_by_channel(rng):
     with programs.all_by_channel():
         check_random_reductions(rng, FLOATS[:3], programs.SUMS[:5] + programs.CHANNEL_NORMS * 4)
