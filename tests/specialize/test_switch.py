@@ -216,7 +216,8 @@ def run(n=0):
 
 
 def run_script(text, cache, **environment):
-    done = run_python("-c", SCRIPT + text, FASTOPS_CACHE_DIR=str(cache), **environment)
+    arguments = "-Wdefault::RuntimeWarning", "-c", SCRIPT + text
+    done = run_python(*arguments, FASTOPS_CACHE_DIR=str(cache), **environment)
     assert done.returncode == 0, done.stderr
     return done
 
