@@ -26,7 +26,9 @@ class _Worker:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._busy = threading.Lock()
         self._is_stopped = False
-        threading.Thread(target=self._work, name="fastops.specialize", daemon=True).start()
+        # Python may refuse a thread at exit, or at a limit. Calls then stay on the evaluator.
+        with suppress(RuntimeError):
+            threading.Thread(target=self._work, name="fastops.specialize", daemon=True).start()
         # NVRTC's static destructors would crash a thread that is still compiling.
         atexit.register(self._stop, os.getpid())
 
@@ -51,6 +53,7 @@ class _Worker:
 
 @remembered
 def _worker(process: int) -> _Worker:
+    """A forked child gets one of its own."""
     return _Worker()
 
 

@@ -59,5 +59,5 @@ def why_not(elements: int, calls_math_library: bool) -> str | None:
     return jobs.obstacle(calls_math_library)
 
 
-if os.environ.get("FASTOPS_SPECIALIZE", "0") not in ("", "0"):
+if os.environ.get("FASTOPS_SPECIALIZE") == "1":
     specialize()

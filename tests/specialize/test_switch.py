@@ -83,6 +83,17 @@ def test_a_call_can_wait_for_a_kernel_that_was_asked_for_earlier():
             assert call_of(fused, x).specialized
 
 
+def test_a_call_goes_on_if_no_thread_can_start(monkeypatch, request):
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    jobs._worker.cache_clear()
+    request.addfinalizer(jobs._worker.cache_clear)
+    with fastops.specialize():
+        assert not call_of(fastops.fuse(new_function()), rand(4096)).specialized
+
+
 def test_the_switch_lasts_and_blocks_restore_it():
     fastops.specialize()
     with fastops.specialize(False):
