@@ -103,15 +103,10 @@ def functions_of(chain: Chain, with_compile: bool) -> dict[str, Function]:
     return functions | ({"compile": compiled(chain)} if with_compile else {})
 
 
-def specialized(step: timing.Call) -> Any:
-    with fastops.specialize(wait=True):
-        return step()
-
-
 def precompile(chain: Chain, with_compile: bool) -> None:
     """Fills our cache on disk and torch.compile's, from another process."""
     operands = make_operands(chain.setup, "cuda")
-    specialized(make_step(chain, fastops.fuse(chain.function), operands))
+    timing.specialized(make_step(chain, fastops.fuse(chain.function), operands))
     if with_compile:
         make_step(chain, compiled(chain), operands)()
     del operands
@@ -140,7 +135,7 @@ def on_gpu(group: str, chain: Chain, with_compile: bool) -> Result:
     if group == "norm_widths":
         functions["F.rms_norm"] = builtin_rms_norm
     contenders = {name: [make_step(chain, f, one) for one in sets] for name, f in functions.items()}
-    contenders["specialized"] = [partial(specialized, step) for step in contenders["fastops"]]
+    contenders["specialized"] = [partial(timing.specialized, x) for x in contenders["fastops"]]
     contenders["stream"] = [torch.randn(moved // 8, device="cuda").neg for _ in sets]
     times = timing.device_times(contenders)
     return {**chain.heading(group), "bytes": moved, "ran": ran, "us": times}

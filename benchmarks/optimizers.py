@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from torch.nn import Parameter
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import fastops
-from benchmarks import report
+from benchmarks import report, timing
 from benchmarks.model_steps import Step
 from benchmarks.models import seconds
 
@@ -121,8 +122,9 @@ def measure(case: Case) -> report.Result:
         param.grad = torch.randn_like(param)
     moved = case.passes * sum(x.nbytes for x in params)
     steps = case.steps(params)
+    steps["specialized"] = partial(timing.specialized, steps["fastops"])
     with fastops.strict(), fastops.record() as calls:
-        steps["fastops"]()
+        steps["specialized"]()
     if {call.kernel for call in calls} != {"lists"}:
         raise AssertionError(f"{case}: {calls}")
     steps["stream"] = torch.randn(moved // 8, device="cuda").neg

@@ -7,11 +7,18 @@ from itertools import pairwise
 
 import torch
 
+import fastops
+
 Call = Callable[[], object]
 
 ROUNDS = 3
 REPLAYS = 5
 HOST_ROUNDS = 25
+
+
+def specialized(call: Call) -> object:
+    with fastops.specialize(wait=True):
+        return call()
 
 
 def _capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:

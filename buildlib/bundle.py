@@ -32,8 +32,8 @@ def binding_sources() -> dict[str, bytes]:
 def kernel_sources() -> dict[str, bytes]:
     """All that NVRTC reads for a specialized kernel, by the name that it is included by."""
     root, kernels = sources.KERNELS.parent, sources.KERNELS / "fuse" / "kernels"
-    tops = [kernels / f"{name}.cuh" for name in ("pointwise", "rows", "long_rows", "channels")]
-    tops.append(sources.KERNELS / "nvrtc" / "std.cuh")
+    names = "pointwise", "rows", "long_rows", "channels", "lists"
+    tops = [*(kernels / f"{name}.cuh" for name in names), sources.KERNELS / "nvrtc" / "std.cuh"]
     files = {file for top in tops for file in sources.with_headers(top, [root])}
     return {str(file.relative_to(root)): file.read_bytes() for file in sorted(files)}
 

@@ -259,14 +259,11 @@ def run_channels(sms):
             with_backward(lambda x, vectors=vectors: normalized_by_channel(x, *vectors), layout)
 
 
-def run_lists(sms):
+def run_lists():
     """Vectors of four and of eight, misaligned tensors, ragged ends, and several iterations."""
     for dtype in (torch.float32, torch.bfloat16):
-        params = [rand(n, dtype=dtype) for n in (0, 1, 513, 2048, 70_001 * sms)]
-        params += [misaligned(x, 1) for x in params]
-        for param in params:
-            param.grad = torch.randn_like(param)
-        fastops.optim.AdamW(params, max_grad_norm=1, stochastic_rounding=True).step()
+        params = test_bits.lists_of(dtype)
+        test_bits.adamw_steps(params, test_bits.lists_of(dtype))
         fastops.foreach(lambda x: (x > 0, x.half()))(params)
 
 
@@ -315,6 +312,7 @@ def run_specialized(sms):
         for _, make in test_bits.CASES.values():
             function, *inputs = make(sms)
             derivatives(fastops.fuse(function), inputs)
+        run_lists()
 
 
 def run_all():
@@ -337,7 +335,7 @@ def run_all():
             run_rows(sms)
             run_losses(sms)
             run_channels(sms)
-            run_lists(sms)
+            run_lists()
             run_second_passes()
             run_dropout(sms)
             run_specialized(sms)

@@ -185,9 +185,8 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_programs_of_tensors_and_scalars(seed):
-    choose = random.Random(seed)
+def random_program(choose):
+    """And its inputs."""
     steps = [(choose.choice(STEPS), *choose.choices(range(3 + i), k=2)) for i in range(6)]
     returned = choose.sample(range(9), 2)
 
@@ -197,7 +196,12 @@ def test_random_programs_of_tensors_and_scalars(seed):
             values.append(step(values[a], values[b]))
         return [values[i] for i in (*returned, 8)]
 
-    calls = check(program, tensors(), tensors(), [rand() for _ in SHAPES])
+    return program, tensors(), tensors(), [rand() for _ in SHAPES]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs_of_tensors_and_scalars(seed):
+    calls = check(*random_program(random.Random(seed)))
     assert set(batch_sizes(calls)) == {len(SHAPES)}
 
 

@@ -1,5 +1,6 @@
 """A specialized kernel gives the evaluator's bits. A failure prints a random function's source."""
 
+import copy
 import random
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import fastops
+from tests.fuse import test_foreach
 from tests.fuse import test_random_programs as programs
 from tests.fuse.checks import derivatives
 from tests.fuse.test_random_programs import random_function, random_inputs
@@ -17,6 +19,7 @@ from tests.helpers import (
     ON_GPU,
     assert_same,
     channels_last,
+    misaligned,
     rand,
     sm_count,
 )
@@ -114,6 +117,44 @@ def test_a_limit_on_blocks():
             assert check_bits(*CASES[case][1](sm_count()))
 
 
+def check_bits_of_lists(function, *args):
+    """Of the results and the arguments."""
+    outcomes = []
+    for is_on in (False, True):
+        own = copy.deepcopy(args)
+        with fastops.specialize(is_on, wait=True), fastops.record() as calls:
+            outcomes.append(test_foreach.flat([function(*own), own]))
+    assert {(call.kernel, call.specialized) for call in calls} == {("lists", True)}
+    for evaluators, ours in zip(*outcomes, strict=True):
+        assert_same(ours, evaluators)
+
+
+def lists_of(dtype):
+    """With ragged ends, misaligned tensors, and blocks of several iterations."""
+    tensors = [rand(n, dtype=dtype) for n in (0, 1, 513, 2048, 70_001 * sm_count())]
+    return [*tensors, *(misaligned(x, 1) for x in tensors)]
+
+
+def adamw_steps(params, grads):
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = grad
+    torch.manual_seed(0)
+    optimizer = fastops.optim.AdamW(params, max_grad_norm=1, stochastic_rounding=True)
+    for _ in range(2):
+        optimizer.step()
+    return optimizer.grad_norm, optimizer.state_dict()["state"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, BF16])
+def test_adamw(dtype):
+    check_bits_of_lists(adamw_steps, lists_of(dtype), lists_of(dtype))
+
+
+def test_lists_of_several_widths():
+    function = fastops.foreach(lambda x, y: (x > y, (x * y).half(), (x * y).sum()))
+    check_bits_of_lists(function, lists_of(torch.float32), lists_of(BF16))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_product_is_rounded_before_it_is_added(dtype):
     """Each of these ends in a multiplication, which a compiler would contract with the sum."""
@@ -193,3 +234,9 @@ def test_random_programs_in_loops(rng):
 def test_random_programs_by_channel(rng):
     with programs.all_by_channel():
         check_random_reductions(rng, FLOATS[:3], programs.SUMS[:5] + programs.CHANNEL_NORMS * 4)
+
+
+@seeds(4)
+def test_random_programs_on_lists(rng):
+    program, *inputs = test_foreach.random_program(rng)
+    check_bits_of_lists(fastops.foreach(program), *inputs)

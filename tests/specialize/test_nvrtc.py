@@ -21,7 +21,7 @@ from fastops._specialize import jobs, switch
 from tests import backend
 from tests.fuse.checks import derivatives
 from tests.helpers import sm_count
-from tests.specialize.test_bits import CASES
+from tests.specialize.test_bits import BF16, CASES, adamw_steps, lists_of
 backend.set_up()
 switch.LEAST_ELEMENTS = 0
 jobs.request = lambda waits, device, *source: print(source[:3])
@@ -29,6 +29,7 @@ fastops.specialize()
 for case in ("a tail", "64-bit rows", "shifted rows", "long rows with edges", "channels last"):
     function, *inputs = CASES[case][1](sm_count())
     derivatives(fastops.fuse(function), inputs)
+adamw_steps(lists_of(BF16), lists_of(BF16))
 """
 
 
@@ -43,7 +44,7 @@ def compiler(monkeypatch, tmp_path):
 def test_every_kernel_compiles_for_old_and_new_gpus(compiler):
     done = run_python("-c", LIST_SOURCES)
     sources = [Source(*eval(line)) for line in done.stdout.splitlines()]
-    assert len({source.header for source in sources}) == 4, done.stderr
+    assert len({source.header for source in sources}) == 5, done.stderr
     for number, source in enumerate(sources):
         code = compiler.compile(source, ("sm_75", "sm_80", "sm_90", "sm_120")[number % 4])
         assert code.startswith(b"\x7fELF") and source.name.split("<")[0].encode() in code

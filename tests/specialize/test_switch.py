@@ -115,7 +115,7 @@ def test_other_sizes_and_numbers_compile_nothing(compiles):
     assert len(compiles) == 2
 
 
-def test_small_calls_and_lists_stay_on_the_evaluator(compiles, monkeypatch):
+def test_small_calls_stay_on_the_evaluator(compiles, monkeypatch):
     monkeypatch.setattr(switch, "LEAST_ELEMENTS", 5000)
     function = new_function()
     with fastops.specialize(wait=True):
@@ -123,9 +123,19 @@ def test_small_calls_and_lists_stay_on_the_evaluator(compiles, monkeypatch):
         assert "too few elements" in reason and reason in fastops.explain(function, rand(4096))
         assert ", to be specialized" in fastops.explain(function, rand(8192))
         with fastops.record() as calls:
-            fastops.foreach(function)([rand(8192), rand(8192)])
-    assert [call.why_not_specialized for call in calls] == ["it works on lists"]
+            fastops.foreach(function)([rand(2048), rand(2048)])
+    assert [call.why_not_specialized for call in calls] == [reason]
     assert not compiles
+
+
+def test_one_kernel_serves_any_list_with_enough_elements_in_all(compiles, monkeypatch):
+    monkeypatch.setattr(switch, "LEAST_ELEMENTS", 5000)
+    function = fastops.foreach(new_function())
+    with fastops.specialize(wait=True), fastops.record() as calls:
+        function([rand(2048) for _ in range(3)])
+        function([rand(7), rand(9001)[1:]])
+    assert [call.specialized for call in calls] == [True, True]
+    assert len(compiles) == 1
 
 
 def test_another_math_library_leaves_its_functions_to_the_evaluator(monkeypatch):

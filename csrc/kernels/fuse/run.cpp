@@ -9,8 +9,6 @@
 namespace fastops::fuse {
 namespace {
 
-constexpr Reason kTooSmall = "it has too few elements to gain";
-
 Status launch_piece(const Piece& piece) {
   const Plan& plan = piece.plan;
   if (plan.loops) return launch_long_rows(piece);
@@ -105,7 +103,8 @@ class Runner {
 
   Status launch(const Problem& problem, const Plan& plan) {
     // A launch that is large enough puts its own answer in place of this.
-    if (context_.report && context_.specializer) context_.report->why_not_specialized = kTooSmall;
+    if (context_.report && context_.specializer)
+      context_.report->why_not_specialized = kTooFewElements;
     const Status status = launch_piece({problem, program_, rules_, plan, context_});
     if (context_.report) {
       write_report(context_, kernel_name(problem, plan), describe(problem, program_, plan),

@@ -1,4 +1,4 @@
-"""The kernels for many calls of one computation, which csrc/kernels/fuse/kernels/lists.cu runs.
+"""The kernels for many calls of one computation, which csrc/kernels/fuse/kernels/lists.cuh runs.
 
 Each node has either the shape of the call's tensors, or one element. A call is then one channel.
 Nothing large is stored between kernels: each computes what it needs from the inputs and the sums.

@@ -1,9 +1,6 @@
 // The calls of one launch of the lists kernel, and moving their operands to and from slots.
 #pragma once
 
-#include <climits>
-
-#include "kernels/core/layout.h"
 #include "kernels/fuse/io/elements.cuh"
 #include "kernels/fuse/io/vectors.cuh"
 #include "kernels/fuse/plan/list_blocks.h"
@@ -20,38 +17,12 @@ struct ListTile {
 class ListOperands {
  public:
   // For the calls from `first_call` on.
-  ListOperands(const Lists& lists, const ListBlocks& plan, int first_call)
-      : call_count_(std::min(plan.calls_per_launch, lists.call_count - first_call)),
-        tensors_per_call_(lists.tensors_per_call),
-        vec_size_(plan.vec_size),
-        prefetches_(plan.prefetches) {
-    int count = 0;
-    for (int group = 0; group < kGroups; ++group) {
-      starts_[group] = count;
-      for (int k = 0; k < lists.operand_count; ++k) {
-        const Operand& x = lists.operands[k];
-        if (2 * x.part + x.is_output != group) continue;
-        const int slot = slot_offset(x.slot, x.is_per_row ? 1 : kChannelElements);
-        entries_[count++] = slot << 16 | x.width << 8 | lists.tensor_of_operand[k];
-      }
-    }
-    starts_[kGroups] = count;
+  ListOperands(const Lists& lists, const ListBlocks& plan, int first_call);
 
-    Layout flat;
-    flat.append({INT_MAX, {1}});
-    flat_ = {{}, Addressing(flat), INT_MAX, Divisor(1)};
-    const bool has_elements = starts_[2] < starts_[4] || plan.memory.sum_count > 0;
-    const int64_t chunk = plan.iterations * kListIterationLength;
-    first_blocks_[0] = 0;
-    for (int call = 0; call < call_count_; ++call) {
-      numels_[call] = has_elements ? lists.numels[first_call + call] : 0;
-      first_blocks_[call + 1] =
-          first_blocks_[call] + std::max<int>(ceil_div(numels_[call], chunk), 1);
-    }
-    std::copy_n(lists.data + int64_t{first_call} * tensors_per_call_,
-                call_count_ * tensors_per_call_, data_);
-  }
+  // Fills in what a specialized kernel knows of them.
+  void describe(Specialization& known) const;
 
+  int64_t total_numel() const;
   constexpr int call_count() const { return call_count_; }
   constexpr int first_block(int call) const { return first_blocks_[call]; }
   constexpr int64_t numel(int call) const { return numels_[call]; }
@@ -81,42 +52,71 @@ class ListOperands {
   // Inputs are there only after finish_inputs().
   template <bool kAreOutputs>
   FASTOPS_DEVICE void move_tile(const ListTile& tile, const Slots<kChannelElements>& slots) const {
-    for_operands(2 + kAreOutputs, tile.call, [&](Member member, int width) {
-      member.data += tile.first * width;
-      if (vec_size_ == 8) {
-        if (width == 2) return move<kAreOutputs, 2, 8>(member, tile.left, slots);
-        return move<kAreOutputs, 1, 8>(member, tile.left, slots);
-      }
-      if (width == 4) return move<kAreOutputs, 4, 4>(member, tile.left, slots);
-      if (width == 2) return move<kAreOutputs, 2, 4>(member, tile.left, slots);
-      move<kAreOutputs, 1, 4>(member, tile.left, slots);
-    });
+    if constexpr (kIsSpecialized) {
+      constexpr Specialization::Range kOwn =
+          kAreOutputs ? kSpecialization.parts[1].outputs : kSpecialization.parts[1].inputs;
+      unroll<kOwn.first, kOwn.end>([&](auto k) {
+        constexpr Route kRoute = Route::with_number(kSpecialization.groups[k].route);
+        constexpr int kSlot = kSpecialization.members[k].slot;
+        const Member member{data_of(tile.call, entries_[k]), kSlot, 0};
+        move<kAreOutputs, kRoute.width, kRoute.vec_size>(member, tile, slots);
+      });
+    } else {
+      for_operands(2 + kAreOutputs, tile.call, [&](const Member& member, int width) {
+        if (vec_size_ == 8) {
+          if (width == 2) return move<kAreOutputs, 2, 8>(member, tile, slots);
+          return move<kAreOutputs, 1, 8>(member, tile, slots);
+        }
+        if (width == 4) return move<kAreOutputs, 4, 4>(member, tile, slots);
+        if (width == 2) return move<kAreOutputs, 2, 4>(member, tile, slots);
+        move<kAreOutputs, 1, 4>(member, tile, slots);
+      });
+    }
   }
 
  private:
   static constexpr int kGroups = 6;  // The inputs and the outputs of each part.
 
+  // One word, for a single load.
+  struct Entry {
+    uint32_t word;
+
+    static constexpr Entry of(int slot, int width, int tensor) {
+      return {uint32_t(slot << 16 | width << 8 | tensor)};
+    }
+    constexpr int slot() const { return word >> 16; }
+    constexpr int width() const { return word >> 8 & 0xff; }
+    constexpr int tensor() const { return word & 0xff; }
+  };
+
+  FASTOPS_DEVICE char* data_of(int call, Entry entry) const {
+    return static_cast<char*>(data_[call * tensors_per_call_ + entry.tensor()]);
+  }
+
   template <typename F>
   FASTOPS_DEVICE void for_operands(int group, int call, F f) const {
 #pragma unroll 1
     for (int k = starts_[group]; k < starts_[group + 1]; ++k) {
-      const uint32_t entry = entries_[k];
-      char* const data = static_cast<char*>(data_[call * tensors_per_call_ + (entry & 0xff)]);
-      f(Member{data, static_cast<int>(entry >> 16), 0}, entry >> 8 & 0xff);
+      const Entry entry = entries_[k];
+      f(Member{data_of(call, entry), entry.slot(), 0}, entry.width());
     }
   }
 
   // A tensor that is misaligned, and a tile that ends inside a vector, go element by element.
   template <bool kIsOutput, int kWidth, int N>
-  FASTOPS_DEVICE void move(const Member& member, int left,
+  FASTOPS_DEVICE void move(Member member, const ListTile& place,
                            const Slots<kChannelElements>& slots) const {
     constexpr int kLength = kWarpSize * kChannelElements;
+    member.data += place.first * kWidth;
+    const int left = place.left;
     const FlatTile tile{0, left};
     if (reinterpret_cast<uintptr_t>(member.data) % (N * kWidth) || at_most(left, kLength) % N) {
       return move_elements<kIsOutput, kWidth, N>(flat_.addressing, member, slots, tile);
     }
     const bool has_next = left >= kListIterationLength + kLength;
-    const int ahead = !kIsOutput && prefetches_ && has_next ? kListIterationLength : 0;
+    constexpr bool kPrefetches = kSpecialization.prefetches;
+    const bool prefetches = kIsSpecialized ? kPrefetches : prefetches_;
+    const int ahead = !kIsOutput && prefetches && has_next ? kListIterationLength : 0;
     VectorMover<Bits<kWidth>, Path::kFlat, kChannelElements, N, FlatTile> mover(flat_, ahead, tile);
     mover.aim(member, slots);
     kIsOutput ? mover.write() : mover.read();
@@ -125,7 +125,7 @@ class ListOperands {
   int call_count_, tensors_per_call_, vec_size_;
   bool prefetches_;
   int starts_[kGroups + 1];
-  uint32_t entries_[kMaxTensors];  // The slot, the width and the tensor, for a single load.
+  Entry entries_[kMaxTensors];
   OperandGroup flat_;
   int first_blocks_[kMaxListCalls + 1];
   int64_t numels_[kMaxListCalls];

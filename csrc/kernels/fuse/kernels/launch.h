@@ -6,6 +6,8 @@
 
 namespace fastops::fuse {
 
+constexpr Reason kTooFewElements = "it has too few elements to gain";
+
 struct Piece {
   const Problem& problem;
   const Program& program;

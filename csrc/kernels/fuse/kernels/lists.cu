@@ -1,156 +1,64 @@
-// The kernel for many calls of one program, as of an optimizer's step. Each call is one channel,
-// and plan/list_blocks.h says how they are divided. A block's first warp runs the scalar steps, and
-// then each warp works alone. If there are sums, a second launch has a block for each call, which
-// adds the partial sums and runs part 2.
+// The host's side of lists.cuh.
 #include "kernels/api.h"
 #include "kernels/core/driver.cuh"
 #include "kernels/core/report.h"
-#include "kernels/fuse/interpreter/channel_code.cuh"
-#include "kernels/fuse/interpreter/channel_evaluator.cuh"
-#include "kernels/fuse/io/list_operands.cuh"
-#include "kernels/fuse/io/transfer.cuh"
+#include "kernels/fuse/kernels/lists.cuh"
+#include "kernels/fuse/kernels/specialize.cuh"
 #include "kernels/fuse/plan/reduction_outputs.h"
-#include "kernels/fuse/thread/group_sum.cuh"
 
 namespace fastops::fuse {
-
-struct ListsParams {
-  int part;  // 0 for the first launch, and 2 for the second.
-  int blocks, first_call, chunk_length;
-  double* partials;  // Each block's sums.
-  ChannelMemory memory;
-  VectorSpacing spacing;
-  ChannelCode code;
-  ListOperands operands;
-};
-
 namespace {
 
-FASTOPS_DEVICE char* tables(const ListsParams& params) {
-  return shared_memory<char>() + params.memory.tables_offset;
+std::string describe(const ListBlocks& plan, const Lists& lists, const Program& program) {
+  const int launches =
+      ceil_div(lists.call_count, plan.calls_per_launch) * (plan.memory.sum_count ? 2 : 1);
+  return "steps=" + std::to_string(program.step_count) +
+         " calls=" + std::to_string(lists.call_count) + " launches=" + std::to_string(launches) +
+         " lanes=" + std::to_string(plan.vec_size) + " rounds=" + std::to_string(plan.iterations);
 }
 
-// Each lane of the warp has run part 0. All threads read the tables where the first lane would.
-FASTOPS_DEVICE void publish_values(const ListsParams& params, const Slots<1>& scalars) {
-#pragma unroll 1
-  for (int k = 0; k < params.memory.value_count; ++k) {
-    const float value = *scalars.own<float>(slot_offset(k * sizeof(float), 1)).address(0);
-    const ChannelSlot table(tables(params) + k * kChannelTableBytes);
-    if (threadIdx.x < kChannelsPerThread) *table.address(threadIdx.x) = value;
-  }
-}
-
-FASTOPS_DEVICE void run_loop(const ListsParams& params, int call, int block, int warp,
-                             const Slots<kChannelElements>& slots) {
-  const ListOperands& operands = params.operands;
-  const int64_t start = int64_t{block - operands.first_block(call)} * params.chunk_length;
-  const int length = at_most<int64_t>(operands.numel(call) - start, params.chunk_length);
-  clear_channel_sums(params.memory, slots);
-  char* const table = kept_in_register(tables(params));
-  for (int done = warp * kWarpSize * kChannelElements; done < length;
-       done += kListIterationLength) {
-    const ListTile tile{call, start + done, length - done};
-    operands.move_tile<false>(tile, slots);
-    finish_inputs();
-    const int own = fresh_thread_index() % kWarpSize * params.spacing.vec_size;
-    const PlaceInLists place{uint32_t(params.first_call + call), tile.first};
-    ChannelEvaluator(slots, params.code.for_elements(), {params.spacing, tile.left - own}, table,
-                     /*terms=*/0, place)
-        .run();
-    operands.move_tile<true>(tile, slots);
-  }
-}
-
-// The first thread gets the total. The tables must be free.
-FASTOPS_DEVICE double block_sum(const ListsParams& params, double own) {
-  return group_sum(own, threadIdx.x, kListThreads, reinterpret_cast<double*>(tables(params)));
-}
-
-FASTOPS_DEVICE void write_partials(const ListsParams& params, int block,
-                                   const Slots<kChannelsPerThread>& slots) {
-  const ChannelMemory& memory = params.memory;
-#pragma unroll 1
-  for (int k = 0; k < memory.sum_count; ++k) {
-    const ChannelSlot sums = slots.own<float>(memory.sums_offset + k * kSumBytes);
-    float own = 0;
-#pragma unroll
-    for (int i = 0; i < kChannelsPerThread; ++i) own += *sums.address(i);
-    const double sum = block_sum(params, own);
-    if (threadIdx.x == 0) params.partials[block * memory.sum_count + k] = sum;
-  }
-}
-
-// Leaves the call's sums in the first thread's first scalar slots.
-FASTOPS_DEVICE void add_partials(const ListsParams& params, int call, const Slots<1>& scalars) {
-  const int sum_count = params.memory.sum_count, end = params.operands.first_block(call + 1);
-#pragma unroll 1
-  for (int k = 0; k < sum_count; ++k) {
-    double own = 0;
-#pragma unroll 4
-    for (int block = params.operands.first_block(call) + threadIdx.x; block < end;
-         block += kListThreads) {
-      own += params.partials[block * sum_count + k];
-    }
-    *scalars.own<double>(slot_offset(k * sizeof(double), 1)).address(0) = block_sum(params, own);
-  }
+// Null if the evaluator must run it.
+const void* find_specialized(const Context& context, const Program& program,
+                             const ListsParams& params) {
+  if (!context.specializer) return nullptr;
+  KernelRequest request("kernels/fuse/kernels/lists.cuh", "fuse_lists");
+  params.operands.describe(request.known);
+  params.code.list_parts(
+      [&](int part, const auto& code, int start) { request.set_steps(part, code, start); });
+  const bool is_small = params.operands.total_numel() < context.specializer->least_elements;
+  return request.find(context, program, is_small ? kTooFewElements : nullptr);
 }
 
 }  // namespace
-
-[[maybe_unused]] const int kResidentListBlocks = kCountersTakeRegisters ? 6 : 8;
-
-__global__ void __launch_bounds__(kListThreads, kResidentListBlocks)
-    fuse_lists(const __grid_constant__ ListsParams params) {
-  const Slots<kChannelElements> slots(params.memory.bytes_per_warp);
-  const Slots<1> scalars(slots);
-  const ListOperands& operands = params.operands;
-  // The shuffle proves to nvcc that the loops are uniform across the warp.
-  const int warp = shuffle(threadIdx.x / kWarpSize, 0), part = params.part;
-  wait_for_previous_kernel();
-  for (int block = blockIdx.x; block < params.blocks; block += gridDim.x) {
-    const int call = part ? block : operands.call_of(block);
-    if (part) add_partials(params, call, scalars);
-    if (warp == 0) {
-      operands.move_scalars<false>(part, call, scalars, true);
-      finish_own_staging();
-      params.code.run_scalars(part, scalars);
-      const bool is_first = part || block == operands.first_block(call);
-      operands.move_scalars<true>(part, call, scalars, is_first && threadIdx.x == 0);
-      if (!part) publish_values(params, scalars);
-    }
-    sync_block();
-    if (part) continue;
-    run_loop(params, call, block, warp, slots);
-    sync_block();
-    write_partials(params, block, Slots<kChannelsPerThread>(slots));
-  }
-}
-
 }  // namespace fastops::fuse
 
 namespace fastops::kernels {
 
-Status evaluate_lists(const Context& context, const fuse::Lists& lists,
-                      const fuse::Program& program, const CastRules& rules) {
+Status evaluate_lists(const Context& given, const fuse::Lists& lists, const fuse::Program& program,
+                      const CastRules& rules) {
   using namespace fuse;
+  Context context = given;
   const ListBlocks plan(lists, program, context);
   const ChannelMemory& memory = plan.memory;
-  const std::span operands(lists.operands, lists.operand_count);
+  const ChannelCode code(program, epilogue({lists.operands, size_t(lists.operand_count)}),
+                         memory.slots, rules);
   for (int first = 0; first < lists.call_count; first += plan.calls_per_launch) {
     ListsParams params{.first_call = first,
                        .chunk_length = plan.iterations * kListIterationLength,
                        .memory = memory,
                        .spacing = {plan.vec_size, kWarpSize * plan.vec_size},
-                       .code = {program, epilogue(operands), memory.slots, rules},
+                       .code = code,
                        .operands = {lists, plan, first}};
+    const void* const specialized = find_specialized(context, program, params);
     const auto launch_part = [&](int part, int blocks) {
       params.part = part, params.blocks = blocks;
       const Grid grid{blocks, kListThreads, memory.bytes, /*overlaps_previous=*/true};
-      if (context.report && first == 0 && part == 0) {
+      if (context.report) {
         write_report(context, "lists", describe(plan, lists, program), grid);
-        if (context.specializer) context.report->why_not_specialized = "it works on lists";
+        context.report = nullptr;  // Only the first launch is reported.
       }
-      return launch(fuse_lists, grid, context, params);
+      return specialized ? launch_entry(specialized, grid, context, &params)
+                         : launch(fuse_lists, grid, context, params);
     };
     const int calls = params.operands.call_count(), blocks = params.operands.first_block(calls);
     if (memory.sum_count) {

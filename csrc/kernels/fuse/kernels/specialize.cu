@@ -43,35 +43,49 @@ bool is_staged_input(const Specialization::Group& group, bool is_in_loop) {
 
 }  // namespace
 
+const void* KernelRequest::find(const Context& context, const Program& program,
+                                Reason obstacle) const {
+  const int* const numbers = reinterpret_cast<const int*>(&known);
+  const int count = reinterpret_cast<const int*>(known.steps + step_count_) - numbers;
+  const KernelSource source{header_, name_, numbers, count, calls_math_library(program)};
+  const void* kernel = nullptr;
+  const Reason why_not = obstacle ? obstacle : context.specializer->find(source, &kernel);
+  if (context.report) {
+    context.report->is_specialized = !why_not;
+    context.report->why_not_specialized = why_not;
+  }
+  return why_not ? nullptr : kernel;
+}
+
 SpecializedLaunch::SpecializedLaunch(const Piece& piece, const char* header, const char* name,
                                      const void* params, const Operands& operands)
-    : piece_(piece), header_(header), name_(name), params_(params) {
+    : KernelRequest(header, name), piece_(piece), params_(params) {
   const Plan& plan = piece.plan;
-  known_.max_threads = max_threads_for(plan);
-  known_.prefetches = gains_by_prefetching(plan);
-  known_.register_end = plan.channels ? plan.channels->memory.sums_offset : plan.slots.warp_bytes();
-  known_.elements = plan.slots.elements;
-  known_.vec_size = plan.vec_size;
-  known_.has_edges = plan.alignment.has_edges;
-  known_.has_sums = plan.channels && plan.channels->memory.sum_count > 0;
+  known.max_threads = max_threads_for(plan);
+  known.prefetches = gains_by_prefetching(plan);
+  known.register_end = plan.channels ? plan.channels->memory.sums_offset : plan.slots.warp_bytes();
+  known.elements = plan.slots.elements;
+  known.vec_size = plan.vec_size;
+  known.has_edges = plan.alignment.has_edges;
+  known.has_sums = plan.channels && plan.channels->memory.sum_count > 0;
   if (const auto& groups = plan.groups) {
-    known_.lanes = groups->lanes();
+    known.lanes = groups->lanes();
     // A long row's group depends on the number of rows, and one kernel is to serve any number.
-    known_.is_within_warp = !plan.loops && groups->threads == groups->lanes();
-    known_.is_ragged = plan.loops ? known_.has_edges : groups->is_ragged(piece.problem.numel());
+    known.is_within_warp = !plan.loops && groups->threads == groups->lanes();
+    known.is_ragged = plan.loops ? known.has_edges : groups->is_ragged(piece.problem.numel());
   }
   for (int g = 0; g < operands.group_count; ++g) {
     const OperandGroup::Head head = operands.groups[g].head;
     const Route route = Route::with_number(head.route());
     const bool is_per_row = route.path == Path::kPerRow;
-    known_.groups[g] = {head.route(),
-                        known_.has_edges && !is_per_row ? head.edge_route() : head.route(),
-                        {head.first(), head.end()}};
-    known_.groups[g].has_whole_rows =
+    known.groups[g] = {head.route(),
+                       known.has_edges && !is_per_row ? head.edge_route() : head.route(),
+                       {head.first(), head.end()}};
+    known.groups[g].has_whole_rows =
         route.path == Path::kRepeated && operands.groups[g].row.value() % route.vec_size == 0;
     for (int k = head.first(); k < head.end(); ++k) {
-      known_.members[k].slot = operands.members[k].slot;
-      known_.members[k].bytes = std::max(route.width, 1) * (is_per_row ? 1 : known_.elements);
+      known.members[k].slot = operands.members[k].slot;
+      known.members[k].bytes = std::max(route.width, 1) * (is_per_row ? 1 : known.elements);
     }
   }
 }
@@ -79,25 +93,25 @@ SpecializedLaunch::SpecializedLaunch(const Piece& piece, const char* header, con
 int SpecializedLaunch::stage(Specialization::Group& group, int start) {
   group.is_staged = true;
   for (int k = group.members.first; k < group.members.end; ++k) {
-    Specialization::Member& member = known_.members[k];
+    Specialization::Member& member = known.members[k];
     start = round_up(start, std::min(member.bytes, kVectorBytes));
     member.staging = slot_offset(start, 1);
     start += member.bytes;
   }
-  known_.staging_bytes = std::max(known_.staging_bytes, bytes_per_warp(start, 1));
+  known.staging_bytes = std::max(known.staging_bytes, bytes_per_warp(start, 1));
   return start;
 }
 
 void SpecializedLaunch::set_invariant_inputs(Range groups) {
-  known_.parts[0].inputs = groups;
+  known.parts[0].inputs = groups;
   for (Specialization::Group& group : groups_in(groups)) {
     invariant_bytes_ = stage(group, invariant_bytes_);
-    for (int k = group.members.first; k < group.members.end; ++k) known_.members[k].stays = true;
+    for (int k = group.members.first; k < group.members.end; ++k) known.members[k].stays = true;
   }
 }
 
 void SpecializedLaunch::set_groups(int part, Range inputs, Range outputs, bool is_loop) {
-  Specialization::Part& own = known_.parts[part];
+  Specialization::Part& own = known.parts[part];
   own.inputs = inputs, own.outputs = outputs, own.is_loop = is_loop;
   for (int start = invariant_bytes_; Specialization::Group& group : groups_in(inputs)) {
     if (is_staged_input(group, is_loop)) start = stage(group, start);
@@ -114,21 +128,13 @@ std::optional<Status> SpecializedLaunch::launch() {
   // The channels kernel has its staging area where the evaluator has its slots.
   if (!plan.channels) {
     grid.shared_bytes =
-        grid.threads / kWarpSize * known_.staging_bytes + (plan.groups ? kWarpPartialsBytes : 0);
+        grid.threads / kWarpSize * known.staging_bytes + (plan.groups ? kWarpPartialsBytes : 0);
   }
-  const int* const numbers = reinterpret_cast<const int*>(&known_);
-  const int count = reinterpret_cast<const int*>(known_.steps + step_count_) - numbers;
-  const void* kernel = nullptr;
-  const Reason why_not =
-      grid.shared_bytes > std::max(plan.grid.shared_bytes, kMaxSharedBytes)
-          ? "it would need more shared memory than the evaluator"
-          : context.specializer->find(
-                {header_, name_, numbers, count, calls_math_library(piece_.program)}, &kernel);
-  if (context.report) {
-    context.report->is_specialized = !why_not;
-    context.report->why_not_specialized = why_not;
-  }
-  if (why_not) return std::nullopt;
+  const bool is_too_large = grid.shared_bytes > std::max(plan.grid.shared_bytes, kMaxSharedBytes);
+  const void* const kernel =
+      find(context, piece_.program,
+           is_too_large ? "it would need more shared memory than the evaluator" : nullptr);
+  if (!kernel) return std::nullopt;
   if (plan.groups && plan.groups->accumulates) {
     // The plan has one wave of the evaluator's blocks. If fewer of these fit, each takes the work
     // of several, since a last wave that is mostly empty would take as long as a full one.

@@ -24,12 +24,4 @@ ListBlocks::ListBlocks(const Lists& lists, const Program& program, const Context
   calls_per_launch = even_part(lists.call_count, most_calls, 1);
 }
 
-std::string describe(const ListBlocks& plan, const Lists& lists, const Program& program) {
-  const int launches =
-      ceil_div(lists.call_count, plan.calls_per_launch) * (plan.memory.sum_count ? 2 : 1);
-  return "steps=" + std::to_string(program.step_count) +
-         " calls=" + std::to_string(lists.call_count) + " launches=" + std::to_string(launches) +
-         " lanes=" + std::to_string(plan.vec_size) + " rounds=" + std::to_string(plan.iterations);
-}
-
 }  // namespace fastops::fuse

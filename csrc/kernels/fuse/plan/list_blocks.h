@@ -5,8 +5,6 @@
 //   | block 0 | block 1 | block 2 | block 3 | block 4 | block 5 |
 #pragma once
 
-#include <string>
-
 #include "kernels/fuse/plan/channel_memory.h"
 
 namespace fastops::fuse {
@@ -27,7 +25,5 @@ struct ListBlocks {
   bool prefetches;  // Each warp, its own next tile.
   int calls_per_launch;
 };
-
-std::string describe(const ListBlocks& plan, const Lists& lists, const Program& program);
 
 }  // namespace fastops::fuse
