@@ -83,6 +83,16 @@ def times_some(x, y):
     return x * y[::3]
 
 
+def times_a_corner(rank):
+    """None of the second input's dimensions can be merged."""
+    shape = (*[3] * (rank - 1), 1024)
+    return torch.mul, rand(*shape), rand(*(2 * n for n in shape))[tuple(map(slice, shape))]
+
+
+def biased_relu(x, bias):
+    return (x + bias).relu()
+
+
 # Each has what its plans must mention, and makes a function and its inputs for a number of SMs.
 CASES = {
     "a tail": ("pointwise", with_a_tail),
@@ -91,6 +101,9 @@ CASES = {
     "a gather, once": ("elements(once)", lambda n: (times_some, rand(n * 3000, 24), rand(72))),
     "repeated inputs": ("repeated", lambda n: (times_some, leaf(30, 64), leaf(90, 1))),
     "repeated in odd rows": ("repeated", lambda n: (times_some, leaf(30, 67), leaf(90, 1))),
+    "three dimensions": ("in=flat,rows", lambda n: times_a_corner(3)),
+    "five dimensions": ("in=flat,rows", lambda n: times_a_corner(5)),
+    "packed bits in a loop": ("(total)", lambda n: (biased_relu, leaf(n * 400, 128), leaf(128))),
     "rows of whole warps": ("team=256", lambda n: norm_of(n * 40, 4096)),
     "rows of half-warps": ("team=48", lambda n: norm_of(n * 200, 768)),
     "ragged rows": ("team=8", lambda n: norm_of(n * 150, 77)),

@@ -72,8 +72,9 @@ class Indexer {
     }
   }
 
-  FASTOPS_DEVICE bool is_linear() const { return head_.shifts == 0; }
-  FASTOPS_DEVICE Offset linear_stride() const { return head_.strides[0]; }
+  constexpr int rank() const { return (head_.shifts >> kCountBit) + 1; }
+  constexpr bool is_linear() const { return head_.shifts == 0; }
+  constexpr Offset linear_stride() const { return head_.strides[0]; }
 
   FASTOPS_DEVICE Result operator()(int index, Result start = {}) const {
     Result offsets[] = {start};
@@ -82,8 +83,8 @@ class Indexer {
   }
 
   // Several at once share the branches and the loads of constants. With kBranchless, the first two
-  // terms are added even if they are absent, and so 0.
-  template <bool kBranchless = false, int kCount>
+  // terms are added even if they are absent, and so 0. kRank is the layout's, if that is known.
+  template <bool kBranchless = false, int kRank = 0, int kCount>
   FASTOPS_DEVICE void add_offsets(const int (&indices)[kCount], Result (&offsets)[kCount]) const {
     const Head head = head_;
 #pragma unroll
@@ -98,7 +99,7 @@ class Indexer {
     };
     // At fixed positions, the constants are operands of the arithmetic, at a third of a loop's
     // cost.
-    const unsigned terms = head.shifts >> kCountBit;
+    const unsigned terms = kRank ? kRank - 1 : head.shifts >> kCountBit;
     if (!kBranchless && terms == 0) return;
     add_term(0);
     if (kCapacity <= 2 || (!kBranchless && terms == 1)) return;

@@ -175,11 +175,13 @@ FASTOPS_DEVICE uint32_t multiply_wide(uint32_t a, uint32_t b, uint32_t* high) {
 FASTOPS_DEVICE float multiply_rounded(float a, float b) { return __fmul_rn(a, b); }
 FASTOPS_DEVICE double multiply_rounded(double a, double b) { return __dmul_rn(a, b); }
 
-// The same number, but if it is a product, no following addition is contracted with it.
+// The same number, of which the compiler then knows nothing. So if it is a product, no following
+// addition is contracted with it.
 template <typename T>
-FASTOPS_DEVICE T contraction_barrier(T x) {
+FASTOPS_DEVICE T value_barrier(T x) {
   if constexpr (std::is_same_v<T, float>) asm("" : "+f"(x));
   if constexpr (std::is_same_v<T, double>) asm("" : "+d"(x));
+  if constexpr (std::is_same_v<T, uint32_t>) asm("" : "+r"(x));
   return x;
 }
 
@@ -192,6 +194,9 @@ FASTOPS_DEVICE float approximate_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+// The compiler may rely on this.
+FASTOPS_DEVICE void assume(bool holds) { __builtin_assume(holds); }
 
 // Returns a number or a global address, through a move that the compiler can neither drop nor
 // hoist. It would otherwise compute what each case of a switch needs before the switch, and spill.

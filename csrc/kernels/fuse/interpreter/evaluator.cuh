@@ -272,7 +272,7 @@ class Evaluator {
   // The evaluator rounds each step's result, so a specialized kernel must too.
   template <typename M>
   static FASTOPS_DEVICE M end_step(M result) {
-    return kIsSpecialized ? contraction_barrier(result) : result;
+    return kIsSpecialized ? value_barrier(result) : result;
   }
 
   template <typename M, typename F>

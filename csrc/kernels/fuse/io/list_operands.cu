@@ -41,11 +41,11 @@ ListOperands::ListOperands(const Lists& lists, const ListBlocks& plan, int first
 
 // Each operand of the loop is a group of its own, with the number of its entry.
 void ListOperands::describe(Specialization& known) const {
-  known.vec_size = vec_size_, known.prefetches = prefetches_;
   known.parts[1].inputs = {starts_[2], starts_[3]};
   known.parts[1].outputs = {starts_[3], starts_[4]};
   for (int k = starts_[2]; k < starts_[4]; ++k) {
     known.groups[k].route = Route{Path::kFlat, entries_[k].width(), vec_size_}.number();
+    known.groups[k].prefetches = prefetches_;
     known.members[k].slot = entries_[k].slot();
   }
 }

@@ -59,7 +59,7 @@ class ListOperands {
         constexpr Route kRoute = Route::with_number(kSpecialization.groups[k].route);
         constexpr int kSlot = kSpecialization.members[k].slot;
         const Member member{data_of(tile.call, entries_[k]), kSlot, 0};
-        move<kAreOutputs, kRoute.width, kRoute.vec_size>(member, tile, slots);
+        move<kAreOutputs, kRoute.width, kRoute.vec_size, k>(member, tile, slots);
       });
     } else {
       for_operands(2 + kAreOutputs, tile.call, [&](const Member& member, int width) {
@@ -103,7 +103,7 @@ class ListOperands {
   }
 
   // A tensor that is misaligned, and a tile that ends inside a vector, go element by element.
-  template <bool kIsOutput, int kWidth, int N>
+  template <bool kIsOutput, int kWidth, int N, int kGroup = kAnyGroup>
   FASTOPS_DEVICE void move(Member member, const ListTile& place,
                            const Slots<kChannelElements>& slots) const {
     constexpr int kLength = kWarpSize * kChannelElements;
@@ -114,9 +114,8 @@ class ListOperands {
       return move_elements<kIsOutput, kWidth, N>(flat_.addressing, member, slots, tile);
     }
     const bool has_next = left >= kListIterationLength + kLength;
-    constexpr bool kPrefetches = kSpecialization.prefetches;
-    const bool prefetches = kIsSpecialized ? kPrefetches : prefetches_;
-    const int ahead = !kIsOutput && prefetches && has_next ? kListIterationLength : 0;
+    constexpr bool kMayPrefetch = !kIsOutput && kKnownGroup<kGroup>.prefetches;
+    const int ahead = kMayPrefetch && prefetches_ && has_next ? kListIterationLength : 0;
     VectorMover<Bits<kWidth>, Path::kFlat, kChannelElements, N, FlatTile> mover(flat_, ahead, tile);
     mover.aim(member, slots);
     kIsOutput ? mover.write() : mover.read();

@@ -39,13 +39,14 @@ FASTOPS_DEVICE void move_known_group(auto route, const Operands& operands, const
     constexpr Specialization::Member kMember = kSpecialization.members[kFirst + k];
     members[k] = operands.members[kFirst + k];
     members[k].slot = kIsStaged ? kMember.staging : kMember.slot;
+    assume((members[k].data != nullptr) == kMember.has_memory);
   });
   const OperandGroup& group = operands.groups[kGroup];
-  constexpr bool kPrefetches = kSpecialization.prefetches;
+  constexpr bool kPrefetches = kKnownGroup<kGroup>.prefetches;
   const auto head =
       OperandGroup::Head::of(0, 0, kCount, 0, kPrefetches ? group.head.prefetch_distance : 0);
-  move_group<kIsOutput, bool(kSpecialization.groups[kGroup].has_whole_rows)>(
-      route, group, head, members, kIsStaged ? slots.in_shared_memory() : slots, tile);
+  move_group<kIsOutput, kGroup>(route, group, head, members,
+                                kIsStaged ? slots.in_shared_memory() : slots, tile);
 }
 
 // Calls f(a group's number, its route in this tile) for each of some groups.
@@ -60,7 +61,19 @@ FASTOPS_DEVICE void for_routes(const Tile& tile, F f) {
   });
 }
 
-// Starts to copy the inputs that are staged.
+template <int kGroup, int E, typename Tile>
+FASTOPS_DEVICE void prefetch_bits(const Operands& operands, const Slots<E>& slots,
+                                  const Tile& tile) {
+  constexpr Specialization::Group kKnown = kKnownGroup<kGroup>;
+  constexpr Route kRoute = Route::with_number(kKnown.route);
+  VectorMover<uint8_t, kRoute.path, E, kRoute.vec_size, Tile, kGroup> mover(operands.groups[kGroup],
+                                                                            0, tile);
+  unroll<kKnown.members.first, kKnown.members.end>(
+      [&](auto k) { mover.aim(operands.members[k], slots), mover.prefetch_bits(); });
+}
+
+// Starts to copy the inputs that are staged. A thread has too few packed bits for such a copy, so
+// a loop prefetches those.
 template <int kPart, int E, typename Tile>
 FASTOPS_DEVICE void start_inputs(const Operands& operands, const Slots<E>& slots,
                                  const Tile& tile) {
@@ -68,6 +81,9 @@ FASTOPS_DEVICE void start_inputs(const Operands& operands, const Slots<E>& slots
   for_routes<kGroups.first, kGroups.end>(tile, [&](auto group, auto route) {
     if constexpr (kSpecialization.groups[group].is_staged != 0) {
       move_known_group<false, true, group>(route, operands, slots, tile);
+    } else if constexpr (kSpecialization.parts[kPart].is_loop &&
+                         Route::with_number(route).width == 0) {
+      prefetch_bits<group>(operands, slots, tile);
     }
   });
 }

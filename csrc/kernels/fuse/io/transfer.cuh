@@ -7,27 +7,30 @@
 
 namespace fastops::fuse {
 
-template <bool kIsOutput, int kWidth, typename Tile, typename ForMembers>
+template <bool kIsOutput, int kWidth, int kGroup, typename Tile, typename ForMembers>
 FASTOPS_DEVICE void move_row_values(const OperandGroup& group, const Slots<1>& slots,
                                     const Tile& tile, ForMembers for_members) {
   using T = typename Element<kWidth>::T;
   int offsets[] = {tile.segment()};
-  if (!group.addressing.is_flat()) group.addressing.find(offsets);
+  constexpr Specialization::Group kKnown = kKnownGroup<kGroup>;
+  const bool is_flat = kIsSpecialized ? kKnown.is_flat : group.addressing.is_flat();
+  if (!is_flat) group.addressing.find<kKnown.rank>(offsets);
   const unsigned offset = offsets[0], later = offset + group.head.prefetch_distance;
   // The test goes inside the loop. Around it, nvcc could not prove the loop uniform across the
   // warp, and would spend registers on every loop counter of the kernel, and spill.
   const bool moves = tile.template moves_row_values<kIsOutput>();
+  constexpr bool kPrefetches = !kIsOutput && kWidth >= 4 && kKnown.prefetches;
   for_members([&](const Member& member) {
     T* const slot = slots.own<T>(member.slot).address(0);
     Element<kWidth>::template move_any<kIsOutput>(member, offset, slot, moves);
-    if constexpr (!kIsOutput && kWidth >= 4) {
+    if constexpr (kPrefetches) {
       if (later < group.extent && member.data)
         prefetch(reinterpret_cast<const T*>(member.data) + later);
     }
   });
 }
 
-template <bool kIsOutput, bool kWholeRows = false, typename RouteNumber, int E, typename Tile>
+template <bool kIsOutput, int kGroup = kAnyGroup, typename RouteNumber, int E, typename Tile>
 FASTOPS_DEVICE void move_group(RouteNumber route, const OperandGroup& group,
                                const OperandGroup::Head head, const Member* members,
                                const Slots<E>& slots, const Tile& tile) {
@@ -42,14 +45,14 @@ FASTOPS_DEVICE void move_group(RouteNumber route, const OperandGroup& group,
     constexpr Route kRoute = Route::with_number(number);
     constexpr Path kPath = kRoute.path;
     constexpr int kWidth = kRoute.width, N = kRoute.vec_size;
-    using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile, kWholeRows>;
+    using Mover = VectorMover<Bits<std::max(kWidth, 1)>, kPath, E, N, Tile, kGroup>;
     constexpr bool kIsOfOtherKernel = kPath == Path::kPerRow ? !Tile::kHasRows || Tile::kHasChannels
                                       : Tile::kHasRows       ? kPath == Path::kInterleaved
                                                              : kPath == Path::kShifted && kIsOutput;
     if constexpr (!is_possible(kPath, kWidth, N, kIsOutput) || kIsOfOtherKernel) {
       __builtin_unreachable();
     } else if constexpr (kPath == Path::kPerRow) {
-      move_row_values<kIsOutput, kWidth>(group, Slots<1>(slots), tile, for_members);
+      move_row_values<kIsOutput, kWidth, kGroup>(group, Slots<1>(slots), tile, for_members);
     } else if constexpr (kPath == Path::kElements) {
       for_members([&](const Member& member) {
         move_elements<kIsOutput, kWidth, N>(group.addressing, member, slots, tile);

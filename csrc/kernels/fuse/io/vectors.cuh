@@ -9,8 +9,7 @@
 namespace fastops::fuse {
 
 // For a thread with E elements in vectors of N. T is the Bits<> of an element.
-// With kWholeRows, it is known that no vector crosses the end of a row.
-template <typename T, Path kPath, int E, int N, typename Tile, bool kWholeRows = false>
+template <typename T, Path kPath, int E, int N, typename Tile, int kGroup = kAnyGroup>
 class VectorMover {
  public:
   FASTOPS_DEVICE VectorMover(const OperandGroup& group, unsigned prefetch_distance,
@@ -96,7 +95,7 @@ class VectorMover {
         const int e = first % N + i;
         offsets[i] = may_cross ? index_of(first / N) + e : offsets_.of[first / N] + e * stride;
       }
-      if (may_cross) group_.addressing.find(offsets);
+      if (may_cross) group_.addressing.find<kRank>(offsets);
       slot_.write(first, Vec<T, L>::generate([&](int i) { return T(first_) + offsets[i]; }));
     }
   }
@@ -140,6 +139,10 @@ class VectorMover {
   // Packed bits are bools in their slot. One multiplication spreads four bits over the bytes of a
   // word, and another packs them again.
 
+  FASTOPS_DEVICE void prefetch_bits() const {
+    for_accesses([&](int vector, int) { prefetch(data_ + bit_of(vector) / 8); });
+  }
+
   FASTOPS_DEVICE void read_bits() const {
     uint32_t bits[kVectors] = {};
     for_accesses(
@@ -149,6 +152,8 @@ class VectorMover {
 #pragma unroll
       for (int i = 0; i < N / 4; ++i) {
         bools.words[i] = (bits[vector] >> 4 * i & 0xf) * 0x00204081 & 0x01010101;
+        // If the compiler knows these bits, testing a byte takes three instructions, and not one.
+        if constexpr (kIsSpecialized) bools.words[i] = value_barrier(bools.words[i]);
       }
       slot_.write(vector * N, bools);
     });
@@ -167,6 +172,8 @@ class VectorMover {
   }
 
  private:
+  static constexpr int kRank = kKnownGroup<kGroup>.rank;
+  static constexpr bool kHasWholeRows = kKnownGroup<kGroup>.has_whole_rows;
   static constexpr int kVectors = E / N;
   static constexpr int L = std::min(N, kVecSizeOf<T>);      // The elements of one access,
   static constexpr int P = std::min(2 * N, kVecSizeOf<T>);  // and of one to pairs.
@@ -192,7 +199,7 @@ class VectorMover {
     for (int vector = 0; vector < kVectors; ++vector) {
       offsets.of[vector] = e ? tile_.within_piece(index_of(vector) + e) : index_of(vector);
     }
-    if constexpr (kPath != Path::kFlat) group_.addressing.find(offsets.of);
+    if constexpr (kPath != Path::kFlat) group_.addressing.find<kRank>(offsets.of);
     return offsets;
   }
 
@@ -242,7 +249,7 @@ class VectorMover {
     const Divisor row = group_.row;
     T before[kVectors] = {}, after[kVectors] = {};
     for_accesses([&](int vector, int) { before[vector] = *address(vector); });
-    if (kWholeRows || row.value() % N == 0) {
+    if (kHasWholeRows || row.value() % N == 0) {
       return for_accesses([&](int vector, int e) {
         slot_.write(vector * N + e, Vec<T, L>::repeat(before[vector]));
       });
@@ -289,7 +296,7 @@ class VectorMover {
       for (int e = 0; e < L; ++e) {
         offsets[e] = tile_.within_piece(index_of(i / N) + i % N + e);
       }
-      group_.addressing.find(offsets);
+      group_.addressing.find<kRank>(offsets);
       slot_.write(i, Vec<T, L>::generate([&](int e) { return data_[offsets[e]]; }));
     }
   }

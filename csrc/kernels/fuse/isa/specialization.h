@@ -28,6 +28,8 @@ struct Specialization {
   struct Group {
     int route, edge_route;
     Range members;
+    int rank, is_flat;   // Of its layout. A rank of 0 is unknown.
+    int prefetches;      // Into the L2, as far ahead as the plan says.
     int is_staged;       // Its members pass through shared memory. See io/pipeline.cuh.
     int has_whole_rows;  // No vector crosses the end of one.
   };
@@ -36,6 +38,7 @@ struct Specialization {
     int slot, staging;  // Each is a slot_offset().
     int bytes;          // Of a thread.
     int stays;          // A loop-invariant input is read from its staging area, to save registers.
+    int has_memory;     // Offsets and assertions have none. See Operand.
   };
 
   struct Step {
@@ -45,11 +48,10 @@ struct Specialization {
   int max_threads;    // Of a block, which bounds the registers of a thread.
   int register_end;   // Slots from this slot_offset() on are in shared memory.
   int staging_bytes;  // Of a warp.
-  int prefetches;     // Into the L2, as far ahead as the plan says.
 
   // For the kernels with rows.
   int elements, vec_size, lanes;
-  int is_within_warp;  // Each row group, which then reduces by shuffles alone.
+  int most_parts;  // A power of two, or 0 if unknown. See thread/row_group.cuh.
   int is_ragged, has_edges;
 
   int has_sums;  // For the channels kernel.
@@ -65,6 +67,13 @@ constexpr Specialization kSpecialization{FASTOPS_SPECIALIZATION};
 #else
 constexpr Specialization kSpecialization{};
 #endif
+
+// What a kernel knows of one of its groups. The evaluator knows nothing, and has kAnyGroup.
+constexpr int kAnyGroup = -1;
+template <int kGroup>
+constexpr Specialization::Group kKnownGroup = kSpecialization.groups[kGroup];
+template <>
+inline constexpr Specialization::Group kKnownGroup<kAnyGroup>{.prefetches = true};
 
 // Takes the place of an instruction's number, as where an evaluator starts.
 template <int kNumber>

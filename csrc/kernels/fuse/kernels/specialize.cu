@@ -5,6 +5,7 @@ namespace fastops::fuse {
 namespace {
 
 constexpr int kMostThreads = 1024;
+constexpr int kMostUnrolledRank = 3;  // An Indexer takes further dimensions in a loop.
 
 bool calls_math_library(const Program& program) {
   return std::any_of(program.steps, program.steps + program.step_count, [](const Step& step) {
@@ -62,7 +63,6 @@ SpecializedLaunch::SpecializedLaunch(const Piece& piece, const char* header, con
     : KernelRequest(header, name), piece_(piece), params_(params) {
   const Plan& plan = piece.plan;
   known.max_threads = max_threads_for(plan);
-  known.prefetches = gains_by_prefetching(plan);
   known.register_end = plan.channels ? plan.channels->memory.sums_offset : plan.slots.warp_bytes();
   known.elements = plan.slots.elements;
   known.vec_size = plan.vec_size;
@@ -71,20 +71,27 @@ SpecializedLaunch::SpecializedLaunch(const Piece& piece, const char* header, con
   if (const auto& groups = plan.groups) {
     known.lanes = groups->lanes();
     // A long row's group depends on the number of rows, and one kernel is to serve any number.
-    known.is_within_warp = !plan.loops && groups->threads == groups->lanes();
+    known.most_parts = plan.loops ? 0 : ceil_power_of_two(groups->threads / groups->lanes());
     known.is_ragged = plan.loops ? known.has_edges : groups->is_ragged(piece.problem.numel());
   }
   for (int g = 0; g < operands.group_count; ++g) {
-    const OperandGroup::Head head = operands.groups[g].head;
+    const OperandGroup& group = operands.groups[g];
+    const OperandGroup::Head head = group.head;
     const Route route = Route::with_number(head.route());
     const bool is_per_row = route.path == Path::kPerRow;
-    known.groups[g] = {head.route(),
-                       known.has_edges && !is_per_row ? head.edge_route() : head.route(),
-                       {head.first(), head.end()}};
-    known.groups[g].has_whole_rows =
-        route.path == Path::kRepeated && operands.groups[g].row.value() % route.vec_size == 0;
+    const bool is_streamed = is_per_row || group.extent >= piece.problem.numel();
+    const int rank = group.addressing.rank();
+    known.groups[g] = {
+        .route = head.route(),
+        .edge_route = known.has_edges && !is_per_row ? head.edge_route() : head.route(),
+        .members = {head.first(), head.end()},
+        .rank = rank <= kMostUnrolledRank ? rank : 0,
+        .is_flat = group.addressing.is_flat(),
+        .prefetches = is_streamed && gains_by_prefetching(plan),
+        .has_whole_rows = route.path == Path::kRepeated && group.row.value() % route.vec_size == 0};
     for (int k = head.first(); k < head.end(); ++k) {
       known.members[k].slot = operands.members[k].slot;
+      known.members[k].has_memory = operands.members[k].data != nullptr;
       known.members[k].bytes = std::max(route.width, 1) * (is_per_row ? 1 : known.elements);
     }
   }

@@ -50,10 +50,9 @@ class RowGroup {
   FASTOPS_DEVICE M all_reduce(M value, WarpPartials& buffers, const Slots<1>& slots) const {
     char* const partials = buffers.next_buffer(slots);
     // Both are 0 unless the kernel is specialized.
-    constexpr int kLanes = kSpecialization.lanes;
-    constexpr bool kIsWithinWarp = kSpecialization.is_within_warp;
+    constexpr int kLanes = kSpecialization.lanes, kMostParts = kSpecialization.most_parts;
     const int doubled = !kIsSpecialized ? doubled_ : kLanes < kWarpSize ? -kLanes : 0;
-    if (kIsWithinWarp || parts_ == 1) {
+    if (kMostParts ? kMostParts == 1 : parts_ == 1) {
       return warp_reduce<Monoid, /*kUnrolls=*/true>(value, kIsSpecialized ? kLanes : lanes_);
     }
     value = warp_reduce<Monoid, true>(value, kWarpSize / 2);
@@ -68,7 +67,10 @@ class RowGroup {
     thread += thread < threads_.value() ? 0 : gap_;
     thread += thread & doubled;
     if (!buffers.is_double_buffered()) sync_block();
-    return block_reduce<Monoid, true>(value, thread, parts_, part_mask_, partial);
+    const int parts = parts_;
+    if constexpr (kMostParts > 0) assume(parts > kMostParts / 2), assume(parts <= kMostParts);
+    return block_reduce<Monoid, true>(value, thread, parts,
+                                      kMostParts ? kMostParts - 1 : part_mask_, partial);
   }
 
  private:

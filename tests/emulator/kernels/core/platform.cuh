@@ -87,6 +87,10 @@ inline int shuffle(int value, int from_lane) {
 // Unlike on a GPU, the kernel goes on, its own launch reports the failure, and later ones work.
 inline void assert_in_range(bool holds) { emulator::has_failed_assertion |= !holds; }
 
+inline void assume(bool holds) {
+  if (!holds) std::abort();
+}
+
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() {}
 
@@ -107,7 +111,7 @@ T multiply_rounded(T a, T b) {
 }
 
 template <typename T>
-T contraction_barrier(T x) {
+T value_barrier(T x) {
   return x;
 }
 
