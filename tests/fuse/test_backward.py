@@ -160,23 +160,23 @@ def test_backward_in_pytorchs_ops_agrees():
     torch.testing.assert_close(ours, theirs)
 
 
-class ScaledDotProductCudnnAttention(torch.autograd.Function):
-    """Its node has the name of the real one's, and needs no GPU."""
-
-    @staticmethod
-    def forward(ctx, q, k, v):
-        return q + k + v
-
-    @staticmethod
-    def backward(ctx, grad):
-        return grad, grad, grad
+def _sum_of_inputs(q, k, v, *_, **__):
+    unused = torch.empty(0)
+    return q + k + v, unused, None, None, 0, 0, unused.long(), unused.long(), None
 
 
-def cudnn_attention(q):
-    if not ON_GPU:
-        return ScaledDotProductCudnnAttention.apply(q, q, q)
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
-        return torch.nn.functional.scaled_dot_product_attention(q, q, q)
+@pytest.fixture
+def cudnn_attention():
+    """With no GPU it only adds its inputs, but has the real one's node."""
+    if ON_GPU:
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+            yield lambda q: torch.nn.functional.scaled_dot_product_attention(q, q, q)
+        return
+    name = "_scaled_dot_product_cudnn_attention"
+    with torch.library._scoped_library("aten", "IMPL") as aten:
+        aten.impl(name, _sum_of_inputs, "CPU")
+        aten.impl(f"{name}_backward", lambda grad, *_, **__: [grad.clone() for _ in "qkv"], "CPU")
+        yield lambda q: getattr(torch, name)(q, q, q, None, True)[0]
 
 
 @pytest.mark.falls_back
@@ -188,7 +188,9 @@ def cudnn_attention(q):
         (lambda y: y * y.detach().sigmoid(), 384, True),
     ],
 )
-def test_cudnns_attention_gets_its_gradient_in_eagers_layout(chain, tokens, is_fused):
+def test_cudnns_attention_gets_its_gradient_in_eagers_layout(
+    chain, tokens, is_fused, cudnn_attention
+):
     """PyTorch plans its backward once for each shape, so each case has another."""
     q, grads = rand(2, tokens, 4, 64, dtype=torch.bfloat16, grad=True), []
     for function in (chain, fastops.fuse(chain)):
