@@ -25,7 +25,14 @@ GROUP_NAMES = {
 }
 
 # Each contender has one colour in all charts.
-COLORS = {"fastops": "C0", "eager": "C1", "compile": "C4", "F.rms_norm": "C2", "stream": "black"}
+COLORS = {
+    "fastops": "C0",
+    "specialized": "C9",
+    "eager": "C1",
+    "compile": "C4",
+    "F.rms_norm": "C2",
+    "stream": "black",
+}
 
 
 def speedups(measured: list[Result], hardware: str) -> Figure:
@@ -100,7 +107,7 @@ def norm_widths(measured: list[Result], hardware: str) -> Figure:
     for panel, has_backward in zip(panels, (False, True), strict=True):
         results = [result for result in measured if ("backward" in result["case"]) == has_backward]
         widths = list(map(width_of, results))
-        for name in ("fastops", "compile", "F.rms_norm"):
+        for name in ("fastops", "specialized", "compile", "F.rms_norm"):
             color = COLORS[name]
             ratios = [result["us"][name] / result["us"]["stream"] for result in results]
             label = "torch.compile" if name == "compile" else name
