@@ -18,7 +18,7 @@ from fastops._find.search import Delegate, Search
 from fastops._fuse.explain import describe
 from fastops._fuse.function import Function, Fused
 from fastops._fuse.ir.budget import TOO_MUCH_WORK
-from fastops._fuse.lists import ForEach
+from fastops._fuse.lists import ForEach, first_call
 from fastops._fuse.runtime.cache import (
     TOO_MANY_TRACES,
     UNSTEADY,
@@ -134,14 +134,19 @@ def foreach(fn: Callable[..., Any]) -> Callable[..., list[Any]]:
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """Says how `fuse(fn)(*args, **kwargs)` would run, or what prevents fusion. Runs nothing.
 
-    `fn` may be fused already.
+    `fn` may be fused already. For a `foreach` function, this describes the first call by itself.
     """
     if not callable(fn):
         raise TypeError(f"explain(): fn must be callable, not {type(fn).__name__}")
     if isinstance(_extension.native, _extension.Unavailable):
         return "Runs as written: the extension is not loaded"
-    if isinstance(fn, MethodType) and isinstance(fn.__func__, Fused):
+    if isinstance(fn, MethodType) and isinstance(fn.__func__, (Fused, ForEach)):
         return explain(fn.__func__, fn.__self__, *args, **kwargs)
+    if isinstance(fn, ForEach):
+        if not (first := first_call(args, kwargs)):
+            return "Runs nothing: the lists are empty"
+        heading = "The first call by itself. record() shows which calls run as a batch."
+        return f"{heading}\n{explain(fn.fused, *first[0], **first[1])}"
     function, exact = (fn.__wrapped__, fn.exact) if isinstance(fn, Fused) else (fn, False)
     made = trace(function, args, kwargs, exact=exact)
     _split_if_refused(made, function, args, exact)

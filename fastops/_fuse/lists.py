@@ -55,6 +55,11 @@ class _Calls:
         return function(*args, **kwargs)
 
 
+def first_call(args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs] | None:
+    calls = _Calls(args, kwargs)
+    return calls.arguments(calls.items(0)) if calls.count else None
+
+
 def _stand_in(x: Any, by_shape: bool) -> Any:
     if type(x) not in (Tensor, Parameter):
         return x

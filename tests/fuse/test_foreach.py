@@ -205,6 +205,16 @@ def test_random_programs_of_tensors_and_scalars(seed):
     assert set(batch_sizes(calls)) == {len(SHAPES)}
 
 
+def test_explain_describes_the_first_call():
+    def scale(x, factor):
+        return x * factor + 1
+
+    xs, each = tensors(), fastops.foreach(scale)
+    heading, account = fastops.explain(each, xs, factor=0.5).split("\n", 1)
+    assert "first call" in heading and account == fastops.explain(scale, xs[0], 0.5)
+    assert "empty" in fastops.explain(each, [], 0.5)
+
+
 def test_a_long_sum_of_16_bits_is_accurate():
     xs = [rand(n, dtype=torch.bfloat16) + 100 for n in (1, 700_001, 65_536)]
     sums = fastops.foreach(lambda x: x.sum(dtype=torch.float32))(xs)
