@@ -56,7 +56,7 @@ class ListOperands {
       constexpr Specialization::Range kOwn =
           kAreOutputs ? kSpecialization.parts[1].outputs : kSpecialization.parts[1].inputs;
       unroll<kOwn.first, kOwn.end>([&](auto k) {
-        constexpr Route kRoute = Route::with_number(kSpecialization.groups[k].route);
+        constexpr Route kRoute = Route::with_number(kKnownGroup<k>.route);
         constexpr int kSlot = kSpecialization.members[k].slot;
         const Member member{data_of(tile.call, entries_[k]), kSlot, 0};
         move<kAreOutputs, kRoute.width, kRoute.vec_size, k>(member, tile, slots);

@@ -15,7 +15,7 @@ constexpr int kStagingBytes = kSpecialization.staging_bytes;
 // Calls f(its slot, its staging area, a row of those) for each member of a group.
 template <int kGroup, int E, typename F>
 FASTOPS_DEVICE void for_rows_of_members(const Slots<E>& slots, F f) {
-  constexpr Specialization::Range kMembers = kSpecialization.groups[kGroup].members;
+  constexpr Specialization::Range kMembers = kKnownGroup<kGroup>.members;
   unroll<kMembers.first, kMembers.end>([&](auto k) {
     constexpr Specialization::Member kMember = kSpecialization.members[k];
     using T = Bits<std::min(kMember.bytes, kVectorBytes)>;
@@ -32,8 +32,8 @@ FASTOPS_DEVICE void for_rows_of_members(const Slots<E>& slots, F f) {
 template <bool kIsOutput, bool kIsStaged, int kGroup, int E, typename Tile>
 FASTOPS_DEVICE void move_known_group(auto route, const Operands& operands, const Slots<E>& slots,
                                      const Tile& tile) {
-  constexpr int kFirst = kSpecialization.groups[kGroup].members.first;
-  constexpr int kCount = kSpecialization.groups[kGroup].members.end - kFirst;
+  constexpr int kFirst = kKnownGroup<kGroup>.members.first;
+  constexpr int kCount = kKnownGroup<kGroup>.members.end - kFirst;
   Member members[kCount];
   unroll<0, kCount>([&](auto k) {
     constexpr Specialization::Member kMember = kSpecialization.members[kFirst + k];
@@ -53,7 +53,7 @@ FASTOPS_DEVICE void move_known_group(auto route, const Operands& operands, const
 template <int kFirst, int kEnd, typename Tile, typename F>
 FASTOPS_DEVICE void for_routes(const Tile& tile, F f) {
   unroll<kFirst, kEnd>([&](auto group) {
-    constexpr Specialization::Group kKnown = kSpecialization.groups[group];
+    constexpr Specialization::Group kKnown = kKnownGroup<group>;
     if constexpr (kKnown.edge_route != kKnown.route) {
       if (tile.is_edge()) return f(group, std::integral_constant<int, kKnown.edge_route>());
     }
@@ -79,7 +79,7 @@ FASTOPS_DEVICE void start_inputs(const Operands& operands, const Slots<E>& slots
                                  const Tile& tile) {
   constexpr Specialization::Range kGroups = kSpecialization.parts[kPart].inputs;
   for_routes<kGroups.first, kGroups.end>(tile, [&](auto group, auto route) {
-    if constexpr (kSpecialization.groups[group].is_staged != 0) {
+    if constexpr (kKnownGroup<group>.is_staged != 0) {
       move_known_group<false, true, group>(route, operands, slots, tile);
     } else if constexpr (kSpecialization.parts[kPart].is_loop &&
                          Route::with_number(route).width == 0) {
@@ -93,7 +93,7 @@ template <int kPart, int E, typename Tile>
 FASTOPS_DEVICE void take_inputs(const Operands& operands, const Slots<E>& slots, const Tile& tile) {
   constexpr Specialization::Range kGroups = kSpecialization.parts[kPart].inputs;
   for_routes<kGroups.first, kGroups.end>(tile, [&](auto group, auto route) {
-    if constexpr (!kSpecialization.groups[group].is_staged) {
+    if constexpr (!kKnownGroup<group>.is_staged) {
       // Out of bounds, a slot would otherwise keep its old value, and so a register all the time.
       for_rows_of_members<group>(slots,
                                  [](auto own, auto, int row) { own.template write<1>(row, {}); });
@@ -102,7 +102,7 @@ FASTOPS_DEVICE void take_inputs(const Operands& operands, const Slots<E>& slots,
   });
   finish_inputs();
   unroll<kGroups.first, kGroups.end>([&](auto group) {
-    if constexpr (kSpecialization.groups[group].is_staged != 0) {
+    if constexpr (kKnownGroup<group>.is_staged != 0) {
       for_rows_of_members<group>(
           slots, [](auto own, auto staged, int row) { own.write(row, staged.read(row)); });
     }
