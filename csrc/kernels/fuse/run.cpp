@@ -102,10 +102,9 @@ class Runner {
   }
 
   Status launch(const Problem& problem, const Plan& plan) {
-    // A launch that is large enough puts its own answer in place of this.
-    if (context_.report && context_.specializer)
-      context_.report->why_not_specialized = kTooFewElements;
-    const Status status = launch_piece({problem, program_, rules_, plan, context_});
+    const bool may_be_specialized = is_worth_specializing(context_, problem.numel());
+    const Status status =
+        launch_piece({problem, program_, rules_, plan, context_, may_be_specialized});
     if (context_.report) {
       write_report(context_, kernel_name(problem, plan), describe(problem, program_, plan),
                    plan.grid, remark_);

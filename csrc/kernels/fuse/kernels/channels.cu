@@ -32,7 +32,7 @@ static std::optional<Status> launch_specialized(const Piece& piece, const Channe
 
 Status launch_channels(const Piece& piece) {
   const ChannelsParams params(piece);
-  const auto status = piece.may_be_specialized() ? launch_specialized(piece, params) : std::nullopt;
+  const auto status = piece.may_be_specialized ? launch_specialized(piece, params) : std::nullopt;
   return status ? *status : launch(fuse_channels, piece.plan.grid, piece.context, params);
 }
 

@@ -6,7 +6,12 @@
 
 namespace fastops::fuse {
 
-constexpr Reason kTooFewElements = "it has too few elements to gain";
+// Whether a launch should ask for a specialized kernel. If it asks, it replaces the reason here.
+inline bool is_worth_specializing(const Context& context, int64_t numel) {
+  if (!context.specializer) return false;
+  if (context.report) context.report->why_not_specialized = "it has too few elements to gain";
+  return numel >= context.specializer->least_elements;
+}
 
 struct Piece {
   const Problem& problem;
@@ -14,10 +19,7 @@ struct Piece {
   CastRules rules;
   const Plan& plan;
   const Context& context;
-
-  bool may_be_specialized() const {
-    return context.specializer && problem.numel() >= context.specializer->least_elements;
-  }
+  bool may_be_specialized;
 };
 
 // Each is instantiated in a file of its own, since each takes long to compile.

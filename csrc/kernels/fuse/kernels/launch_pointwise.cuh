@@ -47,7 +47,7 @@ Status launch_pointwise(const Piece& piece) {
   PointwiseParams<Word> params = pointwise_params<Word>(piece);
   Grid grid = piece.plan.grid;
   if (const auto status =
-          piece.may_be_specialized() ? launch_specialized<Word, E>(piece, params) : std::nullopt) {
+          piece.may_be_specialized ? launch_specialized<Word, E>(piece, params) : std::nullopt) {
     if (!status->ok() || params.vectors_end == params.numel) return *status;
     params.vector_warps = 0, grid.tiles = params.blocks = 1;  // Only the tail is left.
   }

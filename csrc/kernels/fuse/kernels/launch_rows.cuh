@@ -47,7 +47,7 @@ std::optional<Status> launch_specialized(const Piece& piece, const RowsParams<Wo
 template <typename Word, int E>
 Status launch_rows(const Piece& piece) {
   const RowsParams<Word> params = rows_params<Word>(piece);
-  const auto status = piece.may_be_specialized() ? launch_specialized(piece, params) : std::nullopt;
+  const auto status = piece.may_be_specialized ? launch_specialized(piece, params) : std::nullopt;
   return status ? *status : launch(fuse_rows<Word, E>, piece.plan.grid, piece.context, params);
 }
 

@@ -20,13 +20,12 @@ std::string describe(const ListBlocks& plan, const Lists& lists, const Program& 
 // Null if the evaluator must run it.
 const void* find_specialized(const Context& context, const Program& program,
                              const ListsParams& params) {
-  if (!context.specializer) return nullptr;
+  if (!is_worth_specializing(context, params.operands.total_numel())) return nullptr;
   KernelRequest request("kernels/fuse/kernels/lists.cuh", "fuse_lists");
   params.operands.describe(request.known);
   params.code.list_parts(
       [&](int part, const auto& code, int start) { request.set_steps(part, code, start); });
-  const bool is_small = params.operands.total_numel() < context.specializer->least_elements;
-  return request.find(context, program, is_small ? kTooFewElements : nullptr);
+  return request.find(context, program);
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ static std::optional<Status> launch_specialized(const Piece& piece, const LongRo
 
 Status launch_long_rows(const Piece& piece) {
   const LongRowsParams params(piece);
-  const auto status = piece.may_be_specialized() ? launch_specialized(piece, params) : std::nullopt;
+  const auto status = piece.may_be_specialized ? launch_specialized(piece, params) : std::nullopt;
   return status ? *status
                 : launch(fuse_long_rows<kRowElements>, piece.plan.grid, piece.context, params);
 }

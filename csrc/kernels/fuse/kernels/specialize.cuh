@@ -30,7 +30,7 @@ class KernelRequest {
   }
 
   // Null if there is an `obstacle`, or no kernel. The context's report then says why.
-  const void* find(const Context& context, const Program& program, Reason obstacle) const;
+  const void* find(const Context& context, const Program& program, Reason obstacle = nullptr) const;
 
   Specialization known{};
 
