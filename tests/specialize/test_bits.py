@@ -44,7 +44,7 @@ def check_bits(function, *inputs, exact=False):
 
 
 def leaf(*shape, dtype=BF16):
-    return torch.randn(shape, device=DEVICE).to(dtype).requires_grad_()
+    return rand(*shape, dtype=dtype, grad=True)
 
 
 def layer_norm(x, weight, bias):
@@ -175,7 +175,7 @@ def test_a_product_is_rounded_before_it_is_added(dtype):
     def function(x, y):
         return x.exp().sum(-1), ((x * 3 + 1) * y).sum(0), (x.exp() + y).log1p()
 
-    assert check_bits(function, *(leaf(512, 64, dtype=dtype).detach() for _ in "xy"))
+    assert check_bits(function, *(rand(512, 64, dtype=dtype) for _ in "xy"))
 
 
 MATH = ["exp", "expm1", "log", "log1p", "tanh", "erf", "exp2", "log2", "log10", "sin", "cos", "tan"]

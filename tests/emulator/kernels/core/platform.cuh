@@ -88,7 +88,7 @@ inline int shuffle(int value, int from_lane) {
 inline void assert_in_range(bool holds) { emulator::has_failed_assertion |= !holds; }
 
 inline void assume(bool holds) {
-  if (!holds) std::abort();
+  if (!holds) emulator::fail("a false assumption");
 }
 
 inline void let_next_kernel_start() {}
