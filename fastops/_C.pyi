@@ -65,9 +65,11 @@ def set_overrides(forced: int, forbidden: int, /) -> None: ...
 
 # What fastops/_fuse/ uses. csrc/torch/fuse/ describes each.
 
-OPCODES: dict[str, tuple[int, bool, bool, bool, bool, bool]]
+OPCODES: dict[str, tuple[int, bool, bool, bool, bool]]
 LIMITS: dict[str, int]
 TORCH_RULES: dict[str, bool]
+
+def calls_math_library(opcode: int, type: dtype, /) -> bool: ...
 
 # Capsules, which Python only holds and hands back.
 class Schedule: ...

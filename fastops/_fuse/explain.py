@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from fastops import _extension
 from fastops._fuse.autodiff.backward import Request
 from fastops._fuse.codegen.code import Operand, Step
 from fastops._fuse.codegen.kernel_ir import is_negative_zero
@@ -79,7 +80,10 @@ def _part(launch: Kernel, part: int) -> Iterator[str]:
 def _specializing(launch: Kernel) -> str:
     if not switch.is_enabled():
         return ""
-    calls_math = any(opcodes.info(x.opcode).calls_math_library for x in launch.code.steps)
+    calls_math = any(
+        _extension.native.calls_math_library(opcodes.info(step.opcode).number, step.type)
+        for step in launch.code.steps
+    )
     reason = switch.why_not(int(math.prod(values_of(launch.sizes))), calls_math)
     return f", not specialized because {reason}" if reason else ", to be specialized"
 

@@ -141,11 +141,14 @@ def test_one_kernel_serves_any_list_with_enough_elements_in_all(compiles, monkey
 def test_another_math_library_leaves_its_functions_to_the_evaluator(monkeypatch):
     monkeypatch.setattr(nvrtc.Compiler, "why_math_differs", "its math differs")
     plain, x = new_function(), rand(4096)
-    with fastops.specialize(wait=True), fastops.record() as calls:
-        for function in (plain, lambda x: plain(x).erf(), lambda x: plain(x).double().rsqrt()):
-            fastops.fuse(function)(x)
-        assert "because its math differs" in fastops.explain(lambda x: x.erf() * 2, x)
+    functions = plain, lambda x: plain(x).erf(), lambda x: plain(x).double().rsqrt()
+    with fastops.specialize(wait=True):
+        texts = [fastops.explain(function, x) for function in functions]
+        with fastops.record() as calls:
+            for function in functions:
+                fastops.fuse(function)(x)
     assert [call.why_not_specialized for call in calls] == [None, *["its math differs"] * 2]
+    assert ["because its math differs" in text for text in texts] == [False, True, True]
 
 
 @pytest.mark.parametrize("broken", ["__init__", "compile"])

@@ -196,6 +196,9 @@ void define_functions(py::module_& module) {
 
   using namespace py::literals;
   module.attr("OPCODES") = opcode_table();
+  module.def("calls_math_library", [](uint8_t opcode, at::ScalarType type) {
+    return fuse::calls_math_library(fuse::Opcode{opcode}, dtype_of(type));
+  });
   module.attr("LIMITS") =
       py::dict("steps"_a = fuse::kMaxSteps, "tensors"_a = fuse::kMaxTensors,
                "slot_bytes"_a = fuse::kMaxSlotBytes, "axes"_a = fuse::kMaxAxes,

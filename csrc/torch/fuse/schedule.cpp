@@ -112,9 +112,8 @@ py::dict opcode_table() {
   for (int number = 0; number < fuse::kOpcodeCount; ++number) {
     using namespace fuse::flag;
     const auto opcode = static_cast<fuse::Opcode>(number);
-    table[py::str(name_of(opcode)).attr("lower")()] =
-        py::make_tuple(number, has(opcode, kA), has(opcode, kB), has(opcode, kSlot),
-                       has(opcode, kReducesRow), has(opcode, kMathLibrary));
+    table[py::str(name_of(opcode)).attr("lower")()] = py::make_tuple(
+        number, has(opcode, kA), has(opcode, kB), has(opcode, kSlot), has(opcode, kReducesRow));
   }
   return table;
 }

@@ -36,7 +36,6 @@ class OpcodeInfo(NamedTuple):
     reads_b: bool = False
     has_slot: bool = False
     reduces_row: bool = False
-    calls_math_library: bool = False
 
 
 @cache

@@ -79,4 +79,9 @@ constexpr bool computes_in(Opcode opcode, DType type) {
   return !has(opcode, is_integer(type) ? flag::kRealOnly : flag::kIntegerOnly);
 }
 
+// In float32, rsqrt is one instruction.
+constexpr bool calls_math_library(Opcode opcode, DType type) {
+  return has(opcode, flag::kMathLibrary) || (opcode == Opcode::kRsqrt && type == DType::kFloat64);
+}
+
 }  // namespace fastops::fuse

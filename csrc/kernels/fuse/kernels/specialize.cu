@@ -7,12 +7,9 @@ namespace {
 constexpr int kMostThreads = 1024;
 constexpr int kMostUnrolledRank = 3;  // An Indexer takes further dimensions in a loop.
 
-bool calls_math_library(const Program& program) {
-  return std::any_of(program.steps, program.steps + program.step_count, [](const Step& step) {
-    // In float32, rsqrt is one instruction.
-    return has(step.opcode, flag::kMathLibrary) ||
-           (step.opcode == Opcode::kRsqrt && step.type == DType::kFloat64);
-  });
+bool needs_math_library(const Program& program) {
+  return std::any_of(program.steps, program.steps + program.step_count,
+                     [](const Step& step) { return calls_math_library(step.opcode, step.type); });
 }
 
 // A plan with channels or loops counts on 32 warps in an SM, which leaves a thread 64 registers.
@@ -48,7 +45,7 @@ const void* KernelRequest::find(const Context& context, const Program& program,
                                 Reason obstacle) const {
   const int* const numbers = reinterpret_cast<const int*>(&known);
   const int count = reinterpret_cast<const int*>(known.steps + step_count_) - numbers;
-  const KernelSource source{header_, name_, numbers, count, calls_math_library(program)};
+  const KernelSource source{header_, name_, numbers, count, needs_math_library(program)};
   const void* kernel = nullptr;
   const Reason why_not = obstacle ? obstacle : context.specializer->find(source, &kernel);
   if (context.report) {
