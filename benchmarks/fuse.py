@@ -151,7 +151,7 @@ def on_host(chain: Chain, with_compile: bool) -> Result:
     return {**chain.heading("small_chains"), "us": timing.host_times(calls, 300)}
 
 
-def _milliseconds(call: timing.Call) -> float:
+def milliseconds(call: timing.Call) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
     call()
@@ -173,7 +173,7 @@ def first_calls(chain: Chain) -> Result:
     def first_and_second(batch: int) -> tuple[float, float]:
         ours = step(fused, batch)
         step(other, batch)()
-        return _milliseconds(ours), _milliseconds(ours)
+        return milliseconds(ours), milliseconds(ours)
 
     times = {"first call": first_and_second(len(first))[0]}
     later = [first_and_second(len(first) - fewer) for fewer in range(1, min(8, len(first)))]
