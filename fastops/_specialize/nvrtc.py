@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from functools import cached_property
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
@@ -65,6 +64,9 @@ class Compiler:
             raise CompileError(f"NVRTC did not load ({error})") from None
         if not self._cuda_headers:
             raise CompileError("CUDA's headers, such as cuda_fp16.h, were not found")
+        # All that machine code depends on, beside its source and its target.
+        inputs = self.version, _OPTIONS, self._headers
+        self.identity = hashlib.sha256(repr(inputs).encode()).hexdigest()
 
     @property
     def why_math_differs(self) -> str | None:
@@ -75,11 +77,6 @@ class Compiler:
         return (
             f"it calls CUDA's math library, which is {built} in fastops and {self.version} in NVRTC"
         )
-
-    @cached_property
-    def identity(self) -> str:
-        """All that machine code depends on, beside its source and its target."""
-        return hashlib.sha256(repr((self.version, _OPTIONS, self._headers)).encode()).hexdigest()
 
     def compile(self, source: Source, target: str) -> bytes:
         names, texts = list(self._headers), list(self._headers.values())

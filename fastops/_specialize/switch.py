@@ -38,6 +38,8 @@ class specialize:
         for name, value in (("enabled", enabled), ("wait", wait)):
             if not isinstance(value, bool):
                 raise TypeError(f"specialize(): {name} must be a bool, not {type(value).__name__}")
+        if enabled:
+            jobs.compiler()  # Loading it holds the GIL, so the worker would stall the first call.
         self._before = _setting
         _set(_Setting(enabled, wait))
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 from buildlib import sources
-from fastops._specialize import nvrtc
+from fastops._specialize import jobs, nvrtc
 from tests import emulator
 
 ENTRY = """
@@ -50,3 +50,4 @@ REAL = nvrtc.Compiler
 
 def install():
     nvrtc.Compiler, nvrtc.target_of = Compiler, lambda device: "emulator"
+    jobs.compiler.cache_clear()  # FASTOPS_SPECIALIZE=1 has loaded the real one.

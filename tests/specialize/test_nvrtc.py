@@ -68,9 +68,10 @@ def test_the_math_library_must_be_that_of_the_build(compiler, monkeypatch):
     assert f"11.8 in fastops and {compiler.version} in NVRTC" in compiler.why_math_differs
 
 
-def test_the_cache_key_follows_the_headers_and_the_version(compiler):
-    other = Compiler()
-    other.version = "11.8"
+def test_the_cache_key_follows_the_headers_and_the_version(compiler, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("cuda.bindings.nvrtc.nvrtcVersion", lambda: (0, 11, 8))
+        other = Compiler()
     identities = {compiler.identity, Compiler().identity, other.identity}
     bundle.write_archive(binaries.KERNEL_SOURCES, bundle.kernel_sources() | {"new.h": b""})
     assert len(identities | {Compiler().identity}) == 3

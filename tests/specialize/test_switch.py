@@ -65,6 +65,14 @@ def test_nothing_compiles_by_default(compiles):
     assert "specialized" not in str(call)
 
 
+def test_turning_the_switch_on_loads_the_compiler():
+    jobs.compiler.cache_clear()
+    fastops.specialize(False)
+    assert jobs.compiler.cache_info().currsize == 0
+    fastops.specialize()
+    assert jobs.compiler.cache_info().currsize == 1
+
+
 def test_calls_go_on_while_another_thread_compiles(compiles):
     fused, x = fastops.fuse(new_function()), rand(4096)
     with fastops.specialize():
