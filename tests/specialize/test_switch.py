@@ -271,16 +271,19 @@ def test_a_later_run_compiles_nothing_unless_its_file_is_damaged(tmp_path):
 def test_a_process_may_fork_and_exit_while_it_compiles(tmp_path):
     text = """
 import threading
-started, printing = threading.Event(), nvrtc.Compiler.compile
-nvrtc.Compiler.compile = lambda *args: started.set() or printing(*args)
+started = threading.Event()
+# It prints nothing: a fork in mid-print would leave the child with stdout locked.
+nvrtc.Compiler.compile = lambda *args: started.set() or compile(*args)
 fastops.specialize()
 run(0), run(1)
 started.wait()
-if not os.fork():
+if not (child := os.fork()):
     signal.alarm(120)
     sys.exit(7)
-assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+# Not just any child: the emulator's compiler is one too.
+code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+assert code == 7, code
 """
-    assert "compiling" in run_script(text, tmp_path).stdout
+    run_script(text, tmp_path)
     assert all(file.stat().st_size > 1000 for file in tmp_path.iterdir())
     assert os.listdir(tmp_path)
