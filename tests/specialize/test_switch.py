@@ -89,6 +89,10 @@ def test_a_call_can_wait_for_a_kernel_that_was_asked_for_earlier():
         fused(x)
         with fastops.specialize(wait=True):
             assert call_of(fused, x).specialized
+    # The worker compiles it too, and must not write it to a later test's cache.
+    is_idle = threading.Event()
+    jobs._worker(os.getpid()).submit(is_idle.set)
+    assert is_idle.wait(120)
 
 
 def test_a_call_goes_on_if_no_thread_can_start(monkeypatch, request):
