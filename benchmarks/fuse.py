@@ -3,7 +3,6 @@
 import math
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -151,13 +150,6 @@ def on_host(chain: Chain, with_compile: bool) -> Result:
     return {**chain.heading("small_chains"), "us": timing.host_times(calls, 300)}
 
 
-def milliseconds(call: timing.Call) -> float:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    call()
-    return (time.perf_counter() - start) * 1000
-
-
 def first_calls(chain: Chain) -> Result:
     """The wall time of a first call, and the median of what each new batch size adds."""
     operands = make_operands(chain.setup, "cuda")
@@ -173,7 +165,7 @@ def first_calls(chain: Chain) -> Result:
     def first_and_second(batch: int) -> tuple[float, float]:
         ours = step(fused, batch)
         step(other, batch)()
-        return milliseconds(ours), milliseconds(ours)
+        return timing.wall_time(ours) / 1000, timing.wall_time(ours) / 1000
 
     times = {"first call": first_and_second(len(first))[0]}
     later = [first_and_second(len(first) - fewer) for fewer in range(1, min(8, len(first)))]

@@ -40,7 +40,7 @@ def first_call(chain: Chain, is_on: bool) -> tuple[float, timing.Call]:
     # Another instance goes first, since loading the evaluator and allocating vary so much.
     other()
     fastops.specialize(is_on)
-    return fuse.milliseconds(step), step
+    return timing.wall_time(step) / 1000, step
 
 
 def first_step(workload: str, is_on: bool) -> tuple[float, timing.Call]:

@@ -54,7 +54,7 @@ def device_times(contenders: Mapping[str, Sequence[Call]]) -> dict[str, float]:
     return {name: min(r[name] for r in rounds) / len(calls) for name, calls in contenders.items()}
 
 
-def _wall_time(call: Call, count: int) -> float:
+def wall_time(call: Call, count: int = 1) -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     start = time.perf_counter()
@@ -65,7 +65,7 @@ def _wall_time(call: Call, count: int) -> float:
 
 def host_times(contenders: Mapping[str, Call], count: int) -> dict[str, float]:
     rounds = [
-        {name: _wall_time(call, count) for name, call in contenders.items()}
+        {name: wall_time(call, count) for name, call in contenders.items()}
         for _ in range(HOST_ROUNDS)
     ]
     return {name: min(r[name] for r in rounds) for name in contenders}
